@@ -1,0 +1,244 @@
+//! `CLIENT` and its subcommands.
+
+use super::call::{integer, keyword};
+use super::{Error, Next, Outcome, ServerCall, SessionCall};
+use crate::node::{ClientId, ClientKind, ClientRow, Directive, Node, ReplyMode, Report};
+use crate::protocol::parse_integer;
+use crate::time::Moment;
+
+pub fn id(call: &mut SessionCall) -> Outcome {
+    call.reply.integer(call.session.id as i64);
+    Ok(())
+}
+
+pub fn getname(call: &mut SessionCall) -> Outcome {
+    match call.session.name.as_str() {
+        "" => call.reply.null(),
+        name => call.reply.bulk(name),
+    }
+    Ok(())
+}
+
+/// Text that cannot break up a line of `CLIENT LIST`.
+fn label(word: &[u8]) -> Option<String> {
+    word.iter().all(u8::is_ascii_graphic).then(|| String::from_utf8_lossy(word).into_owned())
+}
+
+pub fn client_name(word: &[u8]) -> Outcome<String> {
+    label(word)
+        .ok_or_else(|| Error::new("Client names cannot contain spaces, newlines or special characters."))
+}
+
+pub fn setname(call: &mut SessionCall) -> Outcome {
+    call.session.name = client_name(call.args.word())?;
+    call.reply.ok();
+    Ok(())
+}
+
+pub fn setinfo(call: &mut SessionCall) -> Outcome {
+    let (attribute, value) = (call.args.word(), call.args.word());
+    let field = match &keyword(attribute)[..] {
+        b"lib-name" => &mut call.session.lib_name,
+        b"lib-ver" => &mut call.session.lib_version,
+        _ => return Err(Error::quoting("Unrecognized option '", attribute, "'")),
+    };
+    *field = label(value).ok_or_else(|| {
+        Error::quoting("", attribute, " cannot contain spaces, newlines or special characters.")
+    })?;
+    call.reply.ok();
+    Ok(())
+}
+
+pub fn reply(call: &mut SessionCall) -> Outcome {
+    call.session.reply_mode = match &keyword(call.args.word())[..] {
+        b"on" => ReplyMode::On,
+        b"skip" if call.session.reply_mode != ReplyMode::Off => ReplyMode::SkipNext,
+        b"off" | b"skip" => ReplyMode::Off,
+        _ => return Err(Error::SYNTAX),
+    };
+    if call.session.reply_mode == ReplyMode::On {
+        call.reply.ok();
+    }
+    Ok(())
+}
+
+fn switch(word: &[u8]) -> Outcome<bool> {
+    match &keyword(word)[..] {
+        b"on" => Ok(true),
+        b"off" => Ok(false),
+        _ => Err(Error::SYNTAX),
+    }
+}
+
+pub fn no_evict(call: &mut SessionCall) -> Outcome {
+    call.session.no_evict = switch(call.args.word())?;
+    call.reply.ok();
+    Ok(())
+}
+
+pub fn no_touch(call: &mut SessionCall) -> Outcome {
+    call.session.no_touch = switch(call.args.word())?;
+    call.reply.ok();
+    Ok(())
+}
+
+pub fn tracking(call: &mut SessionCall) -> Outcome {
+    if switch(call.args.word())? {
+        return Err(Error::new("CLIENT TRACKING is not supported: turn off client-side caching"));
+    }
+    call.reply.ok();
+    Ok(())
+}
+
+pub fn getredir(call: &mut SessionCall) -> Outcome {
+    call.reply.integer(-1);
+    Ok(())
+}
+
+pub fn info(call: &mut SessionCall) -> Outcome {
+    call.reply.verbatim(&describe(&ClientRow::new(call.session, ClientKind::Normal), call.now.moment));
+    Ok(())
+}
+
+fn describe(row: &ClientRow, now: Moment) -> String {
+    let ClientRow { session, input_len, output_len, .. } = row;
+    let marks = [
+        (row.kind == ClientKind::Replica, 'S'),
+        (row.kind == ClientKind::Primary, 'M'),
+        (row.blocked, 'b'),
+        (session.no_evict, 'e'),
+        (session.no_touch, 'T'),
+    ];
+    let flags: String = marks.iter().filter(|(is_set, _)| *is_set).map(|(_, mark)| mark).collect();
+    format!(
+        "id={} addr={} laddr={} fd={} name={} age={} idle={} flags={} db={} sub=0 psub=0 ssub=0 multi=-1 \
+         qbuf={input_len} qbuf-free=0 argv-mem=0 multi-mem=0 rbs=0 rbp=0 obl=0 oll=0 omem={output_len} tot-mem={} \
+         events=r cmd={} user=default redir=-1 resp={} lib-name={} lib-ver={}\n",
+        session.id,
+        session.peer.remote,
+        session.peer.local,
+        session.peer.fd,
+        session.name,
+        now.since(session.created).as_secs(),
+        now.since(session.last_active).as_secs(),
+        if flags.is_empty() { "N" } else { &flags },
+        session.db,
+        input_len + output_len,
+        session.last_command,
+        session.protocol as u8,
+        session.lib_name,
+        session.lib_version,
+    )
+}
+
+/// In order of id. A replica has one row, however many links it has.
+fn all_rows(node: &Node, reports: &[Report]) -> Vec<ClientRow> {
+    let replicas = node.live_replicas().map(|replica| {
+        let mut row = ClientRow::new(&replica.session, ClientKind::Replica);
+        row.session.last_active = replica.last_heard();
+        row.output_len = replica.add_debt(0).max(0) as usize;
+        row
+    });
+    let mut rows: Vec<_> =
+        reports.iter().flat_map(|report| report.clients.iter().cloned()).chain(replicas).collect();
+    rows.sort_by_key(|row| row.session.id);
+    // A link that is on its way to becoming one may also be reported as a client.
+    rows.dedup_by_key(|row| row.session.id);
+    rows
+}
+
+/// `None` is a kind that no connection here has.
+fn kind_named(word: &[u8]) -> Outcome<Option<ClientKind>> {
+    match &keyword(word)[..] {
+        b"normal" => Ok(Some(ClientKind::Normal)),
+        b"replica" | b"slave" => Ok(Some(ClientKind::Replica)),
+        b"master" => Ok(Some(ClientKind::Primary)),
+        b"pubsub" => Ok(None),
+        _ => Err(Error::quoting("Unknown client type '", word, "'")),
+    }
+}
+
+pub fn list(call: &mut ServerCall) -> Outcome {
+    let rows = all_rows(call.node, call.reports);
+    let chosen: Vec<&ClientRow> = match (call.args.next().map(keyword).as_deref(), call.args.len()) {
+        (None, _) => rows.iter().collect(),
+        (Some(b"type"), 1) => {
+            let kind = kind_named(call.args.word())?;
+            rows.iter().filter(|row| Some(row.kind) == kind).collect()
+        }
+        (Some(b"id"), 1..) => {
+            let ids: Option<Vec<i64>> = call.args.map(parse_integer).collect();
+            let ids = ids.ok_or_else(|| Error::new("Invalid client ID"))?;
+            let find = |id: i64| rows.binary_search_by_key(&(id as ClientId), |row| row.session.id).ok();
+            ids.into_iter().filter_map(find).map(|index| &rows[index]).collect()
+        }
+        _ => return Err(Error::SYNTAX),
+    };
+    call.reply.verbatim(&chosen.into_iter().map(|row| describe(row, call.now.moment)).collect::<String>());
+    Ok(())
+}
+
+pub fn kill(call: &mut ServerCall) -> Outcome {
+    let mut rows = all_rows(call.node, call.reports);
+    let by_address_alone = call.args.len() == 1;
+    let mut spares_caller = !by_address_alone;
+    while let Some(filter) = call.args.next() {
+        let (filter, value) = match by_address_alone {
+            true => (&b"addr"[..], filter),
+            false => (filter, call.args.next().ok_or(Error::SYNTAX)?),
+        };
+        match (&keyword(filter)[..], &keyword(value)[..]) {
+            (b"id", _) => {
+                let id = parse_integer(value).filter(|&id| id > 0);
+                let id = id.ok_or_else(|| Error::new("client-id should be greater than 0"))?;
+                rows.retain(|row| row.session.id == id as ClientId);
+            }
+            (b"type", _) => kind_named(value).map(|kind| rows.retain(|row| Some(row.kind) == kind))?,
+            (b"addr", _) => rows.retain(|row| row.session.peer.remote.to_string().as_bytes() == value),
+            (b"laddr", _) => rows.retain(|row| row.session.peer.local.to_string().as_bytes() == value),
+            (b"user", _) if value == b"default" => {}
+            (b"user", _) => return Err(Error::quoting("No such user '", value, "'")),
+            (b"skipme", answer @ (b"yes" | b"no")) => spares_caller = answer == b"yes",
+            _ => return Err(Error::SYNTAX),
+        }
+    }
+    let (caller, others): (Vec<_>, Vec<_>) =
+        rows.iter().map(|row| row.session.id).partition(|&id| id == call.session.id);
+    let kills_caller = !caller.is_empty() && !spares_caller;
+    match (by_address_alone, others.len() + usize::from(kills_caller)) {
+        (true, 0) => return Err(Error::new("No such client")),
+        (true, _) => call.reply.ok(),
+        (false, killed) => call.reply.count(killed),
+    }
+    for replica in
+        call.node.live_replicas().filter(|replica| others.binary_search(&replica.session.id).is_ok())
+    {
+        replica.drop_links("CLIENT KILL");
+    }
+    call.directives.push(Directive::Kill(others));
+    if kills_caller {
+        *call.next = Next::Close;
+    }
+    Ok(())
+}
+
+pub fn unblock(call: &mut ServerCall) -> Outcome {
+    let id = call.args.word();
+    let with_error = match (call.args.next().map(keyword).as_deref(), call.args.len()) {
+        (None | Some(b"timeout"), 0) => false,
+        (Some(b"error"), 0) => true,
+        (_, 0) => return Err(Error::new("CLIENT UNBLOCK reason should be TIMEOUT or ERROR")),
+        _ => return Err(Error::SYNTAX),
+    };
+    let client = integer(id)? as ClientId;
+    let is_blocked = call
+        .reports
+        .iter()
+        .flat_map(|report| &report.clients)
+        .any(|row| row.session.id == client && row.blocked);
+    if is_blocked {
+        call.directives.push(Directive::Unblock { client, with_error });
+    }
+    call.reply.integer(is_blocked.into());
+    Ok(())
+}

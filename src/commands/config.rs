@@ -1,0 +1,57 @@
+//! `CONFIG` and its subcommands.
+
+use super::{Error, Outcome, ServerCall, SessionCall};
+use crate::config::{Change, SETTINGS, Setting};
+use crate::glob;
+use crate::node::Directive;
+
+pub fn get(call: &mut SessionCall) -> Outcome {
+    let patterns: Vec<_> = call.args.map(<[u8]>::to_ascii_lowercase).collect();
+    let found: Vec<_> = SETTINGS
+        .iter()
+        .flat_map(|setting| setting.names().map(move |name| (name, setting)))
+        .filter(|(name, _)| patterns.iter().any(|pattern| glob::matches(pattern, name.as_bytes())))
+        .collect();
+    call.reply.map(found.len());
+    for (name, setting) in found {
+        call.reply.field(name).bulk(setting.get(&call.node.config));
+    }
+    Ok(())
+}
+
+pub fn set(call: &mut ServerCall) -> Outcome {
+    if !call.args.len().is_multiple_of(2) {
+        return Err(Error::SYNTAX);
+    }
+    let (mut config, mut changed) = (call.node.config.clone(), Vec::new());
+    while let Some(name) = call.args.next() {
+        let setting = Setting::named(&String::from_utf8_lossy(name)).ok_or_else(|| {
+            Error::quoting("Unknown option or number of arguments for CONFIG SET - '", name, "'")
+        })?;
+        let result = if setting.change == Change::AtStart {
+            Err("can't set immutable config".into())
+        } else if changed.contains(&setting.name) {
+            Err("duplicate parameter".into())
+        } else {
+            setting.set(&mut config, &String::from_utf8_lossy(call.args.word()))
+        };
+        result.map_err(|why| {
+            Error::quoting("CONFIG SET failed (possibly related to argument '", name, &format!("') - {why}"))
+        })?;
+        changed.push(setting.name);
+    }
+    call.node.config = config;
+    call.reply.ok();
+    Ok(())
+}
+
+pub fn resetstat(call: &mut ServerCall) -> Outcome {
+    call.node.syncs = Default::default();
+    call.directives.push(Directive::ResetStats);
+    call.reply.ok();
+    Ok(())
+}
+
+pub fn rewrite(_: &mut SessionCall) -> Outcome {
+    Err(Error::new("The server is running without a config file"))
+}

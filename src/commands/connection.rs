@@ -1,0 +1,94 @@
+//! Commands that set up, probe and end a connection.
+
+use super::call::{db_index, keyword};
+use super::client::client_name;
+use super::{Error, Next, Outcome, SessionCall};
+use crate::node::{REDIS_VERSION, ReplyMode};
+use crate::protocol::{Protocol, parse_integer};
+
+pub fn ping(call: &mut SessionCall) -> Outcome {
+    match call.args.len() {
+        0 => call.reply.status("PONG"),
+        1 => call.reply.bulk(call.args.word()),
+        _ => return Err(Error::arity("ping")),
+    }
+    Ok(())
+}
+
+pub fn echo(call: &mut SessionCall) -> Outcome {
+    call.reply.bulk(call.args.word());
+    Ok(())
+}
+
+pub fn select(call: &mut SessionCall) -> Outcome {
+    call.session.db = db_index(call.args.word())?;
+    call.reply.ok();
+    Ok(())
+}
+
+pub fn hello(call: &mut SessionCall) -> Outcome {
+    let protocol = match call.args.next().map(parse_integer) {
+        None => call.session.protocol,
+        Some(Some(2)) => Protocol::Resp2,
+        Some(Some(3)) => Protocol::Resp3,
+        Some(Some(_)) => return Err(Error::coded("NOPROTO unsupported protocol version")),
+        Some(None) => return Err(Error::new("Protocol version is not an integer or out of range")),
+    };
+    let (mut user, mut name) = (None, None);
+    while let Some(option) = call.args.next() {
+        match (&keyword(option)[..], call.args.len()) {
+            (b"auth", 2..) => (user, _) = (call.args.next(), call.args.next()),
+            (b"setname", 1..) => name = Some(client_name(call.args.word())?),
+            _ => return Err(Error::quoting("Syntax error in HELLO option '", option, "'")),
+        }
+    }
+    user.map_or(Ok(()), log_in)?;
+    if let Some(name) = name {
+        call.session.name = name;
+    }
+    (call.session.protocol, call.reply.protocol) = (protocol, protocol);
+    let reply = &mut call.reply;
+    reply.map(7);
+    reply.field("server").bulk("redis");
+    reply.field("version").bulk(REDIS_VERSION);
+    reply.field("proto").integer(protocol as i64);
+    reply.field("id").integer(call.session.id as i64);
+    reply.field("mode").bulk("standalone");
+    reply.field("role").bulk(if call.node.is_replica() { "replica" } else { "master" });
+    reply.field("modules").array(0);
+    Ok(())
+}
+
+pub fn auth(call: &mut SessionCall) -> Outcome {
+    match call.args.len() {
+        1 => Err(Error::new(
+            "AUTH <password> called without any password configured for the default user. \
+             Are you sure your configuration is correct?",
+        )),
+        2 => log_in(call.args.word()).map(|()| call.reply.ok()),
+        _ => Err(Error::SYNTAX),
+    }
+}
+
+fn log_in(user: &[u8]) -> Outcome {
+    match user {
+        b"default" => Ok(()),
+        _ => Err(Error::coded("WRONGPASS invalid username-password pair or user is disabled.")),
+    }
+}
+
+/// The position for `WAIT` stays, as the earlier writes may still be unconfirmed.
+pub fn reset(call: &mut SessionCall) -> Outcome {
+    let session = &mut *call.session;
+    (session.db, session.protocol, session.reply_mode) = (0, Protocol::Resp2, ReplyMode::On);
+    (session.no_evict, session.no_touch) = (false, false);
+    session.name.clear();
+    call.reply.status("RESET");
+    Ok(())
+}
+
+pub fn quit(call: &mut SessionCall) -> Outcome {
+    call.reply.ok();
+    *call.next = Next::Close;
+    Ok(())
+}

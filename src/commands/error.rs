@@ -1,0 +1,60 @@
+//! Error replies. Their texts are Redis's, as clients match on them.
+
+use std::borrow::Cow;
+use std::fmt::Display;
+
+/// The most of a user's word that an error repeats.
+const MAX_QUOTED: usize = 128;
+
+/// Starts with the error's code.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error(Cow<'static, [u8]>);
+
+/// A command that fails has written no reply and changed nothing.
+pub type Outcome<T = ()> = Result<T, Error>;
+
+impl Error {
+    pub const SYNTAX: Error = Error::coded("ERR syntax error");
+    pub const NOT_AN_INTEGER: Error = Error::coded("ERR value is not an integer or out of range");
+    pub const NO_SUCH_DB: Error = Error::coded("ERR DB index is out of range");
+    pub const READ_ONLY: Error = Error::coded("READONLY You can't write against a read only replica.");
+    pub const PRIMARY_DOWN: Error =
+        Error::coded("MASTERDOWN Link with MASTER is down and replica-serve-stale-data is set to 'no'.");
+
+    pub const fn coded(text: &'static str) -> Error {
+        Error(Cow::Borrowed(text.as_bytes()))
+    }
+
+    pub fn new(message: impl Display) -> Error {
+        Error(format!("ERR {message}").into_bytes().into())
+    }
+
+    /// A message with one of the user's words in it.
+    pub fn quoting(before: &str, word: &[u8], after: &str) -> Error {
+        Error([b"ERR ", before.as_bytes(), clip(word, MAX_QUOTED), after.as_bytes()].concat().into())
+    }
+
+    pub fn arity(command: &str) -> Error {
+        Error::new(format_args!("wrong number of arguments for '{command}' command"))
+    }
+
+    pub fn unknown_command<'a>(name: &[u8], args: impl Iterator<Item = &'a [u8]>) -> Error {
+        let mut listed = Vec::new();
+        for arg in args {
+            let Some(room @ 1..) = MAX_QUOTED.checked_sub(listed.len()) else { break };
+            listed.extend([b"'", clip(arg, room), b"' "].concat());
+        }
+        let Error(start) = Error::quoting("unknown command '", name, "', with args beginning with: ");
+        Error([&start[..], &listed].concat().into())
+    }
+}
+
+fn clip(word: &[u8], len: usize) -> &[u8] {
+    &word[..word.len().min(len)]
+}
+
+impl AsRef<[u8]> for Error {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}

@@ -1,0 +1,208 @@
+//! `INFO`. Clients parse it by section and field name, so those are Redis's.
+
+use std::fmt::{Display, Write};
+
+use rustix::time::{ClockId, clock_gettime};
+
+use super::{Outcome, ServerCall};
+use crate::memory;
+use crate::node::{Id, LinkState, REDIS_VERSION, Stats, SyncKind, new_latencies};
+use crate::store::DATABASES;
+
+type Section = (&'static str, fn(&mut Fields, &ServerCall));
+
+const SECTIONS: &[Section] = &[
+    ("Server", server),
+    ("Clients", clients),
+    ("Memory", memory),
+    ("Persistence", persistence),
+    ("Stats", stats),
+    ("Replication", replication),
+    ("CPU", cpu),
+    ("Latencystats", latencies),
+    ("Cluster", |fields, _| fields.add("cluster_enabled", 0)),
+    ("Keyspace", keyspace),
+];
+
+struct Fields(String);
+
+impl Fields {
+    fn add(&mut self, name: impl Display, value: impl Display) {
+        write!(self.0, "{name}:{value}\r\n").expect("a string takes any text");
+    }
+}
+
+pub fn info(call: &mut ServerCall) -> Outcome {
+    let asks_for = |title: &str| call.args.clone().any(|word| word.eq_ignore_ascii_case(title.as_bytes()));
+    let everything = call.args.is_empty() || ["default", "all", "everything"].into_iter().any(asks_for);
+    let sections = SECTIONS.iter().filter(|(title, _)| everything || asks_for(title)).map(|(title, fill)| {
+        let mut fields = Fields(format!("# {title}\r\n"));
+        fill(&mut fields, call);
+        fields.0
+    });
+    let text = sections.collect::<Vec<_>>().join("\r\n");
+    call.reply.verbatim(&text);
+    Ok(())
+}
+
+fn server(fields: &mut Fields, call: &ServerCall) {
+    let (kernel, uptime) = (rustix::system::uname(), call.now.moment.since(call.node.started).as_secs());
+    fields.add("redis_version", REDIS_VERSION);
+    fields.add("quorate_version", env!("CARGO_PKG_VERSION"));
+    fields.add("redis_mode", "standalone");
+    fields.add(
+        "os",
+        [kernel.sysname(), kernel.release(), kernel.machine()].map(|part| part.to_string_lossy()).join(" "),
+    );
+    fields.add("arch_bits", usize::BITS);
+    fields.add("multiplexing_api", "io_uring");
+    fields.add("process_id", std::process::id());
+    fields.add("run_id", call.node.run_id);
+    fields.add("tcp_port", call.node.config.port);
+    fields.add("server_time_usec", call.now.since_epoch.as_micros());
+    fields.add("uptime_in_seconds", uptime);
+    fields.add("uptime_in_days", uptime / 86_400);
+    fields.add("shards", call.node.config.shards);
+}
+
+fn clients(fields: &mut Fields, call: &ServerCall) {
+    fields.add("connected_clients", call.reports.iter().map(|report| report.connected).sum::<usize>());
+    fields.add("blocked_clients", call.reports.iter().map(|report| report.blocked).sum::<usize>());
+}
+
+fn memory(fields: &mut Fields, _: &ServerCall) {
+    for (name, bytes) in [("used_memory", Some(memory::allocated())), ("used_memory_rss", memory::resident())]
+    {
+        let Some(bytes) = bytes else { continue };
+        let (unit, shift) = if bytes >= 1 << 30 {
+            ('G', 30)
+        } else if bytes >= 1 << 20 {
+            ('M', 20)
+        } else {
+            ('K', 10)
+        };
+        fields.add(name, bytes);
+        fields.add(
+            format_args!("{name}_human"),
+            format_args!("{:.2}{unit}", bytes as f64 / f64::from(1 << shift)),
+        );
+    }
+    fields.add("maxmemory", 0);
+    fields.add("maxmemory_policy", "noeviction");
+    fields.add("mem_allocator", "mimalloc");
+}
+
+fn persistence(fields: &mut Fields, call: &ServerCall) {
+    fields.add("loading", 0);
+    fields.add("async_loading", u8::from(matches!(call.node.link, LinkState::Syncing { .. })));
+    fields.add("rdb_bgsave_in_progress", 0);
+    fields.add("aof_enabled", 0);
+    fields.add("aof_rewrite_in_progress", 0);
+}
+
+fn stats(fields: &mut Fields, call: &ServerCall) {
+    let mut total = Stats::default();
+    call.reports.iter().for_each(|report| total += report.stats);
+    fields.add("total_connections_received", total.connections);
+    fields.add("total_commands_processed", total.commands);
+    fields.add("instantaneous_ops_per_sec", total.commands_per_second);
+    fields.add("total_net_input_bytes", total.bytes_in + total.replication_bytes_in);
+    fields.add("total_net_output_bytes", total.bytes_out + total.replication_bytes_out);
+    fields.add("total_net_repl_input_bytes", total.replication_bytes_in);
+    fields.add("total_net_repl_output_bytes", total.replication_bytes_out);
+    fields.add("sync_full", call.node.syncs.full);
+    fields.add("sync_partial_ok", call.node.syncs.partial_ok);
+    fields.add("sync_partial_err", call.node.syncs.partial_err);
+    fields.add("expired_keys", total.keys.expired);
+    fields.add("evicted_keys", 0);
+    fields.add("keyspace_hits", total.keys.hits);
+    fields.add("keyspace_misses", total.keys.misses);
+    fields.add("total_error_replies", total.errors);
+    fields.add("client_query_buffer_limit_disconnections", total.query_limit_disconnections);
+    fields.add("client_output_buffer_limit_disconnections", total.output_limit_disconnections);
+    fields.add("wait_calls", call.reports.iter().map(|report| report.wait_latencies.len()).sum::<u64>());
+    fields.add("wait_timeouts", total.wait_timeouts);
+}
+
+fn replication(fields: &mut Fields, call: &ServerCall) {
+    let node = &*call.node;
+    let seconds_since =
+        |then: Option<_>| then.map_or(-1, |then| call.now.moment.since(then).as_secs() as i64);
+    fields.add("role", if node.is_replica() { "slave" } else { "master" });
+    if let Some(primary) = &node.config.replicaof {
+        let last_heard = call.reports.iter().find_map(|report| report.primary_last_heard);
+        fields.add("master_host", &primary.host);
+        fields.add("master_port", primary.port);
+        fields.add("master_link_status", if node.link == LinkState::Up { "up" } else { "down" });
+        fields.add("master_last_io_seconds_ago", seconds_since(last_heard));
+        fields.add("master_sync_in_progress", u8::from(matches!(node.link, LinkState::Syncing { .. })));
+        fields.add("slave_read_repl_offset", call.offset);
+        fields.add("slave_repl_offset", call.offset);
+        if node.link != LinkState::Up {
+            fields
+                .add("master_link_down_since_seconds", seconds_since(node.link.down_since(call.now.moment)));
+        }
+        fields.add("slave_priority", 100);
+        fields.add("slave_read_only", 1);
+        fields.add("replica_announced", 1);
+    }
+    let replicas: Vec<_> = node.live_replicas().collect();
+    fields.add("connected_slaves", replicas.len());
+    for (index, replica) in replicas.into_iter().enumerate() {
+        let (state, offset) = match (replica.acknowledged(), replica.sync) {
+            (Some(offset), _) => ("online", offset.0),
+            (None, SyncKind::Full) => ("send_bulk", 0),
+            (None, SyncKind::Partial) => ("send_bulk", replica.start.0),
+        };
+        let (ip, port, lag) =
+            (replica.address.ip(), replica.address.port(), seconds_since(Some(replica.last_heard())));
+        fields.add(
+            format_args!("slave{index}"),
+            format_args!("ip={ip},port={port},state={state},offset={offset},lag={lag}"),
+        );
+    }
+    let parent = node.history.ancestors.first();
+    let floor = call.reports.iter().map(|report| report.backlog_floor).max().filter(|_| node.recording);
+    fields.add("master_failover_state", "no-failover");
+    fields.add("master_replid", node.history.id);
+    fields.add("master_replid2", parent.map_or(Id::NONE, |(id, _)| *id));
+    fields.add("master_repl_offset", call.offset);
+    fields.add("second_repl_offset", parent.map_or(-1, |(_, end)| end.next().0 as i64));
+    fields.add("repl_backlog_active", u8::from(node.recording));
+    fields.add("repl_backlog_size", node.config.backlog_size);
+    fields.add("repl_backlog_first_byte_offset", floor.map_or(0, |floor| floor.next().0));
+    fields.add("repl_backlog_histlen", call.reports.iter().map(|report| report.backlog_len).sum::<usize>());
+}
+
+fn cpu(fields: &mut Fields, _: &ServerCall) {
+    let used = clock_gettime(ClockId::ProcessCPUTime);
+    fields.add("used_cpu_total", format_args!("{}.{:06}", used.tv_sec, used.tv_nsec / 1000));
+}
+
+fn latencies(fields: &mut Fields, call: &ServerCall) {
+    let mut waits = new_latencies();
+    call.reports.iter().for_each(|report| waits += &report.wait_latencies);
+    if !waits.is_empty() {
+        let points =
+            [50.0, 99.0, 99.9].map(|point| format!("p{point}={}.000", waits.value_at_percentile(point)));
+        fields.add("latency_percentiles_usec_wait", points.join(","));
+    }
+}
+
+fn keyspace(fields: &mut Fields, call: &ServerCall) {
+    for db in 0..DATABASES {
+        let (mut keys, mut volatile, mut deadline_sum) = (0, 0, 0);
+        for table in call.slices.iter().flatten().map(|slice| slice.table(db)) {
+            let (count, sum) = table.deadlines();
+            (keys, volatile, deadline_sum) = (keys + table.len(), volatile + count, deadline_sum + sum);
+        }
+        if keys > 0 {
+            let mean_deadline = deadline_sum.checked_div(volatile as i128).unwrap_or(0);
+            let mean_ttl = (mean_deadline - i128::from(call.now.unix_ms().0)).max(0);
+            fields.add(
+                format_args!("db{db}"),
+                format_args!("keys={keys},expires={volatile},avg_ttl={mean_ttl}"),
+            );
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! `COMMAND` and the `HELP` subcommands, all read from the command table.
+
+use super::call::keyword;
+use super::spec::KeySpec;
+use super::table::COMMANDS;
+use super::{Command, Error, Flags, Outcome, SessionCall};
+use crate::glob;
+use crate::protocol::{Args, Reply};
+
+/// The flags that `COMMAND INFO` shows by their own names.
+const SHOWN: Flags = Flags::from_bits_truncate(0xffff);
+
+pub fn help(call: &mut SessionCall) -> Outcome {
+    let (parent, _) = call.command.name.split_once('|').expect("HELP is a subcommand");
+    let subcommands = Command::named(parent.as_bytes()).expect("it has a parent").subcommands;
+    call.reply.array(1 + 2 * subcommands.len());
+    call.reply.status(format!("{} <subcommand> [<arg> ...]. Subcommands are:", parent.to_ascii_uppercase()));
+    for sub in subcommands {
+        call.reply.status(sub.name[parent.len() + 1..].to_ascii_uppercase());
+        call.reply.status(format!("    {}", sub.summary));
+    }
+    Ok(())
+}
+
+pub fn count(call: &mut SessionCall) -> Outcome {
+    call.reply.count(COMMANDS.len());
+    Ok(())
+}
+
+pub fn list(call: &mut SessionCall) -> Outcome {
+    let mut listed: Vec<_> = Command::all().collect();
+    if !call.args.is_empty() {
+        if call.args.len() != 3 || !call.args.word().eq_ignore_ascii_case(b"filterby") {
+            return Err(Error::SYNTAX);
+        }
+        let (filter, value) = (call.args.word(), call.args.word().to_ascii_lowercase());
+        match &keyword(filter)[..] {
+            b"module" => listed.clear(),
+            b"aclcat" => listed.retain(|command| categories(command).any(|name| name.as_bytes() == value)),
+            b"pattern" => listed.retain(|command| glob::matches(&value, command.name.as_bytes())),
+            _ => return Err(Error::SYNTAX),
+        }
+    }
+    call.reply.bulks(listed.iter().map(|command| command.name));
+    Ok(())
+}
+
+/// The commands that `names` names, or all if it is empty.
+fn chosen(names: Args) -> Vec<Option<&'static Command>> {
+    if names.is_empty() { COMMANDS.iter().map(Some).collect() } else { names.map(Command::named).collect() }
+}
+
+pub fn info(call: &mut SessionCall) -> Outcome {
+    let commands = chosen(call.args);
+    call.reply.array(commands.len());
+    for command in commands {
+        match command {
+            Some(command) => describe(&mut call.reply, command),
+            None => call.reply.null(),
+        }
+    }
+    Ok(())
+}
+
+fn categories(command: &Command) -> impl Iterator<Item = &'static str> {
+    let has = |flags: Flags| command.flags.intersects(flags);
+    [
+        ("keyspace", has(Flags::KEYSPACE)),
+        ("read", has(Flags::READONLY)),
+        ("write", has(Flags::WRITE)),
+        ("string", has(Flags::STRING)),
+        ("admin", has(Flags::ADMIN)),
+        ("fast", has(Flags::FAST)),
+        ("slow", !has(Flags::FAST)),
+        ("dangerous", has(Flags::DANGEROUS | Flags::ADMIN)),
+        ("connection", has(Flags::CONNECTION)),
+    ]
+    .into_iter()
+    .filter_map(|(name, applies)| applies.then_some(name))
+}
+
+fn status_set(reply: &mut Reply, names: impl Iterator<Item = impl AsRef<[u8]>>) {
+    let names: Vec<_> = names.collect();
+    reply.set(names.len());
+    names.into_iter().for_each(|name| reply.status(name));
+}
+
+fn describe(reply: &mut Reply, command: &Command) {
+    reply.array(10);
+    reply.bulk(command.name);
+    reply.integer(command.arity.into());
+    status_set(reply, (command.flags & SHOWN).iter_names().map(|(name, _)| name.to_ascii_lowercase()));
+    reply.count(command.keys.first().map_or(0, |spec| spec.first));
+    reply.integer(command.keys.last().map_or(0, |spec| spec.last as i64));
+    reply.count(command.keys.first().map_or(0, |spec| spec.step));
+    status_set(reply, categories(command).map(|name| format!("@{name}")));
+    reply.set(0);
+    reply.set(command.keys.len());
+    command.keys.iter().for_each(|spec| describe_keys(reply, spec));
+    reply.array(command.subcommands.len());
+    command.subcommands.iter().for_each(|sub| describe(reply, sub));
+}
+
+fn describe_keys(reply: &mut Reply, spec: &KeySpec) {
+    reply.map(3);
+    status_set(reply.field("flags"), spec.access.split(' '));
+    reply.field("begin_search").map(2);
+    reply.field("type").bulk("index");
+    reply.field("spec").map(1);
+    reply.field("index").count(spec.first);
+    reply.field("find_keys").map(2);
+    reply.field("type").bulk("range");
+    reply.field("spec").map(3);
+    reply.field("lastkey").integer(spec.last as i64 - if spec.last < 0 { 0 } else { spec.first as i64 });
+    reply.field("keystep").count(spec.step);
+    reply.field("limit").count(0);
+}
+
+pub fn docs(call: &mut SessionCall) -> Outcome {
+    document(&mut call.reply, chosen(call.args).into_iter().flatten().collect());
+    Ok(())
+}
+
+fn document(reply: &mut Reply, commands: Vec<&Command>) {
+    reply.map(commands.len());
+    for command in commands {
+        let groups =
+            [(Flags::STRING, "string"), (Flags::KEYSPACE, "generic"), (Flags::CONNECTION, "connection")];
+        let group =
+            groups.iter().find(|(flag, _)| command.flags.contains(*flag)).map_or("server", |(_, name)| name);
+        reply.field(command.name).map(2 + usize::from(!command.subcommands.is_empty()));
+        reply.field("summary").bulk(command.summary);
+        reply.field("group").bulk(group);
+        if !command.subcommands.is_empty() {
+            document(reply.field("subcommands"), command.subcommands.iter().collect());
+        }
+    }
+}
+
+/// Each key of a command line, with how it is used.
+fn keys_of<'a>(words: Args<'a>) -> Outcome<Vec<(&'a [u8], &'static str)>> {
+    let command = Command::named(words.at(0)).ok_or_else(|| Error::new("Invalid command specified"))?;
+    if command.keys.is_empty() {
+        return Err(Error::new("The command has no key arguments"));
+    }
+    if !command.takes(words.len()) {
+        return Err(Error::new("Invalid number of arguments specified for command"));
+    }
+    let keys =
+        |spec: &'static KeySpec| spec.positions(words.len()).map(move |at| (words.at(at), spec.access));
+    Ok(command.keys.iter().flat_map(keys).collect())
+}
+
+pub fn getkeys(call: &mut SessionCall) -> Outcome {
+    call.reply.bulks(keys_of(call.args)?.into_iter().map(|(key, _)| key));
+    Ok(())
+}
+
+pub fn getkeysandflags(call: &mut SessionCall) -> Outcome {
+    let keys = keys_of(call.args)?;
+    call.reply.array(keys.len());
+    for (key, access) in keys {
+        call.reply.array(2);
+        call.reply.bulk(key);
+        status_set(&mut call.reply, access.split(' '));
+    }
+    Ok(())
+}

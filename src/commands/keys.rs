@@ -1,0 +1,118 @@
+//! Commands on keys of any type, and on whole databases.
+
+use std::ops::Range;
+
+use super::call::{db_index, keyword};
+use super::{DataCall, Error, Outcome};
+use crate::store::{DATABASES, Effect, Table};
+
+const SAME_OBJECT: Error = Error::coded("ERR source and destination objects are the same");
+
+pub fn del(call: &mut DataCall) -> Outcome {
+    let mut deleted = 0;
+    for key in call.args {
+        if call.keys.read_for_write(key).is_some() {
+            call.keys.delete(key);
+            deleted += 1;
+        }
+    }
+    call.reply.count(deleted);
+    Ok(())
+}
+
+pub fn exists(call: &mut DataCall) -> Outcome {
+    call.reply.count(call.args.filter(|key| call.keys.read(key).is_some()).count());
+    Ok(())
+}
+
+pub fn type_of(call: &mut DataCall) -> Outcome {
+    call.reply.status(call.keys.read(call.args.word()).map_or("none", |_| "string"));
+    Ok(())
+}
+
+pub fn rename(call: &mut DataCall) -> Outcome {
+    rename_key(call, true)?;
+    call.reply.ok();
+    Ok(())
+}
+
+pub fn renamenx(call: &mut DataCall) -> Outcome {
+    let renamed = rename_key(call, false)?;
+    call.reply.integer(renamed.into());
+    Ok(())
+}
+
+fn rename_key(call: &mut DataCall, replace: bool) -> Outcome<bool> {
+    let (key, to_key) = (call.args.word(), call.args.word());
+    call.keys.read_for_write(key).ok_or_else(|| Error::new("no such key"))?;
+    let renamed = key != to_key && copy_key(call, key, call.keys.db, to_key, replace);
+    if renamed {
+        call.keys.delete(key);
+    }
+    Ok(renamed)
+}
+
+pub fn copy(call: &mut DataCall) -> Outcome {
+    let (key, to_key) = (call.args.word(), call.args.word());
+    let (mut to_db, mut replace) = (call.keys.db, false);
+    while let Some(option) = call.args.next() {
+        match &keyword(option)[..] {
+            b"replace" => replace = true,
+            b"db" => to_db = db_index(call.args.next().ok_or(Error::SYNTAX)?)?,
+            _ => return Err(Error::SYNTAX),
+        }
+    }
+    if (to_db, to_key) == (call.keys.db, key) {
+        return Err(SAME_OBJECT);
+    }
+    let copied = copy_key(call, key, to_db, to_key, replace);
+    call.reply.integer(copied.into());
+    Ok(())
+}
+
+pub fn move_to_db(call: &mut DataCall) -> Outcome {
+    let (key, to_db) = (call.args.word(), db_index(call.args.word())?);
+    if to_db == call.keys.db {
+        return Err(SAME_OBJECT);
+    }
+    let moved = copy_key(call, key, to_db, key, false);
+    if moved {
+        call.keys.delete(key);
+    }
+    call.reply.integer(moved.into());
+    Ok(())
+}
+
+fn copy_key(call: &mut DataCall, key: &[u8], to_db: usize, to_key: &[u8], replace: bool) -> bool {
+    let db = std::mem::replace(&mut call.keys.db, to_db);
+    let has_room = replace || call.keys.read_for_write(to_key).is_none();
+    call.keys.db = db;
+    let possible = has_room && call.keys.read_for_write(key).is_some();
+    if possible {
+        call.keys.write(Effect::Copy { db, key, to_db, to_key });
+    }
+    possible
+}
+
+pub fn dbsize(call: &mut DataCall) -> Outcome {
+    call.reply.count(call.keys.tables().map(Table::len).sum());
+    Ok(())
+}
+
+pub fn flushdb(call: &mut DataCall) -> Outcome {
+    flush(call, call.keys.db..call.keys.db + 1)
+}
+
+pub fn flushall(call: &mut DataCall) -> Outcome {
+    flush(call, 0..DATABASES)
+}
+
+/// `SYNC` and `ASYNC` are alike: the keys go at once, and their memory follows in steps.
+fn flush(call: &mut DataCall, dbs: Range<usize>) -> Outcome {
+    if call.args.len() > 1 || !call.args.all(|mode| matches!(&keyword(mode)[..], b"sync" | b"async")) {
+        return Err(Error::SYNTAX);
+    }
+    dbs.for_each(|db| call.keys.write(Effect::Flush { db }));
+    call.reply.ok();
+    Ok(())
+}

@@ -1,0 +1,208 @@
+//! The command table.
+
+use super::spec::KeySpec;
+use super::{
+    Command, DataCall, Flags, Handler, Merge, Outcome, Reach, ServerCall, SessionCall, client, config,
+    connection, expiry, info, introspection, keys, lcs, replication, scan, server, strings,
+};
+
+macro_rules! flags {
+    ($($flag:ident)*) => { Flags::empty()$(.union(Flags::$flag))* };
+}
+
+const fn row(
+    name: &'static str,
+    arity: i32,
+    handler: Option<Handler>,
+    flags: Flags,
+    summary: &'static str,
+) -> Command {
+    Command { name, arity, summary, handler, flags, keys: &[], reach: Reach::Keys, subcommands: &[] }
+}
+
+type Text = &'static str;
+
+/// A data command with no keys works on every shard.
+const fn data(
+    name: Text,
+    arity: i32,
+    run: fn(&mut DataCall) -> Outcome,
+    flags: Flags,
+    keys: &'static [KeySpec],
+    summary: Text,
+) -> Command {
+    let reach = if keys.is_empty() { Reach::AllShards } else { Reach::Keys };
+    Command { keys, reach, ..row(name, arity, Some(Handler::Data(run)), flags, summary) }
+}
+
+const fn session(
+    name: Text,
+    arity: i32,
+    run: fn(&mut SessionCall) -> Outcome,
+    flags: Flags,
+    summary: Text,
+) -> Command {
+    row(name, arity, Some(Handler::Session(run)), flags, summary)
+}
+
+const fn server(
+    name: Text,
+    arity: i32,
+    run: fn(&mut ServerCall) -> Outcome,
+    flags: Flags,
+    summary: Text,
+) -> Command {
+    row(name, arity, Some(Handler::Server(run)), flags, summary)
+}
+
+const fn family(name: Text, subcommands: &'static [Command], summary: Text) -> Command {
+    Command { subcommands, ..row(name, -2, None, flags!(), summary) }
+}
+
+const fn help(name: Text) -> Command {
+    session(name, 2, introspection::help, flags!(LOADING STALE), "Lists the subcommands.")
+}
+
+impl Command {
+    const fn each_key(self, merge: Merge) -> Command {
+        Command { reach: Reach::EachKey(merge), ..self }
+    }
+}
+
+const fn key(position: usize, access: Text) -> KeySpec {
+    KeySpec { first: position, last: position as isize, step: 1, access }
+}
+
+const fn every(step: usize, access: Text) -> KeySpec {
+    KeySpec { first: 1, last: -1, step, access }
+}
+
+const READS: &[KeySpec] = &[key(1, "RO access")];
+const INSPECTS: &[KeySpec] = &[key(1, "RO")];
+const EDITS: &[KeySpec] = &[key(1, "RW access update")];
+const UPDATES: &[KeySpec] = &[key(1, "RW update")];
+const REPLACES: &[KeySpec] = &[key(1, "OW update")];
+
+const ALWAYS: Flags = flags!(NOSCRIPT LOADING STALE);
+const OWN_CONNECTION: Flags = ALWAYS.union(flags!(CONNECTION));
+const ALL_CONNECTIONS: Flags = OWN_CONNECTION.union(flags!(ADMIN LISTS_CLIENTS));
+const GREETING: Flags = OWN_CONNECTION.union(flags!(FAST NO_AUTH));
+const OPERATOR: Flags = ALWAYS.union(flags!(ADMIN));
+const ABOUT_COMMANDS: Flags = flags!(LOADING STALE CONNECTION);
+
+#[rustfmt::skip]
+pub static COMMANDS: &[Command] = &[
+    data("get", 2, strings::get, flags!(READONLY FAST STRING), READS, "Gives a key's value."),
+    data("set", -3, strings::set, flags!(WRITE DENYOOM STRING), EDITS, "Stores a value, with optional conditions and lifetime."),
+    data("setnx", 3, strings::msetnx, flags!(WRITE DENYOOM FAST STRING), &[key(1, "OW insert")], "Stores a value if the key is new."),
+    data("setex", 4, strings::setex, flags!(WRITE DENYOOM STRING), REPLACES, "Stores a value for some seconds."),
+    data("psetex", 4, strings::psetex, flags!(WRITE DENYOOM STRING), REPLACES, "Stores a value for some milliseconds."),
+    data("getset", 3, strings::getset, flags!(WRITE DENYOOM FAST STRING), EDITS, "Stores a value and gives the old one."),
+    data("getdel", 2, strings::getdel, flags!(WRITE FAST STRING), &[key(1, "RW access delete")], "Gives a value and deletes its key."),
+    data("getex", -2, strings::getex, flags!(WRITE FAST STRING), EDITS, "Gives a value and changes its lifetime."),
+    data("mget", -2, strings::mget, flags!(READONLY FAST STRING), &[every(1, "RO access")], "Gives several values from one instant.").each_key(Merge::Concatenate),
+    data("mset", -3, strings::mset, flags!(WRITE DENYOOM STRING), &[every(2, "OW update")], "Stores several values in one step.").each_key(Merge::AllOk),
+    data("msetnx", -3, strings::msetnx, flags!(WRITE DENYOOM STRING), &[every(2, "OW insert")], "Stores several values if all the keys are new."),
+    data("append", 3, strings::append, flags!(WRITE DENYOOM FAST STRING), &[key(1, "RW insert")], "Adds bytes to the end of a value."),
+    data("strlen", 2, strings::strlen, flags!(READONLY FAST STRING), INSPECTS, "Gives a value's length in bytes."),
+    data("setrange", 4, strings::setrange, flags!(WRITE DENYOOM STRING), UPDATES, "Writes bytes into a value at an offset."),
+    data("getrange", 4, strings::getrange, flags!(READONLY STRING), READS, "Gives the bytes between two offsets."),
+    data("substr", 4, strings::getrange, flags!(READONLY STRING), READS, "An older name for GETRANGE."),
+    data("incr", 2, strings::incr, flags!(WRITE DENYOOM FAST STRING), EDITS, "Adds one to an integer."),
+    data("decr", 2, strings::decr, flags!(WRITE DENYOOM FAST STRING), EDITS, "Takes one from an integer."),
+    data("incrby", 3, strings::incrby, flags!(WRITE DENYOOM FAST STRING), EDITS, "Adds to an integer."),
+    data("decrby", 3, strings::decrby, flags!(WRITE DENYOOM FAST STRING), EDITS, "Takes from an integer."),
+    data("incrbyfloat", 3, strings::incrbyfloat, flags!(WRITE DENYOOM FAST STRING), EDITS, "Adds to a decimal number."),
+    data("lcs", -3, lcs::lcs, flags!(READONLY STRING), &[KeySpec { last: 2, ..key(1, "RO access") }], "Gives the longest subsequence that two values share."),
+
+    data("del", -2, keys::del, flags!(WRITE KEYSPACE), &[every(1, "RM delete")], "Deletes keys.").each_key(Merge::Sum),
+    data("unlink", -2, keys::del, flags!(WRITE FAST KEYSPACE), &[every(1, "RM delete")], "The same as DEL.").each_key(Merge::Sum),
+    data("exists", -2, keys::exists, flags!(READONLY FAST KEYSPACE), &[every(1, "RO")], "Counts the keys that exist.").each_key(Merge::Sum),
+    data("touch", -2, keys::exists, flags!(READONLY FAST KEYSPACE), &[every(1, "RO")], "The same as EXISTS.").each_key(Merge::Sum),
+    data("type", 2, keys::type_of, flags!(READONLY FAST KEYSPACE), INSPECTS, "Names the type of a key's value."),
+    data("rename", 3, keys::rename, flags!(WRITE KEYSPACE), &[key(1, "RW access delete"), key(2, "OW update")], "Moves a value to another key."),
+    data("renamenx", 3, keys::renamenx, flags!(WRITE FAST KEYSPACE), &[key(1, "RW access delete"), key(2, "OW insert")], "Moves a value to a new key."),
+    data("copy", -3, keys::copy, flags!(WRITE DENYOOM KEYSPACE), &[key(1, "RO access"), key(2, "OW update")], "Copies a value to another key."),
+    data("move", 3, keys::move_to_db, flags!(WRITE FAST KEYSPACE), EDITS, "Moves a key to another database."),
+    data("expire", -3, expiry::expire, flags!(WRITE FAST KEYSPACE), UPDATES, "Gives a key a lifetime in seconds."),
+    data("pexpire", -3, expiry::pexpire, flags!(WRITE FAST KEYSPACE), UPDATES, "Gives a key a lifetime in milliseconds."),
+    data("expireat", -3, expiry::expireat, flags!(WRITE FAST KEYSPACE), UPDATES, "Gives a key a deadline in Unix seconds."),
+    data("pexpireat", -3, expiry::pexpireat, flags!(WRITE FAST KEYSPACE), UPDATES, "Gives a key a deadline in Unix milliseconds."),
+    data("persist", 2, expiry::persist, flags!(WRITE FAST KEYSPACE), UPDATES, "Takes away a key's deadline."),
+    data("ttl", 2, expiry::ttl, flags!(READONLY FAST KEYSPACE), READS, "Gives the seconds that a key has left."),
+    data("pttl", 2, expiry::pttl, flags!(READONLY FAST KEYSPACE), READS, "Gives the milliseconds that a key has left."),
+    data("expiretime", 2, expiry::expiretime, flags!(READONLY FAST KEYSPACE), READS, "Gives a key's deadline in Unix seconds."),
+    data("pexpiretime", 2, expiry::pexpiretime, flags!(READONLY FAST KEYSPACE), READS, "Gives a key's deadline in Unix milliseconds."),
+    data("scan", -2, scan::scan, flags!(READONLY KEYSPACE), &[], "Lists the keys, a few at a time."),
+    data("keys", 2, scan::keys, flags!(READONLY KEYSPACE DANGEROUS), &[], "Lists all keys that match a pattern."),
+    data("randomkey", 1, scan::randomkey, flags!(READONLY KEYSPACE), &[], "Picks a key at random."),
+    data("dbsize", 1, keys::dbsize, flags!(READONLY FAST KEYSPACE), &[], "Counts the keys of this database."),
+    data("flushdb", -1, keys::flushdb, flags!(WRITE KEYSPACE DANGEROUS), &[], "Empties this database."),
+    data("flushall", -1, keys::flushall, flags!(WRITE KEYSPACE DANGEROUS), &[], "Empties every database."),
+
+    session("ping", -1, connection::ping, flags!(FAST CONNECTION), "Answers PONG, or with the message."),
+    session("echo", 2, connection::echo, flags!(LOADING STALE FAST CONNECTION), "Answers with the message."),
+    session("hello", -1, connection::hello, GREETING, "Chooses the protocol version and describes the server."),
+    session("auth", -2, connection::auth, GREETING, "Logs in. The default user needs no password."),
+    session("select", 2, connection::select, flags!(LOADING STALE FAST CONNECTION), "Switches to another database."),
+    session("reset", 1, connection::reset, GREETING.union(flags!(NEVER_MUTED)), "Puts the connection back as it was when new."),
+    session("quit", -1, connection::quit, GREETING, "Ends the connection."),
+    family("client", CLIENT, "Inspects and manages connections."),
+
+    session("wait", 3, replication::wait, flags!(CONNECTION), "Blocks until replicas have applied this connection's writes."),
+    server("replicaof", 3, replication::replicaof, flags!(ADMIN NOSCRIPT STALE), "Follows a primary, or with NO ONE becomes one."),
+    server("slaveof", 3, replication::replicaof, flags!(ADMIN NOSCRIPT STALE), "An older name for REPLICAOF."),
+    server("role", 1, replication::role, ALWAYS.union(flags!(FAST DANGEROUS)), "Gives the server's role and offset."),
+    family("replsync", REPLSYNC, "The handshake between a replica and its primary."),
+
+    server("info", -1, info::info, flags!(LOADING STALE DANGEROUS), "Describes the server's state."),
+    family("config", CONFIG, "Reads and changes settings."),
+    Command { subcommands: COMMAND, ..session("command", -1, introspection::info, ABOUT_COMMANDS, "Describes the commands.") },
+    session("time", 1, server::time, flags!(LOADING STALE FAST), "Gives the server's clock."),
+    session("shutdown", -1, server::shutdown, OPERATOR, "Stops the server."),
+];
+
+#[rustfmt::skip]
+const CLIENT: &[Command] = &[
+    session("client|id", 2, client::id, OWN_CONNECTION, "Gives this connection's id."),
+    session("client|getname", 2, client::getname, OWN_CONNECTION, "Gives this connection's name."),
+    session("client|setname", 3, client::setname, OWN_CONNECTION, "Names this connection."),
+    session("client|setinfo", 4, client::setinfo, OWN_CONNECTION, "Records the client library's LIB-NAME or LIB-VER."),
+    session("client|info", 2, client::info, OWN_CONNECTION, "Describes this connection."),
+    session("client|reply", 3, client::reply, OWN_CONNECTION.union(flags!(NEVER_MUTED)), "Turns replies ON or OFF, or SKIPs the next."),
+    session("client|no-evict", 3, client::no_evict, OWN_CONNECTION.union(flags!(ADMIN)), "Marks this connection as one not to evict."),
+    session("client|no-touch", 3, client::no_touch, OWN_CONNECTION, "Marks this connection's reads as no sign of use."),
+    session("client|tracking", -3, client::tracking, OWN_CONNECTION, "Takes only OFF: client-side caching is not supported."),
+    session("client|getredir", 2, client::getredir, OWN_CONNECTION, "Gives -1, as tracking is off."),
+    server("client|list", -2, client::list, ALL_CONNECTIONS, "Describes all connections, or those of a TYPE or ID."),
+    server("client|kill", -3, client::kill, ALL_CONNECTIONS, "Closes connections by ID, TYPE, ADDR, LADDR or USER."),
+    server("client|unblock", -3, client::unblock, ALL_CONNECTIONS, "Releases a blocked connection with a TIMEOUT or an ERROR."),
+    help("client|help"),
+];
+
+#[rustfmt::skip]
+const CONFIG: &[Command] = &[
+    session("config|get", -3, config::get, OPERATOR, "Gives the settings that match any of the patterns."),
+    server("config|set", -4, config::set, OPERATOR, "Changes settings: all of them, or none."),
+    server("config|resetstat", 2, config::resetstat, OPERATOR, "Sets the counters of INFO back to zero."),
+    session("config|rewrite", 2, config::rewrite, OPERATOR, "Fails, as the server reads no config file."),
+    help("config|help"),
+];
+
+#[rustfmt::skip]
+const COMMAND: &[Command] = &[
+    session("command|count", 2, introspection::count, ABOUT_COMMANDS, "Counts the commands."),
+    session("command|list", -2, introspection::list, ABOUT_COMMANDS, "Names the commands, with an optional FILTERBY."),
+    session("command|info", -2, introspection::info, ABOUT_COMMANDS, "Gives commands' arity, flags and keys."),
+    session("command|docs", -2, introspection::docs, ABOUT_COMMANDS, "Gives commands' summaries."),
+    session("command|getkeys", -3, introspection::getkeys, ABOUT_COMMANDS, "Picks the keys out of a command line."),
+    session("command|getkeysandflags", -3, introspection::getkeysandflags, ABOUT_COMMANDS, "Picks out the keys and says how each is used."),
+    help("command|help"),
+];
+
+#[rustfmt::skip]
+const REPLSYNC: &[Command] = &[
+    server("replsync|open", -3, replication::open, OPERATOR, "Starts a sync and becomes its first link."),
+    session("replsync|join", 4, replication::join, OPERATOR, "Becomes a further link of a sync."),
+    help("replsync|help"),
+];

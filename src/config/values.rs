@@ -1,0 +1,167 @@
+//! The forms that settings' values take, and how each is read and shown.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+use std::time::Duration;
+
+use crate::time::Moment;
+
+pub type Parsed<T> = Result<T, String>;
+
+pub fn switch(text: &str) -> Parsed<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "yes" => Ok(true),
+        "no" => Ok(false),
+        _ => Err("argument must be 'yes' or 'no'".into()),
+    }
+}
+
+pub fn show_switch(on: bool) -> String {
+    if on { "yes" } else { "no" }.into()
+}
+
+pub fn integer(text: &str, range: RangeInclusive<usize>) -> Parsed<usize> {
+    within(text.parse::<i128>().map_err(|_| "argument couldn't be parsed into an integer")?, range)
+}
+
+/// A number of bytes. `k` is 1000 and `kb` is 1024, and likewise for `m` and `g`.
+pub fn size(text: &str, range: RangeInclusive<usize>) -> Parsed<usize> {
+    let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let units = [
+        ("", 1),
+        ("b", 1),
+        ("k", 1000),
+        ("kb", 1 << 10),
+        ("m", 1_000_000),
+        ("mb", 1 << 20),
+        ("g", 1_000_000_000),
+        ("gb", 1 << 30),
+    ];
+    match (digits.parse::<u64>(), units.iter().find(|(name, _)| unit.eq_ignore_ascii_case(name))) {
+        (Ok(count), Some((_, bytes))) => within(i128::from(count) * bytes, range),
+        _ => Err("argument must be a memory value".into()),
+    }
+}
+
+fn within(value: i128, range: RangeInclusive<usize>) -> Parsed<usize> {
+    usize::try_from(value)
+        .ok()
+        .filter(|value| range.contains(value))
+        .ok_or_else(|| format!("argument must be between {} and {} inclusive", range.start(), range.end()))
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Endpoint {
+    pub host: String,
+    pub port: u16,
+}
+
+impl Endpoint {
+    /// The host appears in `INFO` and the log, so it may hold only what a name or address does.
+    pub fn new(host: &str, port: u16) -> Parsed<Endpoint> {
+        let is_host = (1..=255).contains(&host.len())
+            && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_:%".contains(&byte));
+        let endpoint = is_host.then(|| Endpoint { host: host.to_ascii_lowercase(), port });
+        endpoint.ok_or_else(|| "the host must be a name or an IP address".into())
+    }
+
+    pub fn parse_optional(text: &str) -> Parsed<Option<Endpoint>> {
+        match text.to_ascii_lowercase().split_whitespace().collect::<Vec<_>>()[..] {
+            [] | ["no", "one"] => Ok(None),
+            [host, port] => Endpoint::new(host, integer(port, 1..=65535)? as u16).map(Some),
+            _ => Err("give a host and a port, with a space between them".into()),
+        }
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.host, self.port)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct BindAddress {
+    pub ip: IpAddr,
+    /// Written with a leading `-`: the server starts even if the host lacks the address.
+    pub optional: bool,
+}
+
+impl FromStr for BindAddress {
+    type Err = String;
+
+    fn from_str(text: &str) -> Parsed<BindAddress> {
+        let ip = match text.strip_prefix('-').unwrap_or(text) {
+            "*" => "0.0.0.0",
+            "::*" => "::",
+            "localhost" => "127.0.0.1",
+            ip => ip,
+        };
+        let ip = ip.parse().map_err(|_| format!("{text:?} is not an IP address"))?;
+        Ok(BindAddress { ip, optional: text.starts_with('-') })
+    }
+}
+
+impl fmt::Display for BindAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", if self.optional { "-" } else { "" }, self.ip)
+    }
+}
+
+/// How much unsent output a peer may have. Zero turns a limit off.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct OutputLimit {
+    hard: usize,
+    soft: usize,
+    soft_for: Duration,
+}
+
+impl OutputLimit {
+    /// `over_soft_since` is the peer's own memory of when it passed the soft limit.
+    #[inline]
+    pub fn is_exceeded(&self, unsent: usize, over_soft_since: &mut Option<Moment>, now: Moment) -> bool {
+        *over_soft_since = (self.soft > 0 && unsent >= self.soft).then(|| over_soft_since.unwrap_or(now));
+        self.hard > 0 && unsent >= self.hard
+            || over_soft_since.is_some_and(|since| now.since(since) > self.soft_for)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct OutputLimits {
+    pub normal: OutputLimit,
+    pub replica: OutputLimit,
+    pub pubsub: OutputLimit,
+}
+
+impl OutputLimits {
+    /// Changes the classes that `text` names.
+    pub fn update(&mut self, text: &str) -> Parsed<()> {
+        for words in text.split_whitespace().collect::<Vec<_>>().chunks(4) {
+            let [class, hard, soft, seconds] = words else {
+                return Err("Wrong number of arguments in buffer limit configuration.".into());
+            };
+            *match class.to_ascii_lowercase().as_str() {
+                "normal" => &mut self.normal,
+                "replica" | "slave" => &mut self.replica,
+                "pubsub" => &mut self.pubsub,
+                _ => return Err("Invalid client class specified in buffer limit configuration.".into()),
+            } = OutputLimit {
+                hard: size(hard, 0..=isize::MAX as usize)?,
+                soft: size(soft, 0..=isize::MAX as usize)?,
+                soft_for: Duration::from_secs(integer(seconds, 0..=i32::MAX as usize)? as u64),
+            };
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for OutputLimits {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let classes = [("normal", self.normal), (" slave", self.replica), (" pubsub", self.pubsub)];
+        classes.iter().try_for_each(|(class, OutputLimit { hard, soft, soft_for })| {
+            write!(f, "{class} {hard} {soft} {}", soft_for.as_secs())
+        })
+    }
+}

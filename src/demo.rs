@@ -1,0 +1,65 @@
+//! `--demo`: a primary and a replica in this process, and a short exchange with them over real sockets.
+
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::time::{Duration, Instant};
+
+use quorate::config::Endpoint;
+use quorate::protocol::encode_request;
+use quorate::runtime::{Server, StartError, StopRequests};
+
+use crate::cli::Options;
+
+/// The ports are free ones, unless `--port` names the primary's.
+pub fn start(options: &Options, stop_requests: &StopRequests) -> Result<Vec<Server>, StartError> {
+    if let Some(setting) = ["bind", "replicaof"].into_iter().find(|setting| options.has(setting)) {
+        return Err(format!("--demo runs its own pair of servers on loopback; leave out --{setting}"));
+    }
+    let mut config = options.config()?;
+    if !options.has("port") {
+        config.port = 0;
+    }
+    let primary = Server::start(config.clone(), stop_requests)?;
+    let address = primary.addresses[0];
+    config.port = 0;
+    config.replicaof = Some(Endpoint { host: address.ip().to_string(), port: address.port() });
+    let replica = Server::start(config, stop_requests)?;
+    play(address, replica.addresses[0]).map_err(|error| format!("the demo failed: {error}"))?;
+    Ok(vec![primary, replica])
+}
+
+fn play(primary: SocketAddr, replica: SocketAddr) -> io::Result<()> {
+    if ask(&mut BufReader::new(TcpStream::connect(primary)?), "WAIT 1 10000")? != "(integer) 1" {
+        return Err(io::Error::other("the replica did not attach within 10 seconds"));
+    }
+    let mut out = io::stdout();
+    writeln!(out, "A primary is running on {primary}, with one replica on {replica}.\n")?;
+    let mut connection = BufReader::new(TcpStream::connect(primary)?);
+    for command in ["SET foo bar", "WAIT 1 0", "WAIT 2 1000"] {
+        writeln!(out, "{primary}> {command}")?;
+        let asked = Instant::now();
+        writeln!(out, "{}", ask(&mut connection, command)?)?;
+        if asked.elapsed() >= Duration::from_millis(500) {
+            writeln!(out, "({:.2}s)", asked.elapsed().as_secs_f64())?;
+        }
+    }
+    writeln!(
+        out,
+        "\nThe replica confirmed the write. There is no second one, so the last WAIT timed out.\n"
+    )?;
+    writeln!(out, "Connect to the primary:  redis-cli -p {}", primary.port())?;
+    writeln!(out, "Read from the replica:   redis-cli -p {} GET foo", replica.port())?;
+    writeln!(out, "Press Ctrl-C to stop both.")
+}
+
+/// Sends a command that has a one-line reply, and shows that as redis-cli does.
+fn ask(connection: &mut BufReader<TcpStream>, command: &str) -> io::Result<String> {
+    connection.get_mut().write_all(&encode_request(&command.split(' ').collect::<Vec<_>>()))?;
+    let mut line = String::new();
+    connection.read_line(&mut line)?;
+    match line.trim_end().split_at_checked(1) {
+        Some(("+", status)) => Ok(status.into()),
+        Some((":", number)) => Ok(format!("(integer) {number}")),
+        _ => Err(io::Error::other(format!("{command} got the reply {line:?}"))),
+    }
+}

@@ -1,0 +1,26 @@
+//! Quorate, a Redis-compatible server where a confirmed write is nearly free and stays confirmed.
+//!
+//! The modules are listed from the bottom up, and imports point only downward. Nothing below
+//! `runtime` does I/O or reads a clock. `docs/architecture.md` explains how they work together.
+
+pub mod glob;
+pub mod memory;
+pub mod time;
+
+pub mod protocol;
+
+pub mod store;
+
+pub mod config;
+
+pub mod node;
+
+pub mod replication;
+
+pub mod commands;
+
+pub mod order;
+
+pub mod shard;
+
+pub mod runtime;

@@ -1,0 +1,69 @@
+//! The `quorate` program.
+
+mod cli;
+mod demo;
+
+use std::process::ExitCode;
+use std::sync::mpsc;
+
+use quorate::config::Config;
+use quorate::memory::CountingAllocator;
+use quorate::runtime::{Server, StartError, StopRequests};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use tracing::Level;
+
+#[global_allocator]
+static ALLOCATOR: CountingAllocator = CountingAllocator;
+
+fn main() -> ExitCode {
+    // A shard that panicked would leave the others waiting for it forever.
+    let print_panic = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        print_panic(panic);
+        std::process::abort();
+    }));
+    match run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("quorate: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run() -> Result<(), StartError> {
+    let options = cli::Options::parse()?;
+    let level = if options.demo() { Level::ERROR } else { Level::INFO };
+    tracing_subscriber::fmt().with_max_level(level).with_target(false).log_internal_errors(false).init();
+    let (stop_requests, stop_requested) = mpsc::channel();
+    watch_signals(stop_requests.clone()).map_err(|error| format!("cannot watch for signals: {error}"))?;
+
+    let servers = if options.demo() {
+        demo::start(&options, &stop_requests)?
+    } else {
+        vec![serve(options.config()?, &stop_requests)?]
+    };
+    stop_requested.recv().expect("a sender is still held here");
+    tracing::info!("Shutting down");
+    servers.into_iter().for_each(Server::stop);
+    Ok(())
+}
+
+fn serve(config: Config, stop_requests: &StopRequests) -> Result<Server, StartError> {
+    let shards = config.shards;
+    let server = Server::start(config, stop_requests)?;
+    let addresses: Vec<_> = server.addresses.iter().map(ToString::to_string).collect();
+    tracing::info!(
+        "Quorate {}, shards: {shards}. Data is kept in memory only; dir is not written to",
+        env!("CARGO_PKG_VERSION")
+    );
+    tracing::info!("Ready to accept connections on {}", addresses.join(" and "));
+    Ok(server)
+}
+
+fn watch_signals(stop_requests: StopRequests) -> std::io::Result<()> {
+    let mut signals = Signals::new([SIGINT, SIGTERM])?;
+    let forward = move || signals.forever().try_for_each(|_| stop_requests.send(()));
+    std::thread::Builder::new().name("signals".into()).spawn(forward).map(drop)
+}

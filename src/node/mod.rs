@@ -1,0 +1,124 @@
+//! What is true of the server as a whole: its settings, role, history and replicas.
+//!
+//! Every shard has its own reference to one immutable [`Node`]. A change is made to a copy while all
+//! shards stand at the same place in the order, and each takes up the new one before it goes on.
+
+mod history;
+mod replica;
+mod report;
+mod session;
+
+use std::sync::Arc;
+
+pub use history::{History, Id, Offset};
+pub use replica::{Replica, SyncKind};
+pub use report::{ClientKind, ClientRow, Directive, Latencies, Report, Stats, new_latencies};
+pub use session::{ClientId, Peer, ReplyMode, Session};
+
+use crate::config::{Config, Endpoint};
+use crate::time::Moment;
+
+/// Clients pick features by this.
+pub const REDIS_VERSION: &str = "7.2.4";
+
+#[derive(Clone)]
+pub struct Node {
+    pub config: Config,
+    pub run_id: Id,
+    pub started: Moment,
+    pub history: History,
+    /// Counts the full syncs that have replaced the data. Offsets of different eras do not compare.
+    pub era: u64,
+    pub link: LinkState,
+    /// Counts changes of primary, so that work for an earlier one can be told apart.
+    pub link_generation: u64,
+    pub replicas: Vec<Arc<Replica>>,
+    /// Whether writes are kept in the backlog. A server that has never replicated skips that work.
+    pub recording: bool,
+    pub syncs: SyncCounts,
+}
+
+/// The state of a replica's connection to its primary.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LinkState {
+    /// `since` is `None` if it has never been up.
+    Down {
+        since: Option<Moment>,
+    },
+    Syncing {
+        down_since: Option<Moment>,
+    },
+    Up,
+}
+
+impl LinkState {
+    pub fn down_since(self, now: Moment) -> Option<Moment> {
+        match self {
+            LinkState::Down { since } | LinkState::Syncing { down_since: since } => since,
+            LinkState::Up => Some(now),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SyncCounts {
+    pub full: u64,
+    pub partial_ok: u64,
+    pub partial_err: u64,
+}
+
+impl Node {
+    pub fn new(config: Config, started: Moment, rng: &mut fastrand::Rng) -> Node {
+        Node {
+            recording: config.replicaof.is_some(),
+            config,
+            run_id: Id::random(rng),
+            started,
+            history: History::new(Id::random(rng)),
+            era: 0,
+            link: LinkState::Down { since: None },
+            link_generation: 0,
+            replicas: Vec::new(),
+            syncs: SyncCounts::default(),
+        }
+    }
+
+    #[inline]
+    pub fn is_replica(&self) -> bool {
+        self.config.replicaof.is_some()
+    }
+
+    /// Whether commands that depend on the data must be refused.
+    #[inline]
+    pub fn is_too_stale(&self) -> bool {
+        self.is_replica() && self.link != LinkState::Up && !self.config.serve_stale_data
+    }
+
+    pub fn live_replicas(&self) -> impl Iterator<Item = &Arc<Replica>> {
+        self.replicas.iter().filter(|replica| !replica.is_dropped())
+    }
+
+    /// How many replicas hold everything up to `position`.
+    pub fn confirmations(&self, position: Offset) -> usize {
+        self.replicas.iter().filter(|replica| replica.confirmed() >= Some(position)).count()
+    }
+
+    pub fn follow(&mut self, primary: Option<Endpoint>) {
+        self.recording |= primary.is_some();
+        self.config.replicaof = primary;
+        self.link = LinkState::Down { since: None };
+        self.link_generation += 1;
+    }
+
+    /// Replicas learn a history's name in the handshake, so they must reconnect when it changes.
+    pub fn set_history(&mut self, history: History) {
+        if history.id != self.history.id {
+            self.drop_replicas("the replication history has changed");
+        }
+        self.history = history;
+    }
+
+    pub fn drop_replicas(&mut self, why: &str) {
+        self.replicas.drain(..).for_each(|replica| replica.drop_links(why));
+    }
+}

@@ -1,0 +1,112 @@
+//! One attached replica, as all the shards that feed it see it. Only atomics change.
+
+use std::net::SocketAddr;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
+
+use super::{Id, Offset, Session};
+use crate::time::Moment;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SyncKind {
+    Full,
+    Partial,
+}
+
+pub struct Replica {
+    /// What its other links present to join the first.
+    pub token: u64,
+    pub run_id: Id,
+    /// Where it serves clients.
+    pub address: SocketAddr,
+    /// The connection that opened the sync, which stands for all the links in `CLIENT LIST`.
+    pub session: Session,
+    pub sync: SyncKind,
+    /// The stream starts after this offset.
+    pub start: Offset,
+    /// One more than the highest offset acknowledged; zero until it has finished its sync.
+    acknowledged: AtomicU64,
+    doubted: AtomicBool,
+    dropped: AtomicBool,
+    last_heard: AtomicU64,
+    /// Stream bytes that its links have yet to send, less the snapshot bytes that held them back.
+    debt: AtomicI64,
+}
+
+impl Replica {
+    pub fn new(
+        token: u64,
+        run_id: Id,
+        port: u16,
+        session: Session,
+        sync: SyncKind,
+        start: Offset,
+    ) -> Replica {
+        Replica {
+            token,
+            run_id,
+            address: SocketAddr::new(session.peer.remote.ip(), port),
+            last_heard: AtomicU64::new(session.last_active.0),
+            session,
+            sync,
+            start,
+            acknowledged: AtomicU64::new(0),
+            doubted: AtomicBool::new(false),
+            dropped: AtomicBool::new(false),
+            debt: AtomicI64::new(0),
+        }
+    }
+
+    pub fn acknowledged(&self) -> Option<Offset> {
+        self.acknowledged.load(SeqCst).checked_sub(1).map(Offset)
+    }
+
+    /// The offset up to which it counts for `WAIT`.
+    #[inline]
+    pub fn confirmed(&self) -> Option<Offset> {
+        self.acknowledged().filter(|_| !self.is_dropped() && !self.doubted.load(SeqCst))
+    }
+
+    /// Returns the offset up to which it counted before.
+    pub fn acknowledge(&self, offset: Offset) -> Option<Offset> {
+        let before = self.acknowledged.fetch_max(offset.0 + 1, SeqCst).checked_sub(1).map(Offset);
+        let was_doubted = self.doubted.load(SeqCst) && self.doubted.swap(false, SeqCst);
+        before.filter(|_| !was_doubted)
+    }
+
+    /// Stops it counting until it acknowledges again.
+    pub fn doubt(&self) {
+        self.doubted.store(true, SeqCst);
+    }
+
+    pub fn hear(&self, now: Moment) {
+        self.last_heard.store(now.0, Relaxed);
+    }
+
+    pub fn last_heard(&self) -> Moment {
+        Moment(self.last_heard.load(Relaxed))
+    }
+
+    /// Returns the debt over all links.
+    pub fn add_debt(&self, change: i64) -> i64 {
+        if change == 0 { self.debt.load(Relaxed) } else { self.debt.fetch_add(change, Relaxed) + change }
+    }
+
+    #[inline]
+    pub fn is_dropped(&self) -> bool {
+        self.dropped.load(SeqCst)
+    }
+
+    /// One link is no use without the others, so every shard closes its own when it sees this.
+    pub fn drop_links(&self, why: &str) {
+        if !self.dropped.swap(true, SeqCst) {
+            tracing::warn!("Replica {} is disconnected: {why}", self.address);
+        }
+    }
+}
+
+impl std::fmt::Display for SyncKind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(if *self == SyncKind::Full { "full" } else { "partial" })
+    }
+}

@@ -1,0 +1,98 @@
+//! What each shard tells a server-wide command about itself, and what it can be told to do in return.
+
+use std::ops::AddAssign;
+
+use hdrhistogram::Histogram;
+
+use super::{ClientId, Offset, Session};
+use crate::store::KeyStats;
+use crate::time::Moment;
+
+/// In microseconds.
+pub type Latencies = Histogram<u64>;
+
+pub fn new_latencies() -> Latencies {
+    Histogram::new_with_max(3_600_000_000, 2).expect("the bounds are valid")
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Stats {
+    pub connections: u64,
+    pub commands: u64,
+    pub commands_per_second: u64,
+    pub errors: u64,
+    pub bytes_in: u64,
+    pub bytes_out: u64,
+    pub replication_bytes_in: u64,
+    pub replication_bytes_out: u64,
+    pub query_limit_disconnections: u64,
+    pub output_limit_disconnections: u64,
+    pub wait_timeouts: u64,
+    pub keys: KeyStats,
+}
+
+impl AddAssign for Stats {
+    fn add_assign(&mut self, other: Stats) {
+        self.connections += other.connections;
+        self.commands += other.commands;
+        self.commands_per_second += other.commands_per_second;
+        self.errors += other.errors;
+        self.bytes_in += other.bytes_in;
+        self.bytes_out += other.bytes_out;
+        self.replication_bytes_in += other.replication_bytes_in;
+        self.replication_bytes_out += other.replication_bytes_out;
+        self.query_limit_disconnections += other.query_limit_disconnections;
+        self.output_limit_disconnections += other.output_limit_disconnections;
+        self.wait_timeouts += other.wait_timeouts;
+        self.keys.hits += other.keys.hits;
+        self.keys.misses += other.keys.misses;
+        self.keys.expired += other.keys.expired;
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ClientKind {
+    Normal,
+    Replica,
+    Primary,
+}
+
+#[derive(Clone, Debug)]
+pub struct ClientRow {
+    pub session: Session,
+    pub kind: ClientKind,
+    pub blocked: bool,
+    pub input_len: usize,
+    pub output_len: usize,
+}
+
+impl ClientRow {
+    pub fn new(session: &Session, kind: ClientKind) -> ClientRow {
+        ClientRow { session: session.clone(), kind, blocked: false, input_len: 0, output_len: 0 }
+    }
+}
+
+pub struct Report {
+    pub stats: Stats,
+    pub wait_latencies: Latencies,
+    pub connected: usize,
+    pub blocked: usize,
+    /// Its backlog has every frame of its own after this offset.
+    pub backlog_floor: Offset,
+    pub backlog_len: usize,
+    /// From the shard that follows the primary, while it is connected.
+    pub primary_last_heard: Option<Moment>,
+    /// Filled only for the commands that ask for it.
+    pub clients: Vec<ClientRow>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Directive {
+    /// The ids are sorted.
+    Kill(Vec<ClientId>),
+    Unblock {
+        client: ClientId,
+        with_error: bool,
+    },
+    ResetStats,
+}

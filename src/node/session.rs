@@ -1,0 +1,83 @@
+//! What the server remembers about one client connection.
+
+use std::net::SocketAddr;
+
+use super::Offset;
+use crate::protocol::Protocol;
+use crate::time::Moment;
+
+pub type ClientId = u64;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Peer {
+    pub remote: SocketAddr,
+    pub local: SocketAddr,
+    pub fd: i32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ReplyMode {
+    #[default]
+    On,
+    Off,
+    SkipNext,
+}
+
+#[derive(Clone, Debug)]
+pub struct Session {
+    pub id: ClientId,
+    pub peer: Peer,
+    pub db: usize,
+    pub protocol: Protocol,
+    pub reply_mode: ReplyMode,
+    pub name: String,
+    pub lib_name: String,
+    pub lib_version: String,
+    pub no_evict: bool,
+    pub no_touch: bool,
+    pub created: Moment,
+    pub last_active: Moment,
+    pub last_command: &'static str,
+    /// The era and offset at which its last write command took effect.
+    pub last_write: Option<(u64, Offset)>,
+}
+
+impl Session {
+    pub fn new(id: ClientId, peer: Peer, now: Moment) -> Session {
+        Session {
+            id,
+            peer,
+            db: 0,
+            protocol: Protocol::Resp2,
+            reply_mode: ReplyMode::On,
+            name: String::new(),
+            lib_name: String::new(),
+            lib_version: String::new(),
+            no_evict: false,
+            no_touch: false,
+            created: now,
+            last_active: now,
+            last_command: "NULL",
+            last_write: None,
+        }
+    }
+
+    /// What `WAIT` waits for, on a server that is in `era` and has reached `current`.
+    pub fn position(&self, era: u64, current: impl FnOnce() -> Offset) -> Offset {
+        match self.last_write {
+            None => current(),
+            Some((written_in, offset)) if written_in == era => offset,
+            Some(_) => Offset::DISCARDED,
+        }
+    }
+
+    /// Whether the next command's reply is thrown away.
+    #[inline]
+    pub fn take_mute(&mut self) -> bool {
+        let muted = self.reply_mode != ReplyMode::On;
+        if self.reply_mode == ReplyMode::SkipNext {
+            self.reply_mode = ReplyMode::On;
+        }
+        muted
+    }
+}

@@ -1,0 +1,168 @@
+//! The few atomics through which shards agree on the order.
+//!
+//! One 128-bit word holds the last ticket, the offset and a gate, so that a batch gets its place, its
+//! time and its offset in one step. Before that step it makes a *claim* on each shard that it names.
+//! Claims are numbered per shard, so a shard can tell when no earlier ticket is still on its way to it.
+//!
+//! A shard that goes to sleep parks its slice here. Another may borrow it and run a small batch alone,
+//! which saves two wake-ups, provided that the slice has served every claim made on it.
+
+use std::ops::RangeInclusive;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, fence};
+
+use crossbeam_utils::CachePadded;
+use crossbeam_utils::atomic::AtomicCell;
+use portable_atomic::AtomicU128;
+
+use crate::node::Offset;
+use crate::store::{ShardId, Slice};
+use crate::time::UnixMs;
+
+const TICKETS_PER_MS_LOG2: u32 = 20;
+const GATE_CLOSED: u64 = 1 << 63;
+
+const _: () = assert!(AtomicCell::<Option<Box<Slice>>>::is_lock_free());
+
+/// A place in the order. Its upper bits are the batch's time, which therefore never runs backwards.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(u64);
+
+impl Ticket {
+    pub fn time(self) -> UnixMs {
+        UnixMs((self.0 >> TICKETS_PER_MS_LOG2) as i64)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Stamp {
+    pub ticket: Ticket,
+    /// The server's offset once the batch has run.
+    pub offset: Offset,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Claim(pub u64);
+
+/// What a ticket does to the offset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Advance {
+    Stay,
+    Next,
+    To(Offset),
+    /// No ticket is given out until `open_gate`, as the role or the offset may change meanwhile.
+    CloseGate,
+}
+
+pub struct Board {
+    word: CachePadded<AtomicU128>,
+    desks: Box<[CachePadded<Desk>]>,
+}
+
+#[derive(Default)]
+struct Desk {
+    claims: AtomicU64,
+    parked: AtomicCell<Option<Box<Slice>>>,
+    owner_waits: AtomicBool,
+    /// The positions that the shard's waiters stand at, from the first up to but excluding the second.
+    awaited: [AtomicU64; 2],
+}
+
+fn unpack(word: u128) -> (u64, u64) {
+    ((word >> u64::BITS) as u64, word as u64)
+}
+
+fn pack(ticket: u64, offset_and_gate: u64) -> u128 {
+    u128::from(ticket) << u64::BITS | u128::from(offset_and_gate)
+}
+
+impl Board {
+    pub fn new(shards: usize) -> Board {
+        Board { word: CachePadded::default(), desks: (0..shards).map(|_| CachePadded::default()).collect() }
+    }
+
+    pub fn offset(&self) -> Offset {
+        Offset(unpack(self.word.load(SeqCst)).1 & !GATE_CLOSED)
+    }
+
+    pub fn claim(&self, shard: ShardId) -> Claim {
+        Claim(self.desks[shard].claims.fetch_add(1, SeqCst))
+    }
+
+    pub fn claims_made(&self, shard: ShardId) -> u64 {
+        self.desks[shard].claims.load(SeqCst)
+    }
+
+    /// `None` if the gate is closed, or if `may_proceed` does not hold at the instant of the ticket.
+    #[inline]
+    pub fn take_ticket(
+        &self,
+        now: UnixMs,
+        advance: Advance,
+        may_proceed: impl Fn() -> bool,
+    ) -> Option<Stamp> {
+        let mut word = self.word.load(SeqCst);
+        loop {
+            let (last, offset) = unpack(word);
+            if offset & GATE_CLOSED != 0 || !may_proceed() {
+                return None;
+            }
+            let ticket = (last + 1).max((now.0 as u64) << TICKETS_PER_MS_LOG2);
+            let offset = match advance {
+                Advance::Stay => offset,
+                Advance::Next => offset + 1,
+                Advance::To(target) => target.0,
+                Advance::CloseGate => offset | GATE_CLOSED,
+            };
+            match self.word.compare_exchange_weak(word, pack(ticket, offset), SeqCst, SeqCst) {
+                Ok(_) => {
+                    return Some(Stamp { ticket: Ticket(ticket), offset: Offset(offset & !GATE_CLOSED) });
+                }
+                Err(current) => word = current,
+            }
+        }
+    }
+
+    /// Only the holder of the ticket that closed the gate may call this.
+    pub fn open_gate(&self, closed_by: Ticket, offset: Offset) {
+        self.word.store(pack(closed_by.0, offset.0), SeqCst);
+    }
+
+    /// Returns whether the owner must be woken to take it.
+    pub fn park(&self, owner: ShardId, slice: Box<Slice>) -> bool {
+        let desk = &self.desks[owner];
+        desk.parked.store(Some(slice));
+        fence(SeqCst);
+        desk.owner_waits.load(Relaxed)
+    }
+
+    pub fn borrow(&self, owner: ShardId) -> Option<Box<Slice>> {
+        let desk = &self.desks[owner];
+        if desk.owner_waits.load(Relaxed) { None } else { desk.parked.take() }
+    }
+
+    /// `None` if it is borrowed; the borrower then wakes the owner, and nobody borrows it again first.
+    pub fn reclaim(&self, owner: ShardId) -> Option<Box<Slice>> {
+        let desk = &self.desks[owner];
+        let slice = desk.parked.take().or_else(|| {
+            desk.owner_waits.store(true, Relaxed);
+            fence(SeqCst);
+            desk.parked.take()
+        })?;
+        desk.owner_waits.store(false, Relaxed);
+        Some(slice)
+    }
+
+    /// The shard must look at the acknowledgements again after this, in case one has just passed it by.
+    pub fn announce_waiters(&self, shard: ShardId, positions: Option<&RangeInclusive<Offset>>) {
+        let [from, until] = &self.desks[shard].awaited;
+        from.store(positions.map_or(0, |range| range.start().0), SeqCst);
+        until.store(positions.map_or(0, |range| range.end().next().0), SeqCst);
+    }
+
+    /// Whether a replica that moves from `before` to `after` may release one of the shard's waiters.
+    pub fn may_release(&self, shard: ShardId, before: Option<Offset>, after: Offset) -> bool {
+        let [from, until] = &self.desks[shard].awaited;
+        before.map_or(0, |before| before.next().0) < until.load(SeqCst) && from.load(SeqCst) <= after.0
+    }
+}

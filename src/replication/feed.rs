@@ -1,0 +1,156 @@
+//! One shard's link to one replica, from the sending end: a snapshot or the backlog, then live frames.
+//!
+//! A replica is dropped when its links are too far behind. Bytes that it could not have taken sooner are
+//! forgiven: as many as its snapshot or catch-up held, and its largest frame. So a full sync finishes
+//! whenever the link is faster than the writes, and no single write is too large.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::channel::mpsc::UnboundedSender;
+
+use super::wire::{Header, Kind};
+use super::{Actors, Backlog, HEARTBEAT, Network, Sender, SocketId};
+use crate::config::OutputLimit;
+use crate::node::Replica;
+use crate::protocol::Output;
+use crate::store::{Slice, SlotRange};
+use crate::time::Moment;
+
+const MIN_CHUNK: usize = 64 * 1024;
+const MAX_CHUNK: usize = 2 << 20;
+/// A snapshot runs this many times faster than the writes, which bounds what they make it set aside.
+const SNAPSHOT_PACE: usize = 4;
+/// Smaller changes of debt are not worth a write to memory that all shards share.
+const DEBT_STEP: u64 = 64 * 1024;
+
+pub struct Feed {
+    pub replica: Arc<Replica>,
+    link: Option<(SocketId, UnboundedSender<Bytes>)>,
+    sender: Sender,
+    /// While the snapshot runs: the frames that follow it.
+    behind_snapshot: Option<Output>,
+    written_since_chunk: usize,
+    head_start: usize,
+    largest_frame: usize,
+    reported_debt: i64,
+    over_soft_limit_since: Option<Moment>,
+    last_heard: Moment,
+    last_sent: Moment,
+}
+
+impl Feed {
+    fn new(replica: Arc<Replica>, now: Moment) -> Feed {
+        let mut sender = Sender::default();
+        // The replica keeps quiet until it hears this, so nothing is lost while a socket changes shards.
+        sender.queued.put(&Header::bare(Kind::Heartbeat).encode());
+        Feed {
+            replica,
+            link: None,
+            sender,
+            behind_snapshot: None,
+            written_since_chunk: 0,
+            head_start: 0,
+            largest_frame: 0,
+            reported_debt: 0,
+            over_soft_limit_since: None,
+            last_heard: now,
+            last_sent: now,
+        }
+    }
+
+    pub fn full(replica: Arc<Replica>, slice: &mut Slice, now: Moment) -> Feed {
+        slice.start_snapshot(replica.token);
+        Feed { behind_snapshot: Some(Output::default()), ..Feed::new(replica, now) }
+    }
+
+    pub fn partial(replica: Arc<Replica>, backlog: &Backlog, now: Moment) -> Feed {
+        let mut feed = Feed::new(replica, now);
+        backlog.replay_after(feed.replica.start, &mut feed.sender.queued);
+        feed.head_start = feed.sender.unsent();
+        feed
+    }
+
+    pub fn socket(&self) -> Option<SocketId> {
+        self.link.as_ref().map(|(socket, _)| *socket)
+    }
+
+    pub fn attach(&mut self, socket: SocketId, actors: &mut Actors) {
+        self.link = Some((socket, actors.spawn(self.replica.token)));
+    }
+
+    pub fn handle_bytes(&mut self, bytes: &[u8], now: Moment) {
+        self.last_heard = now;
+        if let Some((_, actor)) = &self.link {
+            actor.unbounded_send(Bytes::copy_from_slice(bytes)).expect("an actor outlives its address");
+        }
+    }
+
+    pub fn handle_sent(&mut self) {
+        self.sender.handle_sent();
+    }
+
+    /// Where a frame of `len` bytes is to be put.
+    #[inline]
+    pub fn stream(&mut self, len: usize) -> &mut Output {
+        self.largest_frame = self.largest_frame.max(len);
+        self.written_since_chunk = self.written_since_chunk.saturating_add(len);
+        self.behind_snapshot.as_mut().unwrap_or(&mut self.sender.queued)
+    }
+
+    pub fn is_in_snapshot(&self) -> bool {
+        self.behind_snapshot.is_some()
+    }
+
+    pub fn has_room_for_chunk(&self) -> bool {
+        self.is_in_snapshot() && self.link.is_some() && self.sender.queued.len() < MIN_CHUNK
+    }
+
+    pub fn queue_chunk(&mut self, slice: &mut Slice, slots: SlotRange) {
+        let len = std::mem::take(&mut self.written_since_chunk)
+            .saturating_mul(SNAPSHOT_PACE)
+            .clamp(MIN_CHUNK, MAX_CHUNK);
+        let mut chunk = Vec::with_capacity(len + len / 4);
+        chunk.resize(Header::LEN, 0);
+        let complete = slice.read_snapshot(self.replica.token, &mut chunk, len);
+        let header = Header { slots, len: chunk.len() - Header::LEN, ..Header::bare(Kind::SnapshotChunk) };
+        chunk[..Header::LEN].copy_from_slice(&header.encode());
+        self.head_start += chunk.len();
+        self.sender.queued.put_shared(chunk.into());
+        if let Some(mut frames) = self.behind_snapshot.take_if(|_| complete) {
+            self.sender.queued.put(&Header::bare(Kind::SnapshotEnd).encode());
+            frames.move_to(&mut self.sender.queued, frames.len());
+        }
+    }
+
+    pub fn tick(&mut self, timeout: Duration, now: Moment) {
+        if now.since(self.last_heard) > timeout {
+            self.replica.drop_links("it has been silent for longer than repl-timeout");
+        } else if now.since(self.last_sent) >= HEARTBEAT && self.sender.unsent() == 0 {
+            self.sender.queued.put(&Header::bare(Kind::Heartbeat).encode());
+        }
+    }
+
+    /// Returns how many bytes it gave the network.
+    pub fn flush(&mut self, network: &mut impl Network, now: Moment) -> usize {
+        let sent = self.socket().map_or(0, |socket| self.sender.flush(socket, network));
+        if sent > 0 {
+            self.last_sent = now;
+        }
+        sent
+    }
+
+    pub fn is_too_far_behind(&mut self, limit: &OutputLimit, now: Moment) -> bool {
+        let unsent = self.sender.unsent() + self.behind_snapshot.as_ref().map_or(0, Output::len);
+        self.largest_frame = self.largest_frame.min(unsent);
+        if self.head_start > unsent && self.replica.acknowledged().is_some() {
+            self.head_start = unsent;
+        }
+        let change = unsent as i64 - (self.head_start + self.largest_frame) as i64 - self.reported_debt;
+        let reported = if change.unsigned_abs() >= DEBT_STEP { change } else { 0 };
+        self.reported_debt += reported;
+        let debt = self.replica.add_debt(reported) + change - reported;
+        limit.is_exceeded(debt.max(0) as usize, &mut self.over_soft_limit_since, now)
+    }
+}

@@ -1,0 +1,23 @@
+//! Both ends of the replication stream, and the waiters that its acknowledgements release.
+//! `docs/replication.md` describes the protocol.
+
+mod actor;
+mod assembler;
+mod backlog;
+mod feed;
+mod follower;
+pub mod handshake;
+mod network;
+mod waiters;
+pub mod wire;
+
+pub use actor::{Actors, LinkEvent};
+pub use assembler::Delivery;
+pub use backlog::Backlog;
+pub use feed::Feed;
+pub use follower::{Follower, FollowerTask, Transition};
+pub use network::{Network, Sender, SocketId};
+pub use waiters::{Waiter, Waiters};
+
+/// Well under the shortest `repl-timeout`, so the two ends need not agree on anything.
+const HEARTBEAT: std::time::Duration = std::time::Duration::from_millis(300);

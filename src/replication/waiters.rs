@@ -1,0 +1,109 @@
+//! A shard's table of connections blocked in `WAIT`.
+//!
+//! Waiters are ordered by how many replicas they need and then by position. Those that need `n` are
+//! released by the `n`th highest acknowledgement, so an acknowledgement looks only at those it releases.
+
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
+
+use super::SocketId;
+use crate::node::Offset;
+use crate::time::Moment;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Waiter {
+    pub socket: SocketId,
+    pub replicas: usize,
+    pub position: Offset,
+    pub since: Moment,
+    pub deadline: Option<Moment>,
+}
+
+#[derive(Default)]
+pub struct Waiters {
+    by_position: BTreeSet<(usize, Offset, SocketId)>,
+    by_deadline: BTreeSet<(Moment, SocketId)>,
+    /// No waiter is beyond this, other than those whose position was discarded.
+    highest: Offset,
+}
+
+impl Waiters {
+    pub fn len(&self) -> usize {
+        self.by_position.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.by_position.is_empty()
+    }
+
+    pub fn insert(&mut self, waiter: &Waiter) {
+        if self.is_empty() {
+            self.highest = Offset(0);
+        }
+        if waiter.position != Offset::DISCARDED {
+            self.highest = self.highest.max(waiter.position);
+        }
+        self.by_position.insert((waiter.replicas, waiter.position, waiter.socket));
+        self.by_deadline.extend(waiter.deadline.map(|deadline| (deadline, waiter.socket)));
+    }
+
+    pub fn remove(&mut self, waiter: &Waiter) {
+        self.by_position.remove(&(waiter.replicas, waiter.position, waiter.socket));
+        if let Some(deadline) = waiter.deadline {
+            self.by_deadline.remove(&(deadline, waiter.socket));
+        }
+    }
+
+    /// The waiters that `confirmed`, the replicas' offsets from the highest down, is enough for.
+    pub fn satisfied_by(&self, confirmed: &[Offset]) -> impl Iterator<Item = SocketId> {
+        confirmed.iter().zip(1..).flat_map(|(&offset, replicas)| {
+            let range = (replicas, Offset(0), 0)..=(replicas, offset, SocketId::MAX);
+            self.by_position.range(range).map(|&(_, _, socket)| socket)
+        })
+    }
+
+    /// Covers the position of every waiter that `replicas` replicas could release.
+    pub fn positions(&self, replicas: usize) -> Option<RangeInclusive<Offset>> {
+        let first_needing =
+            |count| self.by_position.range((count, Offset(0), 0)..(count + 1, Offset(0), 0)).next();
+        (1..=replicas)
+            .filter_map(first_needing)
+            .map(|&(_, position, _)| position)
+            .min()
+            .map(|lowest| lowest..=self.highest)
+    }
+
+    pub fn first_deadline(&self) -> Option<(Moment, SocketId)> {
+        self.by_deadline.first().copied()
+    }
+
+    pub fn any(&self) -> Option<SocketId> {
+        self.by_position.first().map(|&(_, _, socket)| socket)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn exactly_the_satisfied_waiters_are_found() {
+        let mut rng = fastrand::Rng::with_seed(7);
+        let waiter = |socket| Waiter {
+            socket,
+            replicas: rng.usize(1..5),
+            position: Offset(rng.u64(..50)),
+            since: Moment(0),
+            deadline: None,
+        };
+        let all: Vec<_> = (0..300).map(waiter).collect();
+        let mut waiters = Waiters::default();
+        all.iter().for_each(|waiter| waiters.insert(waiter));
+        let confirmed = [Offset(40), Offset(25), Offset(0)];
+        let is_satisfied = |waiter: &&Waiter| {
+            confirmed.iter().filter(|&&at| at >= waiter.position).count() >= waiter.replicas
+        };
+        let expected: BTreeSet<_> = all.iter().filter(is_satisfied).map(|waiter| waiter.socket).collect();
+        assert_eq!(waiters.satisfied_by(&confirmed).collect::<BTreeSet<_>>(), expected);
+    }
+}

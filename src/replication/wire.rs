@@ -1,0 +1,102 @@
+//! The messages of a link after its handshake. Numbers are little-endian.
+
+use bytes::{Buf, BufMut, Bytes};
+
+use crate::node::Offset;
+use crate::store::SlotRange;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// One part of the batch that `offset` numbers.
+    Frame = 1,
+    SnapshotChunk = 2,
+    SnapshotEnd = 3,
+    Heartbeat = 4,
+}
+
+/// Starts each message from a primary. `len` bytes of effects follow it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header {
+    pub kind: Kind,
+    /// How many frames, on all links together, make up the batch.
+    pub parts: u8,
+    /// Every key of the effects lies in these.
+    pub slots: SlotRange,
+    pub offset: Offset,
+    pub len: usize,
+}
+
+impl Header {
+    pub const LEN: usize = 22;
+
+    pub fn bare(kind: Kind) -> Header {
+        Header { kind, parts: 0, slots: SlotRange::default(), offset: Offset(0), len: 0 }
+    }
+
+    #[inline]
+    pub fn encode(&self) -> [u8; Header::LEN] {
+        let mut bytes = [0; Header::LEN];
+        let mut out = &mut bytes[..];
+        out.put_u8(self.kind as u8);
+        out.put_u8(self.parts);
+        out.put_u16_le(self.slots.first);
+        out.put_u16_le(self.slots.last);
+        out.put_u64_le(self.offset.0);
+        out.put_u64_le(self.len as u64);
+        bytes
+    }
+
+    #[inline]
+    pub fn decode(bytes: &[u8; Header::LEN]) -> Option<Header> {
+        let mut bytes = &bytes[..];
+        let kinds = [Kind::Frame, Kind::SnapshotChunk, Kind::SnapshotEnd, Kind::Heartbeat];
+        let header = Header {
+            kind: *kinds.get(usize::from(bytes.get_u8()).checked_sub(1)?)?,
+            parts: bytes.get_u8(),
+            slots: SlotRange { first: bytes.get_u16_le(), last: bytes.get_u16_le() },
+            offset: Offset(bytes.get_u64_le()),
+            len: bytes.get_u64_le() as usize,
+        };
+        Some(header)
+            .filter(|header| header.slots.is_valid() && header.offset <= Offset::MAX && header.len < 1 << 48)
+    }
+
+    pub fn message_len(&self) -> usize {
+        Header::LEN + self.len
+    }
+}
+
+/// A whole message as it arrived, so that a chain can pass it on unchanged.
+pub struct Frame {
+    pub header: Header,
+    pub bytes: Bytes,
+    pub joins_keys: bool,
+}
+
+impl Frame {
+    pub fn effects(&self) -> &[u8] {
+        &self.bytes[Header::LEN..]
+    }
+}
+
+/// The one message from a replica. `None` says only that it is alive, while it has not finished its sync.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ack(pub Option<Offset>);
+
+impl Ack {
+    pub const LEN: usize = 9;
+
+    pub fn encode(self) -> [u8; Ack::LEN] {
+        let mut bytes = [if self.0.is_some() { b'A' } else { b'H' }; Ack::LEN];
+        bytes[1..].copy_from_slice(&self.0.unwrap_or_default().0.to_le_bytes());
+        bytes
+    }
+
+    pub fn decode([kind, offset @ ..]: [u8; Ack::LEN]) -> Option<Ack> {
+        match kind {
+            b'A' => Some(Ack(Some(Offset(u64::from_le_bytes(offset))))),
+            b'H' => Some(Ack(None)),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! The pool that the kernel receives into. An idle connection holds none of it.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::ptr::{self, NonNull};
+
+use io_uring::Submitter;
+use io_uring::types::BufRingEntry;
+
+pub const GROUP: u16 = 0;
+/// Together these bound what a shard takes in between two turns.
+const COUNT: u16 = 512;
+const SIZE: usize = 8 * 1024;
+
+/// Its memory is never freed, as the kernel may write to it for as long as the ring exists.
+pub struct Buffers {
+    entries: NonNull<BufRingEntry>,
+    memory: NonNull<u8>,
+    tail: u16,
+}
+
+fn map(len: usize) -> io::Result<NonNull<u8>> {
+    let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+    // SAFETY: a fresh anonymous mapping overlaps nothing.
+    let memory = unsafe { libc::mmap(ptr::null_mut(), len, access, kind, -1, 0) };
+    NonNull::new(memory.cast()).filter(|_| memory != libc::MAP_FAILED).ok_or_else(io::Error::last_os_error)
+}
+
+impl Buffers {
+    pub fn register(submitter: &Submitter) -> io::Result<Buffers> {
+        let entries = map(usize::from(COUNT) * size_of::<BufRingEntry>())?.cast();
+        let mut buffers = Buffers { entries, memory: map(usize::from(COUNT) * SIZE)?, tail: 0 };
+        // SAFETY: the mapping is page-aligned, has room for `COUNT` entries, and is never unmapped.
+        unsafe { submitter.register_buf_ring_with_flags(entries.as_ptr() as u64, COUNT, GROUP, 0)? };
+        (0..COUNT).for_each(|id| buffers.provide(id));
+        Ok(buffers)
+    }
+
+    /// Shows `read` the `len` bytes that a completion put in buffer `id`, then gives the buffer back.
+    #[inline]
+    pub fn consume(&mut self, id: u16, len: usize, read: impl FnOnce(&[u8])) {
+        assert!(id < COUNT && len <= SIZE);
+        // SAFETY: the bytes lie within the mapping, and the kernel leaves them alone until `provide`.
+        read(unsafe { std::slice::from_raw_parts(self.start_of(id), len) });
+        self.provide(id);
+    }
+
+    fn start_of(&self, id: u16) -> *mut u8 {
+        self.memory.as_ptr().wrapping_add(usize::from(id) * SIZE)
+    }
+
+    #[inline]
+    fn provide(&mut self, id: u16) {
+        // SAFETY: the index is within the ring, and the kernel reads that entry only once the tail passes it.
+        unsafe {
+            let entry = self.entries.add(usize::from(self.tail % COUNT)).as_mut();
+            entry.set_addr(self.start_of(id) as u64);
+            entry.set_len(SIZE as u32);
+            entry.set_bid(id);
+            self.tail = self.tail.wrapping_add(1);
+            BufRingEntry::publish_tail(self.entries.as_ptr(), self.tail);
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! The only place where time is read.
+
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::time::{Moment, Now};
+
+fn read(clock: ClockId) -> Duration {
+    clock_gettime(clock).try_into().unwrap_or_default()
+}
+
+/// Rounded up, so that a timeout counted from it is never short.
+pub fn moment() -> Moment {
+    Moment(1) + read(ClockId::Monotonic)
+}
+
+pub fn now() -> Now {
+    Now { moment: moment(), since_epoch: read(ClockId::Realtime) }
+}

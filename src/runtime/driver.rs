@@ -1,0 +1,330 @@
+//! A shard's sockets on its ring: the real `Host`.
+//!
+//! A socket's record, with the bytes being sent from it, stays until the kernel has finished every
+//! operation on it, however early the shard closes it.
+#![allow(unsafe_code)]
+
+use std::io::{self, IoSlice};
+use std::mem;
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+
+use bytes::Buf;
+use io_uring::opcode;
+use io_uring::types::Fd;
+use slab::Slab;
+use socket2::{Domain, SockAddr, Socket, Type};
+
+use super::mailbox::{Mail, Mailbox};
+use super::ring::{Completion, Operation, Ring};
+use super::{StopRequests, executor, listener};
+use crate::config::Endpoint;
+use crate::node::{Peer, Replica};
+use crate::protocol::Output;
+use crate::replication::{Network, SocketId};
+use crate::shard::{Host, Message};
+use crate::store::ShardId;
+
+const MAX_SLICES: usize = 64;
+
+/// What a completion means to the shard.
+pub enum Event {
+    Connected(Peer),
+    Sent,
+    Closed(Option<io::Error>),
+}
+
+pub struct Driver {
+    pub ring: Ring,
+    id: ShardId,
+    mailboxes: Arc<[Mailbox]>,
+    stop_requests: StopRequests,
+    sockets: Slab<Connection>,
+    lookups: usize,
+}
+
+#[derive(Default)]
+struct Connection {
+    socket: Option<Socket>,
+    fate: Fate,
+    outgoing: Output,
+    vectored: Option<Box<Vectored>>,
+    dial: Option<Box<Dial>>,
+    wants_bytes: bool,
+    is_at_end: bool,
+    is_receiving: bool,
+    is_sending: bool,
+}
+
+#[derive(Default)]
+enum Fate {
+    #[default]
+    Open,
+    Closed,
+    HandedOver(ShardId, Arc<Replica>),
+}
+
+struct Vectored {
+    header: libc::msghdr,
+    slices: [libc::iovec; MAX_SLICES],
+}
+
+/// Present while a name is being looked up or an address tried.
+#[derive(Default)]
+struct Dial {
+    trying: Option<SockAddr>,
+    untried: std::vec::IntoIter<SocketAddr>,
+}
+
+impl Connection {
+    fn fd(&self) -> i32 {
+        self.socket.as_ref().expect("the socket has been opened").as_raw_fd()
+    }
+}
+
+impl Driver {
+    pub fn new(id: ShardId, mailboxes: Arc<[Mailbox]>, stop_requests: StopRequests) -> io::Result<Driver> {
+        let mut ring = Ring::new()?;
+        ring.watch_doorbell(mailboxes[id].doorbell());
+        Ok(Driver { ring, id, mailboxes, stop_requests, sockets: Slab::new(), lookups: 0 })
+    }
+
+    pub fn mailbox(&self) -> &Mailbox {
+        &self.mailboxes[self.id]
+    }
+
+    pub fn has_background_tasks(&self) -> bool {
+        self.lookups > 0
+    }
+
+    pub fn adopt(&mut self, socket: Socket) -> SocketId {
+        let id = self.sockets.insert(Connection { socket: Some(socket), ..Connection::default() });
+        self.set_reading(id, true);
+        id
+    }
+
+    pub fn is_open(&self, id: SocketId) -> bool {
+        matches!(self.sockets[id].fate, Fate::Open)
+    }
+
+    /// The bytes of a receive must have been passed on first.
+    #[inline]
+    pub fn complete(&mut self, completion: Completion) -> Option<Event> {
+        let id = completion.socket;
+        let event = match completion.operation {
+            Operation::Receive if completion.continues => return None,
+            Operation::Receive => self.complete_receive(id, completion.result),
+            Operation::Send => self.complete_send(id, completion.result),
+            Operation::Connect => self.complete_connect(id, completion.result.map(drop)),
+            Operation::Doorbell if !completion.continues => {
+                self.ring.watch_doorbell(self.mailbox().doorbell());
+                return None;
+            }
+            Operation::Doorbell | Operation::Cancel => return None,
+        };
+        self.unless_closed(id, event)
+    }
+
+    fn complete_receive(&mut self, id: SocketId, result: io::Result<usize>) -> Option<Event> {
+        let connection = &mut self.sockets[id];
+        let event = match result {
+            Ok(0) => Some(Event::Closed(None)),
+            Err(error) if !matches!(error.raw_os_error(), Some(libc::ENOBUFS | libc::ECANCELED)) => {
+                Some(Event::Closed(Some(error)))
+            }
+            _ => None,
+        };
+        (connection.is_receiving, connection.is_at_end) = (false, event.is_some());
+        self.arm_receive(id);
+        event
+    }
+
+    fn arm_receive(&mut self, id: SocketId) {
+        let connection = &mut self.sockets[id];
+        if connection.wants_bytes && !connection.is_receiving && !connection.is_at_end {
+            connection.is_receiving = true;
+            self.ring.receive(id, connection.fd());
+        }
+    }
+
+    #[inline]
+    fn complete_send(&mut self, id: SocketId, result: io::Result<usize>) -> Option<Event> {
+        let connection = &mut self.sockets[id];
+        connection.is_sending = false;
+        match result {
+            Ok(sent) => connection.outgoing.advance(sent),
+            Err(error) => {
+                connection.outgoing.clear();
+                return Some(Event::Closed(Some(error)));
+            }
+        }
+        if connection.outgoing.is_empty() {
+            return Some(Event::Sent);
+        }
+        if self.is_open(id) {
+            self.start_send(id);
+        }
+        None
+    }
+
+    #[inline]
+    fn start_send(&mut self, id: SocketId) {
+        let connection = &mut self.sockets[id];
+        let (fd, outgoing) = (Fd(connection.fd()), &connection.outgoing);
+        let entry = if outgoing.chunk().len() == outgoing.len() {
+            opcode::Send::new(fd, outgoing.chunk().as_ptr(), outgoing.len() as u32)
+                .flags(libc::MSG_NOSIGNAL)
+                .build()
+        } else {
+            let mut chunks = [IoSlice::new(&[]); MAX_SLICES];
+            let count = outgoing.chunks_vectored(&mut chunks);
+            let slices = chunks.map(|chunk| libc::iovec {
+                iov_base: chunk.as_ptr().cast_mut().cast(),
+                iov_len: chunk.len(),
+            });
+            // SAFETY: a header of zeros is a valid, empty one.
+            let header = unsafe { mem::zeroed() };
+            let vectored = connection.vectored.insert(Box::new(Vectored { header, slices }));
+            (vectored.header.msg_iov, vectored.header.msg_iovlen) =
+                (vectored.slices.as_mut_ptr(), count as _);
+            opcode::SendMsg::new(fd, &vectored.header).flags(libc::MSG_NOSIGNAL as u32).build()
+        };
+        connection.is_sending = true;
+        // SAFETY: the bytes and the header are on the heap, and untouched while `is_sending` is set.
+        unsafe { self.ring.push(id, Operation::Send, entry) };
+    }
+
+    pub fn handle_resolved(&mut self, id: SocketId, addresses: io::Result<Vec<SocketAddr>>) -> Option<Event> {
+        self.lookups -= 1;
+        let failure = addresses.map_or_else(
+            |error| error,
+            |addresses| {
+                self.sockets[id].dial = Some(Box::new(Dial { trying: None, untried: addresses.into_iter() }));
+                io::Error::other("the name has no address")
+            },
+        );
+        let event = self.complete_connect(id, Err(failure));
+        self.unless_closed(id, event)
+    }
+
+    /// After a failure it tries the next address, if there is one.
+    fn complete_connect(&mut self, id: SocketId, result: io::Result<()>) -> Option<Event> {
+        let is_open = self.is_open(id);
+        let connection = &mut self.sockets[id];
+        let mut dial = connection.dial.take().filter(|_| is_open)?;
+        let mut failure = match result
+            .and_then(|()| listener::prepare(connection.socket.as_ref().expect("it connected")))
+        {
+            Ok(peer) => {
+                self.set_reading(id, true);
+                return Some(Event::Connected(peer));
+            }
+            Err(error) => error,
+        };
+        while let Some(address) = dial.untried.next() {
+            match Socket::new(Domain::for_address(address), Type::STREAM, None) {
+                Ok(socket) => {
+                    let fd = Fd(connection.socket.insert(socket).as_raw_fd());
+                    let address = connection.dial.insert(dial).trying.insert(address.into());
+                    let entry = opcode::Connect::new(fd, address.as_ptr().cast(), address.len()).build();
+                    // SAFETY: the address is on the heap, and stays until this completes.
+                    unsafe { self.ring.push(id, Operation::Connect, entry) };
+                    return None;
+                }
+                Err(error) => failure = error,
+            }
+        }
+        Some(Event::Closed(Some(failure)))
+    }
+
+    #[inline]
+    fn unless_closed(&mut self, id: SocketId, event: Option<Event>) -> Option<Event> {
+        if self.is_open(id) {
+            return event;
+        }
+        self.release_if_quiet(id);
+        None
+    }
+
+    fn retire(&mut self, id: SocketId, fate: Fate) {
+        self.set_reading(id, false);
+        let connection = &mut self.sockets[id];
+        connection.fate = fate;
+        for (operation, is_under_way) in
+            [(Operation::Send, connection.is_sending), (Operation::Connect, connection.dial.is_some())]
+        {
+            if is_under_way {
+                self.ring.cancel(id, operation);
+            }
+        }
+        self.release_if_quiet(id);
+    }
+
+    fn release_if_quiet(&mut self, id: SocketId) {
+        let connection = &self.sockets[id];
+        if connection.is_receiving || connection.is_sending || connection.dial.is_some() {
+            return;
+        }
+        if let Connection { fate: Fate::HandedOver(to, replica), socket: Some(socket), .. } =
+            self.sockets.remove(id)
+        {
+            self.mailboxes[to].post(Mail::Link(socket, replica));
+        }
+    }
+}
+
+impl Network for Driver {
+    fn dial(&mut self, to: &Endpoint) -> SocketId {
+        let id = self.sockets.insert(Connection { dial: Some(Box::default()), ..Connection::default() });
+        let (mailboxes, own, Endpoint { host, port }) = (self.mailboxes.clone(), self.id, to.clone());
+        let deliver = move |addresses| mailboxes[own].post(Mail::Resolved(id, addresses));
+        self.lookups += 1;
+        match host.parse::<IpAddr>() {
+            Ok(ip) => deliver(Ok(vec![SocketAddr::new(ip, port)])),
+            Err(_) => {
+                executor::in_background(move || (host, port).to_socket_addrs().map(Vec::from_iter), deliver)
+            }
+        }
+        id
+    }
+
+    #[inline]
+    fn send(&mut self, id: SocketId, output: &mut Output) {
+        let connection = &mut self.sockets[id];
+        assert!(!connection.is_sending, "the last send has not completed");
+        mem::swap(&mut connection.outgoing, output);
+        self.start_send(id);
+    }
+
+    fn set_reading(&mut self, id: SocketId, reading: bool) {
+        let connection = &mut self.sockets[id];
+        if mem::replace(&mut connection.wants_bytes, reading) && !reading && connection.is_receiving {
+            self.ring.cancel(id, Operation::Receive);
+        }
+        self.arm_receive(id);
+    }
+
+    fn close(&mut self, id: SocketId) {
+        self.retire(id, Fate::Closed);
+    }
+}
+
+impl Host for Driver {
+    fn post(&mut self, to: ShardId, message: Message) {
+        self.mailboxes[to].post(Mail::Shard(message));
+    }
+
+    fn wake(&mut self, shard: ShardId) {
+        self.mailboxes[shard].wake();
+    }
+
+    fn hand_over(&mut self, id: SocketId, to: ShardId, replica: Arc<Replica>) {
+        self.retire(id, Fate::HandedOver(to, replica));
+    }
+
+    fn stop_server(&mut self) {
+        // Nobody listens once the process is already on its way out.
+        let _ = self.stop_requests.send(());
+    }
+}

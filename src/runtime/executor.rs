@@ -1,0 +1,53 @@
+//! The one module that names glommio. Each shard is a glommio executor on a thread of its own.
+
+use std::io;
+use std::sync::mpsc;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use glommio::{LocalExecutorBuilder, Placement};
+
+/// glommio locks this much memory per executor, and the usual limit for all of them is 8 MiB.
+const IO_MEMORY: usize = 64 * 1024;
+/// Sockets go through the shard's own ring, so glommio's rings carry next to nothing.
+const RING_DEPTH: usize = 16;
+/// How long a task that keeps yielding can keep glommio from looking at its own rings.
+const PREEMPT_AFTER: Duration = Duration::from_millis(1);
+
+/// Starts an executor, and returns once `prepare` has built its main task or failed.
+///
+/// Threads are not pinned: that hurts wherever anything else shares the cores, a replica included.
+pub fn spawn<Task: Future<Output = ()>>(
+    name: String,
+    prepare: impl FnOnce() -> io::Result<Task> + Send + 'static,
+) -> io::Result<JoinHandle<()>> {
+    let (report, started) = mpsc::channel();
+    let thread = thread::Builder::new().name(name).spawn(move || {
+        let builder =
+            LocalExecutorBuilder::new(Placement::Unbound).io_memory(IO_MEMORY).ring_depth(RING_DEPTH);
+        let executor = builder.preempt_timer(PREEMPT_AFTER).make().map_err(io::Error::from);
+        match executor.and_then(|executor| Ok((executor, prepare()?))) {
+            Ok((executor, task)) => {
+                let _ = report.send(Ok(()));
+                executor.run(task);
+                // Dropping it would wait for a name lookup that may never end.
+                std::mem::forget(executor);
+            }
+            Err(error) => drop(report.send(Err(error))),
+        }
+    })?;
+    started.recv().map_err(io::Error::other)?.map(|()| thread)
+}
+
+/// Runs `work` on the executor's thread for blocking calls, then `then` on this one. Neither happens
+/// unless the main task yields.
+pub fn in_background<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+    then: impl FnOnce(T) + 'static,
+) {
+    glommio::spawn_local(async { then(glommio::executor().spawn_blocking(work).await) }).detach();
+}
+
+pub async fn yield_now() {
+    glommio::executor().yield_task_queue_now().await;
+}

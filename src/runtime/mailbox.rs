@@ -1,0 +1,74 @@
+//! How other threads reach a shard: a lock-free queue, and a doorbell that rings only if it sleeps.
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering};
+
+use crossbeam_queue::SegQueue;
+use crossbeam_utils::CachePadded;
+use rustix::event::{EventfdFlags, eventfd};
+use socket2::Socket;
+
+use crate::node::{Peer, Replica};
+use crate::replication::SocketId;
+use crate::shard::Message;
+
+const AWAKE: u8 = 0;
+const CALLED: u8 = 1;
+const ASLEEP: u8 = 2;
+
+pub enum Mail {
+    Shard(Message),
+    Accepted(Socket, Peer),
+    Link(Socket, Arc<Replica>),
+    Resolved(SocketId, io::Result<Vec<SocketAddr>>),
+    Stop,
+}
+
+pub struct Mailbox {
+    queue: SegQueue<Mail>,
+    state: CachePadded<AtomicU8>,
+    doorbell: OwnedFd,
+}
+
+impl Mailbox {
+    pub fn new() -> io::Result<Mailbox> {
+        let doorbell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        Ok(Mailbox { queue: SegQueue::new(), state: CachePadded::new(AtomicU8::new(AWAKE)), doorbell })
+    }
+
+    /// Signals each ring anew, so it never needs to be read.
+    pub fn doorbell(&self) -> RawFd {
+        self.doorbell.as_raw_fd()
+    }
+
+    pub fn post(&self, mail: Mail) {
+        self.queue.push(mail);
+        self.wake();
+    }
+
+    pub fn wake(&self) {
+        if self.state.swap(CALLED, Ordering::SeqCst) == ASLEEP {
+            rustix::io::write(&self.doorbell, &1u64.to_ne_bytes()).expect("an eventfd counts to 2^64");
+        }
+    }
+
+    /// Returns false if the shard was called since it last woke, and so must not sleep.
+    pub fn fall_asleep(&self) -> bool {
+        self.state.compare_exchange(AWAKE, ASLEEP, Ordering::SeqCst, Ordering::SeqCst).is_ok()
+    }
+
+    /// Returns how much mail is there. Whatever comes later calls the shard again.
+    pub fn wake_up(&self) -> usize {
+        match self.state.swap(AWAKE, Ordering::SeqCst) {
+            CALLED => self.queue.len(),
+            _ => 0,
+        }
+    }
+
+    pub fn take(&self) -> Option<Mail> {
+        self.queue.pop()
+    }
+}

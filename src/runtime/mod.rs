@@ -1,0 +1,82 @@
+//! Wires shards to threads, sockets and clocks.
+
+mod buffers;
+mod clock;
+mod driver;
+mod event_loop;
+mod executor;
+mod listener;
+mod mailbox;
+mod ring;
+
+use std::hash::{BuildHasher, RandomState};
+use std::net::SocketAddr;
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use self::driver::Driver;
+use self::event_loop::EventLoop;
+use self::mailbox::{Mail, Mailbox};
+use crate::config::Config;
+use crate::node::Node;
+use crate::shard::{Common, Shard};
+
+/// One line that names the cause and the cure.
+pub type StartError = String;
+
+/// Through which a signal or a client's `SHUTDOWN` asks the process to end.
+pub type StopRequests = mpsc::Sender<()>;
+
+pub struct Server {
+    pub addresses: Vec<SocketAddr>,
+    mailboxes: Arc<[Mailbox]>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Server {
+    /// Returns once every shard is ready for connections.
+    pub fn start(mut config: Config, stop_requests: &StopRequests) -> Result<Server, StartError> {
+        let files = getrlimit(Resource::Nofile);
+        // If this fails, the limit that the server was given still holds.
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+        ring::probe()?;
+        let (listeners, addresses): (Vec<_>, Vec<_>) = listener::bind_all(&config)?.into_iter().unzip();
+        config.port = addresses[0].port();
+
+        let shards = config.shards;
+        let common = Arc::new(Common::new(shards, std::array::from_fn(|_| random_seed())));
+        let node =
+            Arc::new(Node::new(config, clock::now().moment, &mut fastrand::Rng::with_seed(random_seed())));
+        let mailboxes: Result<Arc<[Mailbox]>, _> = (0..shards).map(|_| Mailbox::new()).collect();
+        let mailboxes = mailboxes.map_err(cannot_start_shard)?;
+        let start_shard = |id| {
+            let (common, node, mailboxes, stop_requests) =
+                (common.clone(), node.clone(), mailboxes.clone(), stop_requests.clone());
+            executor::spawn(format!("shard-{id}"), move || {
+                let driver = Driver::new(id, mailboxes, stop_requests)?;
+                Ok(EventLoop::new(Shard::new(id, common, node, driver, random_seed()))?.run())
+            })
+        };
+        let threads = (0..shards).map(start_shard).collect::<Result<_, _>>().map_err(cannot_start_shard)?;
+        listener::accept_all(listeners, &mailboxes).map_err(cannot_start_shard)?;
+        Ok(Server { addresses, mailboxes, threads })
+    }
+
+    /// Lets each shard send what it has ready. Sockets and memory go when the process exits.
+    pub fn stop(self) {
+        self.mailboxes.iter().for_each(|mailbox| mailbox.post(Mail::Stop));
+        self.threads.into_iter().for_each(|thread| thread.join().expect("a panic aborts the process"));
+    }
+}
+
+fn random_seed() -> u64 {
+    RandomState::new().hash_one(())
+}
+
+fn cannot_start_shard(error: std::io::Error) -> StartError {
+    format!(
+        "cannot start a shard: {error}; lower --shards, or raise the limits on open files and locked memory (ulimit -n, -l)"
+    )
+}

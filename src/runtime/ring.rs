@@ -1,0 +1,147 @@
+//! A shard's own io_uring: all sends of a turn go out in one system call, and receives stay armed.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::RawFd;
+use std::time::Duration;
+
+use io_uring::types::{Fd, SubmitArgs, Timespec};
+use io_uring::{IoUring, cqueue, opcode, squeue};
+
+use super::StartError;
+use super::buffers::{self, Buffers};
+use crate::replication::SocketId;
+
+const SUBMISSIONS: u32 = 256;
+const COMPLETIONS: u32 = 2048;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    Receive,
+    Send,
+    Connect,
+    Doorbell,
+    Cancel,
+}
+
+impl Operation {
+    const ALL: [Operation; 5] = [Self::Receive, Self::Send, Self::Connect, Self::Doorbell, Self::Cancel];
+
+    fn label(self, socket: SocketId) -> u64 {
+        (socket as u64) << u8::BITS | self as u64
+    }
+}
+
+pub struct Completion {
+    pub socket: SocketId,
+    pub operation: Operation,
+    pub result: io::Result<usize>,
+    pub buffer: Option<u16>,
+    /// Whether the operation is still armed.
+    pub continues: bool,
+}
+
+pub struct Ring {
+    ring: IoUring,
+    has_submissions: bool,
+}
+
+/// Completions are worked out only when this thread asks for them, so nothing interrupts a batch.
+fn build(submissions: u32, completions: u32) -> io::Result<IoUring> {
+    let mut builder = IoUring::builder();
+    builder.setup_single_issuer().setup_coop_taskrun().setup_defer_taskrun().setup_taskrun_flag();
+    builder.setup_submit_all().setup_cqsize(completions).build(submissions)
+}
+
+/// Finds out before glommio does, as it would panic with a misleading message.
+pub fn probe() -> Result<(), StartError> {
+    let Err(error) = build(1, 2) else { return Ok(()) };
+    let cure = match error.raw_os_error() {
+        Some(libc::EPERM | libc::EACCES | libc::ENOSYS) => {
+            "set the sysctl kernel.io_uring_disabled to 0, and in a container use a seccomp profile that allows \
+             io_uring_setup, io_uring_enter and io_uring_register"
+        }
+        Some(libc::EINVAL) => "upgrade to Linux 6.1 or later",
+        _ => "raise the limits on open files and locked memory (ulimit -n, -l)",
+    };
+    Err(format!("io_uring is not available: {error}; {cure}"))
+}
+
+impl Ring {
+    pub fn new() -> io::Result<Ring> {
+        Ok(Ring { ring: build(SUBMISSIONS, COMPLETIONS)?, has_submissions: false })
+    }
+
+    pub fn provide_buffers(&mut self) -> io::Result<Buffers> {
+        Buffers::register(&self.ring.submitter())
+    }
+
+    pub fn has_submissions(&self) -> bool {
+        self.has_submissions
+    }
+
+    /// # Safety
+    /// The memory that `entry` points to must stay valid and unchanged until its completion.
+    pub unsafe fn push(&mut self, socket: SocketId, operation: Operation, entry: squeue::Entry) {
+        let entry = entry.user_data(operation.label(socket));
+        // SAFETY: the caller's promise.
+        while unsafe { self.ring.submission().push(&entry) }.is_err() {
+            self.enter(None);
+        }
+        self.has_submissions = true;
+    }
+
+    pub fn receive(&mut self, socket: SocketId, fd: RawFd) {
+        // SAFETY: it names no memory but the provided buffers, which are never freed.
+        unsafe {
+            self.push(socket, Operation::Receive, opcode::RecvMulti::new(Fd(fd), buffers::GROUP).build())
+        }
+    }
+
+    pub fn watch_doorbell(&mut self, fd: RawFd) {
+        // SAFETY: it names no memory.
+        unsafe {
+            self.push(
+                0,
+                Operation::Doorbell,
+                opcode::PollAdd::new(Fd(fd), libc::POLLIN as u32).multi(true).build(),
+            )
+        }
+    }
+
+    pub fn cancel(&mut self, socket: SocketId, operation: Operation) {
+        // SAFETY: it names no memory.
+        unsafe {
+            self.push(socket, Operation::Cancel, opcode::AsyncCancel::new(operation.label(socket)).build())
+        }
+    }
+
+    /// Submits what is queued and collects what is ready, waiting up to `sleep` for something to be.
+    pub fn enter(&mut self, sleep: Option<Duration>) {
+        let has_deferred_work = self.ring.submission().taskrun() || self.ring.submission().cq_overflow();
+        let entered = match sleep {
+            Some(span) => {
+                self.ring.submitter().submit_with_args(1, &SubmitArgs::new().timespec(&Timespec::from(span)))
+            }
+            None if self.has_submissions || has_deferred_work => self.ring.submit(),
+            None => return,
+        };
+        self.has_submissions = !self.ring.submission().is_empty();
+        if let Err(error) = entered {
+            let is_passing =
+                matches!(error.raw_os_error(), Some(libc::ETIME | libc::EINTR | libc::EAGAIN | libc::EBUSY));
+            assert!(is_passing, "io_uring failed: {error}");
+        }
+    }
+
+    pub fn take_completions(&mut self, completions: &mut Vec<Completion>) {
+        completions.extend(self.ring.completion().map(|entry| Completion {
+            socket: (entry.user_data() >> u8::BITS) as SocketId,
+            operation: Operation::ALL[usize::from(entry.user_data() as u8)],
+            result:
+                usize::try_from(entry.result()).map_err(|_| io::Error::from_raw_os_error(-entry.result())),
+            buffer: cqueue::buffer_select(entry.flags()),
+            continues: cqueue::more(entry.flags()),
+        }));
+    }
+}

@@ -1,0 +1,200 @@
+//! A shard's one job at a time: picking the work, taking its ticket, and seeing it through.
+//!
+//! There are three ways through. If every slice that the work needs is at hand with nothing ahead in
+//! line, it runs at once. If it divides by key, each shard runs its part when the ticket comes up.
+//! Otherwise the shards lend their slices to this one at that point.
+
+use std::mem;
+use std::sync::Arc;
+
+use arrayvec::ArrayVec;
+
+use super::custody::Custody;
+use super::message::{Body, Step};
+use super::work::Work;
+use super::{Host, Shard};
+use crate::commands::Flags;
+use crate::node::Report;
+use crate::order::{Advance, Claim, Part, Route, Stamp};
+use crate::replication::FollowerTask;
+use crate::store::{MAX_SHARDS, ShardId, ShardSet, Slice};
+
+pub(super) enum Job {
+    /// The gate was closed. The barrier that closed it will wake this shard.
+    Postponed(Work),
+    Divided {
+        work: Arc<Work>,
+        shards: ShardSet,
+        missing: ShardSet,
+    },
+    Collecting {
+        work: Work,
+        stamp: Stamp,
+        shards: ShardSet,
+        missing: ShardSet,
+        reports: Vec<Report>,
+    },
+}
+
+impl<H: Host> Shard<H> {
+    pub(super) fn may_start_job(&self) -> bool {
+        self.job.is_none() && matches!(self.custody, Custody::Home | Custody::Lent)
+    }
+
+    /// Returns whether it got anything done.
+    pub(super) fn start_job(&mut self) -> bool {
+        let postponed = self.job.take_if(|job| matches!(job, Job::Postponed(_)));
+        if !self.may_start_job() {
+            self.job = self.job.take().or(postponed);
+            return false;
+        }
+        let had_runnable = !self.runnable.is_empty();
+        let Some(mut work) =
+            (if let Some(Job::Postponed(work)) = postponed { Some(work) } else { self.next_work() })
+        else {
+            return had_runnable;
+        };
+        let Some((route, advance)) = self.plan(&mut work) else { return true };
+        if let Some(stamp) = self.ticket_to_run_alone(route.shards, advance, work.is_small()) {
+            self.note_ticket(&work, advance, stamp);
+            self.run_whole(&work, route.shards, stamp);
+            self.give_back(route.shards);
+            self.finish(work);
+            return true;
+        }
+        self.join_lines(work, route, advance)
+    }
+
+    /// The sources take turns, so that none can starve the others.
+    fn next_work(&mut self) -> Option<Work> {
+        let sources = [Self::gather, Self::follower_work, Self::sweep_work];
+        (0..sources.len()).find_map(|_| {
+            self.next_source = (self.next_source + 1) % sources.len();
+            sources[self.next_source](self)
+        })
+    }
+
+    fn follower_work(&mut self) -> Option<Work> {
+        let (follower, generation) = (self.follower.as_mut()?, self.node.link_generation);
+        follower.dial_if_due(
+            &self.node,
+            self.common.offset(),
+            || self.common.new_client_id(),
+            &mut self.host,
+            self.now.moment,
+        );
+        Some(match follower.poll_task(&mut self.host, self.now.moment)? {
+            FollowerTask::Apply(delivery) => Work::Apply { delivery, generation },
+            FollowerTask::Change(transition) => Work::Transition { transition, generation },
+        })
+    }
+
+    fn sweep_work(&mut self) -> Option<Work> {
+        let slice = self.slices[self.id].as_mut()?;
+        (mem::take(&mut self.sweep_due) && !self.node.is_replica() && slice.seek_due(self.now.unix_ms()))
+            .then_some(Work::Sweep)
+    }
+
+    fn join_lines(&mut self, work: Work, route: Route, advance: Advance) -> bool {
+        // Whoever collects slices sends the frame, so its own line must hold that place in the order too.
+        let shards = if route.joint { route.shards | ShardSet::of(self.id) } else { route.shards };
+        let divides = !route.joint && self.placement.shards() > 1;
+        if let (true, Work::Commands(batch)) = (divides, &work) {
+            batch.divide(&mut self.parts);
+        }
+        let board = &self.common.board;
+        let claims: ArrayVec<(ShardId, Claim), MAX_SHARDS> =
+            shards.iter().map(|shard| (shard, board.claim(shard))).collect();
+        let Some(stamp) = board.take_ticket(self.now.unix_ms(), advance, || true) else {
+            claims.into_iter().for_each(|(shard, claim)| self.tell(shard, Body::Turn { claim, turn: None }));
+            self.parts.iter_mut().for_each(Part::clear);
+            self.job = Some(Job::Postponed(work));
+            return false;
+        };
+        self.note_ticket(&work, advance, stamp);
+
+        let origin = self.id;
+        if divides {
+            let (work, frames) = (Arc::new(work), self.parts.iter().filter(|part| part.writes).count());
+            for (shard, claim) in claims {
+                let step =
+                    Step::Run { origin, work: work.clone(), part: mem::take(&mut self.parts[shard]), frames };
+                self.tell(shard, Body::Turn { claim, turn: Some((stamp, step)) });
+            }
+            self.job = Some(Job::Divided { work, shards, missing: shards });
+        } else {
+            let with_clients = matches!(&work, Work::ServerCommand(batch) if batch.call(0).0.command.flags.contains(Flags::LISTS_CLIENTS));
+            for (shard, claim) in claims {
+                let step = match advance {
+                    Advance::CloseGate => Step::Barrier { to: origin, with_clients },
+                    _ => Step::Lend { to: origin },
+                };
+                self.tell(shard, Body::Turn { claim, turn: Some((stamp, step)) });
+            }
+            self.job = Some(Job::Collecting { work, stamp, shards, missing: shards, reports: Vec::new() });
+        }
+        true
+    }
+
+    /// Takes every step that is due, for as long as the slice is at home.
+    pub(super) fn serve_line(&mut self) {
+        while self.custody == Custody::Home
+            && let Some((stamp, step)) = self.line.pop_ready()
+        {
+            match step {
+                Step::Run { origin, work, mut part, frames } => {
+                    self.run_part(work, &mut part, frames, stamp);
+                    self.tell(origin, Body::PartDone { shard: self.id, part });
+                }
+                Step::Lend { to } => self.lend_slice(to, None),
+                Step::Barrier { to, with_clients } => {
+                    self.lend_slice(to, Some(self.report(stamp, with_clients)))
+                }
+            }
+        }
+    }
+
+    pub(super) fn handle_part_done(&mut self, shard: ShardId, part: Part) {
+        self.parts[shard] = part;
+        let Some(Job::Divided { missing, .. }) = &mut self.job else {
+            unreachable!("a part came back unasked")
+        };
+        *missing = missing.without(shard);
+        if missing.is_empty()
+            && let Some(Job::Divided { work, shards, .. }) = self.job.take()
+        {
+            let work = Arc::into_inner(work).expect("each shard lets go of the work before it answers");
+            if let Work::Commands(batch) = &work {
+                for run in batch.runs() {
+                    batch.merge(run, &mut self.parts, &mut self.clients[run.socket].sender.queued);
+                }
+                shards.iter().for_each(|shard| self.parts[shard].clear());
+            }
+            self.finish(work);
+        }
+    }
+
+    pub(super) fn handle_loan(&mut self, owner: ShardId, slice: Box<Slice>, report: Option<Box<Report>>) {
+        self.slices[owner] = Some(slice);
+        let Some(Job::Collecting { missing, reports, .. }) = &mut self.job else {
+            unreachable!("a loan came unasked")
+        };
+        *missing = missing.without(owner);
+        reports.extend(report.map(|report| *report));
+        if missing.is_empty()
+            && let Some(Job::Collecting { work, stamp, shards, reports, .. }) = self.job.take()
+        {
+            let change = if reports.is_empty() {
+                self.run_whole(&work, shards, stamp);
+                None
+            } else {
+                Some(Arc::new(self.run_barrier(&work, stamp, &reports)))
+            };
+            for owner in shards.iter() {
+                let slice = self.slices[owner].take().expect("every loan has arrived");
+                self.tell(owner, Body::Return { slice, change: change.clone() });
+            }
+            self.finish(work);
+        }
+    }
+}

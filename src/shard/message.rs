@@ -1,0 +1,69 @@
+//! What shards say to one another. Each has one job under way at most, which bounds how much is in flight.
+
+use std::sync::Arc;
+
+use super::barrier::Change;
+use super::work::Work;
+use super::{Host, Shard};
+use crate::node::Report;
+use crate::order::{Claim, Part, Stamp};
+use crate::store::{ShardId, Slice};
+
+pub struct Message(pub(super) Body);
+
+pub(super) enum Body {
+    /// Follows each claim. There is no turn if the claim was withdrawn.
+    Turn {
+        claim: Claim,
+        turn: Option<(Stamp, Step)>,
+    },
+    PartDone {
+        shard: ShardId,
+        part: Part,
+    },
+    Loan {
+        owner: ShardId,
+        slice: Box<Slice>,
+        report: Option<Box<Report>>,
+    },
+    Return {
+        slice: Box<Slice>,
+        change: Option<Arc<Change>>,
+    },
+}
+
+/// What a shard does when a ticket comes up in its line.
+pub(super) enum Step {
+    /// `frames` is how many shards send a frame for the batch.
+    Run {
+        origin: ShardId,
+        work: Arc<Work>,
+        part: Part,
+        frames: usize,
+    },
+    Lend {
+        to: ShardId,
+    },
+    /// Lends, and stands still until the slice is back.
+    Barrier {
+        to: ShardId,
+        with_clients: bool,
+    },
+}
+
+impl<H: Host> Shard<H> {
+    pub fn handle_message(&mut self, Message(body): Message) {
+        match body {
+            Body::Turn { claim, turn } => {
+                self.line.receive(claim, turn, self.common.board.claims_made(self.id))
+            }
+            Body::PartDone { shard, part } => self.handle_part_done(shard, part),
+            Body::Loan { owner, slice, report } => self.handle_loan(owner, slice, report),
+            Body::Return { slice, change } => self.handle_return(slice, change),
+        }
+    }
+
+    pub(super) fn tell(&mut self, to: ShardId, body: Body) {
+        if to == self.id { self.handle_message(Message(body)) } else { self.host.post(to, Message(body)) }
+    }
+}

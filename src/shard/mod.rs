@@ -1,0 +1,253 @@
+//! A shard: one thread's slice of the keys, its connections, its links and its waiter table.
+//!
+//! It is a state machine. Its host feeds it events through the `handle_*` methods, calls [`Shard::turn`],
+//! and may sleep until the moment that [`Shard::rest`] gives. Each file here adds one job to it.
+
+mod barrier;
+mod clients;
+mod custody;
+mod gather;
+mod host;
+mod jobs;
+mod message;
+mod streaming;
+mod waiting;
+mod work;
+
+use std::collections::VecDeque;
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+pub use host::Host;
+pub use message::Message;
+
+use self::clients::Clients;
+use self::custody::Custody;
+use self::jobs::Job;
+use self::message::Step;
+use crate::commands::Resolver;
+use crate::node::{ClientId, Latencies, Node, Offset, Peer, Replica, Stats, new_latencies};
+use crate::order::{Batch, Board, Line, Part};
+use crate::replication::{Actors, Backlog, Feed, Follower, SocketId, Waiters};
+use crate::store::{Journal, KeyHasher, Placement, ShardId, Slice};
+use crate::time::{Moment, Now};
+
+/// The pace of heartbeats, timeouts of links and sweeps for expired keys. No command waits for it.
+const TICK: Duration = Duration::from_millis(100);
+/// How many jobs a shard starts before it looks at its sockets again.
+const JOBS_PER_TURN: usize = 4;
+/// The shard that holds a replica's links to its primary.
+const FOLLOWER_SHARD: ShardId = 0;
+
+/// All that the shards of one server have in common.
+pub struct Common {
+    board: Board,
+    hasher: KeyHasher,
+    last_client_id: AtomicU64,
+    backlog_written: Arc<AtomicU64>,
+}
+
+impl Common {
+    pub fn new(shards: usize, hash_seed: [u64; 4]) -> Common {
+        Common {
+            board: Board::new(shards),
+            hasher: KeyHasher::new(hash_seed),
+            last_client_id: AtomicU64::new(0),
+            backlog_written: Arc::default(),
+        }
+    }
+
+    pub fn offset(&self) -> Offset {
+        self.board.offset()
+    }
+
+    fn new_client_id(&self) -> ClientId {
+        self.last_client_id.fetch_add(1, Ordering::Relaxed) + 1
+    }
+}
+
+pub struct Shard<H: Host> {
+    pub host: H,
+    id: ShardId,
+    placement: Placement,
+    common: Arc<Common>,
+    node: Arc<Node>,
+    now: Now,
+    rng: fastrand::Rng,
+    next_tick: Moment,
+    /// Whether the last turn ended with work left over.
+    cut_short: bool,
+
+    /// Its own slice while that is at home, and any that it has on loan.
+    slices: Vec<Option<Box<Slice>>>,
+    custody: Custody,
+    line: Line<Step>,
+    job: Option<Job>,
+    next_source: usize,
+    sweep_due: bool,
+    spare_batch: Batch,
+    parts: Vec<Part>,
+    journal: Journal,
+
+    clients: Clients,
+    runnable: VecDeque<SocketId>,
+    resolver: Resolver,
+    waiters: Waiters,
+    announced_waiters: Option<RangeInclusive<Offset>>,
+
+    backlog: Backlog,
+    feeds: Vec<Feed>,
+    early_links: Vec<(SocketId, Arc<Replica>)>,
+    actors: Actors,
+    follower: Option<Follower>,
+
+    stats: Stats,
+    wait_latencies: Latencies,
+    rate_sample: (Moment, u64),
+}
+
+impl<H: Host> Shard<H> {
+    pub fn new(id: ShardId, common: Arc<Common>, node: Arc<Node>, host: H, seed: u64) -> Self {
+        let shards = node.config.shards;
+        Shard {
+            host,
+            id,
+            placement: Placement::new(shards),
+            now: Now { moment: node.started, ..Now::default() },
+            rng: fastrand::Rng::with_seed(seed),
+            next_tick: node.started,
+            cut_short: false,
+            slices: (0..shards)
+                .map(|owner| (owner == id).then(|| Box::new(Slice::new(common.hasher.clone()))))
+                .collect(),
+            custody: Custody::Home,
+            line: Line::default(),
+            job: None,
+            next_source: 0,
+            sweep_due: false,
+            spare_batch: Batch::default(),
+            parts: (0..shards).map(|_| Part::default()).collect(),
+            journal: Journal::default(),
+            clients: Clients::default(),
+            runnable: VecDeque::new(),
+            resolver: Resolver::default(),
+            waiters: Waiters::default(),
+            announced_waiters: None,
+            backlog: Backlog::new(common.backlog_written.clone(), node.config.backlog_size),
+            feeds: Vec::new(),
+            early_links: Vec::new(),
+            actors: Actors::default(),
+            follower: node.config.replicaof.clone().filter(|_| id == FOLLOWER_SHARD).map(Follower::new),
+            stats: Stats::default(),
+            wait_latencies: new_latencies(),
+            rate_sample: (node.started, 0),
+            common,
+            node,
+        }
+    }
+
+    pub fn node(&self) -> &Node {
+        &self.node
+    }
+
+    /// Call before handing over events, with a time no earlier than their arrival.
+    pub fn set_now(&mut self, now: Now) {
+        self.now = now;
+    }
+
+    pub fn handle_connected(&mut self, socket: SocketId, peer: Peer) {
+        if let Some(follower) = &mut self.follower {
+            follower.handle_connected(socket, peer, self.now.moment);
+        }
+    }
+
+    #[inline]
+    pub fn handle_bytes(&mut self, socket: SocketId, bytes: &[u8]) {
+        if self.clients.contains(socket) {
+            return self.handle_client_bytes(socket, bytes);
+        }
+        self.stats.replication_bytes_in += bytes.len() as u64;
+        let now = self.now.moment;
+        if let Some(feed) = self.feed_on(socket) {
+            feed.handle_bytes(bytes, now);
+        } else if let Some(follower) = &mut self.follower {
+            follower.handle_bytes(socket, bytes, &mut self.host, now);
+        }
+    }
+
+    #[inline]
+    pub fn handle_sent(&mut self, socket: SocketId) {
+        if self.clients.contains(socket) {
+            self.clients.handle_sent(socket);
+        } else if let Some(feed) = self.feed_on(socket) {
+            feed.handle_sent();
+        } else if let Some(follower) = &mut self.follower {
+            follower.handle_sent(socket);
+        }
+    }
+
+    /// The peer will send no more, and after an error it takes no more either.
+    pub fn handle_closed(&mut self, socket: SocketId, error: Option<&dyn Display>) {
+        let why = error.unwrap_or(&"it closed the connection");
+        if self.clients.contains(socket) {
+            self.handle_client_closed(socket, error.is_some());
+        } else if let Some(feed) = self.feed_on(socket) {
+            feed.replica.drop_links(&why.to_string());
+        } else if let Some(follower) = &mut self.follower {
+            follower.handle_closed(socket, why);
+        }
+    }
+
+    /// Does a bounded amount of whatever can be done.
+    pub fn turn(&mut self) {
+        self.reclaim_slice();
+        self.take_acknowledgements();
+        self.release_waiters();
+        if self.now.moment >= self.next_tick {
+            self.tick();
+        }
+        self.serve_line();
+        self.cut_short = (0..JOBS_PER_TURN).all(|_| {
+            let started = self.start_job();
+            self.serve_line();
+            started
+        });
+        self.tend_slice();
+        self.announce_waiters();
+        // Frames go first, so that replicas work while clients read their replies.
+        self.flush_links();
+        self.flush_clients();
+    }
+
+    /// The moment until which it has nothing to do, unless an event comes first. `None` if it is busy.
+    pub fn rest(&mut self) -> Option<Moment> {
+        if self.cut_short || !self.runnable.is_empty() && self.may_start_job() || self.slice_needs_tending() {
+            return None;
+        }
+        self.park_slice();
+        let timers = [self.waiters.first_deadline().map(|(deadline, _)| deadline), self.clients.uncork_at()];
+        Some(timers.into_iter().flatten().fold(self.next_tick, Moment::min))
+    }
+
+    fn tick(&mut self) {
+        let (now, timeout) = (self.now.moment, self.node.config.repl_timeout);
+        self.next_tick = now + TICK;
+        self.sweep_due = true;
+        self.backlog.trim();
+        self.feeds.iter_mut().for_each(|feed| feed.tick(timeout, now));
+        if let Some(follower) = &mut self.follower {
+            follower.tick(timeout, now);
+        }
+        self.tick_clients();
+
+        let (sampled_at, commands_then) = self.rate_sample;
+        if now.since(sampled_at) >= Duration::from_secs(1) {
+            let commands = self.stats.commands.saturating_sub(commands_then);
+            self.stats.commands_per_second = (commands as f64 / now.since(sampled_at).as_secs_f64()) as u64;
+            self.rate_sample = (now, self.stats.commands);
+        }
+    }
+}

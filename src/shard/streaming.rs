@@ -1,0 +1,141 @@
+//! A shard's outgoing side of replication: frames into the backlog and the feeds, and snapshots.
+
+use std::mem;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::custody::Custody;
+use super::{Host, Shard};
+use crate::node::{Offset, Replica, SyncKind};
+use crate::replication::wire::{Header, Kind};
+use crate::replication::{Delivery, Feed, SocketId};
+use crate::store::{ShardSet, Slice};
+
+/// From this size on, the backlog and the feeds share one copy of a frame.
+const SHARED_FRAME: usize = 256 * 1024;
+
+impl<H: Host> Shard<H> {
+    pub(super) fn feed_on(&mut self, socket: SocketId) -> Option<&mut Feed> {
+        self.feeds.iter_mut().find(|feed| feed.socket() == Some(socket))
+    }
+
+    /// Called at the barrier that granted the sync, so the feed starts exactly at its offset.
+    pub(super) fn start_feed(&mut self, replica: Arc<Replica>) {
+        let slice = self.slices[self.id].as_mut().expect("the slice is back");
+        match replica.sync {
+            SyncKind::Full => self.feeds.push(Feed::full(replica, slice, self.now.moment)),
+            SyncKind::Partial if replica.start < self.backlog.floor() => {
+                replica.drop_links("the backlog has moved on")
+            }
+            SyncKind::Partial => self.feeds.push(Feed::partial(replica, &self.backlog, self.now.moment)),
+        }
+    }
+
+    /// A connection has finished its handshake, here or on another shard.
+    pub fn handle_link(&mut self, socket: SocketId, replica: Arc<Replica>) {
+        if self.custody == Custody::AtBarrier {
+            // The barrier that granted the sync may not have reached this shard yet.
+            return self.early_links.push((socket, replica));
+        }
+        match self
+            .feeds
+            .iter_mut()
+            .find(|feed| Arc::ptr_eq(&feed.replica, &replica) && feed.socket().is_none())
+        {
+            Some(feed) => feed.attach(socket, &mut self.actors),
+            None => self.host.close(socket),
+        }
+    }
+
+    /// Readies the journal, leaving room for the header.
+    #[inline]
+    pub(super) fn begin_frame(&mut self) {
+        self.journal.recording = self.node.recording && !self.node.is_replica();
+        self.journal.effects.resize(Header::LEN, 0);
+    }
+
+    /// Sends what the journal holds as one of the `parts` frames of batch `offset`.
+    pub(super) fn emit_frame(&mut self, offset: Offset, parts: usize, shards: ShardSet) {
+        if !self.journal.recording {
+            return;
+        }
+        let mut frame = mem::take(&mut self.journal.effects);
+        let (slots, len) = (self.placement.slots_of(shards), frame.len() - Header::LEN);
+        frame[..Header::LEN]
+            .copy_from_slice(&Header { kind: Kind::Frame, parts: parts as u8, slots, offset, len }.encode());
+        if frame.len() >= SHARED_FRAME {
+            frame.shrink_to_fit();
+            self.publish_shared(offset, frame.into());
+        } else {
+            self.publish(offset, &frame);
+            self.journal.effects = frame;
+        }
+    }
+
+    /// Passes a primary's frames on, unchanged. Each belongs to the shard that owns its first slot.
+    pub(super) fn relay(&mut self, delivery: &Delivery, on_behalf_of: ShardSet) {
+        for frame in delivery.frames.iter().filter(|frame| frame.header.kind == Kind::Frame) {
+            if !on_behalf_of.contains(self.placement.shard_of_slot(frame.header.slots.first)) {
+                continue;
+            }
+            if frame.bytes.len() >= SHARED_FRAME * 16 {
+                self.publish_shared(frame.header.offset, frame.bytes.clone());
+            } else {
+                // A smaller frame would keep the whole buffer that it arrived in alive.
+                self.publish(frame.header.offset, &frame.bytes);
+            }
+        }
+    }
+
+    #[inline]
+    fn publish(&mut self, offset: Offset, frame: &[u8]) {
+        self.backlog.push(offset, frame);
+        self.feeds.iter_mut().for_each(|feed| feed.stream(frame.len()).put(frame));
+    }
+
+    fn publish_shared(&mut self, offset: Offset, frame: Bytes) {
+        self.feeds.iter_mut().for_each(|feed| feed.stream(frame.len()).put_shared(frame.clone()));
+        self.backlog.push_shared(offset, frame);
+    }
+
+    pub(super) fn slice_needs_tending(&self) -> bool {
+        let has_work = |slice: &Slice| slice.has_garbage() || self.feeds.iter().any(Feed::has_room_for_chunk);
+        self.custody == Custody::Home && self.slices[self.id].as_deref().is_some_and(has_work)
+    }
+
+    /// One step of each snapshot, and one of freeing what was flushed. Neither needs a ticket.
+    pub(super) fn tend_slice(&mut self) {
+        let Some(slice) = self.slices[self.id].as_mut().filter(|_| self.custody == Custody::Home) else {
+            return;
+        };
+        for feed in self.feeds.iter_mut().filter(|feed| feed.has_room_for_chunk()) {
+            feed.queue_chunk(slice, self.placement.slots_of(ShardSet::of(self.id)));
+        }
+        slice.retain_snapshots(|id| {
+            self.feeds.iter().any(|feed| feed.replica.token == id && feed.is_in_snapshot())
+        });
+        slice.free_some();
+    }
+
+    pub(super) fn flush_links(&mut self) {
+        let now = self.now.moment;
+        self.feeds.retain_mut(|feed| {
+            if feed.is_too_far_behind(&self.node.config.output_limits.replica, now)
+                && !feed.replica.is_dropped()
+            {
+                feed.replica.drop_links("it is further behind than client-output-buffer-limit allows");
+                self.stats.output_limit_disconnections += 1;
+            }
+            let is_dropped = feed.replica.is_dropped();
+            match feed.socket() {
+                Some(socket) if is_dropped => self.host.close(socket),
+                _ => self.stats.replication_bytes_out += feed.flush(&mut self.host, now) as u64,
+            }
+            !is_dropped
+        });
+        if let Some(follower) = &mut self.follower {
+            follower.flush(&mut self.host, now);
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Which shard owns a key: each owns one run of Redis Cluster's slots.
+
+use std::ops::{BitOr, BitOrAssign};
+
+use crc::{CRC_16_XMODEM, Crc};
+
+const SLOTS: usize = 16384;
+static CRC16: Crc<u16> = Crc::<u16>::new(&CRC_16_XMODEM);
+
+pub const MAX_SHARDS: usize = u128::BITS as usize;
+
+pub type ShardId = usize;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ShardSet(u128);
+
+impl ShardSet {
+    pub fn of(shard: ShardId) -> ShardSet {
+        ShardSet(1 << shard)
+    }
+
+    fn between(first: ShardId, last: ShardId) -> ShardSet {
+        ShardSet(u128::MAX >> (MAX_SHARDS - 1 - last) & u128::MAX << first)
+    }
+
+    pub fn contains(self, shard: ShardId) -> bool {
+        self.0 >> shard & 1 == 1
+    }
+
+    pub fn without(self, shard: ShardId) -> ShardSet {
+        ShardSet(self.0 & !(1 << shard))
+    }
+
+    pub fn len(self) -> usize {
+        self.0.count_ones() as usize
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = ShardId> {
+        let mut rest = self.0;
+        std::iter::from_fn(move || {
+            let shard = (rest != 0).then(|| rest.trailing_zeros() as ShardId)?;
+            rest &= rest - 1;
+            Some(shard)
+        })
+    }
+}
+
+impl BitOr for ShardSet {
+    type Output = ShardSet;
+
+    fn bitor(self, other: ShardSet) -> ShardSet {
+        ShardSet(self.0 | other.0)
+    }
+}
+
+impl BitOrAssign for ShardSet {
+    fn bitor_assign(&mut self, other: ShardSet) {
+        self.0 |= other.0;
+    }
+}
+
+/// Slots from `first` to `last`, both included. Unlike a shard's number, it means the same on every server.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SlotRange {
+    pub first: u16,
+    pub last: u16,
+}
+
+impl SlotRange {
+    pub fn is_valid(self) -> bool {
+        self.first <= self.last && usize::from(self.last) < SLOTS
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Placement {
+    shards: usize,
+}
+
+impl Placement {
+    pub fn new(shards: usize) -> Placement {
+        assert!((1..=MAX_SHARDS).contains(&shards));
+        Placement { shards }
+    }
+
+    pub fn shards(self) -> usize {
+        self.shards
+    }
+
+    pub fn all(self) -> ShardSet {
+        ShardSet::between(0, self.shards - 1)
+    }
+
+    #[inline]
+    pub fn shard_of(self, key: &[u8]) -> ShardId {
+        if self.shards == 1 { 0 } else { self.shard_of_slot(slot_of(key)) }
+    }
+
+    pub fn shard_of_slot(self, slot: u16) -> ShardId {
+        usize::from(slot) * self.shards / SLOTS
+    }
+
+    pub fn shards_of(self, slots: SlotRange) -> ShardSet {
+        ShardSet::between(self.shard_of_slot(slots.first), self.shard_of_slot(slots.last))
+    }
+
+    /// The shortest range that covers every slot of `shards`, which is not empty.
+    pub fn slots_of(self, shards: ShardSet) -> SlotRange {
+        let start = |shard: u32| (shard as usize * SLOTS).div_ceil(self.shards) as u16;
+        SlotRange {
+            first: start(shards.0.trailing_zeros()),
+            last: start(u128::BITS - shards.0.leading_zeros()) - 1,
+        }
+    }
+}
+
+fn slot_of(key: &[u8]) -> u16 {
+    let tag = memchr::memchr(b'{', key)
+        .map(|open| &key[open + 1..])
+        .and_then(|rest| memchr::memchr(b'}', rest).map(|close| &rest[..close]))
+        .filter(|tag| !tag.is_empty());
+    CRC16.checksum(tag.unwrap_or(key)) % SLOTS as u16
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slots_are_those_of_redis_cluster() {
+        assert_eq!(slot_of(b"123456789"), 0x31c3);
+        assert_eq!(slot_of(b"foo"), 12182);
+        assert_eq!(slot_of(b"a{foo}{b}"), 12182);
+        assert_ne!(slot_of(b"{}{foo}"), 12182);
+    }
+
+    #[test]
+    fn shards_tile_the_slots() {
+        for shards in 1..=MAX_SHARDS {
+            let (placement, mut next) = (Placement::new(shards), 0);
+            for shard in placement.all().iter() {
+                let slots = placement.slots_of(ShardSet::of(shard));
+                assert_eq!((slots.first, placement.shards_of(slots)), (next, ShardSet::of(shard)));
+                next = slots.last + 1;
+            }
+            assert_eq!(usize::from(next), SLOTS);
+        }
+    }
+}

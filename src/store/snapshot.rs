@@ -1,0 +1,108 @@
+//! A point-in-time copy of one slice, taken without a fork while writes go on.
+//!
+//! A cursor walks the databases in hash order. The first write to a key that is still ahead of it sets
+//! the old entry aside and notes the key, which the cursor then skips. A flushed table is kept, frozen,
+//! until the cursor is through with it. Snapshots leave no mark on entries, so any number can run at once.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::{DATABASES, Effect, Entry, KeyHasher, Table};
+
+/// Longer values go out in pieces of this size, to keep each step short.
+const PIECE: usize = 256 * 1024;
+
+pub type SnapshotId = u64;
+
+pub struct Snapshot {
+    pub id: SnapshotId,
+    db: usize,
+    cursor: u64,
+    written_keys: Vec<Table>,
+    frozen: [Option<Arc<Table>>; DATABASES],
+    set_aside: VecDeque<(usize, Entry)>,
+    /// How much of the first entry that was set aside has gone out.
+    emitted: usize,
+}
+
+impl Snapshot {
+    pub fn new(id: SnapshotId, hasher: &KeyHasher) -> Snapshot {
+        Snapshot {
+            id,
+            db: 0,
+            cursor: 0,
+            written_keys: (0..DATABASES).map(|_| Table::new(hasher.clone())).collect(),
+            frozen: Default::default(),
+            set_aside: VecDeque::new(),
+            emitted: 0,
+        }
+    }
+
+    pub fn before_write(&mut self, db: usize, key: &[u8], live: &Table) {
+        if db < self.db || self.frozen[db].is_some() || db == self.db && live.is_behind(key, self.cursor) {
+            return;
+        }
+        let first_write = || {
+            self.set_aside.extend(live.get(key).map(|old| (db, old.clone())));
+            Some(Entry::new(key, b"", None))
+        };
+        self.written_keys[db].upsert(key, |_| (), first_write);
+    }
+
+    pub fn on_flush(&mut self, db: usize, flushed: &Arc<Table>) {
+        if db >= self.db {
+            self.frozen[db].get_or_insert_with(|| flushed.clone());
+        }
+    }
+
+    /// Appends effects until `out` is `len` bytes long. Returns whether the snapshot is complete.
+    pub fn read(&mut self, live: &[Table], out: &mut Vec<u8>, len: usize) -> bool {
+        while out.len() < len {
+            if !self.set_aside.is_empty() {
+                self.emit_set_aside(out);
+            } else if self.db < DATABASES {
+                self.advance(live, out);
+            } else {
+                return true;
+            }
+        }
+        false
+    }
+
+    fn advance(&mut self, live: &[Table], out: &mut Vec<u8>) {
+        let (db, written) = (self.db, &self.written_keys[self.db]);
+        let table = self.frozen[db].as_deref().unwrap_or(&live[db]);
+        let next = table.walk(self.cursor, 64, |entry| {
+            if !written.is_empty() && written.get(entry.key()).is_some() {
+                return;
+            }
+            match entry.value() {
+                value if value.len() > PIECE / 16 => self.set_aside.push_back((db, entry.clone())),
+                value => Effect::Put { db, key: entry.key(), value, deadline: entry.deadline() }.encode(out),
+            }
+        });
+        (self.db, self.cursor) = next.map_or((db + 1, 0), |cursor| (db, cursor));
+    }
+
+    fn emit_set_aside(&mut self, out: &mut Vec<u8>) {
+        let (db, ref entry) = self.set_aside[0];
+        let (key, rest) = (entry.key(), &entry.value()[self.emitted..]);
+        // Each piece repeats the key, so pieces are never shorter than it.
+        let bytes = &rest[..rest.len().min(PIECE.max(key.len()))];
+        match self.emitted {
+            0 => Effect::Put { db, key, value: bytes, deadline: entry.deadline() }.encode(out),
+            at => Effect::Splice { db, key, at, bytes }.encode(out),
+        }
+        self.emitted += bytes.len();
+        if bytes.len() == rest.len() {
+            self.emitted = 0;
+            self.set_aside.pop_front();
+        }
+    }
+
+    /// What it still holds, to be freed in steps.
+    pub fn into_garbage(self) -> (impl Iterator<Item = Arc<Table>>, VecDeque<(usize, Entry)>) {
+        let written = self.written_keys.into_iter().filter(|table| !table.is_empty()).map(Arc::new);
+        (written.chain(self.frozen.into_iter().flatten()), self.set_aside)
+    }
+}

@@ -1,0 +1,344 @@
+//! The hash table: small segments behind an extendible-hashing directory.
+//!
+//! A hash's leading bits choose the segment and the next 16 are the entry's tag, so the whole table is
+//! in hash order. A cursor is therefore just a hash: it survives any growth, and a walk meets each key
+//! once. Growing never moves more than one segment.
+
+use std::hash::{BuildHasher, Hasher};
+
+use super::Entry;
+use super::segment::{NEVER, Segment};
+use crate::time::UnixMs;
+
+const SPLIT_AT: usize = 1024;
+const MAX_DEPTH: u32 = 29;
+
+/// Keyed, so that nobody can prepare keys that collide.
+#[derive(Clone)]
+pub struct KeyHasher(ahash::RandomState);
+
+impl KeyHasher {
+    pub fn new(seed: [u64; 4]) -> KeyHasher {
+        KeyHasher(ahash::RandomState::with_seeds(seed[0], seed[1], seed[2], seed[3]))
+    }
+
+    #[inline]
+    pub fn hash(&self, key: &[u8]) -> u64 {
+        let mut hasher = self.0.build_hasher();
+        hasher.write(key);
+        hasher.finish()
+    }
+}
+
+pub struct Table {
+    hasher: KeyHasher,
+    /// Indexes into `segments`, by the leading `depth` bits of a hash.
+    directory: Vec<u32>,
+    depth: u32,
+    segments: Vec<Segment>,
+    len: usize,
+    deadlines: Deadlines,
+    next_to_sweep: usize,
+}
+
+#[derive(Default)]
+struct Deadlines {
+    count: usize,
+    sum: i128,
+}
+
+impl Deadlines {
+    #[inline]
+    fn replace(&mut self, old: Option<UnixMs>, new: Option<UnixMs>, segment: &mut Segment) {
+        if let Some(old) = old {
+            self.count -= 1;
+            self.sum -= i128::from(old.0);
+        }
+        if let Some(new) = new {
+            self.count += 1;
+            self.sum += i128::from(new.0);
+            segment.earliest = segment.earliest.min(new);
+        }
+    }
+}
+
+/// A lookup whose memory is being fetched ahead of use.
+pub struct Probe<'a>(&'a Segment, u16);
+
+impl Probe<'_> {
+    /// The second step, once the slot has had time to arrive.
+    #[inline]
+    pub fn prefetch_entry(&self) {
+        self.0.prefetch_entry(self.1);
+    }
+}
+
+#[inline]
+fn tag_of(hash: u64, depth: u32) -> u16 {
+    (hash << depth >> 48) as u16
+}
+
+#[inline]
+fn prefix_of(hash: u64, depth: u32) -> usize {
+    (hash >> 32 >> (32 - depth)) as usize
+}
+
+impl Table {
+    /// Cursors use only this many leading bits.
+    pub const CURSOR_BITS: u32 = MAX_DEPTH + u16::BITS;
+
+    pub fn new(hasher: KeyHasher) -> Table {
+        Table {
+            hasher,
+            directory: vec![0],
+            depth: 0,
+            segments: vec![Segment::new(0, NEVER, Vec::new())],
+            len: 0,
+            deadlines: Deadlines::default(),
+            next_to_sweep: 0,
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// How many keys have a deadline, and the sum of those deadlines.
+    pub fn deadlines(&self) -> (usize, i128) {
+        (self.deadlines.count, self.deadlines.sum)
+    }
+
+    #[inline]
+    fn locate(&self, hash: u64) -> (usize, u16) {
+        let index = self.directory[prefix_of(hash, self.depth)] as usize;
+        (index, tag_of(hash, self.segments[index].depth))
+    }
+
+    #[inline]
+    pub fn get(&self, key: &[u8]) -> Option<&Entry> {
+        let (index, tag) = self.locate(self.hasher.hash(key));
+        let segment = &self.segments[index];
+        segment.find(tag, key).ok().map(|slot| segment.at(slot))
+    }
+
+    #[inline]
+    pub fn prefetch(&self, key: &[u8]) -> Probe<'_> {
+        let (index, tag) = self.locate(self.hasher.hash(key));
+        self.segments[index].prefetch_slot(tag);
+        Probe(&self.segments[index], tag)
+    }
+
+    /// Runs `edit` on the key's entry, or else inserts what `create` gives.
+    #[inline]
+    pub fn upsert(
+        &mut self,
+        key: &[u8],
+        edit: impl FnOnce(&mut Entry),
+        create: impl FnOnce() -> Option<Entry>,
+    ) {
+        let hash = self.hasher.hash(key);
+        let (index, tag) = self.locate(hash);
+        let segment = &mut self.segments[index];
+        match segment.find(tag, key) {
+            Ok(slot) => {
+                let entry = segment.at_mut(slot);
+                let old = entry.deadline();
+                edit(entry);
+                let new = entry.deadline();
+                self.deadlines.replace(old, new, segment);
+            }
+            Err(slot) => {
+                let Some(entry) = create() else { return };
+                self.deadlines.replace(None, entry.deadline(), segment);
+                segment.insert(slot, tag, entry);
+                self.len += 1;
+                // The last test keeps the directory in proportion even if hashes do collide.
+                if segment.len() >= SPLIT_AT && segment.depth < MAX_DEPTH && 1 << segment.depth < self.len {
+                    self.split(index, hash);
+                }
+            }
+        }
+    }
+
+    pub fn remove(&mut self, key: &[u8]) -> Option<Entry> {
+        let (index, tag) = self.locate(self.hasher.hash(key));
+        let segment = &mut self.segments[index];
+        let removed = segment.remove(segment.find(tag, key).ok()?);
+        self.deadlines.replace(removed.deadline(), None, segment);
+        self.len -= 1;
+        if self.len == 0 && self.depth > 0 {
+            *self = Table::new(self.hasher.clone());
+        }
+        Some(removed)
+    }
+
+    /// Splits the segment at `index`, which holds `member`.
+    #[cold]
+    fn split(&mut self, index: usize, member: u64) {
+        let segment = &mut self.segments[index];
+        let (depth, earliest) = (segment.depth + 1, segment.earliest);
+        segment.entries_from(0).for_each(Entry::prefetch);
+        let mut halves = [Vec::new(), Vec::new()];
+        for mut entry in segment.take_entries() {
+            let hash = self.hasher.hash(entry.key());
+            entry.set_tag(tag_of(hash, depth));
+            halves[prefix_of(hash, depth) & 1].push(entry);
+        }
+        let [low, high] = halves.map(|mut entries| {
+            entries.sort_by_key(Entry::tag);
+            Segment::new(depth, earliest, entries)
+        });
+        if depth > self.depth {
+            self.directory = self.directory.iter().flat_map(|&index| [index, index]).collect();
+            self.depth = depth;
+        }
+        let width = 1 << (self.depth - depth);
+        self.directory[(prefix_of(member, depth) | 1) * width..][..width].fill(self.segments.len() as u32);
+        self.segments[index] = low;
+        self.segments.push(high);
+    }
+
+    /// Whether a walk that has reached `cursor` is past `key`.
+    pub fn is_behind(&self, key: &[u8], cursor: u64) -> bool {
+        self.hasher.hash(key) < cursor
+    }
+
+    /// Visits about `count` entries from `cursor` on, and returns where to go on, if not at the end.
+    pub fn walk<'a>(
+        &'a self,
+        mut cursor: u64,
+        mut count: usize,
+        mut visit: impl FnMut(&'a Entry),
+    ) -> Option<u64> {
+        loop {
+            let (index, first_tag) = self.locate(cursor);
+            let segment = &self.segments[index];
+            let span = u64::MAX >> segment.depth;
+            let mut last_tag = None;
+            segment.entries_from(first_tag).take(count.min(64)).for_each(Entry::prefetch);
+            for entry in segment.entries_from(first_tag) {
+                // A cursor cannot point between entries that share a tag.
+                if count == 0 && last_tag.is_some_and(|last| last != entry.tag()) {
+                    return Some(cursor & !span | u64::from(entry.tag()) << 48 >> segment.depth);
+                }
+                if entry.tag() == first_tag && self.is_behind(entry.key(), cursor) {
+                    continue;
+                }
+                visit(entry);
+                last_tag = Some(entry.tag());
+                count = count.saturating_sub(1);
+            }
+            cursor = (cursor | span).checked_add(1)?;
+            // An empty segment counts too, or one call could cross a whole thinned-out table.
+            count = count.saturating_sub(usize::from(last_tag.is_none()));
+            if count == 0 {
+                return Some(cursor);
+            }
+        }
+    }
+
+    pub fn random(&self, rng: &mut fastrand::Rng) -> Option<&Entry> {
+        let (before, after) = self.segments.split_at(self.locate(rng.u64(..)).0);
+        after.iter().chain(before).find_map(|segment| segment.random(rng))
+    }
+
+    /// Moves the sweep on to a segment that may hold expired keys, if a bounded look finds one.
+    pub fn seek_due(&mut self, now: UnixMs) -> bool {
+        let reach = if self.deadlines.count == 0 { 0 } else { self.segments.len().min(4096) };
+        for _ in 0..reach {
+            if now > self.segments[self.next_to_sweep].earliest {
+                return true;
+            }
+            self.next_to_sweep = (self.next_to_sweep + 1) % self.segments.len();
+        }
+        false
+    }
+
+    /// Appends copies of the expired entries of the sweep's segment, which the caller must then remove.
+    /// Returns how many deadlines it looked at.
+    pub fn sweep(&mut self, now: UnixMs, expired: &mut Vec<Entry>) -> usize {
+        let segment = &mut self.segments[self.next_to_sweep];
+        let volatile = || segment.entries_from(0).filter(|entry| entry.is_volatile());
+        let seen = volatile().inspect(|entry| entry.prefetch()).count();
+        expired.extend(
+            volatile().filter(|entry| entry.is_expired(now)).map(|entry| Entry::new(entry.key(), b"", None)),
+        );
+        segment.earliest =
+            volatile().filter_map(Entry::deadline).filter(|&at| at >= now).min().unwrap_or(NEVER);
+        self.next_to_sweep = (self.next_to_sweep + 1) % self.segments.len();
+        seen
+    }
+
+    /// Frees one segment of a table that is no longer in use. Returns whether any are left.
+    pub fn free_some(&mut self) -> bool {
+        self.segments.pop();
+        !self.segments.is_empty()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::{HashMap, HashSet};
+
+    use super::*;
+
+    fn table() -> Table {
+        Table::new(KeyHasher::new([1, 2, 3, 4]))
+    }
+
+    fn put(table: &mut Table, key: u32, deadline: Option<UnixMs>) {
+        let key = key.to_be_bytes();
+        table.upsert(&key, |entry| entry.overwrite(b"", deadline), || Some(Entry::new(&key, b"", deadline)));
+    }
+
+    #[test]
+    fn agrees_with_a_hash_map_as_it_grows_and_shrinks() {
+        let (mut table, mut model, mut rng) = (table(), HashMap::new(), fastrand::Rng::with_seed(4));
+        for round in 0..200_000 {
+            let key = rng.u32(..20_000);
+            if rng.u32(..100) < if round / 50_000 % 2 == 0 { 90 } else { 2 } {
+                let deadline = rng.bool().then_some(UnixMs(round));
+                put(&mut table, key, deadline);
+                model.insert(key, deadline);
+            } else {
+                assert_eq!(
+                    table.remove(&key.to_be_bytes()).map(|entry| entry.deadline()),
+                    model.remove(&key)
+                );
+            }
+            let probe = rng.u32(..20_000);
+            assert_eq!(table.get(&probe.to_be_bytes()).map(Entry::deadline), model.get(&probe).copied());
+        }
+        assert_eq!((table.len(), table.deadlines().0), (model.len(), model.values().flatten().count()));
+    }
+
+    #[test]
+    fn a_walk_meets_each_lasting_key_once_while_the_table_grows() {
+        let (mut table, mut seen) = (table(), HashSet::new());
+        (0..3000).for_each(|key| put(&mut table, key, None));
+        let (mut cursor, mut added) = (Some(0u64), 3000..60_000);
+        while let Some(from) = cursor {
+            assert!(from.trailing_zeros() >= u64::BITS - Table::CURSOR_BITS);
+            cursor = table.walk(from, 7, |entry| assert!(seen.insert(entry.key().to_vec())));
+            added.by_ref().take(100).for_each(|key| put(&mut table, key, None));
+        }
+        assert!((0..3000u32).all(|key| seen.contains(&key.to_be_bytes()[..])));
+    }
+
+    #[test]
+    fn sweeps_find_exactly_the_expired_keys() {
+        let mut table = table();
+        (0..10_000).for_each(|key| put(&mut table, key, (key % 2 == 0).then_some(UnixMs(key.into()))));
+        let mut expired = Vec::new();
+        while table.seek_due(UnixMs(4000)) {
+            table.sweep(UnixMs(4000), &mut expired);
+        }
+        assert_eq!(expired.len(), 2000);
+        assert!(expired.iter().all(|entry| table.remove(entry.key()).unwrap().is_expired(UnixMs(4000))));
+        assert!(table.seek_due(UnixMs(4001)));
+    }
+}
