@@ -1,0 +1,331 @@
+//! Plays the order that a server claims on the model, and holds every reply against the result.
+//!
+//! A command must get its ticket after it was sent and before it is answered, and tickets must rise.
+//! Together these make the order respect real time. Each connection's commands are taken first to last.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+
+use quorate::node::{Id, LinkState, Node, Offset};
+use quorate::order::{Stamp, Ticket};
+
+use crate::cluster::{MAX_CLOCK_LAG, MachineId, ProcessId, machine_at, unix_ms};
+use crate::histories::{Histories, Position};
+use crate::model::{Command, Data, OK, View, excerpt, integer};
+use crate::network::EndId;
+use crate::report::{Broken, Report};
+use crate::waits::Wait;
+use crate::world::{MS, Micros};
+
+/// Far longer than a few hops take without faults, and far shorter than a tick.
+pub const PROMPT: Micros = 3 * MS;
+
+/// What is known of one run of a server.
+pub struct Server {
+    pub machine: MachineId,
+    pub is_replica: bool,
+    pub position: Position,
+    /// Every history that it has been seen in, oldest first.
+    pub histories: Vec<Id>,
+    pub last_seen_as_replica: Option<Micros>,
+    /// Set while there are no faults: how many direct replicas are in step with it.
+    pub steady_replicas: Option<usize>,
+    last_ticket: Option<Ticket>,
+    era: u64,
+}
+
+pub struct Connection {
+    pub process: ProcessId,
+    db: i64,
+    pub last_write: Option<Position>,
+    pub last_write_changed_nothing: bool,
+    unordered: VecDeque<(Command, Micros)>,
+    unanswered: VecDeque<Ordered>,
+    received: Vec<u8>,
+    last_reply_at: Micros,
+    /// Whether the server has said that it will close the connection.
+    pub is_evicted: bool,
+}
+
+struct Ordered {
+    command: Command,
+    sent_at: Micros,
+    at: Position,
+    expected: Expected,
+}
+
+enum Expected {
+    Exactly(Vec<u8>),
+    Showing(Vec<String>),
+    Wait(Wait),
+}
+
+#[derive(Default)]
+pub struct Checker {
+    pub report: Report,
+    pub histories: Histories,
+    pub servers: Vec<Server>,
+    pub connections: BTreeMap<EndId, Connection>,
+    /// By history and primary: how far each direct replica has really come.
+    pub applied: HashMap<(Id, MachineId), BTreeMap<MachineId, Offset>>,
+}
+
+impl Connection {
+    pub fn is_idle(&self) -> bool {
+        self.unordered.is_empty() && self.unanswered.is_empty()
+    }
+
+    pub fn first_unanswered(&self) -> Option<&Command> {
+        let ordered = self.unanswered.front().map(|first| &first.command);
+        ordered.or(self.unordered.front().map(|(command, _)| command))
+    }
+}
+
+impl Checker {
+    pub fn add_server(&mut self, machine: MachineId, node: &Node) {
+        self.histories.begin(node.history.id, None);
+        self.servers.push(Server {
+            machine,
+            is_replica: node.is_replica(),
+            position: Position { history: node.history.id, offset: Offset(0) },
+            histories: vec![node.history.id],
+            last_seen_as_replica: None,
+            steady_replicas: None,
+            last_ticket: None,
+            era: 0,
+        });
+    }
+
+    pub fn add_connection(&mut self, id: EndId, process: ProcessId) {
+        let connection = Connection {
+            process,
+            db: 0,
+            last_write: None,
+            last_write_changed_nothing: false,
+            unordered: VecDeque::new(),
+            unanswered: VecDeque::new(),
+            received: Vec::new(),
+            last_reply_at: 0,
+            is_evicted: false,
+        };
+        self.connections.insert(id, connection);
+    }
+
+    /// `node` is that of the shard that follows the primary, so it and `offset` belong together.
+    pub fn note_progress(&mut self, process: ProcessId, node: &Node, offset: Offset) {
+        if let (Some(primary), LinkState::Up) = (&node.config.replicaof, node.link) {
+            let replicas = self.applied.entry((node.history.id, machine_at(primary))).or_default();
+            let reached = replicas.entry(self.servers[process].machine).or_default();
+            *reached = offset.max(*reached);
+        }
+    }
+
+    pub fn note_sent(&mut self, id: EndId, command: Command, now: Micros) {
+        self.connection(id).unordered.push_back((command, now));
+        self.pass_unticketed(id, now);
+    }
+
+    fn connection(&mut self, id: EndId) -> &mut Connection {
+        self.connections.get_mut(&id).expect("the connection is a client's")
+    }
+
+    /// Gives their place to the commands next in the pipeline that need no ticket.
+    fn pass_unticketed(&mut self, id: EndId, now: Micros) {
+        let connection = self.connections.get_mut(&id).expect("the connection is a client's");
+        let server = &self.servers[connection.process];
+        while let Some((command, sent_at)) = connection.unordered.front().cloned() {
+            let expected = match command.name() {
+                "SELECT" => {
+                    connection.db = command.number(1);
+                    Expected::Exactly(OK.into())
+                }
+                "WAIT" => Expected::Wait(Wait::new(&command, connection, server, now)),
+                _ => return,
+            };
+            connection.unordered.pop_front();
+            connection.unanswered.push_back(Ordered { command, sent_at, at: server.position, expected });
+        }
+    }
+
+    /// `runs` gives each client of the batch and its number of commands. Returns the data commands.
+    pub fn witness(
+        &mut self,
+        process: ProcessId,
+        node: &Node,
+        stamp: Stamp,
+        runs: &[(EndId, usize)],
+        now: Micros,
+    ) -> Vec<Command> {
+        let (at, before) =
+            (Position { history: node.history.id, offset: stamp.offset }, self.servers[process].position);
+        self.check_stamp(process, node, stamp, now);
+        let is_replica = self.servers[process].is_replica;
+        let (mut data, mut commands) = (self.histories.data_at(at), Vec::new());
+        for &(id, len) in runs {
+            self.end_waits(id, now);
+            for _ in 0..len {
+                let Some((command, sent_at)) = self.connection(id).unordered.pop_front() else {
+                    self.report
+                        .require(false, Broken::Order, now, || "a command ran that nobody sent".into());
+                    return commands;
+                };
+                let expected = self.run_server_command(process, &command, node, at).unwrap_or_else(|| {
+                    commands.push(command.clone());
+                    Expected::Exactly(self.run_data_command(id, &command, &mut data, at, stamp))
+                });
+                self.connection(id).unanswered.push_back(Ordered { command, sent_at, at, expected });
+            }
+        }
+        if !is_replica && commands.iter().any(Command::writes) {
+            self.report.require(at.offset > before.offset, Broken::Order, now, || {
+                format!("a write at {at:?} has no offset of its own")
+            });
+            self.histories.record(at, data);
+        }
+        runs.iter().for_each(|&(id, _)| self.pass_unticketed(id, now));
+        commands
+    }
+
+    fn check_stamp(&mut self, process: ProcessId, node: &Node, stamp: Stamp, now: Micros) {
+        let (server, history) = (&mut self.servers[process], node.history.id);
+        let mut require = |holds, what: &str| {
+            self.report.require(holds, Broken::Order, now, || format!("{what}, at {stamp:?} of {history}"))
+        };
+        let time = stamp.ticket.time();
+        require(server.last_ticket < Some(stamp.ticket), "tickets do not rise");
+        require(server.last_ticket.is_none_or(|last| last.time() <= time), "batch time runs backwards");
+        require(
+            (unix_ms(now - MAX_CLOCK_LAG)..=unix_ms(now)).contains(&time.0),
+            "batch time is no shard's time",
+        );
+        require(server.is_replica == node.is_replica(), "the batch has the wrong role");
+        require(server.position.offset <= stamp.offset || server.era != node.era, "the offset went back");
+        if history != server.position.history {
+            // A replica only ever takes on a history that its primary has shown already.
+            self.histories.begin(history, Some(server.position));
+            server.histories.push(history);
+        }
+        if node.is_replica() {
+            server.last_seen_as_replica = Some(now);
+        }
+        server.position = Position { history, offset: stamp.offset };
+        (server.last_ticket, server.era) = (Some(stamp.ticket), node.era);
+    }
+
+    /// A command has run, so every `WAIT` ahead of it in its pipeline must be over.
+    fn end_waits(&mut self, id: EndId, now: Micros) {
+        let mut unanswered = std::mem::take(&mut self.connection(id).unanswered);
+        for ordered in &mut unanswered {
+            if let Expected::Wait(wait) = &mut ordered.expected {
+                wait.end(self, now);
+            }
+        }
+        self.connection(id).unanswered = unanswered;
+    }
+
+    fn run_server_command(
+        &mut self,
+        process: ProcessId,
+        command: &Command,
+        node: &Node,
+        at: Position,
+    ) -> Option<Expected> {
+        let (server, Position { history, offset }) = (&mut self.servers[process], at);
+        Some(Expected::Showing(match command.name() {
+            "ROLE" if server.is_replica => vec!["slave\r\n".into(), format!("\r\n:{offset}\r\n")],
+            "ROLE" => vec![format!("master\r\n:{offset}\r\n")],
+            "INFO" => vec![
+                format!("role:{}\r\n", if server.is_replica { "slave" } else { "master" }),
+                format!("master_replid:{history}\r\n"),
+                format!("master_repl_offset:{offset}\r\n"),
+            ],
+            "REPLICAOF" => {
+                let follows = command.0[1] != "NO";
+                if std::mem::replace(&mut server.is_replica, follows) && !follows {
+                    self.report.reach("promotion");
+                    let is_behind = self.histories.has_writes_after(at);
+                    self.report.reach_if(is_behind, "promotion of a replica that is behind");
+                }
+                let is_syncing = matches!(node.link, LinkState::Syncing { .. });
+                self.report.reach_if(is_syncing, "role change during a full sync");
+                vec!["+OK".into()]
+            }
+            _ => return None,
+        }))
+    }
+
+    fn run_data_command(
+        &mut self,
+        id: EndId,
+        command: &Command,
+        data: &mut Data,
+        at: Position,
+        stamp: Stamp,
+    ) -> Vec<u8> {
+        let connection = self.connections.get_mut(&id).expect("the connection is a client's");
+        let is_replica = self.servers[connection.process].is_replica;
+        if is_replica && command.writes() {
+            return b"-READONLY You can't write against a read only replica.\r\n".into();
+        }
+        let mut view = View { data, db: connection.db, now_ms: stamp.ticket.time().0 };
+        self.report.reach_if(command.keys().any(|key| view.hides(key)), "read of an expired key");
+        self.report.reach_if(is_replica, "read on a replica");
+        let reply = view.run(command);
+        if command.writes() {
+            connection.last_write = Some(at);
+            connection.last_write_changed_nothing = matches!(&reply[..], b"$-1\r\n" | b":0\r\n");
+        }
+        reply
+    }
+
+    /// Takes the bytes as they leave the server, which is the earliest that a client could see them.
+    pub fn note_received(&mut self, id: EndId, bytes: &[u8], now: Micros) {
+        let mut received = std::mem::take(&mut self.connection(id).received);
+        received.extend_from_slice(bytes);
+        let mut rest = &received[..];
+        while let Some(reply) = reply_len(rest).and_then(|len| rest.split_off(..len)) {
+            self.check_reply(id, reply, now);
+        }
+        self.connection(id).received = rest.into();
+    }
+
+    fn check_reply(&mut self, id: EndId, reply: &[u8], now: Micros) {
+        self.report.reach("reply checked");
+        let connection = self.connection(id);
+        let (process, last_reply_at) =
+            (connection.process, std::mem::replace(&mut connection.last_reply_at, now));
+        connection.is_evicted |= reply.starts_with(b"-UNBLOCKED");
+        let Some(Ordered { command, sent_at, at, expected }) = connection.unanswered.pop_front() else {
+            let detail = || format!("{} answers no command that has a place in the order", excerpt(reply));
+            return self.report.require(false, Broken::Order, now, detail);
+        };
+        let machine = self.servers[process].machine;
+        let said = || format!("machine {machine} at {at:?} answered {command} with {}", excerpt(reply));
+        let mut due = sent_at.max(last_reply_at) + PROMPT;
+        match expected {
+            Expected::Exactly(bytes) => self.report.require(reply == bytes, Broken::Reply, now, || {
+                format!("{}, and the model with {}", said(), excerpt(&bytes))
+            }),
+            Expected::Showing(parts) => {
+                let text = String::from_utf8_lossy(reply);
+                let shows_all = parts.iter().all(|part| text.contains(part));
+                self.report
+                    .require(shows_all, Broken::Reply, now, || format!("{}, lacking {parts:?}", said()));
+            }
+            Expected::Wait(wait) => due += wait.check(self, reply, said, now),
+        }
+        let is_in_time = now <= due || self.servers[process].steady_replicas.is_none();
+        self.report
+            .require(is_in_time, Broken::Promptness, now, || format!("{}, {} µs late", said(), now - due));
+    }
+}
+
+/// The length of the first reply, if it is whole.
+fn reply_len(bytes: &[u8]) -> Option<usize> {
+    let line = memchr::memchr(b'\n', bytes)? + 1;
+    let size = integer(&bytes[1..line - 2]).and_then(|size| usize::try_from(size).ok());
+    match (bytes[0], size) {
+        (b'$', Some(len)) => Some(line + len + 2).filter(|&end| end <= bytes.len()),
+        (b'*', Some(items)) => (0..items).try_fold(line, |end, _| Some(end + reply_len(&bytes[end..])?)),
+        _ => Some(line),
+    }
+}

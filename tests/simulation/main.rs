@@ -1,0 +1,130 @@
+//! Real shards on one thread, in simulated time, held against a serial model.
+//!
+//! A seed decides everything. `SIM_SEED=n` runs that seed alone, and `SIM_SEEDS=n` runs the first n.
+//!
+//! A new command needs a line in `workload` and an arm in `model`.
+
+mod checks;
+mod cluster;
+mod histories;
+mod host;
+mod model;
+mod network;
+mod planted;
+mod report;
+mod scenario;
+mod waits;
+mod workload;
+mod world;
+
+use std::ops::Range;
+
+use planted::Planted;
+use report::{Broken, Tally};
+use scenario::{Weather, simulate};
+
+/// What the seeds of each weather must reach between them, or they show less than they seem to.
+const CALM_EVENTS: &[&str] = &[
+    "batch borrowed",
+    "batch divided",
+    "batch lent",
+    "read on a replica",
+    "wait confirmed",
+    "wait timed out",
+    "wait with no write",
+    "wait after a write that changed nothing",
+];
+const STORMY_EVENTS: &[&str] = &[
+    "batch borrowed",
+    "batch divided",
+    "batch lent",
+    "batch ahead of its shard's clock",
+    "turn during another shard's ticket",
+    "read on a replica",
+    "read down a chain",
+    "read of an expired key",
+    "full sync",
+    "partial sync",
+    "partial sync across a promotion",
+    "promotion",
+    "promotion of a replica that is behind",
+    "role change during a full sync",
+    "crash",
+    "link cut",
+    "link cut unnoticed",
+    "link stalled",
+    "shard stalled",
+    "wait confirmed",
+    "wait timed out",
+    "wait for a discarded position",
+    "wait ended by demotion",
+];
+const HEAVY_EVENTS: &[&str] = &["link paused for running ahead", "full sync", "partial sync"];
+
+fn number_in(variable: &str) -> Option<u64> {
+    let text = std::env::var(variable).ok()?;
+    Some(text.parse().unwrap_or_else(|_| panic!("{variable} must be a number, not {text:?}")))
+}
+
+fn holds(weather: Weather, usual_seeds: u64, events: &[&str]) {
+    let seeds = match number_in("SIM_SEED") {
+        Some(seed) => seed..seed + 1,
+        None => 0..number_in("SIM_SEEDS").unwrap_or(usual_seeds),
+    };
+    let mut total = Tally::default();
+    for seed in seeds.clone() {
+        match simulate(seed, weather, None) {
+            Ok(tally) => total.absorb(&tally),
+            Err(violation) => panic!("SIM_SEED={seed} ({weather:?}): {violation}"),
+        }
+    }
+    println!("{weather:?}, seeds {seeds:?}: {total:#?}");
+    if seeds.count() as u64 >= usual_seeds {
+        events.iter().for_each(|event| assert!(total.count(event) > 0, "no seed reached: {event}"));
+    }
+}
+
+#[test]
+fn without_faults_nothing_waits_for_a_tick() {
+    holds(Weather::Calm, 150, CALM_EVENTS);
+}
+
+#[test]
+fn invariants_hold_through_stalls_cuts_crashes_and_promotions() {
+    holds(Weather::Stormy, 250, STORMY_EVENTS);
+}
+
+#[test]
+fn large_values_fill_links_and_snapshots_without_deadlock() {
+    holds(Weather::Heavy, 10, HEAVY_EVENTS);
+}
+
+#[test]
+fn a_seed_always_plays_out_the_same() {
+    let play = || simulate(1, Weather::Stormy, None).map_err(|violation| violation.to_string());
+    assert_eq!(play(), play());
+}
+
+/// Some seeds cannot show a fault, such as those whose primary has one shard.
+fn is_caught(fault: Planted, weather: Weather, by: Broken) {
+    const SEEDS: Range<u64> = 0..20;
+    let shows = |&seed: &u64| simulate(seed, weather, Some(fault)).is_err_and(|found| found.broken == by);
+    let (caught, tried) = (SEEDS.filter(shows).count(), SEEDS.count());
+    println!("{fault:?} is caught in {caught} of {tried} seeds");
+    assert!(caught >= tried / 4, "{fault:?} is caught in only {caught} of {tried} seeds");
+}
+
+#[test]
+fn catches_acknowledging_on_one_links_progress() {
+    is_caught(Planted::AcknowledgeOneLink, Weather::Stormy, Broken::WaitCount);
+}
+
+#[test]
+fn catches_applying_half_of_a_batch() {
+    is_caught(Planted::HalfBatch, Weather::Stormy, Broken::Reply);
+}
+
+#[test]
+fn catches_a_lost_wake_up() {
+    is_caught(Planted::LoseWakeUps, Weather::Calm, Broken::Promptness);
+}

@@ -1,0 +1,327 @@
+//! One run: build a cluster, let clients and faults loose on it, then mend it and see that it converges.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use quorate::config::Config;
+use quorate::node::LinkState;
+
+use crate::checks::Connection;
+use crate::cluster::{self, Machine, MachineId, endpoint_of};
+use crate::network::EndId;
+use crate::planted::{Planted, Saboteur};
+use crate::report::{Broken, Tally, Violation};
+use crate::workload::{Workload, audit};
+use crate::world::{MS, Micros, Shared, World, advance};
+
+/// Room for a silent link to time out, and for a chain to reconnect one hop at a time.
+const PATIENCE: Micros = 20_000 * MS;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Weather {
+    /// No faults, and so little traffic that a shard which misses a wake-up stays asleep.
+    Calm,
+    Stormy,
+    /// Values large enough to fill a stalled link's siblings and to make snapshots take many steps.
+    Heavy,
+}
+
+struct Scenario {
+    world: Shared,
+    weather: Weather,
+    rng: Rng,
+    workload: Workload,
+    machines: usize,
+    /// Each stays with one machine, whatever role that comes to have.
+    clients: Vec<(MachineId, Option<EndId>)>,
+}
+
+/// Names the seed when the server itself panics.
+struct SeedNotice(u64, Weather);
+
+impl Drop for SeedNotice {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("SIM_SEED={} ({:?}) panicked", self.0, self.1);
+        }
+    }
+}
+
+pub fn simulate(seed: u64, weather: Weather, fault: Option<Planted>) -> Result<Tally, Violation> {
+    let _notice = SeedNotice(seed, weather);
+    let mut rng = Rng::with_seed(seed);
+    let large_value = if weather == Weather::Heavy { 400_000 } else { 300 };
+    let mut scenario = Scenario {
+        world: Rc::new(RefCell::new(World::new(rng.fork(), Saboteur::new(fault)))),
+        weather,
+        workload: Workload { rng: rng.fork(), large_value, values_made: 0 },
+        machines: rng.usize(2..=if weather == Weather::Heavy { 3 } else { 5 }),
+        clients: Vec::new(),
+        rng,
+    };
+    scenario.build();
+    match weather {
+        Weather::Calm => scenario.play_calmly(),
+        Weather::Stormy | Weather::Heavy => scenario.play_roughly(),
+    }
+    scenario.mend();
+    let report = std::mem::take(&mut scenario.world.borrow_mut().checker.report);
+    report.violation.map_or(Ok(report.tally), Err)
+}
+
+impl Scenario {
+    fn build(&mut self) {
+        for machine in 0..self.machines {
+            let follows = (machine > 0).then(|| if self.rng.bool() { 0 } else { self.rng.usize(..machine) });
+            self.world.borrow_mut().machines.push(Machine { process: None, follows });
+            self.start(machine);
+        }
+    }
+
+    fn start(&mut self, machine: MachineId) {
+        let mut config = Config::new();
+        config.shards = self.rng.usize(1..=5);
+        config.repl_timeout = Duration::from_secs(1);
+        if self.rng.u8(..3) == 0 {
+            config.backlog_size = 1 << self.rng.usize(4..13);
+        }
+        cluster::start(&self.world, machine, config);
+    }
+
+    fn play_calmly(&mut self) {
+        self.run_until("the first syncs", is_converged);
+        advance(&self.world, 10 * MS);
+        self.set_steady(true);
+        self.clients = [0, 0, 0, 0, self.rng.usize(..self.machines)].map(|machine| (machine, None)).into();
+        for _ in 0..60 {
+            (0..self.rng.usize(1..6)).for_each(|_| self.use_a_client());
+            advance(&self.world, self.rng.u64(..30 * MS));
+        }
+        self.run_until("the replies", is_answered);
+        self.set_steady(false);
+    }
+
+    fn set_steady(&mut self, is_steady: bool) {
+        let world = &mut *self.world.borrow_mut();
+        for server in &mut world.checker.servers {
+            server.steady_replicas = is_steady.then(|| direct_replicas(&world.machines, server.machine));
+        }
+    }
+
+    fn play_roughly(&mut self) {
+        self.world.borrow_mut().is_rough = true;
+        self.clients = (0..self.machines * 5).map(|client| (client % self.machines, None)).collect();
+        if self.weather == Weather::Heavy {
+            self.run_until("the first syncs", is_converged);
+            self.flood_past_a_stalled_link();
+        }
+        for _ in 0..if self.weather == Weather::Heavy { 10 } else { 30 } {
+            self.inject_fault();
+            // Bursts make batches meet, and lulls let timeouts and retries come due.
+            let pace = [100, 1000, 8000][self.rng.usize(..3)];
+            for _ in 0..self.rng.usize(..30) {
+                self.use_a_client();
+                advance(&self.world, self.rng.u64(..pace));
+            }
+            if self.rng.u8(..5) == 0 {
+                advance(&self.world, self.rng.u64(..400 * MS));
+            }
+        }
+        self.run_until("the replies", is_answered);
+        self.world.borrow_mut().is_rough = false;
+    }
+
+    fn flood_past_a_stalled_link(&mut self) {
+        let Some(link) = self.world.borrow_mut().any_link() else { return };
+        self.world.borrow_mut().stall_link(link, 300 * MS);
+        let value = "x".repeat(500_000);
+        for _ in 0..2 {
+            let sets = (0..12).map(|key| format!("SET key{key} {value}"));
+            self.tell(0, &sets.collect::<Vec<_>>());
+            self.tell(0, &["MSET key0 a key1 b key2 c key3 d key4 e key5 f".into()]);
+        }
+        advance(&self.world, 100 * MS);
+    }
+
+    /// Sends a pipeline on some connection that has no reply outstanding.
+    fn use_a_client(&mut self) {
+        let world = &mut *self.world.borrow_mut();
+        let is_primary = |machine: MachineId| world.machines[machine].follows.is_none();
+        let picks = [(); 2].map(|()| self.rng.usize(..self.clients.len()));
+        let pick = picks.into_iter().find(|&pick| is_primary(self.clients[pick].0)).unwrap_or(picks[0]);
+        let (machine, client) = &mut self.clients[pick];
+        let is_for_primary = is_primary(*machine);
+        if self.rng.u8(..25) == 0
+            && let Some(end) = client.take()
+            && self.weather != Weather::Calm
+        {
+            world.cut(end, [false, true]);
+        }
+        if client.is_none_or(|end| !world.checker.connections.contains_key(&end)) {
+            *client = world.connect_client(*machine);
+        }
+        let Some(end) = *client else { return };
+        let connection = &world.checker.connections[&end];
+        if connection.is_idle() {
+            let steady_replicas = world.checker.servers[connection.process].steady_replicas;
+            world.issue(end, &self.workload.pipeline(is_for_primary, steady_replicas));
+        }
+    }
+
+    /// Sends a pipeline on a new connection.
+    fn tell(&mut self, machine: MachineId, pipeline: &[String]) {
+        let mut world = self.world.borrow_mut();
+        if let Some(client) = world.connect_client(machine) {
+            world.issue(client, pipeline);
+        }
+    }
+
+    /// Then reads all that it holds, which for a promoted replica must be the model's at its offset.
+    fn point(&mut self, machine: MachineId, primary: Option<MachineId>) {
+        self.world.borrow_mut().machines[machine].follows = primary;
+        let target =
+            primary.map(endpoint_of).map_or("NO ONE".into(), |to| format!("{} {}", to.host, to.port));
+        self.tell(machine, &[vec![format!("REPLICAOF {target}")], audit()].concat());
+    }
+
+    fn inject_fault(&mut self) {
+        let (machine, link) = (self.rng.usize(..self.machines), self.world.borrow_mut().any_link());
+        let process = self.world.borrow().machines[machine].process;
+        let Some(process) = process else { return self.start(machine) };
+        match (self.rng.u8(..20), link) {
+            (0..6, Some(link)) => {
+                let end = link + usize::from(self.rng.u8(..4) == 0);
+                self.world.borrow_mut().stall_link(end, self.rng.u64(..200 * MS));
+            }
+            (6..9, Some(link)) => {
+                let (is_noticed, mut world) =
+                    ([self.rng.u8(..4) > 0, self.rng.bool()], self.world.borrow_mut());
+                world.checker.report.reach(if is_noticed == [false; 2] {
+                    "link cut unnoticed"
+                } else {
+                    "link cut"
+                });
+                world.cut(link, is_noticed);
+            }
+            (9, _) => {
+                self.world.borrow_mut().crash(machine);
+                if self.rng.bool() {
+                    self.start(machine);
+                    self.interrupt_sync(machine);
+                }
+            }
+            (10..12, _) => self.fail_over(machine),
+            (12, _) => {
+                let primary = (machine + self.rng.usize(1..self.machines)) % self.machines;
+                self.point(machine, Some(primary));
+                self.interrupt_sync(machine);
+            }
+            (13..16, _) => self.tell(machine, &audit()),
+            _ => {
+                let mut world = self.world.borrow_mut();
+                let worker = world.any_worker_of(process);
+                world.stall_shard(worker, self.rng.u64(..30 * MS));
+            }
+        }
+    }
+
+    /// If the machine soon starts to load a snapshot, does something to it in the middle.
+    fn interrupt_sync(&mut self, machine: MachineId) {
+        let is_loading = |world: &World| {
+            world.node_on(machine).is_some_and(|node| matches!(node.link, LinkState::Syncing { .. }))
+        };
+        for _ in 0..100 {
+            advance(&self.world, 20);
+            if is_loading(&self.world.borrow()) {
+                let link = self.world.borrow_mut().any_link();
+                return match (self.rng.u8(..3), link) {
+                    (0, _) => self.fail_over(machine),
+                    (1, Some(link)) => self.world.borrow_mut().cut(link, [true; 2]),
+                    _ => self.tell(machine, &audit()),
+                };
+            }
+        }
+    }
+
+    /// Promotes it whether or not it is the furthest ahead. The others follow it one by one.
+    fn fail_over(&mut self, promoted: MachineId) {
+        self.point(promoted, None);
+        for machine in (0..self.machines).filter(|&machine| machine != promoted) {
+            self.use_a_client();
+            advance(&self.world, self.rng.u64(..2 * MS));
+            if self.rng.u8(..8) > 0 {
+                self.point(machine, Some(promoted));
+            }
+        }
+        self.wait_for_old_writes(promoted);
+    }
+
+    /// Its clients may have written when it was last a primary, and a resync may have discarded that.
+    fn wait_for_old_writes(&mut self, machine: MachineId) {
+        let world = &mut *self.world.borrow_mut();
+        for end in self.clients.iter().filter(|client| client.0 == machine).filter_map(|client| client.1) {
+            if world.checker.connections.get(&end).is_some_and(|connection| connection.last_write.is_some()) {
+                world.issue(end, &["WAIT 1 60".into()]);
+            }
+        }
+    }
+
+    fn mend(&mut self) {
+        let mut order: Vec<_> = (0..self.machines).collect();
+        if self.weather != Weather::Calm {
+            self.rng.shuffle(&mut order);
+            for (place, &machine) in order.iter().enumerate() {
+                if self.world.borrow().machines[machine].process.is_none() {
+                    self.start(machine);
+                }
+                let primary = self.rng.choice(&order[..place]).copied();
+                self.point(machine, primary);
+            }
+            self.run_until("the changes of role", is_answered);
+        }
+        self.run_until("convergence", is_converged);
+
+        let replicas = direct_replicas(&self.world.borrow().machines, order[0]);
+        self.tell(order[0], &["SET key0 last".into(), format!("WAIT {replicas} 0")]);
+        self.run_until("the last WAIT", is_answered);
+        self.run_until("convergence on the last write", is_converged);
+        (0..self.machines).for_each(|machine| self.tell(machine, &audit()));
+        self.run_until("the audit", is_answered);
+    }
+
+    fn run_until(&mut self, what: &str, is_done: fn(&World) -> bool) {
+        let deadline = self.world.borrow().now + PATIENCE;
+        while !is_done(&self.world.borrow()) && self.world.borrow().now < deadline {
+            advance(&self.world, 20 * MS);
+        }
+        let world = &mut *self.world.borrow_mut();
+        let stuck = world
+            .checker
+            .connections
+            .values()
+            .find_map(Connection::first_unanswered)
+            .map(ToString::to_string);
+        let is_done = is_done(world);
+        world.checker.report.require(is_done, Broken::Progress, world.now, || {
+            format!("waited in vain for {what}; unanswered: {stuck:?}")
+        });
+    }
+}
+
+fn direct_replicas(machines: &[Machine], primary: MachineId) -> usize {
+    machines.iter().filter(|machine| machine.follows == Some(primary)).count()
+}
+
+fn is_answered(world: &World) -> bool {
+    world.checker.connections.values().all(Connection::is_idle)
+}
+
+fn is_converged(world: &World) -> bool {
+    let position = |machine: MachineId| {
+        let node = world.node_on(machine).filter(|node| !node.is_replica() || node.link == LinkState::Up)?;
+        Some((node.history.id, world.processes[world.machines[machine].process?].common.offset()))
+    };
+    position(0).is_some() && (1..world.machines.len()).all(|machine| position(machine) == position(0))
+}

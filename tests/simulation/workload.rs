@@ -1,0 +1,126 @@
+//! What clients send. The keys are few, so that commands collide and any stale value is soon read.
+
+use fastrand::Rng;
+use quorate::protocol::encode_request;
+
+use crate::model::Command;
+use crate::network::EndId;
+use crate::world::World;
+
+const KEYS: usize = 16;
+const DATABASES: usize = 2;
+
+pub struct Workload {
+    pub rng: Rng,
+    /// The length of the occasional large value.
+    pub large_value: usize,
+    /// Makes every value unique, so that none can pass for another.
+    pub values_made: u64,
+}
+
+impl Workload {
+    fn key(&mut self) -> String {
+        format!("key{}", self.rng.usize(..KEYS))
+    }
+
+    fn value(&mut self) -> String {
+        self.values_made += 1;
+        match self.rng.u8(..4) {
+            0 => (self.values_made * 1000).to_string(),
+            1 => format!("v{}{}", self.values_made, "x".repeat(self.rng.usize(..=self.large_value))),
+            _ => format!("v{}", self.values_made),
+        }
+    }
+
+    fn keys(&mut self) -> String {
+        (0..self.rng.usize(1..6)).map(|_| self.key()).collect::<Vec<_>>().join(" ")
+    }
+
+    fn pairs(&mut self) -> String {
+        (0..self.rng.usize(1..5))
+            .map(|_| format!("{} {}", self.key(), self.value()))
+            .collect::<Vec<_>>()
+            .join(" ")
+    }
+
+    fn lifetime_ms(&mut self) -> u32 {
+        if self.rng.bool() { self.rng.u32(1..8) } else { self.rng.u32(1..400) }
+    }
+
+    fn read(&mut self) -> String {
+        match self.rng.u8(..20) {
+            0..5 => format!("GET {}", self.key()),
+            5..12 => format!("MGET {}", self.keys()),
+            12..15 => format!("EXISTS {}", self.keys()),
+            15..17 => format!("PEXPIRETIME {}", self.key()),
+            17 => format!("SELECT {}", self.rng.usize(..DATABASES)),
+            18 => "ROLE".into(),
+            _ => "INFO replication".into(),
+        }
+    }
+
+    fn write(&mut self) -> String {
+        let key = self.key();
+        match self.rng.u8(..100) {
+            0..20 => format!("SET {key} {}", self.value()),
+            20..30 => format!("SET {key} {} NX", self.value()),
+            30..38 => format!("SET {key} {} PX {}", self.value(), self.lifetime_ms()),
+            38..46 => format!("INCR {key}"),
+            46..54 => format!("APPEND {key} {}", self.rng.alphabetic()),
+            54..72 => format!("MSET {}", self.pairs()),
+            72..76 => format!("MSETNX {}", self.pairs()),
+            76..82 => format!("DEL {}", self.keys()),
+            82..87 => format!("RENAME {key} {}", self.key()),
+            87..89 => format!("COPY {key} {}", self.key()),
+            89..92 => format!("COPY {key} {} REPLACE", self.key()),
+            92..96 => format!("PEXPIRE {key} {}", self.lifetime_ms()),
+            96..99 => format!("PERSIST {key}"),
+            _ => "FLUSHALL".into(),
+        }
+    }
+
+    /// It goes without a timeout only when that many replicas are sure to answer.
+    fn wait(&mut self, steady_replicas: Option<usize>) -> String {
+        let asked = [0, 1, 1, 1, 1, 2, 2, 3][self.rng.usize(..8)];
+        let is_sure = steady_replicas.is_some_and(|replicas| asked <= replicas);
+        format!("WAIT {asked} {}", if is_sure && self.rng.bool() { 0 } else { self.rng.u32(1..40) })
+    }
+
+    fn confirmed_write(&mut self, steady_replicas: Option<usize>) -> Vec<String> {
+        vec![self.write(), self.wait(steady_replicas)]
+    }
+
+    pub fn pipeline(&mut self, is_for_primary: bool, steady_replicas: Option<usize>) -> Vec<String> {
+        if is_for_primary && self.rng.u8(..3) == 0 {
+            return self.confirmed_write(steady_replicas);
+        }
+        let longest = if self.rng.u8(..8) == 0 { 24 } else { 4 };
+        let commands = (0..self.rng.usize(1..=longest)).map(|_| match (is_for_primary, self.rng.u8(..40)) {
+            (true, 0..22) | (false, 0) => self.write(),
+            (true, 22..28) | (false, 1) => self.wait(steady_replicas),
+            _ => self.read(),
+        });
+        commands.collect()
+    }
+}
+
+/// Reads everything that a server can hold.
+pub fn audit() -> Vec<String> {
+    let keys: Vec<_> = (0..KEYS).map(|key| format!("key{key}")).collect();
+    let database = |db| {
+        let deadlines = keys.iter().map(|key| format!("PEXPIRETIME {key}"));
+        [format!("SELECT {db}"), format!("MGET {}", keys.join(" "))].into_iter().chain(deadlines)
+    };
+    (0..DATABASES).flat_map(database).chain(["INFO replication".into()]).collect()
+}
+
+impl World {
+    pub fn issue(&mut self, client: EndId, pipeline: &[String]) {
+        let mut bytes = Vec::new();
+        for command in pipeline.iter().map(|line| Command::parse(line)) {
+            bytes.extend_from_slice(&encode_request(&command.0));
+            self.checker.note_sent(client, command, self.now);
+        }
+        self.transmit(client, &bytes);
+    }
+}
