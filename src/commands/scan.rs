@@ -10,10 +10,7 @@ const UNUSED_BITS: u32 = u64::BITS - Table::CURSOR_BITS;
 /// A cursor is a table's number above its hash position. It stays below 2^53, as some clients read it
 /// into a double.
 pub fn scan(call: &mut DataCall) -> Outcome {
-    let cursor: u64 = str::from_utf8(call.args.word())
-        .ok()
-        .and_then(|text| text.parse().ok())
-        .ok_or_else(|| Error::new("invalid cursor"))?;
+    let cursor = parse_cursor(call.args.word()).ok_or_else(|| Error::new("invalid cursor"))?;
     let (mut pattern, mut count, mut type_matches) = (&b"*"[..], 10, true);
     while let Some(option) = call.args.next() {
         let value = call.args.next().ok_or(Error::SYNTAX)?;
@@ -48,6 +45,12 @@ pub fn scan(call: &mut DataCall) -> Outcome {
     call.reply.bulk(itoa::Buffer::new().format(next));
     call.reply.bulks(found);
     Ok(())
+}
+
+/// As in Redis, an empty cursor is 0 and a negative one wraps around.
+fn parse_cursor(word: &[u8]) -> Option<u64> {
+    let number: i128 = if word.is_empty() { 0 } else { str::from_utf8(word).ok()?.parse().ok()? };
+    (number.unsigned_abs() <= u64::MAX.into()).then_some(number as u64)
 }
 
 pub fn keys(call: &mut DataCall) -> Outcome {
