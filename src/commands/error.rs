@@ -49,8 +49,9 @@ impl Error {
     }
 }
 
+/// As in Redis, a quoted word also ends at a zero byte.
 fn clip(word: &[u8], len: usize) -> &[u8] {
-    &word[..word.len().min(len)]
+    &word[..memchr::memchr(0, word).unwrap_or(word.len()).min(len)]
 }
 
 impl AsRef<[u8]> for Error {
