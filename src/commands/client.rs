@@ -228,7 +228,11 @@ pub fn unblock(call: &mut ServerCall) -> Outcome {
         (None | Some(b"timeout"), 0) => false,
         (Some(b"error"), 0) => true,
         (_, 0) => return Err(Error::new("CLIENT UNBLOCK reason should be TIMEOUT or ERROR")),
-        _ => return Err(Error::SYNTAX),
+        _ => {
+            return Err(Error::new(
+                "unknown subcommand or wrong number of arguments for 'UNBLOCK'. Try CLIENT HELP.",
+            ));
+        }
     };
     let client = integer(id)? as ClientId;
     let is_blocked = call
