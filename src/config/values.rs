@@ -142,15 +142,18 @@ impl OutputLimits {
             let [class, hard, soft, seconds] = words else {
                 return Err("Wrong number of arguments in buffer limit configuration.".into());
             };
+            let bad_number = |_| "Error in hard, soft or soft_seconds setting in buffer limit configuration.";
             *match class.to_ascii_lowercase().as_str() {
                 "normal" => &mut self.normal,
                 "replica" | "slave" => &mut self.replica,
                 "pubsub" => &mut self.pubsub,
                 _ => return Err("Invalid client class specified in buffer limit configuration.".into()),
             } = OutputLimit {
-                hard: size(hard, 0..=isize::MAX as usize)?,
-                soft: size(soft, 0..=isize::MAX as usize)?,
-                soft_for: Duration::from_secs(integer(seconds, 0..=i32::MAX as usize)? as u64),
+                hard: size(hard, 0..=isize::MAX as usize).map_err(bad_number)?,
+                soft: size(soft, 0..=isize::MAX as usize).map_err(bad_number)?,
+                soft_for: Duration::from_secs(
+                    integer(seconds, 0..=i32::MAX as usize).map_err(bad_number)? as u64
+                ),
             };
         }
         Ok(())
