@@ -14,7 +14,10 @@ pub fn get(call: &mut SessionCall) -> Outcome {
         .collect();
     call.reply.map(found.len());
     for (name, setting) in found {
-        call.reply.field(name).bulk(setting.get(&call.node.config));
+        // A client looks a setting up under the spelling that it asked with.
+        let spelled = call.args.clone().find(|word| word.eq_ignore_ascii_case(name.as_bytes()));
+        call.reply.bulk(spelled.unwrap_or(name.as_bytes()));
+        call.reply.bulk(setting.get(&call.node.config));
     }
     Ok(())
 }
