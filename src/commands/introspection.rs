@@ -69,7 +69,7 @@ fn categories(command: &Command) -> impl Iterator<Item = &'static str> {
         ("read", has(Flags::READONLY)),
         ("write", has(Flags::WRITE)),
         ("string", has(Flags::STRING)),
-        ("admin", has(Flags::ADMIN)),
+        ("admin", has(Flags::ADMIN | Flags::ADMIN_CATEGORY)),
         ("fast", has(Flags::FAST)),
         ("slow", !has(Flags::FAST)),
         ("dangerous", has(Flags::DANGEROUS | Flags::ADMIN)),

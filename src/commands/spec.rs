@@ -43,12 +43,15 @@ bitflags::bitflags! {
         const STALE = 1 << 6;
         const FAST = 1 << 7;
         const NO_AUTH = 1 << 8;
+        const NO_MULTI = 1 << 9;
+        const ALLOW_BUSY = 1 << 10;
 
         // ACL categories that do not follow from the flags above.
         const KEYSPACE = 1 << 16;
         const STRING = 1 << 17;
         const CONNECTION = 1 << 18;
         const DANGEROUS = 1 << 19;
+        const ADMIN_CATEGORY = 1 << 20;
 
         /// Needs every shard's list of clients.
         const LISTS_CLIENTS = 1 << 24;

@@ -86,7 +86,7 @@ const REPLACES: &[KeySpec] = &[key(1, "OW update")];
 const ALWAYS: Flags = flags!(NOSCRIPT LOADING STALE);
 const OWN_CONNECTION: Flags = ALWAYS.union(flags!(CONNECTION));
 const ALL_CONNECTIONS: Flags = OWN_CONNECTION.union(flags!(ADMIN LISTS_CLIENTS));
-const GREETING: Flags = OWN_CONNECTION.union(flags!(FAST NO_AUTH));
+const GREETING: Flags = OWN_CONNECTION.union(flags!(FAST NO_AUTH ALLOW_BUSY));
 const OPERATOR: Flags = ALWAYS.union(flags!(ADMIN));
 const ABOUT_COMMANDS: Flags = flags!(LOADING STALE CONNECTION);
 
@@ -152,14 +152,14 @@ pub static COMMANDS: &[Command] = &[
     session("wait", 3, replication::wait, flags!(CONNECTION), "Blocks until replicas have applied this connection's writes."),
     server("replicaof", 3, replication::replicaof, flags!(ADMIN NOSCRIPT STALE), "Follows a primary, or with NO ONE becomes one."),
     server("slaveof", 3, replication::replicaof, flags!(ADMIN NOSCRIPT STALE), "An older name for REPLICAOF."),
-    server("role", 1, replication::role, ALWAYS.union(flags!(FAST DANGEROUS)), "Gives the server's role and offset."),
+    server("role", 1, replication::role, ALWAYS.union(flags!(FAST DANGEROUS ADMIN_CATEGORY)), "Gives the server's role and offset."),
     family("replsync", REPLSYNC, "The handshake between a replica and its primary."),
 
     server("info", -1, info::info, flags!(LOADING STALE DANGEROUS), "Describes the server's state."),
     family("config", CONFIG, "Reads and changes settings."),
     Command { subcommands: COMMAND, ..session("command", -1, introspection::info, ABOUT_COMMANDS, "Describes the commands.") },
     session("time", 1, server::time, flags!(LOADING STALE FAST), "Gives the server's clock."),
-    session("shutdown", -1, server::shutdown, OPERATOR, "Stops the server."),
+    session("shutdown", -1, server::shutdown, OPERATOR.union(flags!(NO_MULTI ALLOW_BUSY)), "Stops the server."),
 ];
 
 #[rustfmt::skip]
@@ -177,7 +177,7 @@ const CLIENT: &[Command] = &[
     server("client|list", -2, client::list, ALL_CONNECTIONS, "Describes all connections, or those of a TYPE or ID."),
     server("client|kill", -3, client::kill, ALL_CONNECTIONS, "Closes connections by ID, TYPE, ADDR, LADDR or USER."),
     server("client|unblock", -3, client::unblock, ALL_CONNECTIONS, "Releases a blocked connection with a TIMEOUT or an ERROR."),
-    help("client|help"),
+    Command { flags: ABOUT_COMMANDS, ..help("client|help") },
 ];
 
 #[rustfmt::skip]
@@ -197,7 +197,7 @@ const COMMAND: &[Command] = &[
     session("command|docs", -2, introspection::docs, ABOUT_COMMANDS, "Gives commands' summaries."),
     session("command|getkeys", -3, introspection::getkeys, ABOUT_COMMANDS, "Picks the keys out of a command line."),
     session("command|getkeysandflags", -3, introspection::getkeysandflags, ABOUT_COMMANDS, "Picks out the keys and says how each is used."),
-    help("command|help"),
+    Command { flags: ABOUT_COMMANDS, ..help("command|help") },
 ];
 
 #[rustfmt::skip]
