@@ -1,0 +1,132 @@
+//! Starting, failing to start, and stopping.
+
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use rustix::process::Signal;
+
+use crate::support::*;
+
+#[track_caller]
+fn assert_fails_in_one_line(command: Command, cause: &str, cure: &str) {
+    let mut process = Process::spawn(command);
+    assert_eq!(process.await_exit().code(), Some(1));
+    let output = process.output();
+    assert!(output.lines().count() == 1 && output.contains(cause) && output.contains(cure), "{output}");
+}
+
+#[test]
+fn a_port_in_use_is_not_shared() {
+    let first = Server::start(1);
+    let cause = format!("cannot listen on 127.0.0.1:{}", first.port);
+    assert_fails_in_one_line(
+        quorate(&format!("--port {}", first.port)),
+        &cause,
+        "choose another with --port",
+    );
+}
+
+#[test]
+fn a_bad_option_is_named_with_its_cure() {
+    for (options, cause, cure) in [
+        ("--shard 2", "--shard", "did you mean --shards"),
+        ("--zzz", "--zzz", "--help"),
+        ("--shards", "--shards", "--help"),
+        ("--shards 0", "--shards", "between 1 and 128"),
+        ("--port 65536", "--port", "between 0 and 65535"),
+        ("--replicaof localhost", "--replicaof", "port"),
+        ("--dir missing", "--dir", "create it"),
+        ("--appendonly yes", "--appendonly", "Only \"no\""),
+        ("--demo --bind 127.0.0.1", "--demo", "leave out --bind"),
+    ] {
+        assert_fails_in_one_line(quorate(&format!("--port 0 {options}")), cause, cure);
+    }
+}
+
+/// Makes `io_uring_setup` fail in the child, as a container's default profile does.
+#[allow(unsafe_code)]
+fn block_io_uring(command: &mut Command) {
+    use libc::*;
+    let step = |code: u32, jf, k| sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut filter = [
+        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
+        step(BPF_JMP | BPF_JEQ | BPF_K, 1, SYS_io_uring_setup as u32),
+        step(BPF_RET | BPF_K, 0, SECCOMP_RET_ERRNO | EPERM as u32),
+        step(BPF_RET | BPF_K, 0, SECCOMP_RET_ALLOW),
+    ];
+    let install = move || {
+        rustix::thread::set_no_new_privs(true)?;
+        let program = sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+        // SAFETY: the program and its filter outlive the call, which copies them.
+        match unsafe { prctl(PR_SET_SECCOMP, c_ulong::from(SECCOMP_MODE_FILTER), &raw const program) } {
+            0 => Ok(()),
+            _ => Err(std::io::Error::last_os_error()),
+        }
+    };
+    // SAFETY: between fork and exec it makes two system calls, and neither allocates nor locks.
+    unsafe { command.pre_exec(install) };
+}
+
+#[test]
+fn blocked_io_uring_is_named_with_its_cure() {
+    let mut command = quorate("--port 0");
+    block_io_uring(&mut command);
+    assert_fails_in_one_line(command, "io_uring is not available", "seccomp profile");
+}
+
+#[test]
+fn help_lists_every_setting() {
+    let mut process = Process::spawn(quorate("--help"));
+    assert!(process.await_exit().success());
+    let help = process.output();
+    quorate::config::SETTINGS
+        .iter()
+        .for_each(|setting| assert!(help.contains(&format!("--{} ", setting.name))));
+}
+
+#[test]
+fn shutdown_sends_the_earlier_replies_and_ends_the_process() {
+    for shards in SHARD_COUNTS {
+        let mut server = Server::start(shards);
+        let mut c = server.client();
+        assert!(c.call("SHUTDOWN SAVE").to_string().starts_with("-ERR Errors trying to SHUTDOWN."));
+        c.send_all(["SET a 1", "SHUTDOWN NOSAVE"]);
+        c.expect("OK");
+        c.expect_closed();
+        assert!(server.process.await_exit().success());
+    }
+}
+
+#[test]
+fn a_signal_ends_a_server_that_has_waiters_and_replicas() {
+    for signal in [Signal::TERM, Signal::INT] {
+        let mut server = Server::start(4);
+        let ((_replica, proxy), mut c) = (server.proxied_replica(1), server.client());
+        proxy.refuse_new_links();
+        c.send("WAIT 2 0");
+        server.await_info("blocked_clients", "1");
+        server.process.signal(signal);
+        assert!(server.process.await_exit().success());
+        c.expect_closed();
+    }
+}
+
+#[test]
+fn the_demo_plays_its_exchange_serves_on_and_leaves_nothing_behind() {
+    let mut demo = Process::spawn(quorate("--demo"));
+    demo.await_output("Press Ctrl-C").expect("it runs");
+    let [primary, replica] = ["primary:  redis-cli -p ", "replica:   redis-cli -p "]
+        .map(|label| demo.await_output(label).unwrap().split(' ').next().unwrap().parse::<u16>().unwrap());
+    let (prompt, output) = (format!("127.0.0.1:{primary}>"), demo.output());
+    let exchange = format!(
+        "{prompt} SET foo bar\nOK\n{prompt} WAIT 1 0\n(integer) 1\n{prompt} WAIT 2 1000\n(integer) 1\n("
+    );
+    assert!(output.contains(&exchange), "{output}");
+    let mut clients = [primary, replica].map(Client::connect);
+    clients.iter_mut().for_each(|c| c.check("GET foo", "bar"));
+    demo.signal(Signal::TERM);
+    assert!(demo.await_exit().success());
+    clients.iter_mut().for_each(Client::expect_closed);
+    assert_eq!(demo.dir.path().read_dir().unwrap().count(), 0);
+    assert_eq!(demo.output(), output);
+}

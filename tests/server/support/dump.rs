@@ -1,0 +1,63 @@
+//! Reads all of a server's data through ordinary commands, so that any two servers can be compared.
+
+use std::collections::BTreeMap;
+
+use super::{Reply, Request, Server};
+
+/// By database and key.
+pub type Dump = BTreeMap<(usize, Vec<u8>), Stored>;
+
+#[derive(Debug, PartialEq)]
+pub struct Stored {
+    pub kind: String,
+    pub value: Reply,
+    /// As `PEXPIRETIME` gives it.
+    pub deadline: i64,
+}
+
+/// How to read a whole value of one type.
+struct Reader {
+    kind: &'static str,
+    request: fn(&[u8]) -> Request,
+    /// Takes out whatever may differ between equal values, such as order.
+    canonical: fn(Reply) -> Reply,
+}
+
+const READERS: &[Reader] =
+    &[Reader { kind: "string", request: |key| [b"GET", key].into(), canonical: |value| value }];
+
+/// The data must not change meanwhile.
+pub fn dump(server: &Server) -> Dump {
+    let (mut client, mut dump) = (server.client(), Dump::new());
+    for db in 0..16 {
+        client.check(format!("SELECT {db}"), "OK");
+        let listed = client.call("KEYS *");
+        let keys = || listed.items().iter().map(Reply::bytes);
+        let reader_of = |kind: &Reply| {
+            let reader = READERS.iter().find(|reader| reader.kind == kind.to_string());
+            reader.unwrap_or_else(|| panic!("add a reader for the type {kind}"))
+        };
+        let readers: Vec<_> =
+            client.pipeline(keys().map(|key| [b"TYPE", key])).iter().map(reader_of).collect();
+        let values = client.pipeline(keys().zip(&readers).map(|(key, reader)| (reader.request)(key)));
+        let deadlines = client.pipeline(keys().map(|key| [b"PEXPIRETIME", key]));
+        for (((key, reader), value), deadline) in keys().zip(readers).zip(values).zip(deadlines) {
+            let (kind, value, deadline) = (reader.kind.into(), (reader.canonical)(value), deadline.integer());
+            assert!(
+                dump.insert((db, key.to_vec()), Stored { kind, value, deadline }).is_none(),
+                "a key twice"
+            );
+        }
+    }
+    dump
+}
+
+/// Waits for `replica` to catch up, and compares everything that the two hold.
+#[track_caller]
+pub fn assert_same_data(primary: &Server, replica: &Server) {
+    primary.await_replica(replica);
+    let (original, copy) = (dump(primary), dump(replica));
+    for place @ (db, key) in original.keys().chain(copy.keys()) {
+        assert_eq!(original.get(place), copy.get(place), "key {} of database {db}", key.escape_ascii());
+    }
+}

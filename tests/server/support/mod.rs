@@ -1,0 +1,52 @@
+//! What the tests share: processes, a client, a proxy for replication links, and ways to compare data.
+
+mod client;
+mod dump;
+mod load;
+mod process;
+mod proxy;
+mod reply;
+mod server;
+
+use std::fmt::Debug;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use quorate::store::Placement;
+
+pub use client::{Client, Request};
+pub use dump::{Dump, assert_same_data, dump};
+pub use load::{fill, while_writing};
+pub use process::{Process, quorate, redis_program};
+pub use proxy::Proxy;
+pub use reply::Reply;
+pub use server::Server;
+
+/// How long anything that must happen is given, on a machine however loaded.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+/// One shard takes paths of its own, so most behaviour is tested both ways.
+pub const SHARD_COUNTS: [usize; 2] = [1, 4];
+
+/// Polls until `probe` gives a value.
+#[track_caller]
+pub fn poll<T, E: Debug>(mut probe: impl FnMut() -> Result<T, E>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match probe() {
+            Ok(value) => return value,
+            Err(last) => assert!(Instant::now() < deadline, "gave up waiting: {last:?}"),
+        }
+        sleep(Duration::from_millis(5));
+    }
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    poll(|| holds().then_some(()).ok_or(what));
+}
+
+/// A key that starts with `name` and that a server with `shards` shards keeps on `shard`.
+pub fn key_on(name: &str, shard: usize, shards: usize) -> String {
+    let mut keys = (0..).map(|number| format!("{name}{number}"));
+    keys.find(|key| Placement::new(shards).shard_of(key.as_bytes()) == shard).unwrap()
+}

@@ -1,0 +1,89 @@
+//! A child process that runs in a directory of its own and dies with its handle.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
+use tempfile::{NamedTempFile, TempDir};
+
+use super::poll;
+
+/// `options` has spaces between its words.
+pub fn quorate(options: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_quorate"));
+    command.args(options.split_whitespace());
+    command
+}
+
+pub fn redis_program(name: &str, options: &str) -> Command {
+    let installed = || Path::new(env!("CARGO_MANIFEST_DIR")).join("target/peers/redis/bin");
+    let path = std::env::var_os("QUORATE_REDIS_DIR").map_or_else(installed, PathBuf::from).join(name);
+    assert!(path.exists(), "{} is missing: use tests/run, or set QUORATE_REDIS_DIR", path.display());
+    let mut command = Command::new(path);
+    command.args(options.split_whitespace());
+    command
+}
+
+pub struct Process {
+    child: Child,
+    output: NamedTempFile,
+    pub dir: TempDir,
+}
+
+impl Process {
+    pub fn spawn(mut command: Command) -> Process {
+        let (dir, output) = (TempDir::new().unwrap(), NamedTempFile::new().unwrap());
+        let sink = || File::options().append(true).open(&output).unwrap();
+        command.current_dir(&dir).stdin(Stdio::null()).stdout(sink()).stderr(sink());
+        Process { child: command.spawn().expect("the program starts"), output, dir }
+    }
+
+    /// Standard output and standard error so far.
+    pub fn output(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.output).unwrap()).into_owned()
+    }
+
+    /// Waits for a whole line that holds `text`, and gives the rest of it. `None` if the process ends first.
+    #[track_caller]
+    pub fn await_output(&mut self, text: &str) -> Option<String> {
+        poll(|| {
+            let (has_ended, output) = (self.child.try_wait().unwrap().is_some(), self.output());
+            match output.split_once(text).and_then(|(_, rest)| rest.split_once('\n')) {
+                None if !has_ended => Err(format!("no line with {text:?}")),
+                found => Ok(found.map(|(rest, _)| rest.to_owned())),
+            }
+        })
+    }
+
+    #[track_caller]
+    pub fn await_exit(&mut self) -> ExitStatus {
+        poll(|| self.child.try_wait().unwrap().ok_or("the process is still running"))
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// Returns once all its threads have stopped.
+    pub fn pause(&self) {
+        self.signal(Signal::STOP);
+        let (_, status) =
+            waitpid(Some(Pid::from_child(&self.child)), WaitOptions::UNTRACED).unwrap().unwrap();
+        assert!(status.stopped());
+    }
+
+    pub fn resume(&self) {
+        self.signal(Signal::CONT);
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let status = self.child.wait();
+        if std::thread::panicking() {
+            eprintln!("--- process {}, {status:?}\n{}", self.child.id(), self.output());
+        }
+    }
+}

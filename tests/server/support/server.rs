@@ -1,0 +1,128 @@
+//! A running Quorate or Redis on a free port. Dropping it kills it.
+
+use std::net::TcpListener;
+
+use super::{Client, Process, Proxy, poll, quorate, redis_program};
+
+pub struct Server {
+    pub port: u16,
+    pub process: Process,
+}
+
+impl Server {
+    pub fn start(shards: usize) -> Server {
+        Server::start_with(shards, "")
+    }
+
+    pub fn start_with(shards: usize, options: &str) -> Server {
+        let mut process = Process::spawn(quorate(&format!("--port 0 --shards {shards} {options}")));
+        let rest = process.await_output("Ready to accept connections on 127.0.0.1:").expect("it starts");
+        Server { port: rest.split(' ').next().unwrap().parse().unwrap(), process }
+    }
+
+    pub fn redis() -> Server {
+        // Redis cannot pick a port itself, and a free one may be taken before it binds.
+        let attempt = |_| {
+            let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+            let mut command = redis_program("redis-server", &format!("--port {port} --bind 127.0.0.1"));
+            command.args(["--save", ""]);
+            let mut process = Process::spawn(command);
+            process.await_output("Ready to accept connections").map(|_| Server { port, process })
+        };
+        let redis = (0..5).find_map(attempt).expect("Redis starts");
+        assert!(redis.info("redis_version").starts_with("7.2."), "QUORATE_REDIS_DIR must hold Redis 7.2");
+        redis
+    }
+
+    /// A new replica of this server that has finished its sync.
+    pub fn replica(&self, shards: usize) -> Server {
+        self.replica_at(self.port, shards)
+    }
+
+    /// The same, with its links through a proxy.
+    pub fn proxied_replica(&self, shards: usize) -> (Server, Proxy) {
+        let proxy = Proxy::to(self);
+        (self.replica_at(proxy.port, shards), proxy)
+    }
+
+    fn replica_at(&self, port: u16, shards: usize) -> Server {
+        let replica = Server::start_with(shards, &format!("--replicaof 127.0.0.1 {port}"));
+        self.await_replica(&replica);
+        replica
+    }
+
+    /// Waits until `replica` is online here and has acknowledged everything.
+    #[track_caller]
+    pub fn await_replica(&self, replica: &Server) {
+        let mut client = self.client();
+        poll(|| {
+            let info = client.call("INFO replication").to_string();
+            let offset = field(&info, "master_repl_offset").unwrap();
+            let line = format!("port={},state=online,offset={offset},", replica.port);
+            if info.contains(&line) { Ok(()) } else { Err(info) }
+        });
+        replica.await_info("master_link_status", "up");
+    }
+
+    pub fn follow(&self, port: u16) {
+        self.check(&format!("REPLICAOF 127.0.0.1 {port}"), "OK");
+    }
+
+    pub fn promote(&self) {
+        self.check("REPLICAOF NO ONE", "OK");
+    }
+
+    pub fn client(&self) -> Client {
+        Client::connect(self.port)
+    }
+
+    /// A connection that `shard` serves. Its writes to that shard's keys are sure to take that shard's link.
+    ///
+    /// Connections are dealt to the shards in turn, so nobody else may connect meanwhile.
+    pub fn client_on(&self, shard: usize) -> Client {
+        loop {
+            let mut client = self.client();
+            let info = client.call("INFO").to_string();
+            let number = |name| field(&info, name).unwrap().parse::<usize>().unwrap();
+            assert!(shard < number("shards"));
+            if (number("total_connections_received") - 1) % number("shards") == shard {
+                return client;
+            }
+        }
+    }
+
+    /// On a new connection.
+    #[track_caller]
+    pub fn check(&self, request: &str, expected: &str) {
+        self.client().check(request, expected);
+    }
+
+    #[track_caller]
+    pub fn info(&self, name: &str) -> String {
+        let info = self.client().call("INFO").to_string();
+        field(&info, name).unwrap_or_else(|| panic!("no {name} in {info}")).to_owned()
+    }
+
+    #[track_caller]
+    pub fn number(&self, name: &str) -> i64 {
+        self.info(name).parse().expect("a number")
+    }
+
+    #[track_caller]
+    pub fn await_info(&self, name: &str, expected: &str) {
+        let mut client = self.client();
+        poll(|| match field(&client.call("INFO").to_string(), name) {
+            Some(value) if value == expected => Ok(()),
+            value => Err(format!("{name} is {value:?}, not {expected}")),
+        });
+    }
+
+    /// How many full and partial syncs it has granted.
+    pub fn syncs(&self) -> (i64, i64) {
+        (self.number("sync_full"), self.number("sync_partial_ok"))
+    }
+}
+
+fn field<'a>(info: &'a str, name: &str) -> Option<&'a str> {
+    info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
+}
