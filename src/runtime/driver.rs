@@ -9,6 +9,7 @@ use std::mem;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
+use std::thread;
 
 use bytes::Buf;
 use io_uring::opcode;
@@ -18,7 +19,7 @@ use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::mailbox::{Mail, Mailbox};
 use super::ring::{Completion, Operation, Ring};
-use super::{StopRequests, executor, listener};
+use super::{StopRequests, listener};
 use crate::config::Endpoint;
 use crate::node::{Peer, Replica};
 use crate::protocol::Output;
@@ -41,7 +42,6 @@ pub struct Driver {
     mailboxes: Arc<[Mailbox]>,
     stop_requests: StopRequests,
     sockets: Slab<Connection>,
-    lookups: usize,
 }
 
 #[derive(Default)]
@@ -87,15 +87,11 @@ impl Driver {
     pub fn new(id: ShardId, mailboxes: Arc<[Mailbox]>, stop_requests: StopRequests) -> io::Result<Driver> {
         let mut ring = Ring::new()?;
         ring.watch_doorbell(mailboxes[id].doorbell());
-        Ok(Driver { ring, id, mailboxes, stop_requests, sockets: Slab::new(), lookups: 0 })
+        Ok(Driver { ring, id, mailboxes, stop_requests, sockets: Slab::new() })
     }
 
     pub fn mailbox(&self) -> &Mailbox {
         &self.mailboxes[self.id]
-    }
-
-    pub fn has_background_tasks(&self) -> bool {
-        self.lookups > 0
     }
 
     pub fn adopt(&mut self, socket: Socket) -> SocketId {
@@ -196,7 +192,6 @@ impl Driver {
     }
 
     pub fn handle_resolved(&mut self, id: SocketId, addresses: io::Result<Vec<SocketAddr>>) -> Option<Event> {
-        self.lookups -= 1;
         let failure = addresses.map_or_else(
             |error| error,
             |addresses| {
@@ -279,11 +274,13 @@ impl Network for Driver {
         let id = self.sockets.insert(Connection { dial: Some(Box::default()), ..Connection::default() });
         let (mailboxes, own, Endpoint { host, port }) = (self.mailboxes.clone(), self.id, to.clone());
         let deliver = move |addresses| mailboxes[own].post(Mail::Resolved(id, addresses));
-        self.lookups += 1;
         match host.parse::<IpAddr>() {
             Ok(ip) => deliver(Ok(vec![SocketAddr::new(ip, port)])),
             Err(_) => {
-                executor::in_background(move || (host, port).to_socket_addrs().map(Vec::from_iter), deliver)
+                let look_up = move || deliver((host, port).to_socket_addrs().map(Vec::from_iter));
+                if let Err(error) = thread::Builder::new().name("lookup".into()).spawn(look_up) {
+                    self.mailbox().post(Mail::Resolved(id, Err(error)));
+                }
             }
         }
         id

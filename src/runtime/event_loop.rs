@@ -2,18 +2,14 @@
 
 use std::fmt::Display;
 use std::io;
-use std::time::Duration;
 
 use super::buffers::Buffers;
+use super::clock;
 use super::driver::{Driver, Event};
 use super::mailbox::Mail;
 use super::ring::Completion;
-use super::{clock, executor};
 use crate::replication::SocketId;
 use crate::shard::Shard;
-
-/// The longest sleep while the executor has other tasks, which run only between turns.
-const SHARED_SLEEP: Duration = Duration::from_millis(1);
 
 pub struct EventLoop {
     shard: Shard<Driver>,
@@ -37,9 +33,6 @@ impl EventLoop {
             self.enter_ring();
             self.take_events();
             self.shard.turn();
-            if self.shard.host.has_background_tasks() {
-                executor::yield_now().await;
-            }
         }
         self.shard.host.ring.enter(None);
         // The kernel may still be sending from its buffers, and freeing the keys would only delay the exit.
@@ -52,10 +45,7 @@ impl EventLoop {
         // Sends complete at once, so with any to submit there would be no sleep to announce.
         let sleep = rests_until
             .filter(|_| !driver.ring.has_submissions() && driver.mailbox().fall_asleep())
-            .map(|until| {
-                let span = until.since(clock::moment());
-                if driver.has_background_tasks() { span.min(SHARED_SLEEP) } else { span }
-            });
+            .map(|until| until.since(clock::moment()));
         driver.ring.enter(sleep);
     }
 

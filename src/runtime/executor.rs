@@ -11,8 +11,9 @@ use glommio::{LocalExecutorBuilder, Placement};
 const IO_MEMORY: usize = 64 * 1024;
 /// Sockets go through the shard's own ring, so glommio's rings carry next to nothing.
 const RING_DEPTH: usize = 16;
-/// How long a task that keeps yielding can keep glommio from looking at its own rings.
-const PREEMPT_AFTER: Duration = Duration::from_millis(1);
+/// In effect never. If this timer fires just before glommio looks at its task queues, it takes them for
+/// empty and sleeps for good. For the same reason the main task must never yield to it.
+const PREEMPT_AFTER: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 /// Starts an executor, and returns once `prepare` has built its main task or failed.
 ///
@@ -30,24 +31,9 @@ pub fn spawn<Task: Future<Output = ()>>(
             Ok((executor, task)) => {
                 let _ = report.send(Ok(()));
                 executor.run(task);
-                // Dropping it would wait for a name lookup that may never end.
-                std::mem::forget(executor);
             }
             Err(error) => drop(report.send(Err(error))),
         }
     })?;
     started.recv().map_err(io::Error::other)?.map(|()| thread)
-}
-
-/// Runs `work` on the executor's thread for blocking calls, then `then` on this one. Neither happens
-/// unless the main task yields.
-pub fn in_background<T: Send + 'static>(
-    work: impl FnOnce() -> T + Send + 'static,
-    then: impl FnOnce(T) + 'static,
-) {
-    glommio::spawn_local(async { then(glommio::executor().spawn_blocking(work).await) }).detach();
-}
-
-pub async fn yield_now() {
-    glommio::executor().yield_task_queue_now().await;
 }
