@@ -74,6 +74,13 @@ fn blocked_io_uring_is_named_with_its_cure() {
     assert_fails_in_one_line(command, "io_uring is not available", "seccomp profile");
 }
 
+/// More threads than cores start at once, so that some are held up at every step of the way.
+#[test]
+fn every_shard_comes_up_on_a_crowded_machine() {
+    let start_some = || (0..10).for_each(|_| Server::start(4).replica(2).check("DBSIZE", "0"));
+    std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(start_some))));
+}
+
 #[test]
 fn help_lists_every_setting() {
     let mut process = Process::spawn(quorate("--help"));
