@@ -101,12 +101,12 @@ pub fn open(call: &mut ServerCall) -> Outcome {
     let replica =
         Arc::new(Replica::new(call.rng.u64(..), open.run_id, open.port, call.session.clone(), sync, start));
     // Links that died unnoticed must not make one replica count twice. The same address with another run
-    // id is a restart, unless the old one speaks up again: two replicas can share an address behind NAT.
+    // id is a restart, unless the old one takes a new batch: two replicas can share an address behind NAT.
     for known in node.live_replicas() {
         if known.run_id == replica.run_id {
             known.drop_links("it has connected again");
         } else if known.address == replica.address {
-            known.doubt();
+            known.doubt(call.offset);
         }
     }
     node.replicas.push(replica.clone());

@@ -26,7 +26,8 @@ pub struct Replica {
     pub start: Offset,
     /// One more than the highest offset acknowledged; zero until it has finished its sync.
     acknowledged: AtomicU64,
-    doubted: AtomicBool,
+    /// One more than the offset at which it may have died; zero if there is no doubt.
+    doubted: AtomicU64,
     dropped: AtomicBool,
     last_heard: AtomicU64,
     /// Stream bytes that its links have yet to send, less the snapshot bytes that held them back.
@@ -51,7 +52,7 @@ impl Replica {
             sync,
             start,
             acknowledged: AtomicU64::new(0),
-            doubted: AtomicBool::new(false),
+            doubted: AtomicU64::new(0),
             dropped: AtomicBool::new(false),
             debt: AtomicI64::new(0),
         }
@@ -64,19 +65,23 @@ impl Replica {
     /// The offset up to which it counts for `WAIT`.
     #[inline]
     pub fn confirmed(&self) -> Option<Offset> {
-        self.acknowledged().filter(|_| !self.is_dropped() && !self.doubted.load(SeqCst))
+        self.acknowledged().filter(|&offset| !self.is_dropped() && Some(offset) > self.doubted_at())
     }
 
     /// Returns the offset up to which it counted before.
     pub fn acknowledge(&self, offset: Offset) -> Option<Offset> {
         let before = self.acknowledged.fetch_max(offset.0 + 1, SeqCst).checked_sub(1).map(Offset);
-        let was_doubted = self.doubted.load(SeqCst) && self.doubted.swap(false, SeqCst);
-        before.filter(|_| !was_doubted)
+        before.filter(|_| before > self.doubted_at())
     }
 
-    /// Stops it counting until it acknowledges again.
-    pub fn doubt(&self) {
-        self.doubted.store(true, SeqCst);
+    /// Stops it counting until it acknowledges something after `offset`. Anything less may have been on its
+    /// way since before it died.
+    pub fn doubt(&self, offset: Offset) {
+        self.doubted.store(offset.0 + 1, SeqCst);
+    }
+
+    pub fn doubted_at(&self) -> Option<Offset> {
+        self.doubted.load(SeqCst).checked_sub(1).map(Offset)
     }
 
     pub fn hear(&self, now: Moment) {

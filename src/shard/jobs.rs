@@ -91,8 +91,13 @@ impl<H: Host> Shard<H> {
 
     fn sweep_work(&mut self) -> Option<Work> {
         let slice = self.slices[self.id].as_mut()?;
-        (mem::take(&mut self.sweep_due) && !self.node.is_replica() && slice.seek_due(self.now.unix_ms()))
-            .then_some(Work::Sweep)
+        // Even an empty sweep is a new batch, with which a doubted replica can show that it is alive.
+        let owes_batch =
+            || self.node.live_replicas().any(|replica| replica.doubted_at() == Some(self.common.offset()));
+        (mem::take(&mut self.sweep_due)
+            && !self.node.is_replica()
+            && (slice.seek_due(self.now.unix_ms()) || owes_batch()))
+        .then_some(Work::Sweep)
     }
 
     fn join_lines(&mut self, work: Work, route: Route, advance: Advance) -> bool {
