@@ -13,7 +13,7 @@ use quorate::time::Moment;
 use slab::Slab;
 
 use crate::host::SimulatedHost;
-use crate::network::EndId;
+use crate::network::{EndId, other};
 use crate::world::{Event, MS, Micros, Shared, World};
 
 pub type MachineId = usize;
@@ -78,8 +78,7 @@ pub enum Input {
 
 pub fn start(shared: &Shared, machine: MachineId, mut config: Config) {
     let world = &mut *shared.borrow_mut();
-    (config.port, config.replicaof) =
-        (endpoint_of(machine).port, world.machines[machine].follows.map(endpoint_of));
+    config.replicaof = world.machines[machine].follows.map(endpoint_of);
     let (process, first) = (world.processes.len(), world.workers.len());
     let workers = first..first + config.shards;
     let common = Arc::new(Common::new(config.shards, std::array::from_fn(|_| world.rng.u64(..))));
@@ -164,7 +163,12 @@ impl World {
         workers.clone().for_each(|worker| self.workers[worker].shard = None);
         for end in 0..self.ends.len() {
             if self.ends[end].worker.is_some_and(|worker| workers.contains(&worker)) {
+                // Its last acknowledgements may still be on their way when it has started again.
+                let under_way = std::mem::take(&mut self.ends[other(end)].incoming);
                 self.cut(end, [false, is_noticed]);
+                if self.ends[other(end)].is_feed {
+                    self.ends[other(end)].incoming = under_way;
+                }
                 self.ends[end].worker = None;
             }
         }

@@ -13,6 +13,7 @@ mod network;
 mod planted;
 mod report;
 mod scenario;
+mod twins;
 mod waits;
 mod workload;
 mod world;

@@ -82,6 +82,7 @@ impl Scenario {
 
     fn start(&mut self, machine: MachineId) {
         let mut config = Config::new();
+        config.port = endpoint_of(machine).port;
         config.shards = self.rng.usize(1..=5);
         config.repl_timeout = Duration::from_secs(1);
         if self.rng.u8(..3) == 0 {
