@@ -1,15 +1,18 @@
 //! What each kind of command is given, and the readers for its arguments.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arrayvec::ArrayVec;
 
-use super::{Command, Error, Outcome};
+use super::blocking::Block;
+use super::conversation::Engagements;
+use super::{Command, Context, Conversation, Error, Outcome};
 use crate::config::Config;
 use crate::node::{Directive, Node, Offset, Replica, Report, Session};
-use crate::protocol::{Args, Reply, parse_integer};
-use crate::store::{DATABASES, Entry, HeldSlices, Keyspace, ShardId};
+use crate::protocol::{Args, Reply, parse_double, parse_integer};
+use crate::store::{Blocked, DATABASES, Entry, Keyspace, ShardId};
 use crate::time::Now;
 
 /// For a command that reads or writes keys. `args` starts after the command's name, in every call.
@@ -20,6 +23,18 @@ pub struct DataCall<'a, 'k> {
     pub keys: &'a mut Keyspace<'k>,
     pub config: &'a Config,
     pub rng: &'a mut fastrand::Rng,
+    /// Where `block` leaves its request. There is none inside a transaction or a script.
+    pub(super) block: Option<&'a mut Option<Block>>,
+}
+
+/// For a command that needs both keys and its connection, or that runs other commands.
+pub struct CompoundCall<'a, 'k> {
+    pub command: &'static Command,
+    pub args: Args<'a>,
+    pub reply: Reply<'a>,
+    pub context: &'a mut Context<'k>,
+    pub conversation: &'a mut Conversation,
+    pub next: &'a mut Next,
 }
 
 /// For a command that needs only its own connection. All earlier commands of the pipeline have finished.
@@ -28,13 +43,14 @@ pub struct SessionCall<'a> {
     pub args: Args<'a>,
     pub reply: Reply<'a>,
     pub session: &'a mut Session,
+    pub engagements: &'a mut Engagements,
     pub node: &'a Node,
     pub now: Now,
     pub next: &'a mut Next,
 }
 
 /// For a command about the whole server. Every shard stands still at the same place in the order.
-pub struct ServerCall<'a> {
+pub struct ServerCall<'a, 'k> {
     pub args: Args<'a>,
     pub reply: Reply<'a>,
     pub session: &'a Session,
@@ -43,7 +59,8 @@ pub struct ServerCall<'a> {
     pub next: &'a mut Next,
     pub shard: ShardId,
     pub offset: Offset,
-    pub slices: &'a HeldSlices,
+    pub keys: &'a Keyspace<'k>,
+    /// Empty inside a script, which does not stop the shards' other work.
     pub reports: &'a [Report],
     pub directives: &'a mut Vec<Directive>,
     pub rng: &'a mut fastrand::Rng,
@@ -60,6 +77,11 @@ pub enum Next {
         replicas: usize,
         timeout: Option<Duration>,
     },
+    /// Block until a notice brings the reply.
+    Block {
+        blocked: Arc<Blocked>,
+        timeout: Option<Duration>,
+    },
     /// Carry that shard's stream to a replica from now on.
     Link {
         replica: Arc<Replica>,
@@ -70,6 +92,23 @@ pub enum Next {
 
 pub fn integer(word: &[u8]) -> Outcome<i64> {
     parse_integer(word).ok_or(Error::NOT_AN_INTEGER)
+}
+
+pub fn double(word: &[u8]) -> Outcome<f64> {
+    parse_double(word).ok_or(Error::NOT_A_FLOAT)
+}
+
+/// An integer of at least `least`. Anything else gets `complaint`.
+pub fn count(word: &[u8], least: usize, complaint: &str) -> Outcome<usize> {
+    let count = parse_integer(word).and_then(|count| usize::try_from(count).ok());
+    count.filter(|&count| count >= least).ok_or_else(|| Error::new(complaint))
+}
+
+/// The positions from `start` to `end` of `len`, both included, where negative ones count from the end.
+pub fn index_range(start: i64, end: i64, len: usize) -> Range<usize> {
+    let resolve = |index: i64| if index < 0 { index + len as i64 } else { index };
+    let (start, end) = (resolve(start).max(0), resolve(end).min(len as i64 - 1));
+    if start > end { 0..0 } else { start as usize..end as usize + 1 }
 }
 
 pub fn db_index(word: &[u8]) -> Outcome<usize> {

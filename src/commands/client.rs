@@ -96,22 +96,27 @@ pub fn getredir(call: &mut SessionCall) -> Outcome {
 }
 
 pub fn info(call: &mut SessionCall) -> Outcome {
-    call.reply.verbatim(&describe(&ClientRow::new(call.session, ClientKind::Normal), call.now.moment));
+    call.reply.verbatim(&describe(&call.engagements.row(call.session), call.now.moment));
     Ok(())
 }
 
 fn describe(row: &ClientRow, now: Moment) -> String {
-    let ClientRow { session, input_len, output_len, .. } = row;
+    let ClientRow {
+        session, input_len, output_len, subscriptions: [channels, patterns, shard_channels], ..
+    } = row;
+    let queued = row.queued.map_or(-1, |queued| queued as i64);
     let marks = [
         (row.kind == ClientKind::Replica, 'S'),
         (row.kind == ClientKind::Primary, 'M'),
+        (row.kind == ClientKind::Subscriber, 'P'),
+        (row.queued.is_some(), 'x'),
         (row.blocked, 'b'),
         (session.no_evict, 'e'),
         (session.no_touch, 'T'),
     ];
     let flags: String = marks.iter().filter(|(is_set, _)| *is_set).map(|(_, mark)| mark).collect();
     format!(
-        "id={} addr={} laddr={} fd={} name={} age={} idle={} flags={} db={} sub=0 psub=0 ssub=0 multi=-1 \
+        "id={} addr={} laddr={} fd={} name={} age={} idle={} flags={} db={} sub={channels} psub={patterns} ssub={shard_channels} multi={queued} \
          qbuf={input_len} qbuf-free=0 argv-mem=0 multi-mem=0 rbs=0 rbp=0 obl=0 oll=0 omem={output_len} tot-mem={} \
          events=r cmd={} user=default redir=-1 resp={} lib-name={} lib-ver={}\n",
         session.id,
@@ -147,13 +152,12 @@ fn all_rows(node: &Node, reports: &[Report]) -> Vec<ClientRow> {
     rows
 }
 
-/// `None` is a kind that no connection here has.
-fn kind_named(word: &[u8]) -> Outcome<Option<ClientKind>> {
+fn kind_named(word: &[u8]) -> Outcome<ClientKind> {
     match &keyword(word)[..] {
-        b"normal" => Ok(Some(ClientKind::Normal)),
-        b"replica" | b"slave" => Ok(Some(ClientKind::Replica)),
-        b"master" => Ok(Some(ClientKind::Primary)),
-        b"pubsub" => Ok(None),
+        b"normal" => Ok(ClientKind::Normal),
+        b"replica" | b"slave" => Ok(ClientKind::Replica),
+        b"master" => Ok(ClientKind::Primary),
+        b"pubsub" => Ok(ClientKind::Subscriber),
         _ => Err(Error::quoting("Unknown client type '", word, "'")),
     }
 }
@@ -164,7 +168,7 @@ pub fn list(call: &mut ServerCall) -> Outcome {
         (None, _) => rows.iter().collect(),
         (Some(b"type"), 1) => {
             let kind = kind_named(call.args.word())?;
-            rows.iter().filter(|row| Some(row.kind) == kind).collect()
+            rows.iter().filter(|row| row.kind == kind).collect()
         }
         (Some(b"id"), 1..) => {
             let ids: Option<Vec<i64>> = call.args.map(parse_integer).collect();
@@ -193,7 +197,7 @@ pub fn kill(call: &mut ServerCall) -> Outcome {
                 let id = id.ok_or_else(|| Error::new("client-id should be greater than 0"))?;
                 rows.retain(|row| row.session.id == id as ClientId);
             }
-            (b"type", _) => kind_named(value).map(|kind| rows.retain(|row| Some(row.kind) == kind))?,
+            (b"type", _) => kind_named(value).map(|kind| rows.retain(|row| row.kind == kind))?,
             (b"addr", _) => rows.retain(|row| row.session.peer.remote.to_string().as_bytes() == value),
             (b"laddr", _) => rows.retain(|row| row.session.peer.local.to_string().as_bytes() == value),
             (b"user", _) if value == b"default" => {}

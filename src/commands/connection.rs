@@ -8,6 +8,9 @@ use crate::protocol::{Protocol, parse_integer};
 
 pub fn ping(call: &mut SessionCall) -> Outcome {
     match call.args.len() {
+        0 | 1 if call.reply.protocol == Protocol::Resp2 && call.engagements.is_subscribed() => {
+            call.reply.bulks([b"pong", call.args.next().unwrap_or_default()]);
+        }
         0 => call.reply.status("PONG"),
         1 => call.reply.bulk(call.args.word()),
         _ => return Err(Error::arity("ping")),
@@ -83,6 +86,7 @@ pub fn reset(call: &mut SessionCall) -> Outcome {
     (session.db, session.protocol, session.reply_mode) = (0, Protocol::Resp2, ReplyMode::On);
     (session.no_evict, session.no_touch) = (false, false);
     session.name.clear();
+    call.engagements.end_all(call.node);
     call.reply.status("RESET");
     Ok(())
 }

@@ -3,6 +3,10 @@
 use std::borrow::Cow;
 use std::fmt::Display;
 
+use super::Command;
+use crate::node::ScriptKind;
+use crate::store::WrongType;
+
 /// The most of a user's word that an error repeats.
 const MAX_QUOTED: usize = 128;
 
@@ -21,6 +25,23 @@ impl Error {
     pub const PRIMARY_DOWN: Error =
         Error::coded("MASTERDOWN Link with MASTER is down and replica-serve-stale-data is set to 'no'.");
 
+    pub const NOT_A_FLOAT: Error = Error::coded("ERR value is not a valid float");
+    pub const NO_SUCH_KEY: Error = Error::coded("ERR no such key");
+    pub const OUT_OF_MEMORY: Error = Error::coded("OOM command not allowed when used memory > 'maxmemory'.");
+    pub const TOO_FEW_REPLICAS: Error = Error::coded("NOREPLICAS Not enough good replicas to write.");
+
+    pub fn busy(kind: ScriptKind) -> Error {
+        let cure = if kind == ScriptKind::Eval { "SCRIPT" } else { "FUNCTION" };
+        Error::from_bytes(format!(
+            "BUSY Redis is busy running a script. You can only call {cure} KILL or SHUTDOWN NOSAVE."
+        ))
+    }
+
+    /// `text` starts with the code.
+    pub fn from_bytes(text: impl Into<Vec<u8>>) -> Error {
+        Error(text.into().into())
+    }
+
     pub const fn coded(text: &'static str) -> Error {
         Error(Cow::Borrowed(text.as_bytes()))
     }
@@ -36,6 +57,15 @@ impl Error {
 
     pub fn arity(command: &str) -> Error {
         Error::new(format_args!("wrong number of arguments for '{command}' command"))
+    }
+
+    /// For a subcommand whose arguments make no sense.
+    pub fn subcommand_syntax(command: &Command) -> Error {
+        let (parent, child) = command.name.split_once('|').expect("it is a subcommand");
+        Error::new(format_args!(
+            "unknown subcommand or wrong number of arguments for '{child}'. Try {} HELP.",
+            parent.to_ascii_uppercase()
+        ))
     }
 
     pub fn unknown_command<'a>(name: &[u8], args: impl Iterator<Item = &'a [u8]>) -> Error {
@@ -57,5 +87,11 @@ fn clip(word: &[u8], len: usize) -> &[u8] {
 impl AsRef<[u8]> for Error {
     fn as_ref(&self) -> &[u8] {
         &self.0
+    }
+}
+
+impl From<WrongType> for Error {
+    fn from(WrongType: WrongType) -> Error {
+        Error::coded("WRONGTYPE Operation against a key holding the wrong kind of value")
     }
 }

@@ -121,7 +121,7 @@ pub fn pexpiretime(call: &mut DataCall) -> Outcome {
 
 fn show_deadline(call: &mut DataCall, form: TimeForm) -> Outcome {
     let (unit, origin) = form.scale(call.keys.now);
-    call.reply.integer(match call.keys.read(call.args.word()).map(Entry::deadline) {
+    call.reply.integer(match call.keys.inspect(call.args.word()).map(Entry::deadline) {
         None => -2,
         Some(None) => -1,
         Some(Some(deadline)) => (deadline.0 - origin).saturating_add(unit / 2) / unit,

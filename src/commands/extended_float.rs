@@ -10,6 +10,11 @@ use super::{Error, Outcome};
 const MAX_TEXT: usize = 5 * 1024 - 1;
 const PLACES: usize = 17;
 
+/// Whether it is a finite number, if it is a number.
+pub fn is_finite(text: &[u8]) -> Option<bool> {
+    parse(text).map(Extended::is_finite)
+}
+
 pub fn add(left: &[u8], right: &[u8]) -> Outcome<String> {
     let (left, right) =
         parse(left).zip(parse(right)).ok_or_else(|| Error::new("value is not a valid float"))?;

@@ -4,10 +4,10 @@ use std::fmt::{Display, Write};
 
 use rustix::time::{ClockId, clock_gettime};
 
-use super::{Outcome, ServerCall};
+use super::{Command, Outcome, ServerCall};
 use crate::memory;
-use crate::node::{Id, LinkState, REDIS_VERSION, Stats, SyncKind, new_latencies};
-use crate::store::DATABASES;
+use crate::node::{CallCounts, CommandStats, Id, LinkState, REDIS_VERSION, Stats, SyncKind, new_latencies};
+use crate::store::{DATABASES, Topic};
 
 type Section = (&'static str, fn(&mut Fields, &ServerCall));
 
@@ -19,10 +19,16 @@ const SECTIONS: &[Section] = &[
     ("Stats", stats),
     ("Replication", replication),
     ("CPU", cpu),
+    ("Commandstats", command_stats),
+    ("Errorstats", error_stats),
     ("Latencystats", latencies),
     ("Cluster", |fields, _| fields.add("cluster_enabled", 0)),
     ("Keyspace", keyspace),
 ];
+
+/// These add up what the shards report, so they are missing inside a script.
+const NEED_REPORTS: [&str; 6] =
+    ["Clients", "Persistence", "Stats", "Commandstats", "Errorstats", "Latencystats"];
 
 struct Fields(String);
 
@@ -34,12 +40,16 @@ impl Fields {
 
 pub fn info(call: &mut ServerCall) -> Outcome {
     let asks_for = |title: &str| call.args.clone().any(|word| word.eq_ignore_ascii_case(title.as_bytes()));
-    let everything = call.args.is_empty() || ["default", "all", "everything"].into_iter().any(asks_for);
-    let sections = SECTIONS.iter().filter(|(title, _)| everything || asks_for(title)).map(|(title, fill)| {
-        let mut fields = Fields(format!("# {title}\r\n"));
-        fill(&mut fields, call);
-        fields.0
-    });
+    let (everything, usual) =
+        (asks_for("all") || asks_for("everything"), call.args.is_empty() || asks_for("default"));
+    let is_wanted = |title: &str| everything || asks_for(title) || usual && title != "Commandstats";
+    let is_known = |title: &str| !call.reports.is_empty() || !NEED_REPORTS.contains(&title);
+    let sections =
+        SECTIONS.iter().filter(|(title, _)| is_wanted(title) && is_known(title)).map(|(title, fill)| {
+            let mut fields = Fields(format!("# {title}\r\n"));
+            fill(&mut fields, call);
+            fields.0
+        });
     let text = sections.collect::<Vec<_>>().join("\r\n");
     call.reply.verbatim(&text);
     Ok(())
@@ -70,7 +80,7 @@ fn clients(fields: &mut Fields, call: &ServerCall) {
     fields.add("blocked_clients", call.reports.iter().map(|report| report.blocked).sum::<usize>());
 }
 
-fn memory(fields: &mut Fields, _: &ServerCall) {
+fn memory(fields: &mut Fields, call: &ServerCall) {
     for (name, bytes) in [("used_memory", Some(memory::allocated())), ("used_memory_rss", memory::resident())]
     {
         let Some(bytes) = bytes else { continue };
@@ -87,7 +97,7 @@ fn memory(fields: &mut Fields, _: &ServerCall) {
             format_args!("{:.2}{unit}", bytes as f64 / f64::from(1 << shift)),
         );
     }
-    fields.add("maxmemory", 0);
+    fields.add("maxmemory", call.node.config.maxmemory);
     fields.add("maxmemory_policy", "noeviction");
     fields.add("mem_allocator", "mimalloc");
 }
@@ -95,6 +105,10 @@ fn memory(fields: &mut Fields, _: &ServerCall) {
 fn persistence(fields: &mut Fields, call: &ServerCall) {
     fields.add("loading", 0);
     fields.add("async_loading", u8::from(matches!(call.node.link, LinkState::Syncing { .. })));
+    fields.add(
+        "rdb_changes_since_last_save",
+        call.reports.iter().map(|report| report.stats.keys.changes).sum::<u64>(),
+    );
     fields.add("rdb_bgsave_in_progress", 0);
     fields.add("aof_enabled", 0);
     fields.add("aof_rewrite_in_progress", 0);
@@ -115,9 +129,16 @@ fn stats(fields: &mut Fields, call: &ServerCall) {
     fields.add("sync_partial_err", call.node.syncs.partial_err);
     fields.add("expired_keys", total.keys.expired);
     fields.add("evicted_keys", 0);
+    for (name, topic) in [
+        ("pubsub_channels", Topic::Channel),
+        ("pubsub_patterns", Topic::Pattern),
+        ("pubsubshard_channels", Topic::ShardChannel),
+    ] {
+        fields.add(name, call.keys.commons().channels.names(topic).len());
+    }
     fields.add("keyspace_hits", total.keys.hits);
     fields.add("keyspace_misses", total.keys.misses);
-    fields.add("total_error_replies", total.errors);
+    fields.add("total_error_replies", command_totals(call).errors);
     fields.add("client_query_buffer_limit_disconnections", total.query_limit_disconnections);
     fields.add("client_output_buffer_limit_disconnections", total.output_limit_disconnections);
     fields.add("wait_calls", call.reports.iter().map(|report| report.wait_latencies.len()).sum::<u64>());
@@ -179,6 +200,31 @@ fn cpu(fields: &mut Fields, _: &ServerCall) {
     fields.add("used_cpu_total", format_args!("{}.{:06}", used.tv_sec, used.tv_nsec / 1000));
 }
 
+fn command_totals(call: &ServerCall) -> CommandStats {
+    let mut total = CommandStats::default();
+    call.reports.iter().for_each(|report| total.add(&report.commands));
+    total
+}
+
+fn command_stats(fields: &mut Fields, call: &ServerCall) {
+    for (command, counts) in Command::all()
+        .zip(command_totals(call).commands)
+        .filter(|(_, counts)| *counts != CallCounts::default())
+    {
+        let CallCounts { calls, rejected, failed } = counts;
+        fields.add(
+            format_args!("cmdstat_{}", command.name),
+            format_args!("calls={calls},rejected_calls={rejected},failed_calls={failed}"),
+        );
+    }
+}
+
+fn error_stats(fields: &mut Fields, call: &ServerCall) {
+    for (code, count) in command_totals(call).errors_by_code {
+        fields.add(format_args!("errorstat_{code}"), format_args!("count={count}"));
+    }
+}
+
 fn latencies(fields: &mut Fields, call: &ServerCall) {
     let mut waits = new_latencies();
     call.reports.iter().for_each(|report| waits += &report.wait_latencies);
@@ -192,7 +238,7 @@ fn latencies(fields: &mut Fields, call: &ServerCall) {
 fn keyspace(fields: &mut Fields, call: &ServerCall) {
     for db in 0..DATABASES {
         let (mut keys, mut volatile, mut deadline_sum) = (0, 0, 0);
-        for table in call.slices.iter().flatten().map(|slice| slice.table(db)) {
+        for table in call.keys.tables(db) {
             let (count, sum) = table.deadlines();
             (keys, volatile, deadline_sum) = (keys + table.len(), volatile + count, deadline_sum + sum);
         }

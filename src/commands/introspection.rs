@@ -1,8 +1,7 @@
 //! `COMMAND` and the `HELP` subcommands, all read from the command table.
 
 use super::call::keyword;
-use super::spec::KeySpec;
-use super::table::COMMANDS;
+use super::spec::{FindKeys, KeySpec};
 use super::{Command, Error, Flags, Outcome, SessionCall};
 use crate::glob;
 use crate::protocol::{Args, Reply};
@@ -23,7 +22,7 @@ pub fn help(call: &mut SessionCall) -> Outcome {
 }
 
 pub fn count(call: &mut SessionCall) -> Outcome {
-    call.reply.count(COMMANDS.len());
+    call.reply.count(Command::top_level().count());
     Ok(())
 }
 
@@ -47,7 +46,11 @@ pub fn list(call: &mut SessionCall) -> Outcome {
 
 /// The commands that `names` names, or all if it is empty.
 fn chosen(names: Args) -> Vec<Option<&'static Command>> {
-    if names.is_empty() { COMMANDS.iter().map(Some).collect() } else { names.map(Command::named).collect() }
+    if names.is_empty() {
+        Command::top_level().map(Some).collect()
+    } else {
+        names.map(Command::named).collect()
+    }
 }
 
 pub fn info(call: &mut SessionCall) -> Outcome {
@@ -66,14 +69,26 @@ fn categories(command: &Command) -> impl Iterator<Item = &'static str> {
     let has = |flags: Flags| command.flags.intersects(flags);
     [
         ("keyspace", has(Flags::KEYSPACE)),
-        ("read", has(Flags::READONLY)),
+        ("read", has(Flags::READONLY) && !has(Flags::SCRIPTING)),
         ("write", has(Flags::WRITE)),
+        ("set", has(Flags::SET)),
+        ("sortedset", has(Flags::SORTEDSET)),
+        ("list", has(Flags::LIST)),
+        ("hash", has(Flags::HASH)),
         ("string", has(Flags::STRING)),
+        ("bitmap", has(Flags::BITMAP)),
+        ("hyperloglog", has(Flags::HYPERLOGLOG)),
+        ("geo", has(Flags::GEO)),
+        ("stream", has(Flags::STREAM)),
+        ("pubsub", has(Flags::PUBSUB)),
         ("admin", has(Flags::ADMIN | Flags::ADMIN_CATEGORY)),
         ("fast", has(Flags::FAST)),
         ("slow", !has(Flags::FAST)),
+        ("blocking", has(Flags::BLOCKING)),
         ("dangerous", has(Flags::DANGEROUS | Flags::ADMIN)),
         ("connection", has(Flags::CONNECTION)),
+        ("transaction", has(Flags::TRANSACTION)),
+        ("scripting", has(Flags::SCRIPTING)),
     ]
     .into_iter()
     .filter_map(|(name, applies)| applies.then_some(name))
@@ -90,9 +105,12 @@ fn describe(reply: &mut Reply, command: &Command) {
     reply.bulk(command.name);
     reply.integer(command.arity.into());
     status_set(reply, (command.flags & SHOWN).iter_names().map(|(name, _)| name.to_ascii_lowercase()));
-    reply.count(command.keys.first().map_or(0, |spec| spec.first));
-    reply.integer(command.keys.last().map_or(0, |spec| spec.last as i64));
-    reply.count(command.keys.first().map_or(0, |spec| spec.step));
+    let fixed = command.keys.iter().filter_map(|spec| match spec.find {
+        FindKeys::Range { first, last, step } => Some([first as i64, last as i64, step as i64]),
+        _ => None,
+    });
+    let joined = fixed.reduce(|[first, _, step], [_, last, _]| [first, last, step]);
+    joined.unwrap_or_default().into_iter().for_each(|number| reply.integer(number));
     status_set(reply, categories(command).map(|name| format!("@{name}")));
     reply.set(0);
     reply.set(command.keys.len());
@@ -104,16 +122,23 @@ fn describe(reply: &mut Reply, command: &Command) {
 fn describe_keys(reply: &mut Reply, spec: &KeySpec) {
     reply.map(3);
     status_set(reply.field("flags"), spec.access.split(' '));
-    reply.field("begin_search").map(2);
-    reply.field("type").bulk("index");
-    reply.field("spec").map(1);
-    reply.field("index").count(spec.first);
-    reply.field("find_keys").map(2);
-    reply.field("type").bulk("range");
-    reply.field("spec").map(3);
-    reply.field("lastkey").integer(spec.last as i64 - if spec.last < 0 { 0 } else { spec.first as i64 });
-    reply.field("keystep").count(spec.step);
-    reply.field("limit").count(0);
+    let (start, (method, details)) = match spec.find {
+        FindKeys::Range { first, last, step } => {
+            let last = last as i64 - if last < 0 { 0 } else { first as i64 };
+            (Some(first), ("range", vec![("lastkey", last), ("keystep", step as i64), ("limit", 0)]))
+        }
+        FindKeys::Counted(at) => {
+            (Some(at), ("keynum", vec![("keynumidx", 0), ("firstkey", 1), ("keystep", 1)]))
+        }
+        FindKeys::Search(_) => (None, ("unknown", Vec::new())),
+    };
+    let begin = start.map_or(("unknown", Vec::new()), |start| ("index", vec![("index", start as i64)]));
+    for (step, (method, details)) in [("begin_search", begin), ("find_keys", (method, details))] {
+        reply.field(step).map(2);
+        reply.field("type").bulk(method);
+        reply.field("spec").map(details.len());
+        details.into_iter().for_each(|(name, value)| reply.field(name).integer(value));
+    }
 }
 
 pub fn docs(call: &mut SessionCall) -> Outcome {
@@ -124,10 +149,15 @@ pub fn docs(call: &mut SessionCall) -> Outcome {
 fn document(reply: &mut Reply, commands: Vec<&Command>) {
     reply.map(commands.len());
     for command in commands {
-        let groups =
-            [(Flags::STRING, "string"), (Flags::KEYSPACE, "generic"), (Flags::CONNECTION, "connection")];
-        let group =
-            groups.iter().find(|(flag, _)| command.flags.contains(*flag)).map_or("server", |(_, name)| name);
+        let is_group =
+            |name: &&str| !["read", "write", "admin", "fast", "slow", "blocking", "dangerous"].contains(name);
+        let group = match categories(command).find(is_group) {
+            None => "server",
+            Some("keyspace") => "generic",
+            Some("sortedset") => "sorted-set",
+            Some("transaction") => "transactions",
+            Some(name) => name,
+        };
         reply.field(command.name).map(2 + usize::from(!command.subcommands.is_empty()));
         reply.field("summary").bulk(command.summary);
         reply.field("group").bulk(group);
@@ -139,16 +169,26 @@ fn document(reply: &mut Reply, commands: Vec<&Command>) {
 
 /// Each key of a command line, with how it is used.
 fn keys_of<'a>(words: Args<'a>) -> Outcome<Vec<(&'a [u8], &'static str)>> {
-    let command = Command::named(words.at(0)).ok_or_else(|| Error::new("Invalid command specified"))?;
+    let command = Command::named(words.at(0)).and_then(|command| match command.subcommands {
+        [_, ..] if words.len() > 1 => command.subcommand(words.at(1)),
+        _ => Some(command),
+    });
+    let command = command.ok_or_else(|| Error::new("Invalid command specified"))?;
     if command.keys.is_empty() {
         return Err(Error::new("The command has no key arguments"));
     }
     if !command.takes(words.len()) {
         return Err(Error::new("Invalid number of arguments specified for command"));
     }
-    let keys =
-        |spec: &'static KeySpec| spec.positions(words.len()).map(move |at| (words.at(at), spec.access));
-    Ok(command.keys.iter().flat_map(keys).collect())
+    let args = words.after(command.name_words);
+    let keys = |spec: &'static KeySpec| {
+        spec.indexes(args, command.name_words).map(move |at| (args.at(at), spec.access))
+    };
+    let keys: Vec<_> = command.keys.iter().flat_map(keys).collect();
+    if keys.is_empty() && !command.has(Flags::NO_MANDATORY_KEYS) {
+        return Err(Error::new("Invalid arguments specified for command"));
+    }
+    Ok(keys)
 }
 
 pub fn getkeys(call: &mut SessionCall) -> Outcome {

@@ -4,29 +4,29 @@ use std::ops::Range;
 
 use super::call::{db_index, keyword};
 use super::{DataCall, Error, Outcome};
-use crate::store::{DATABASES, Effect, Table};
+use crate::protocol::parse_integer;
+use crate::store::{DATABASES, Effect, Entry, EventClass, Table};
 
 const SAME_OBJECT: Error = Error::coded("ERR source and destination objects are the same");
 
 pub fn del(call: &mut DataCall) -> Outcome {
-    let mut deleted = 0;
-    for key in call.args {
-        if call.keys.read_for_write(key).is_some() {
-            call.keys.delete(key);
-            deleted += 1;
-        }
-    }
-    call.reply.count(deleted);
+    call.reply.count(call.args.filter(|key| call.keys.remove(key)).count());
     Ok(())
 }
 
 pub fn exists(call: &mut DataCall) -> Outcome {
-    call.reply.count(call.args.filter(|key| call.keys.read(key).is_some()).count());
+    call.reply.count(call.args.filter(|key| call.keys.inspect(key).is_some()).count());
+    Ok(())
+}
+
+pub fn touch(call: &mut DataCall) -> Outcome {
+    let found = call.args.filter_map(|key| call.keys.inspect(key));
+    call.reply.count(found.inspect(|entry| entry.touch(call.keys.now)).count());
     Ok(())
 }
 
 pub fn type_of(call: &mut DataCall) -> Outcome {
-    call.reply.status(call.keys.read(call.args.word()).map_or("none", |_| "string"));
+    call.reply.status(call.keys.inspect(call.args.word()).map_or("none", Entry::type_name));
     Ok(())
 }
 
@@ -44,10 +44,12 @@ pub fn renamenx(call: &mut DataCall) -> Outcome {
 
 fn rename_key(call: &mut DataCall, replace: bool) -> Outcome<bool> {
     let (key, to_key) = (call.args.word(), call.args.word());
-    call.keys.read_for_write(key).ok_or_else(|| Error::new("no such key"))?;
+    call.keys.read_for_write(key).ok_or(Error::NO_SUCH_KEY)?;
     let renamed = key != to_key && copy_key(call, key, call.keys.db, to_key, replace);
     if renamed {
         call.keys.delete(key);
+        call.keys.notify(EventClass::GENERIC, "rename_from", key);
+        call.keys.notify(EventClass::GENERIC, "rename_to", to_key);
     }
     Ok(renamed)
 }
@@ -66,6 +68,9 @@ pub fn copy(call: &mut DataCall) -> Outcome {
         return Err(SAME_OBJECT);
     }
     let copied = copy_key(call, key, to_db, to_key, replace);
+    if copied {
+        call.keys.notify_in(to_db, EventClass::GENERIC, "copy_to", to_key);
+    }
     call.reply.integer(copied.into());
     Ok(())
 }
@@ -78,6 +83,8 @@ pub fn move_to_db(call: &mut DataCall) -> Outcome {
     let moved = copy_key(call, key, to_db, key, false);
     if moved {
         call.keys.delete(key);
+        call.keys.notify(EventClass::GENERIC, "move_from", key);
+        call.keys.notify_in(to_db, EventClass::GENERIC, "move_to", key);
     }
     call.reply.integer(moved.into());
     Ok(())
@@ -95,7 +102,18 @@ fn copy_key(call: &mut DataCall, key: &[u8], to_db: usize, to_key: &[u8], replac
 }
 
 pub fn dbsize(call: &mut DataCall) -> Outcome {
-    call.reply.count(call.keys.tables().map(Table::len).sum());
+    call.reply.count(call.keys.tables(call.keys.db).map(Table::len).sum());
+    Ok(())
+}
+
+pub fn swapdb(call: &mut DataCall) -> Outcome {
+    for (word, which) in call.args.zip(["first", "second"]) {
+        parse_integer(word)
+            .and_then(|index| i32::try_from(index).ok())
+            .ok_or_else(|| Error::new(format_args!("invalid {which} DB index")))?;
+    }
+    call.keys.write(Effect::Swap { db: db_index(call.args.at(0))?, other: db_index(call.args.at(1))? });
+    call.reply.ok();
     Ok(())
 }
 

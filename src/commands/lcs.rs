@@ -12,6 +12,9 @@ struct Run {
 
 pub fn lcs(call: &mut DataCall) -> Outcome {
     let keys = [call.args.word(), call.args.word()];
+    if keys.iter().any(|key| call.keys.text(key).is_err()) {
+        return Err(Error::new("The specified keys must contain string values"));
+    }
     let (mut wants_len, mut wants_runs, mut with_run_len, mut min_run) = (false, false, false, 0);
     while let Some(option) = call.args.next() {
         match &keyword(option)[..] {

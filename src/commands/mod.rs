@@ -1,24 +1,40 @@
-//! The commands. Each is one plain function and one row in `table.rs`, and knows nothing of shards,
+//! The commands. Each is one plain function and one row in a table, and knows nothing of shards,
 //! sockets or the replication stream.
 
+#[macro_use]
+mod row;
+
+mod blocking;
 mod call;
 mod client;
 mod config;
 mod connection;
+mod context;
+mod conversation;
 mod error;
 mod expiry;
 mod extended_float;
+mod hash;
 mod info;
 mod introspection;
 mod keys;
 mod lcs;
+mod object;
+mod pubsub;
+mod registry;
 mod replication;
+mod sampling;
 mod scan;
 mod server;
 mod spec;
 mod strings;
 mod table;
+mod transaction;
 
-pub use call::{DataCall, Next, ServerCall, SessionCall};
+pub use call::{CompoundCall, DataCall, Next, ServerCall, SessionCall};
+pub use context::{Barrier, Context, Place, Tools, run_session};
+pub use conversation::{Conversation, Demand};
 pub use error::{Error, Outcome};
-pub use spec::{Command, Flags, Handler, Merge, Reach, Resolver};
+pub use pubsub::write_publication;
+pub use registry::{Refusal, Resolver};
+pub use spec::{Command, Flags, Handler, Merge, Reach};

@@ -1,8 +1,8 @@
 //! `WAIT`, the commands that show and change the role, and the primary's side of the sync handshake.
 
 use std::sync::Arc;
-use std::time::Duration;
 
+use super::blocking::timeout_in_millis;
 use super::call::integer;
 use super::{Error, Next, Outcome, ServerCall, SessionCall};
 use crate::config::Endpoint;
@@ -15,15 +15,7 @@ pub fn wait(call: &mut SessionCall) -> Outcome {
         return Err(Error::new("WAIT cannot be used with replica instances."));
     }
     let replicas = integer(call.args.word())?.max(0) as usize;
-    let timeout = match parse_integer(call.args.word()) {
-        None => return Err(Error::new("timeout is not an integer or out of range")),
-        Some(..0) => return Err(Error::new("timeout is negative")),
-        Some(0) => None,
-        Some(millis) if millis.checked_add(call.now.unix_ms().0).is_none() => {
-            return Err(Error::new("timeout is out of range"));
-        }
-        Some(millis) => Some(Duration::from_millis(millis as u64)),
-    };
+    let timeout = timeout_in_millis(call.args.word(), call.now.unix_ms())?;
     *call.next = Next::Wait { replicas, timeout };
     Ok(())
 }

@@ -19,6 +19,9 @@ pub fn shutdown(call: &mut SessionCall) -> Outcome {
     {
         return Err(Error::SYNTAX);
     }
+    if let Some(kind) = call.node.script.busy_with().filter(|_| !has(b"nosave")) {
+        return Err(Error::busy(kind));
+    }
     if has(b"abort") {
         return Err(Error::new("No shutdown in progress."));
     }

@@ -1,18 +1,20 @@
 //! The description of a command, from which its arity, routing and `COMMAND` entry all follow.
 
-use std::sync::LazyLock;
+use std::iter::StepBy;
+use std::ops::Range;
 
-use ahash::AHashMap;
+use super::{CompoundCall, DataCall, Error, Outcome, ServerCall, SessionCall};
+use crate::node::{Admission, Node};
+use crate::protocol::{Args, parse_integer};
 
-use super::call::keyword;
-use super::table::COMMANDS;
-use super::{DataCall, Error, Outcome, ServerCall, SessionCall};
-use crate::node::Node;
-use crate::protocol::Args;
-
+#[derive(Clone, Copy)]
 pub struct Command {
+    /// Its place in `Command::all`.
+    pub id: usize,
     /// In lower case; `parent|child` for a subcommand.
     pub name: &'static str,
+    /// How many words the name takes.
+    pub name_words: usize,
     /// The number of words, the name included. Negative means at least that many.
     pub arity: i32,
     pub summary: &'static str,
@@ -26,13 +28,14 @@ pub struct Command {
 #[derive(Clone, Copy)]
 pub enum Handler {
     Data(fn(&mut DataCall) -> Outcome),
+    Compound(fn(&mut CompoundCall) -> Outcome),
     Session(fn(&mut SessionCall) -> Outcome),
     Server(fn(&mut ServerCall) -> Outcome),
 }
 
 bitflags::bitflags! {
-    #[derive(Clone, Copy)]
-    pub struct Flags: u32 {
+    #[derive(Clone, Copy, Default)]
+    pub struct Flags: u64 {
         const WRITE = 1;
         const READONLY = 1 << 1;
         const DENYOOM = 1 << 2;
@@ -43,20 +46,43 @@ bitflags::bitflags! {
         const STALE = 1 << 6;
         const FAST = 1 << 7;
         const NO_AUTH = 1 << 8;
-        const NO_MULTI = 1 << 9;
-        const ALLOW_BUSY = 1 << 10;
+        const PUBSUB = 1 << 9;
+        const BLOCKING = 1 << 10;
+        /// Runs while a script is busy. Only for commands that need no ticket.
+        const ALLOW_BUSY = 1 << 11;
+        const NO_MULTI = 1 << 12;
+        const MOVABLEKEYS = 1 << 13;
+        const NO_MANDATORY_KEYS = 1 << 14;
 
         // ACL categories that do not follow from the flags above.
         const KEYSPACE = 1 << 16;
         const STRING = 1 << 17;
         const CONNECTION = 1 << 18;
         const DANGEROUS = 1 << 19;
-        const ADMIN_CATEGORY = 1 << 20;
+        const HASH = 1 << 20;
+        const LIST = 1 << 21;
+        const SET = 1 << 22;
+        const SORTEDSET = 1 << 23;
+        const STREAM = 1 << 24;
+        const BITMAP = 1 << 25;
+        const HYPERLOGLOG = 1 << 26;
+        const GEO = 1 << 27;
+        const TRANSACTION = 1 << 28;
+        const SCRIPTING = 1 << 29;
+        const ADMIN_CATEGORY = 1 << 30;
 
         /// Needs every shard's list of clients.
-        const LISTS_CLIENTS = 1 << 24;
-        /// Replies even after `CLIENT REPLY OFF`, which it can undo.
-        const NEVER_MUTED = 1 << 25;
+        const LISTS_CLIENTS = 1 << 32;
+        /// Replies even after `CLIENT REPLY OFF`.
+        const NEVER_MUTED = 1 << 33;
+        /// Takes an offset on a primary, like a write, but also runs on a replica.
+        const MAY_REPLICATE = 1 << 34;
+        /// Runs at once inside `MULTI`, instead of being queued.
+        const NOT_QUEUED = 1 << 35;
+        /// Allowed on a RESP2 connection that has subscriptions.
+        const WHILE_SUBSCRIBED = 1 << 36;
+        /// Changes how its connection's other commands are read, so it shares no batch with them.
+        const ALONE = 1 << 37;
     }
 }
 
@@ -81,109 +107,89 @@ pub enum Merge {
 
 /// A run of keys among a command's words.
 pub struct KeySpec {
-    pub first: usize,
-    /// Negative counts from the end.
-    pub last: isize,
-    pub step: usize,
+    pub find: FindKeys,
     /// Redis's key flags, with spaces between them.
     pub access: &'static str,
 }
 
+/// Positions count the command's name, as in `COMMAND INFO`.
+#[derive(Clone, Copy)]
+pub enum FindKeys {
+    /// A negative `last` counts from the end.
+    Range { first: usize, last: isize, step: usize },
+    /// The word at this position says how many keys follow it.
+    Counted(usize),
+    /// Takes the arguments after the name, and gives indexes among them.
+    Search(fn(Args) -> Range<usize>),
+}
+
 impl KeySpec {
+    /// Indexes into `args`, which follow a name of `name_words` words.
     #[inline]
-    pub fn positions(&self, words: usize) -> impl Iterator<Item = usize> + use<> {
-        let end =
-            if self.last < 0 { words.saturating_add_signed(self.last + 1) } else { self.last as usize + 1 };
-        (self.first..end).step_by(self.step)
+    pub fn indexes(&self, args: Args, name_words: usize) -> StepBy<Range<usize>> {
+        let (range, step) = match self.find {
+            FindKeys::Range { first, last, step } if last < 0 => {
+                (first - name_words..args.len().saturating_add_signed(last + 1), step)
+            }
+            FindKeys::Range { first, last, step } => {
+                (first - name_words..last as usize + 1 - name_words, step)
+            }
+            FindKeys::Counted(at) => {
+                let (first, count) =
+                    (at + 1 - name_words, parse_integer(args.at(at - name_words)).unwrap_or(0));
+                (first..first + count.max(0) as usize, 1)
+            }
+            FindKeys::Search(search) => (search(args), 1),
+        };
+        (range.start..range.end.min(args.len())).step_by(step)
     }
 }
 
 impl Command {
-    /// Where the keys are among `words` words, the name included.
     #[inline]
-    pub fn key_positions(&self, words: usize) -> impl Iterator<Item = usize> + use<> {
-        self.keys.iter().flat_map(move |spec| spec.positions(words))
+    pub fn keys_in<'a>(&self, args: Args<'a>) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let name_words = self.name_words;
+        self.keys.iter().flat_map(move |spec| spec.indexes(args, name_words)).map(move |index| args.at(index))
+    }
+
+    /// How many arguments go with each key, if it can run once for each.
+    #[inline]
+    pub fn args_per_key(&self) -> Option<usize> {
+        match (self.reach, self.keys) {
+            (Reach::EachKey(_), [KeySpec { find: FindKeys::Range { step, .. }, .. }]) => Some(*step),
+            _ => None,
+        }
     }
 
     #[inline]
-    pub fn writes(&self) -> bool {
-        self.flags.contains(Flags::WRITE)
+    pub fn has(&self, flags: Flags) -> bool {
+        self.flags.intersects(flags)
     }
 
-    /// How many words its name takes.
     #[inline]
-    pub fn name_words(&self) -> usize {
-        1 + usize::from(self.name.contains('|'))
+    pub fn may_block(&self, mut args: Args) -> bool {
+        self.has(Flags::BLOCKING)
+            && (!self.has(Flags::STREAM) || args.any(|arg| arg.eq_ignore_ascii_case(b"block")))
     }
 
     pub fn takes(&self, words: usize) -> bool {
         let needed = self.arity.unsigned_abs() as usize;
         words == needed || self.arity < 0 && words > needed
     }
+}
 
-    /// Why a server in this state will not run it.
+impl Flags {
+    /// Why a server in this state will not run a command with these flags.
     #[inline]
-    pub fn refusal(&self, node: &Node) -> Option<Error> {
-        if self.writes() && node.is_replica() {
-            Some(Error::READ_ONLY)
+    pub fn refusal(self, node: &Node, admission: Admission) -> Option<Error> {
+        let writes = self.contains(Flags::WRITE);
+        if node.is_replica() {
+            let is_too_stale = node.is_too_stale() && !self.contains(Flags::STALE);
+            if writes { Some(Error::READ_ONLY) } else { is_too_stale.then_some(Error::PRIMARY_DOWN) }
+        } else if admission.out_of_memory && self.contains(Flags::DENYOOM) {
+            Some(Error::OUT_OF_MEMORY)
         } else {
-            (node.is_too_stale() && !self.flags.contains(Flags::STALE)).then_some(Error::PRIMARY_DOWN)
+            (admission.too_few_replicas && writes).then_some(Error::TOO_FEW_REPLICAS)
         }
-    }
-
-    /// Every command and subcommand.
-    pub fn all() -> impl Iterator<Item = &'static Command> {
-        COMMANDS.iter().flat_map(|command| std::iter::once(command).chain(command.subcommands))
-    }
-
-    /// Finds `name` or `parent|child`, in any letter case.
-    pub fn named(name: &[u8]) -> Option<&'static Command> {
-        static BY_NAME: LazyLock<AHashMap<&[u8], &Command>> =
-            LazyLock::new(|| Command::all().map(|command| (command.name.as_bytes(), command)).collect());
-        BY_NAME.get(&keyword(name)[..]).copied()
-    }
-
-    pub fn subcommand(&self, child: &[u8]) -> Option<&'static Command> {
-        self.subcommands
-            .iter()
-            .find(|sub| sub.name.as_bytes()[self.name.len() + 1..].eq_ignore_ascii_case(child))
-    }
-}
-
-/// Finds the commands that requests name. It remembers the last two, as most traffic repeats itself.
-pub struct Resolver {
-    recent: [&'static Command; 2],
-}
-
-impl Default for Resolver {
-    fn default() -> Resolver {
-        Resolver { recent: [&COMMANDS[0]; 2] }
-    }
-}
-
-impl Resolver {
-    /// `words` is not empty. The command that it returns has a handler and enough arguments.
-    #[inline]
-    pub fn resolve(&mut self, words: Args) -> Outcome<&'static Command> {
-        let name = words.at(0);
-        let mut command =
-            match self.recent.into_iter().find(|known| known.name.as_bytes().eq_ignore_ascii_case(name)) {
-                Some(known) => known,
-                None => self.look_up(words)?,
-            };
-        if !command.subcommands.is_empty() && words.len() > 1 {
-            command = command.subcommand(words.at(1)).ok_or_else(|| {
-                let hint = format!("'. Try {} HELP.", command.name.to_ascii_uppercase());
-                Error::quoting("unknown subcommand '", words.at(1), &hint)
-            })?;
-        }
-        if command.takes(words.len()) { Ok(command) } else { Err(Error::arity(command.name)) }
-    }
-
-    fn look_up(&mut self, words: Args) -> Outcome<&'static Command> {
-        let command = Command::named(words.at(0)).filter(|command| command.name_words() == 1);
-        let command = command.ok_or_else(|| Error::unknown_command(words.at(0), words.after(1)))?;
-        self.recent = [command, self.recent[0]];
-        Ok(command)
     }
 }

@@ -3,18 +3,18 @@
 use super::call::{integer, keyword, reply_value};
 use super::expiry::TimeForm;
 use super::{DataCall, Error, Outcome, extended_float};
-use crate::store::{Effect, Entry};
+use crate::store::{Effect, Entry, EventClass, Keyspace};
 use crate::time::UnixMs;
 
 pub fn get(call: &mut DataCall) -> Outcome {
-    reply_value(&mut call.reply, call.keys.read(call.args.word()));
+    reply_value(&mut call.reply, call.keys.text(call.args.word())?);
     Ok(())
 }
 
 pub fn mget(call: &mut DataCall) -> Outcome {
     call.reply.array(call.args.len());
     for key in call.args {
-        reply_value(&mut call.reply, call.keys.read(key));
+        reply_value(&mut call.reply, call.keys.text(key).unwrap_or(None));
     }
     Ok(())
 }
@@ -74,11 +74,14 @@ pub fn set(call: &mut DataCall) -> Outcome {
             deadline = old.and_then(Entry::deadline);
         }
         if wants_old {
-            reply_value(&mut call.reply, old);
+            reply_value(&mut call.reply, old.map(Entry::as_text).transpose()?);
         }
     }
     if allowed {
-        call.keys.put(key, value, deadline);
+        store(call.keys, key, value, deadline);
+        if matches!(lifetime, Lifetime::Until(..)) {
+            call.keys.notify(EventClass::GENERIC, "expire", key);
+        }
     }
     match (wants_old, allowed) {
         (true, _) => {}
@@ -86,6 +89,12 @@ pub fn set(call: &mut DataCall) -> Outcome {
         (false, false) => call.reply.null(),
     }
     Ok(())
+}
+
+#[inline]
+fn store(keys: &mut Keyspace, key: &[u8], value: &[u8], deadline: Option<UnixMs>) {
+    keys.put(key, value, deadline);
+    keys.notify(EventClass::STRING, "set", key);
 }
 
 pub fn setex(call: &mut DataCall) -> Outcome {
@@ -98,24 +107,25 @@ pub fn psetex(call: &mut DataCall) -> Outcome {
 
 fn set_for(call: &mut DataCall, form: TimeForm) -> Outcome {
     let deadline = form.positive_deadline(call.args.at(1), call)?;
-    call.keys.put(call.args.at(0), call.args.at(2), Some(deadline));
+    store(call.keys, call.args.at(0), call.args.at(2), Some(deadline));
+    call.keys.notify(EventClass::GENERIC, "expire", call.args.at(0));
     call.reply.ok();
     Ok(())
 }
 
 pub fn getset(call: &mut DataCall) -> Outcome {
     let (key, value) = (call.args.word(), call.args.word());
-    reply_value(&mut call.reply, call.keys.read(key));
-    call.keys.put(key, value, None);
+    reply_value(&mut call.reply, call.keys.text(key)?);
+    store(call.keys, key, value, None);
     Ok(())
 }
 
 pub fn getdel(call: &mut DataCall) -> Outcome {
     let key = call.args.word();
-    let entry = call.keys.read(key);
+    let entry = call.keys.text(key)?;
     reply_value(&mut call.reply, entry);
     if entry.is_some() {
-        call.keys.delete(key);
+        call.keys.remove(key);
     }
     Ok(())
 }
@@ -126,7 +136,7 @@ pub fn getex(call: &mut DataCall) -> Outcome {
         lifetime.amend(&keyword(option), b"persist", &mut call.args)?;
     }
     let deadline = lifetime.deadline(call);
-    let Some(entry) = call.keys.read(key) else {
+    let Some(entry) = call.keys.text(key)? else {
         call.reply.null();
         return Ok(());
     };
@@ -161,18 +171,18 @@ fn require_pairs(call: &DataCall) -> Outcome {
 
 fn put_pairs(call: &mut DataCall) {
     while let Some(key) = call.args.next() {
-        call.keys.put(key, call.args.word(), None);
+        store(call.keys, key, call.args.word(), None);
     }
 }
 
 pub fn strlen(call: &mut DataCall) -> Outcome {
-    call.reply.count(call.keys.read(call.args.word()).map_or(0, |entry| entry.value().len()));
+    call.reply.count(call.keys.text(call.args.word())?.map_or(0, |entry| entry.value().len()));
     Ok(())
 }
 
 pub fn append(call: &mut DataCall) -> Outcome {
     let (key, bytes) = (call.args.word(), call.args.word());
-    let len = call.keys.read_for_write(key).map_or(0, |entry| entry.value().len());
+    let len = call.keys.text_for_write(key)?.map_or(0, |entry| entry.value().len());
     splice(call, key, len, bytes)?;
     call.reply.count(len + bytes.len());
     Ok(())
@@ -181,7 +191,7 @@ pub fn append(call: &mut DataCall) -> Outcome {
 pub fn setrange(call: &mut DataCall) -> Outcome {
     let (key, at, bytes) = (call.args.word(), call.args.word(), call.args.word());
     let at = usize::try_from(integer(at)?).map_err(|_| Error::new("offset is out of range"))?;
-    let mut len = call.keys.read_for_write(key).map_or(0, |entry| entry.value().len());
+    let mut len = call.keys.text_for_write(key)?.map_or(0, |entry| entry.value().len());
     if !bytes.is_empty() {
         splice(call, key, at, bytes)?;
         len = len.max(at + bytes.len());
@@ -195,12 +205,13 @@ fn splice(call: &mut DataCall, key: &[u8], at: usize, bytes: &[u8]) -> Outcome {
         return Err(Error::new("string exceeds maximum allowed size (proto-max-bulk-len)"));
     }
     call.keys.write(Effect::Splice { db: call.keys.db, key, at, bytes });
+    call.keys.notify(EventClass::STRING, call.command.name, key);
     Ok(())
 }
 
 pub fn getrange(call: &mut DataCall) -> Outcome {
     let (key, start, end) = (call.args.word(), integer(call.args.word())?, integer(call.args.word())?);
-    let entry = call.keys.read(key);
+    let entry = call.keys.text(key)?;
     let value = entry.map_or(&[][..], Entry::value);
     let resolve = |index: i64| (if index < 0 { index + value.len() as i64 } else { index }).max(0) as usize;
     let range = resolve(start)..(resolve(end) + 1).min(value.len());
@@ -232,25 +243,27 @@ pub fn decrby(call: &mut DataCall) -> Outcome {
 
 fn add(call: &mut DataCall, amount: i64) -> Outcome {
     let key = call.args.word();
-    let (old, deadline) = number_at(call, key);
+    let (old, deadline) = number_at(call, key)?;
     let sum = integer(old)?
         .checked_add(amount)
         .ok_or_else(|| Error::new("increment or decrement would overflow"))?;
     call.keys.put(key, itoa::Buffer::new().format(sum).as_bytes(), deadline);
+    call.keys.notify(EventClass::STRING, "incrby", key);
     call.reply.integer(sum);
     Ok(())
 }
 
 pub fn incrbyfloat(call: &mut DataCall) -> Outcome {
     let (key, amount) = (call.args.word(), call.args.word());
-    let (old, deadline) = number_at(call, key);
+    let (old, deadline) = number_at(call, key)?;
     let sum = extended_float::add(old, amount)?;
     call.keys.put(key, sum.as_bytes(), deadline);
+    call.keys.notify(EventClass::STRING, "incrbyfloat", key);
     call.reply.bulk(sum);
     Ok(())
 }
 
 /// A missing key counts as zero.
-fn number_at<'a>(call: &'a mut DataCall, key: &[u8]) -> (&'a [u8], Option<UnixMs>) {
-    call.keys.read_for_write(key).map_or((b"0", None), |entry| (entry.value(), entry.deadline()))
+fn number_at<'a>(call: &'a mut DataCall, key: &[u8]) -> Outcome<(&'a [u8], Option<UnixMs>)> {
+    Ok(call.keys.text_for_write(key)?.map_or((b"0", None), |entry| (entry.value(), entry.deadline())))
 }

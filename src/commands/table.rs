@@ -1,89 +1,20 @@
-//! The command table.
+//! The command table: the rows for strings, keys and the server, and the list of each other family's rows.
 
-use super::spec::KeySpec;
+use super::row::*;
 use super::{
-    Command, DataCall, Flags, Handler, Merge, Outcome, Reach, ServerCall, SessionCall, client, config,
-    connection, expiry, info, introspection, keys, lcs, replication, scan, server, strings,
+    client, config, connection, expiry, hash, info, introspection, keys, lcs, object, pubsub, replication,
+    scan, server, strings, transaction,
 };
 
-macro_rules! flags {
-    ($($flag:ident)*) => { Flags::empty()$(.union(Flags::$flag))* };
-}
+#[rustfmt::skip]
+pub const FAMILIES: &[&[Command]] = &[
+    COMMANDS,
+    hash::COMMANDS,
+    object::COMMANDS,
+    pubsub::COMMANDS,
+    transaction::COMMANDS,
+];
 
-const fn row(
-    name: &'static str,
-    arity: i32,
-    handler: Option<Handler>,
-    flags: Flags,
-    summary: &'static str,
-) -> Command {
-    Command { name, arity, summary, handler, flags, keys: &[], reach: Reach::Keys, subcommands: &[] }
-}
-
-type Text = &'static str;
-
-/// A data command with no keys works on every shard.
-const fn data(
-    name: Text,
-    arity: i32,
-    run: fn(&mut DataCall) -> Outcome,
-    flags: Flags,
-    keys: &'static [KeySpec],
-    summary: Text,
-) -> Command {
-    let reach = if keys.is_empty() { Reach::AllShards } else { Reach::Keys };
-    Command { keys, reach, ..row(name, arity, Some(Handler::Data(run)), flags, summary) }
-}
-
-const fn session(
-    name: Text,
-    arity: i32,
-    run: fn(&mut SessionCall) -> Outcome,
-    flags: Flags,
-    summary: Text,
-) -> Command {
-    row(name, arity, Some(Handler::Session(run)), flags, summary)
-}
-
-const fn server(
-    name: Text,
-    arity: i32,
-    run: fn(&mut ServerCall) -> Outcome,
-    flags: Flags,
-    summary: Text,
-) -> Command {
-    row(name, arity, Some(Handler::Server(run)), flags, summary)
-}
-
-const fn family(name: Text, subcommands: &'static [Command], summary: Text) -> Command {
-    Command { subcommands, ..row(name, -2, None, flags!(), summary) }
-}
-
-const fn help(name: Text) -> Command {
-    session(name, 2, introspection::help, flags!(LOADING STALE), "Lists the subcommands.")
-}
-
-impl Command {
-    const fn each_key(self, merge: Merge) -> Command {
-        Command { reach: Reach::EachKey(merge), ..self }
-    }
-}
-
-const fn key(position: usize, access: Text) -> KeySpec {
-    KeySpec { first: position, last: position as isize, step: 1, access }
-}
-
-const fn every(step: usize, access: Text) -> KeySpec {
-    KeySpec { first: 1, last: -1, step, access }
-}
-
-const READS: &[KeySpec] = &[key(1, "RO access")];
-const INSPECTS: &[KeySpec] = &[key(1, "RO")];
-const EDITS: &[KeySpec] = &[key(1, "RW access update")];
-const UPDATES: &[KeySpec] = &[key(1, "RW update")];
-const REPLACES: &[KeySpec] = &[key(1, "OW update")];
-
-const ALWAYS: Flags = flags!(NOSCRIPT LOADING STALE);
 const OWN_CONNECTION: Flags = ALWAYS.union(flags!(CONNECTION));
 const ALL_CONNECTIONS: Flags = OWN_CONNECTION.union(flags!(ADMIN LISTS_CLIENTS));
 const GREETING: Flags = OWN_CONNECTION.union(flags!(FAST NO_AUTH ALLOW_BUSY));
@@ -91,19 +22,19 @@ const OPERATOR: Flags = ALWAYS.union(flags!(ADMIN));
 const ABOUT_COMMANDS: Flags = flags!(LOADING STALE CONNECTION);
 
 #[rustfmt::skip]
-pub static COMMANDS: &[Command] = &[
+const COMMANDS: &[Command] = &[
     data("get", 2, strings::get, flags!(READONLY FAST STRING), READS, "Gives a key's value."),
     data("set", -3, strings::set, flags!(WRITE DENYOOM STRING), EDITS, "Stores a value, with optional conditions and lifetime."),
     data("setnx", 3, strings::msetnx, flags!(WRITE DENYOOM FAST STRING), &[key(1, "OW insert")], "Stores a value if the key is new."),
     data("setex", 4, strings::setex, flags!(WRITE DENYOOM STRING), REPLACES, "Stores a value for some seconds."),
     data("psetex", 4, strings::psetex, flags!(WRITE DENYOOM STRING), REPLACES, "Stores a value for some milliseconds."),
     data("getset", 3, strings::getset, flags!(WRITE DENYOOM FAST STRING), EDITS, "Stores a value and gives the old one."),
-    data("getdel", 2, strings::getdel, flags!(WRITE FAST STRING), &[key(1, "RW access delete")], "Gives a value and deletes its key."),
+    data("getdel", 2, strings::getdel, flags!(WRITE FAST STRING), POPS, "Gives a value and deletes its key."),
     data("getex", -2, strings::getex, flags!(WRITE FAST STRING), EDITS, "Gives a value and changes its lifetime."),
     data("mget", -2, strings::mget, flags!(READONLY FAST STRING), &[every(1, "RO access")], "Gives several values from one instant.").each_key(Merge::Concatenate),
     data("mset", -3, strings::mset, flags!(WRITE DENYOOM STRING), &[every(2, "OW update")], "Stores several values in one step.").each_key(Merge::AllOk),
     data("msetnx", -3, strings::msetnx, flags!(WRITE DENYOOM STRING), &[every(2, "OW insert")], "Stores several values if all the keys are new."),
-    data("append", 3, strings::append, flags!(WRITE DENYOOM FAST STRING), &[key(1, "RW insert")], "Adds bytes to the end of a value."),
+    data("append", 3, strings::append, flags!(WRITE DENYOOM FAST STRING), INSERTS, "Adds bytes to the end of a value."),
     data("strlen", 2, strings::strlen, flags!(READONLY FAST STRING), INSPECTS, "Gives a value's length in bytes."),
     data("setrange", 4, strings::setrange, flags!(WRITE DENYOOM STRING), UPDATES, "Writes bytes into a value at an offset."),
     data("getrange", 4, strings::getrange, flags!(READONLY STRING), READS, "Gives the bytes between two offsets."),
@@ -113,12 +44,12 @@ pub static COMMANDS: &[Command] = &[
     data("incrby", 3, strings::incrby, flags!(WRITE DENYOOM FAST STRING), EDITS, "Adds to an integer."),
     data("decrby", 3, strings::decrby, flags!(WRITE DENYOOM FAST STRING), EDITS, "Takes from an integer."),
     data("incrbyfloat", 3, strings::incrbyfloat, flags!(WRITE DENYOOM FAST STRING), EDITS, "Adds to a decimal number."),
-    data("lcs", -3, lcs::lcs, flags!(READONLY STRING), &[KeySpec { last: 2, ..key(1, "RO access") }], "Gives the longest subsequence that two values share."),
+    data("lcs", -3, lcs::lcs, flags!(READONLY STRING), &[keys_between(1, 2, 1, "RO access")], "Gives the longest subsequence that two values share."),
 
     data("del", -2, keys::del, flags!(WRITE KEYSPACE), &[every(1, "RM delete")], "Deletes keys.").each_key(Merge::Sum),
     data("unlink", -2, keys::del, flags!(WRITE FAST KEYSPACE), &[every(1, "RM delete")], "The same as DEL.").each_key(Merge::Sum),
     data("exists", -2, keys::exists, flags!(READONLY FAST KEYSPACE), &[every(1, "RO")], "Counts the keys that exist.").each_key(Merge::Sum),
-    data("touch", -2, keys::exists, flags!(READONLY FAST KEYSPACE), &[every(1, "RO")], "The same as EXISTS.").each_key(Merge::Sum),
+    data("touch", -2, keys::touch, flags!(READONLY FAST KEYSPACE), &[every(1, "RO")], "Counts the keys that exist, and marks them as used.").each_key(Merge::Sum),
     data("type", 2, keys::type_of, flags!(READONLY FAST KEYSPACE), INSPECTS, "Names the type of a key's value."),
     data("rename", 3, keys::rename, flags!(WRITE KEYSPACE), &[key(1, "RW access delete"), key(2, "OW update")], "Moves a value to another key."),
     data("renamenx", 3, keys::renamenx, flags!(WRITE FAST KEYSPACE), &[key(1, "RW access delete"), key(2, "OW insert")], "Moves a value to a new key."),
@@ -137,16 +68,17 @@ pub static COMMANDS: &[Command] = &[
     data("keys", 2, scan::keys, flags!(READONLY KEYSPACE DANGEROUS), &[], "Lists all keys that match a pattern."),
     data("randomkey", 1, scan::randomkey, flags!(READONLY KEYSPACE), &[], "Picks a key at random."),
     data("dbsize", 1, keys::dbsize, flags!(READONLY FAST KEYSPACE), &[], "Counts the keys of this database."),
+    data("swapdb", 3, keys::swapdb, flags!(WRITE FAST KEYSPACE DANGEROUS), &[], "Exchanges two databases."),
     data("flushdb", -1, keys::flushdb, flags!(WRITE KEYSPACE DANGEROUS), &[], "Empties this database."),
     data("flushall", -1, keys::flushall, flags!(WRITE KEYSPACE DANGEROUS), &[], "Empties every database."),
 
-    session("ping", -1, connection::ping, flags!(FAST CONNECTION), "Answers PONG, or with the message."),
+    session("ping", -1, connection::ping, flags!(FAST CONNECTION WHILE_SUBSCRIBED), "Answers PONG, or with the message."),
     session("echo", 2, connection::echo, flags!(LOADING STALE FAST CONNECTION), "Answers with the message."),
     session("hello", -1, connection::hello, GREETING, "Chooses the protocol version and describes the server."),
     session("auth", -2, connection::auth, GREETING, "Logs in. The default user needs no password."),
     session("select", 2, connection::select, flags!(LOADING STALE FAST CONNECTION), "Switches to another database."),
-    session("reset", 1, connection::reset, GREETING.union(flags!(NEVER_MUTED)), "Puts the connection back as it was when new."),
-    session("quit", -1, connection::quit, GREETING, "Ends the connection."),
+    session("reset", 1, connection::reset, GREETING.union(flags!(NEVER_MUTED NOT_QUEUED WHILE_SUBSCRIBED)), "Puts the connection back as it was when new."),
+    session("quit", -1, connection::quit, GREETING.union(flags!(NOT_QUEUED WHILE_SUBSCRIBED)), "Ends the connection."),
     family("client", CLIENT, "Inspects and manages connections."),
 
     session("wait", 3, replication::wait, flags!(CONNECTION), "Blocks until replicas have applied this connection's writes."),
@@ -202,7 +134,7 @@ const COMMAND: &[Command] = &[
 
 #[rustfmt::skip]
 const REPLSYNC: &[Command] = &[
-    server("replsync|open", -3, replication::open, OPERATOR, "Starts a sync and becomes its first link."),
-    session("replsync|join", 4, replication::join, OPERATOR, "Becomes a further link of a sync."),
+    server("replsync|open", -3, replication::open, OPERATOR.union(flags!(NO_MULTI)), "Starts a sync and becomes its first link."),
+    session("replsync|join", 4, replication::join, OPERATOR.union(flags!(NO_MULTI)), "Becomes a further link of a sync."),
     help("replsync|help"),
 ];

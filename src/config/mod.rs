@@ -10,6 +10,8 @@ use std::time::Duration;
 pub use settings::{Change, SETTINGS, Setting};
 pub use values::{BindAddress, Endpoint, OutputLimit, OutputLimits};
 
+use crate::store::Rules;
+
 /// `Config::new` gives the defaults, which the table states.
 #[derive(Clone, Debug, Default)]
 pub struct Config {
@@ -24,6 +26,13 @@ pub struct Config {
     pub output_limits: OutputLimits,
     pub max_bulk_len: usize,
     pub query_buffer_limit: usize,
+    /// Zero is no limit.
+    pub maxmemory: usize,
+    pub min_replicas: usize,
+    pub min_replicas_max_lag: Duration,
+    /// How long a script runs before other clients get `BUSY`.
+    pub busy_threshold: Duration,
+    pub rules: Rules,
     /// Values of the settings that have no effect, kept for `CONFIG GET`.
     inert: BTreeMap<&'static str, String>,
 }

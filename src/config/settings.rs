@@ -103,6 +103,20 @@ impl Setting {
     }
 }
 
+/// A row for one of the `Thresholds`.
+macro_rules! threshold {
+    ($name:literal, $field:ident, $default:literal, $help:literal) => {
+        row($name, "N", $default, $help).field(
+            |config| config.rules.thresholds.$field.to_string(),
+            |config, text| {
+                values::size(text, 0..=isize::MAX as usize)
+                    .map(|limit| config.rules.thresholds.$field = limit)
+            },
+        )
+    };
+}
+
+#[rustfmt::skip]
 pub static SETTINGS: &[Setting] = &[
     row("port", "PORT", "6379", "The TCP port for clients and replicas. 0 takes any free port.")
         .at_start()
@@ -193,6 +207,47 @@ pub static SETTINGS: &[Setting] = &[
         |config| config.query_buffer_limit.to_string(),
         |config, text| values::size(text, MIB..=3072 * MIB).map(|size| config.query_buffer_limit = size),
     ),
+    row("maxmemory", "SIZE", "0", "Past this much allocated memory, commands that add data are refused. 0 is no limit.").field(
+        |config| config.maxmemory.to_string(),
+        |config, text| values::size(text, 0..=isize::MAX as usize).map(|size| config.maxmemory = size),
+    ),
+    row("maxmemory-policy", "noeviction", "noeviction", "Only \"noeviction\" is supported: this version never evicts a key."),
+    row("min-replicas-to-write", "N", "0", "Writes are refused while fewer replicas than this are online.").alias("min-slaves-to-write").field(
+        |config| config.min_replicas.to_string(),
+        |config, text| values::integer(text, 0..=MAX_INT).map(|count| config.min_replicas = count),
+    ),
+    row("min-replicas-max-lag", "SECONDS", "10", "How recently those replicas must have been heard from. 0 turns the check off.").alias("min-slaves-max-lag").field(
+        |config| config.min_replicas_max_lag.as_secs().to_string(),
+        |config, text| values::integer(text, 0..=MAX_INT).map(|secs| config.min_replicas_max_lag = Duration::from_secs(secs as u64)),
+    ),
+    row("busy-reply-threshold", "MILLISECONDS", "5000", "How long a script runs before other clients get BUSY.").alias("lua-time-limit").field(
+        |config| config.busy_threshold.as_millis().to_string(),
+        |config, text| values::integer(text, 0..=isize::MAX as usize).map(|millis| config.busy_threshold = Duration::from_millis(millis as u64)),
+    ),
+    row("notify-keyspace-events", "LETTERS", "", "Which changes to keys are published, in Redis's letters.").field(
+        |config| config.rules.events.to_string(),
+        |config, text| text.parse().map(|classes| config.rules.events = classes),
+    ),
+    threshold!("hash-max-listpack-entries", hash_entries, "128", "The most fields of a compact hash.").alias("hash-max-ziplist-entries"),
+    threshold!("hash-max-listpack-value", hash_value, "64", "The longest field or value of a compact hash.").alias("hash-max-ziplist-value"),
+    threshold!("set-max-intset-entries", intset_entries, "512", "The most members of a compact set of integers."),
+    threshold!("set-max-listpack-entries", set_entries, "128", "The most members of any other compact set."),
+    threshold!("set-max-listpack-value", set_value, "64", "The longest member of a compact set."),
+    threshold!("zset-max-listpack-entries", zset_entries, "128", "The most members of a compact sorted set.").alias("zset-max-ziplist-entries"),
+    threshold!("zset-max-listpack-value", zset_value, "64", "The longest member of a compact sorted set.").alias("zset-max-ziplist-value"),
+    threshold!("stream-node-max-entries", stream_node_entries, "100", "The most entries in one chunk of a stream. 0 is no limit."),
+    threshold!("stream-node-max-bytes", stream_node_bytes, "4096", "The most bytes in one chunk of a stream. 0 is no limit."),
+    threshold!("hll-sparse-max-bytes", hll_sparse_bytes, "3000", "The longest HyperLogLog in the sparse form."),
+    row("list-max-listpack-size", "N", "-2", "The most items in one chunk of a list, or -1 to -5 for 4 KiB to 64 KiB.").alias("list-max-ziplist-size").field(
+        |config| config.rules.thresholds.list_chunk.to_string(),
+        |config, text| text.parse::<i32>().map(|size| config.rules.thresholds.list_chunk = size.into()).map_err(|_| values::NOT_AN_INTEGER.into()),
+    ),
+    row("list-compress-depth", "N", "0", "It has no effect: lists are never compressed.")
+        .inert(|text| values::integer(text, 0..=MAX_INT).map(drop)),
+    row("lazyfree-lazy-server-del", "yes|no", "yes", "It has no effect: large values are always freed in the background.")
+        .inert(|text| values::switch(text).map(drop)),
+    row("sanitize-dump-payload", "yes|no|clients", "yes", "It has no effect: every payload is checked in full.")
+        .inert(|text| if text.eq_ignore_ascii_case("clients") { Ok(()) } else { values::switch(text).map(drop) }),
     row("appendonly", "no", "no", "Only \"no\" is supported: this version keeps its data in memory alone."),
     row("save", "\"\"", "", "Only \"\" is supported: this version keeps its data in memory alone."),
     row("databases", "16", "16", "Only 16 is supported.").at_start(),

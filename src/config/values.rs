@@ -10,6 +10,8 @@ use crate::time::Moment;
 
 pub type Parsed<T> = Result<T, String>;
 
+pub const NOT_AN_INTEGER: &str = "argument couldn't be parsed into an integer";
+
 pub fn switch(text: &str) -> Parsed<bool> {
     match text.to_ascii_lowercase().as_str() {
         "yes" => Ok(true),
@@ -23,7 +25,7 @@ pub fn show_switch(on: bool) -> String {
 }
 
 pub fn integer(text: &str, range: RangeInclusive<usize>) -> Parsed<usize> {
-    within(text.parse::<i128>().map_err(|_| "argument couldn't be parsed into an integer")?, range)
+    within(text.parse::<i128>().map_err(|_| NOT_AN_INTEGER)?, range)
 }
 
 /// A number of bytes. `k` is 1000 and `kb` is 1024, and likewise for `m` and `g`.

@@ -6,16 +6,22 @@
 mod history;
 mod replica;
 mod report;
+mod script_monitor;
 mod session;
 
 use std::sync::Arc;
 
 pub use history::{History, Id, Offset};
 pub use replica::{Replica, SyncKind};
-pub use report::{ClientKind, ClientRow, Directive, Latencies, Report, Stats, new_latencies};
+pub use report::{
+    CallCounts, ClientKind, ClientRow, CommandStats, Directive, Latencies, Report, Stats, new_latencies,
+};
+pub use script_monitor::{ScriptKind, ScriptMonitor};
 pub use session::{ClientId, Peer, ReplyMode, Session};
 
 use crate::config::{Config, Endpoint};
+use crate::memory;
+use crate::store::Departures;
 use crate::time::Moment;
 
 /// Clients pick features by this.
@@ -36,6 +42,16 @@ pub struct Node {
     /// Whether writes are kept in the backlog. A server that has never replicated skips that work.
     pub recording: bool,
     pub syncs: SyncCounts,
+    pub script: Arc<ScriptMonitor>,
+    pub departures: Arc<Departures>,
+}
+
+/// The conditions for refusing writes that change by themselves. They are read once for a whole batch,
+/// so that all shards decide alike.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Admission {
+    pub out_of_memory: bool,
+    pub too_few_replicas: bool,
 }
 
 /// The state of a replica's connection to its primary.
@@ -80,6 +96,8 @@ impl Node {
             link_generation: 0,
             replicas: Vec::new(),
             syncs: SyncCounts::default(),
+            script: Arc::default(),
+            departures: Arc::default(),
         }
     }
 
@@ -92,6 +110,20 @@ impl Node {
     #[inline]
     pub fn is_too_stale(&self) -> bool {
         self.is_replica() && self.link != LinkState::Up && !self.config.serve_stale_data
+    }
+
+    #[inline]
+    pub fn admission(&self, now: Moment) -> Admission {
+        let Config { maxmemory, min_replicas, min_replicas_max_lag: max_lag, .. } = self.config;
+        let is_good = |replica: &&Arc<Replica>| {
+            replica.confirmed().is_some() && now.since(replica.last_heard()) <= max_lag
+        };
+        Admission {
+            out_of_memory: maxmemory > 0 && memory::allocated() > maxmemory,
+            too_few_replicas: min_replicas > 0
+                && !max_lag.is_zero()
+                && self.replicas.iter().filter(is_good).count() < min_replicas,
+        }
     }
 
     pub fn live_replicas(&self) -> impl Iterator<Item = &Arc<Replica>> {

@@ -1,5 +1,6 @@
 //! What each shard tells a server-wide command about itself, and what it can be told to do in return.
 
+use std::collections::BTreeMap;
 use std::ops::AddAssign;
 
 use hdrhistogram::Histogram;
@@ -20,7 +21,6 @@ pub struct Stats {
     pub connections: u64,
     pub commands: u64,
     pub commands_per_second: u64,
-    pub errors: u64,
     pub bytes_in: u64,
     pub bytes_out: u64,
     pub replication_bytes_in: u64,
@@ -36,7 +36,6 @@ impl AddAssign for Stats {
         self.connections += other.connections;
         self.commands += other.commands;
         self.commands_per_second += other.commands_per_second;
-        self.errors += other.errors;
         self.bytes_in += other.bytes_in;
         self.bytes_out += other.bytes_out;
         self.replication_bytes_in += other.replication_bytes_in;
@@ -47,12 +46,70 @@ impl AddAssign for Stats {
         self.keys.hits += other.keys.hits;
         self.keys.misses += other.keys.misses;
         self.keys.expired += other.keys.expired;
+        self.keys.changes += other.keys.changes;
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CallCounts {
+    pub calls: u64,
+    pub rejected: u64,
+    pub failed: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct CommandStats {
+    /// By the command's id.
+    pub commands: Vec<CallCounts>,
+    pub errors: u64,
+    pub errors_by_code: BTreeMap<String, u64>,
+}
+
+impl CommandStats {
+    /// Scripts can make up codes without end.
+    const MAX_CODES: usize = 128;
+
+    #[inline]
+    pub fn of(&mut self, command: usize) -> &mut CallCounts {
+        if command >= self.commands.len() {
+            self.commands.resize(command + 1, CallCounts::default());
+        }
+        &mut self.commands[command]
+    }
+
+    pub fn count_error(&mut self, error: &[u8]) {
+        self.errors += 1;
+        let code = error.split(|&byte| byte == b' ').next().and_then(|code| str::from_utf8(code).ok());
+        let code = code.filter(|code| {
+            code.len() <= 32 && code.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        });
+        self.add_errors(code.unwrap_or("ERR"), 1);
+    }
+
+    fn add_errors(&mut self, code: &str, count: u64) {
+        if let Some(known) = self.errors_by_code.get_mut(code) {
+            *known += count;
+        } else if self.errors_by_code.len() < Self::MAX_CODES {
+            self.errors_by_code.insert(code.into(), count);
+        }
+    }
+
+    pub fn add(&mut self, other: &CommandStats) {
+        for (command, counts) in other.commands.iter().enumerate() {
+            let total = self.of(command);
+            total.calls += counts.calls;
+            total.rejected += counts.rejected;
+            total.failed += counts.failed;
+        }
+        self.errors += other.errors;
+        other.errors_by_code.iter().for_each(|(code, &count)| self.add_errors(code, count));
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ClientKind {
     Normal,
+    Subscriber,
     Replica,
     Primary,
 }
@@ -62,18 +119,31 @@ pub struct ClientRow {
     pub session: Session,
     pub kind: ClientKind,
     pub blocked: bool,
+    /// By `Topic`.
+    pub subscriptions: [usize; 3],
+    /// How many commands it has queued, if it is in a transaction.
+    pub queued: Option<usize>,
     pub input_len: usize,
     pub output_len: usize,
 }
 
 impl ClientRow {
     pub fn new(session: &Session, kind: ClientKind) -> ClientRow {
-        ClientRow { session: session.clone(), kind, blocked: false, input_len: 0, output_len: 0 }
+        ClientRow {
+            session: session.clone(),
+            kind,
+            blocked: false,
+            subscriptions: [0; 3],
+            queued: None,
+            input_len: 0,
+            output_len: 0,
+        }
     }
 }
 
 pub struct Report {
     pub stats: Stats,
+    pub commands: CommandStats,
     pub wait_latencies: Latencies,
     pub connected: usize,
     pub blocked: usize,

@@ -4,11 +4,12 @@ use std::ops::Range;
 
 use bytes::{Buf, Bytes};
 
-use crate::commands::{Command, Merge, Reach};
+use super::Interests;
+use crate::commands::{Command, Demand, Flags, Handler, Merge, Reach};
 use crate::node::Session;
 use crate::protocol::{Args, Output, Protocol, Reply, Span};
 use crate::replication::SocketId;
-use crate::store::{Placement, ShardSet};
+use crate::store::{Placement, ShardSet, slot_of};
 
 #[derive(Default)]
 pub struct Batch {
@@ -21,6 +22,8 @@ pub struct Batch {
     homes: Vec<u8>,
     /// How much input its commands came from.
     pub bytes: usize,
+    /// What its commands need besides the shards of their keys.
+    pub demand: Demand,
 }
 
 pub struct Op {
@@ -28,6 +31,10 @@ pub struct Op {
     pub db: usize,
     pub protocol: Protocol,
     pub muted: bool,
+    pub touches: bool,
+    pub writes: bool,
+    /// A data command that cannot block, which any shard can run without its connection.
+    pub is_plain: bool,
     /// The run whose input holds its words, unless it is an inline command.
     run: Option<u32>,
     /// Its words after the command's name.
@@ -43,7 +50,7 @@ pub struct Run {
     input: Bytes,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Route {
     pub shards: ShardSet,
     /// Whether something needs several slices in one view.
@@ -91,15 +98,26 @@ impl Batch {
         command: &'static Command,
         first_span: usize,
         inline: bool,
+        may_block: bool,
+        demand: Demand,
         session: &mut Session,
     ) {
+        let is_plain = matches!(command.handler, Some(Handler::Data(_))) && !may_block;
+        if !is_plain {
+            self.demand.shards |= demand.shards;
+            self.demand.flags |= demand.flags | if may_block { Flags::BLOCKING } else { Flags::empty() };
+            self.demand.barrier |= demand.barrier;
+        }
         self.ops.push(Op {
             command,
             db: session.db,
             protocol: session.protocol,
-            muted: session.take_mute(),
+            muted: session.take_mute() && !command.has(Flags::NEVER_MUTED),
+            touches: !session.no_touch,
+            writes: demand.flags.intersects(Flags::WRITE | Flags::MAY_REPLICATE),
+            is_plain,
             run: (!inline).then_some(self.runs.len() as u32),
-            spans: (first_span + command.name_words()) as u32..self.spans.len() as u32,
+            spans: (first_span + command.name_words) as u32..self.spans.len() as u32,
             homes: 0..0,
         });
     }
@@ -107,7 +125,7 @@ impl Batch {
     /// Closes the run of the commands pushed since the last one, which were parsed from `input`.
     pub fn end_run(&mut self, socket: SocketId, input: Bytes) {
         let ops = self.runs.last().map_or(0, |run| run.ops.end)..self.ops.len();
-        let writes = self.ops[ops.clone()].iter().any(|op| op.command.writes());
+        let writes = self.ops[ops.clone()].iter().any(|op| op.writes);
         self.bytes += input.len();
         self.runs.push(Run { socket, ops, writes, input });
     }
@@ -121,7 +139,7 @@ impl Batch {
         self.unquoted.clear();
         self.ops.clear();
         self.runs.clear();
-        self.bytes = 0;
+        (self.bytes, self.demand) = (0, Demand::default());
     }
 
     #[inline]
@@ -134,28 +152,36 @@ impl Batch {
     #[inline]
     pub fn task_call(&self, task: &Task) -> (&Op, Args<'_>) {
         let (op, args) = self.call(task.op as usize);
-        (op, task.key.map_or(args, |key| args.window(key as usize, op.command.keys[0].step)))
+        (op, task.key.map_or(args, |key| args.window(key as usize, op.command.args_per_key().unwrap_or(1))))
     }
 
-    pub fn route(&mut self, placement: Placement) -> Route {
-        if placement.shards() == 1 {
-            return Route { shards: placement.all(), joint: false };
+    /// `interests` is given if any connection is blocked.
+    pub fn route(&mut self, placement: Placement, interests: Option<&Interests>) -> Route {
+        let whole = Route { shards: placement.all(), joint: true };
+        let may_wake = interests.is_some() && self.demand.flags.contains(Flags::WRITE);
+        if placement.shards() == 1 || self.demand.flags.contains(Flags::BLOCKING) || may_wake {
+            return whole;
         }
-        let mut route = Route { shards: ShardSet::default(), joint: false };
+        let mut route = Route { shards: self.demand.shards, joint: false };
         let mut homes = std::mem::take(&mut self.homes);
         homes.clear();
         for index in 0..self.ops.len() {
             let ((op, args), first) = (self.call(index), homes.len());
-            let mut shards =
-                if op.command.reach == Reach::AllShards { placement.all() } else { ShardSet::default() };
-            op.keys(args).map(|key| placement.shard_of(key)).for_each(|shard| {
+            let (mut shards, mut is_whole) = (ShardSet::default(), op.command.reach == Reach::AllShards);
+            for slot in op.command.keys_in(args).map(slot_of) {
+                let shard = placement.shard_of_slot(slot);
                 shards |= ShardSet::of(shard);
                 homes.push(shard as u8);
-            });
+                is_whole |= op.writes && interests.is_some_and(|interests| interests.covers(slot));
+            }
+            // Keys that cannot be made out are safest with everything in view.
+            if is_whole || shards.is_empty() && op.is_plain {
+                route = whole;
+                break;
+            }
             // A key without its value must fail the whole command, not just its own task.
-            let divides = matches!(op.command.reach, Reach::EachKey(_))
-                && args.len().is_multiple_of(op.command.keys[0].step);
-            route.joint |= shards.len() > 1 && !divides;
+            let divides = op.command.args_per_key().is_some_and(|step| args.len().is_multiple_of(step));
+            route.joint |= !op.is_plain || shards.len() > 1 && !divides;
             route.shards |= shards;
             if shards.len() == 1 {
                 homes.truncate(first + 1);
@@ -163,7 +189,7 @@ impl Batch {
             self.ops[index].homes = first as u32..homes.len() as u32;
         }
         self.homes = homes;
-        route
+        if route.shards.is_empty() { whole } else { route }
     }
 
     fn homes_of(&self, op: &Op) -> &[u8] {
@@ -175,10 +201,10 @@ impl Batch {
         for (index, op) in self.ops.iter().enumerate() {
             let homes = self.homes_of(op);
             for (nth, &home) in homes.iter().enumerate() {
-                let key = (homes.len() > 1).then(|| (nth * op.command.keys[0].step) as u32);
+                let key = (homes.len() > 1).then(|| (nth * op.command.args_per_key().unwrap_or(1)) as u32);
                 let part = &mut parts[usize::from(home)];
                 part.tasks.push(Task { op: index as u32, key, reply_len: 0, failed: false });
-                part.writes |= op.command.writes();
+                part.writes |= op.writes;
             }
         }
     }
@@ -219,10 +245,9 @@ impl Batch {
     }
 }
 
-impl Op {
-    #[inline]
-    pub fn keys<'a>(&self, args: Args<'a>) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-        self.command.key_positions(args.len() + 1).map(move |position| args.at(position - 1))
+impl Task {
+    pub fn is_first(&self) -> bool {
+        self.key.is_none_or(|key| key == 0)
     }
 }
 

@@ -1,48 +1,88 @@
-//! Runs data commands against the slices in view.
+//! Runs a batch's commands in order, with their keys fetched ahead.
 
 use arrayvec::ArrayVec;
 
 use super::batch::Op;
 use super::{Batch, Part, Run};
-use crate::commands::{DataCall, Handler};
-use crate::node::Node;
+use crate::commands::{Context, Conversation, Error, Next};
 use crate::protocol::{Args, Output, Reply};
 use crate::store::Keyspace;
 
 /// Serves one batch, or one part of it.
-pub struct Executor<'a> {
-    keys: Keyspace<'a>,
-    node: &'a Node,
-    rng: &'a mut fastrand::Rng,
-    errors: &'a mut u64,
+#[derive(Default)]
+pub struct Executor {
     /// The calls before this one have had their keys prefetched.
     prefetched: usize,
+    unheard: Output,
 }
 
-impl<'a> Executor<'a> {
-    pub fn new(keys: Keyspace<'a>, node: &'a Node, rng: &'a mut fastrand::Rng, errors: &'a mut u64) -> Self {
-        Executor { keys, node, rng, errors, prefetched: 0 }
-    }
-
+impl Executor {
     /// With every slice of the batch in view. Runs must be taken in order.
-    pub fn run_whole(&mut self, batch: &Batch, run: &Run, output: &mut Output) {
+    pub fn run_whole(
+        &mut self,
+        context: &mut Context,
+        batch: &Batch,
+        run: &Run,
+        conversation: &mut Conversation,
+        output: &mut Output,
+    ) -> Next {
+        let mut next = Next::Continue;
+        context.keys.touches = !conversation.session.no_touch;
         for index in run.ops.clone() {
-            self.look_ahead(index, (index..batch.len()).map(|index| batch.call(index)));
-            self.execute(batch.call(index), output);
+            self.look_ahead(&context.keys, index, (index..batch.len()).map(|index| batch.call(index)));
+            let (op, args) = batch.call(index);
+            let output = if op.muted { &mut self.unheard } else { &mut *output };
+            let reply = Reply::new(output, op.protocol);
+            context.keys.db = op.db;
+            let outcome = match op.is_plain {
+                true => context.run_data(op.command, args, reply, true),
+                false => context.run(op.command, args, reply, conversation).map(|after| next = after),
+            };
+            if let Err(error) = outcome {
+                report(context, error, op, output, true);
+            }
+            if let Some(offset) = context.place.writes_at.filter(|_| op.writes) {
+                conversation.session.last_write = Some((context.node.era, offset));
+            }
+            if op.muted {
+                self.unheard.clear();
+            }
+            context.serve_blocked();
         }
+        next
     }
 
-    pub fn run_part(&mut self, batch: &Batch, part: &mut Part) {
+    pub fn run_part(&mut self, context: &mut Context, batch: &Batch, part: &mut Part) {
         for index in 0..part.tasks.len() {
-            self.look_ahead(index, part.tasks[index..].iter().map(|task| batch.task_call(task)));
+            self.look_ahead(
+                &context.keys,
+                index,
+                part.tasks[index..].iter().map(|task| batch.task_call(task)),
+            );
             let (task, before) = (&mut part.tasks[index], part.replies.len());
-            task.failed = !self.execute(batch.task_call(task), &mut part.replies);
+            let (op, args) = batch.task_call(task);
+            let output = if op.muted { &mut self.unheard } else { &mut part.replies };
+            (context.keys.db, context.keys.touches) = (op.db, op.touches);
+            if let Err(error) =
+                context.run_data(op.command, args, Reply::new(output, op.protocol), task.is_first())
+            {
+                report(context, error, op, output, task.is_first());
+                task.failed = true;
+            }
             task.reply_len = part.replies.len() - before;
+            if op.muted {
+                self.unheard.clear();
+            }
         }
     }
 
     #[inline]
-    fn look_ahead<'b>(&mut self, index: usize, mut calls: impl Iterator<Item = (&'b Op, Args<'b>)>) {
+    fn look_ahead<'b>(
+        &mut self,
+        view: &Keyspace,
+        index: usize,
+        mut calls: impl Iterator<Item = (&'b Op, Args<'b>)>,
+    ) {
         if index < self.prefetched {
             return;
         }
@@ -50,42 +90,19 @@ impl<'a> Executor<'a> {
         while !keys.is_full()
             && let Some((op, args)) = calls.next()
         {
-            op.keys(args).take(keys.remaining_capacity()).for_each(|key| keys.push((op.db, key)));
+            op.command.keys_in(args).take(keys.remaining_capacity()).for_each(|key| keys.push((op.db, key)));
             self.prefetched += 1;
         }
         if keys.len() > 1 {
-            self.keys.prefetch(keys.iter().copied());
+            view.prefetch(keys.iter().copied());
         }
     }
+}
 
-    /// Returns whether the command succeeded.
-    #[inline]
-    fn execute(&mut self, (op, args): (&Op, Args), output: &mut Output) -> bool {
-        if op.muted {
-            return self.execute_aloud(op, args, &mut Output::default());
-        }
-        self.execute_aloud(op, args, output)
+#[cold]
+fn report(context: &mut Context, error: Error, op: &Op, output: &mut Output, is_counted: bool) {
+    if is_counted {
+        context.tools.stats.count_error(error.as_ref());
     }
-
-    #[inline]
-    fn execute_aloud(&mut self, op: &Op, args: Args, output: &mut Output) -> bool {
-        let Some(Handler::Data(handler)) = op.command.handler else {
-            unreachable!("only data commands are batched")
-        };
-        self.keys.db = op.db;
-        let mut call = DataCall {
-            command: op.command,
-            args,
-            reply: Reply::new(output, op.protocol),
-            keys: &mut self.keys,
-            config: &self.node.config,
-            rng: self.rng,
-        };
-        let Some(error) = op.command.refusal(self.node).or_else(|| handler(&mut call).err()) else {
-            return true;
-        };
-        call.reply.error(error);
-        *self.errors += 1;
-        false
-    }
+    Reply::new(output, op.protocol).error(error);
 }

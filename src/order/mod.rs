@@ -7,9 +7,11 @@
 mod batch;
 mod board;
 mod execute;
+mod interest;
 mod line;
 
 pub use batch::{Batch, Part, Route, Run};
 pub use board::{Advance, Board, Claim, Stamp, Ticket};
 pub use execute::Executor;
+pub use interest::{Interest, Interests};
 pub use line::Line;

@@ -70,6 +70,47 @@ impl<'a> Iterator for Args<'a> {
 
 impl ExactSizeIterator for Args<'_> {}
 
+/// Words that are kept beyond their request, or made up by the server.
+#[derive(Clone, Default)]
+pub struct Words {
+    bytes: Vec<u8>,
+    spans: Vec<Span>,
+}
+
+impl Words {
+    /// Spans cannot reach further.
+    pub const MAX_BYTES: usize = u32::MAX as usize;
+
+    #[inline]
+    pub fn push(&mut self, word: &[u8]) {
+        assert!(self.bytes.len() + word.len() <= Words::MAX_BYTES);
+        self.spans.push(Span::new(self.bytes.len(), word.len()));
+        self.bytes.extend_from_slice(word);
+    }
+
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.spans.clear();
+    }
+
+    pub fn memory_usage(&self) -> usize {
+        self.bytes.len() + size_of_val(&self.spans[..])
+    }
+
+    #[inline]
+    pub fn args(&self) -> Args<'_> {
+        Args::new(&self.bytes, &self.spans)
+    }
+}
+
+impl<Word: AsRef<[u8]>> FromIterator<Word> for Words {
+    fn from_iter<Source: IntoIterator<Item = Word>>(source: Source) -> Words {
+        let mut words = Words::default();
+        source.into_iter().for_each(|word| words.push(word.as_ref()));
+        words
+    }
+}
+
 /// Accepts only the canonical spelling, as Redis does: no `+`, spaces, leading zeros or `-0`.
 #[inline]
 pub fn parse_integer(text: &[u8]) -> Option<i64> {

@@ -1,13 +1,15 @@
 //! RESP on the wire: requests in, replies out.
 
 mod args;
+mod double;
 mod inline;
 mod input;
 mod output;
 mod reply;
 mod request;
 
-pub use args::{Args, Span, parse_integer};
+pub use args::{Args, Span, Words, parse_integer};
+pub use double::{format_double, parse_double};
 pub use input::Input;
 pub use output::Output;
 pub use reply::{Protocol, Reply, encode_request};

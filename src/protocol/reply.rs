@@ -2,7 +2,7 @@
 
 use bytes::{Buf, Bytes};
 
-use super::Output;
+use super::{Output, format_double};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Protocol {
@@ -20,6 +20,22 @@ impl<'a> Reply<'a> {
     #[inline]
     pub fn new(output: &'a mut Output, protocol: Protocol) -> Self {
         Reply { output, protocol }
+    }
+
+    /// For a nested command, which may change the protocol of its own replies.
+    #[inline]
+    pub fn reborrow(&mut self) -> Reply<'_> {
+        Reply { output: self.output, protocol: self.protocol }
+    }
+
+    /// How many bytes the connection has queued, this reply's included.
+    pub fn queued(&self) -> usize {
+        self.output.len()
+    }
+
+    /// Appends replies that were written elsewhere first, as when their number was not known.
+    pub fn append(&mut self, replies: &mut Output) {
+        replies.move_to(self.output, replies.len());
     }
 
     #[inline]
@@ -76,6 +92,44 @@ impl<'a> Reply<'a> {
         match self.protocol {
             Protocol::Resp2 => self.output.put(b"$-1\r\n"),
             Protocol::Resp3 => self.output.put(b"_\r\n"),
+        }
+    }
+
+    pub fn null_array(&mut self) {
+        match self.protocol {
+            Protocol::Resp2 => self.output.put(b"*-1\r\n"),
+            Protocol::Resp3 => self.null(),
+        }
+    }
+
+    #[inline]
+    pub fn optional_bulk(&mut self, value: Option<impl AsRef<[u8]>>) {
+        match value {
+            Some(value) => self.bulk(value),
+            None => self.null(),
+        }
+    }
+
+    pub fn double(&mut self, value: f64) {
+        match self.protocol {
+            Protocol::Resp2 => self.bulk(format_double(value)),
+            Protocol::Resp3 => self.line(b",", format_double(value).as_bytes()),
+        }
+    }
+
+    /// An array that the client did not ask for just now.
+    pub fn push(&mut self, len: usize) {
+        self.header(if self.protocol == Protocol::Resp2 { b'*' } else { b'>' }, len as i64);
+    }
+
+    /// Starts a list of `pairs` pairs, which is flat in RESP2. Each must start with `pair`.
+    pub fn pairs(&mut self, pairs: usize) {
+        self.array(if self.protocol == Protocol::Resp2 { pairs * 2 } else { pairs });
+    }
+
+    pub fn pair(&mut self) {
+        if self.protocol == Protocol::Resp3 {
+            self.array(2);
         }
     }
 

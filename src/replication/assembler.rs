@@ -86,10 +86,10 @@ impl Assembler {
                 }
                 _ => return Err("it sent a message out of order"),
             }
-            let joins_keys =
+            let scope =
                 Effects(&bytes[Header::LEN..]).validate().map_err(|_| "it sent a malformed effect")?;
             link.frames_len += bytes.len();
-            link.frames.push_back(Frame { header, bytes, joins_keys });
+            link.frames.push_back(Frame { header, bytes, scope });
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use bytes::{Buf, BufMut, Bytes};
 
 use crate::node::Offset;
-use crate::store::SlotRange;
+use crate::store::{Scope, SlotRange};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -70,7 +70,7 @@ impl Header {
 pub struct Frame {
     pub header: Header,
     pub bytes: Bytes,
-    pub joins_keys: bool,
+    pub scope: Scope,
 }
 
 impl Frame {

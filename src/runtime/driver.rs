@@ -8,7 +8,7 @@ use std::io::{self, IoSlice};
 use std::mem;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::os::fd::AsRawFd;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::thread;
 
 use bytes::Buf;
@@ -17,15 +17,16 @@ use io_uring::types::Fd;
 use slab::Slab;
 use socket2::{Domain, SockAddr, Socket, Type};
 
+use super::buffers::Buffers;
 use super::mailbox::{Mail, Mailbox};
 use super::ring::{Completion, Operation, Ring};
-use super::{StopRequests, listener};
+use super::{StopRequests, event_loop, listener};
 use crate::config::Endpoint;
 use crate::node::{Peer, Replica};
 use crate::protocol::Output;
 use crate::replication::{Network, SocketId};
-use crate::shard::{Host, Message};
-use crate::store::ShardId;
+use crate::shard::{Host, Message, Shard};
+use crate::store::{Garbage, ShardId};
 
 const MAX_SLICES: usize = 64;
 
@@ -38,6 +39,10 @@ pub enum Event {
 
 pub struct Driver {
     pub ring: Ring,
+    /// Out while events are being handed to the shard.
+    pub intake: Option<(Buffers, Vec<Completion>)>,
+    pub is_stopping: bool,
+    garbage: mpsc::Sender<Garbage>,
     id: ShardId,
     mailboxes: Arc<[Mailbox]>,
     stop_requests: StopRequests,
@@ -84,10 +89,25 @@ impl Connection {
 }
 
 impl Driver {
-    pub fn new(id: ShardId, mailboxes: Arc<[Mailbox]>, stop_requests: StopRequests) -> io::Result<Driver> {
+    pub fn new(
+        id: ShardId,
+        mailboxes: Arc<[Mailbox]>,
+        stop_requests: StopRequests,
+        garbage: mpsc::Sender<Garbage>,
+    ) -> io::Result<Driver> {
         let mut ring = Ring::new()?;
         ring.watch_doorbell(mailboxes[id].doorbell());
-        Ok(Driver { ring, id, mailboxes, stop_requests, sockets: Slab::new() })
+        let intake = Some((ring.provide_buffers()?, Vec::new()));
+        Ok(Driver {
+            ring,
+            intake,
+            is_stopping: false,
+            garbage,
+            id,
+            mailboxes,
+            stop_requests,
+            sockets: Slab::new(),
+        })
     }
 
     pub fn mailbox(&self) -> &Mailbox {
@@ -318,6 +338,15 @@ impl Host for Driver {
 
     fn hand_over(&mut self, id: SocketId, to: ShardId, replica: Arc<Replica>) {
         self.retire(id, Fate::HandedOver(to, replica));
+    }
+
+    fn dispose(&mut self, garbage: Garbage) {
+        self.garbage.send(garbage).expect("the thread that frees it never ends");
+    }
+
+    fn take_events(shard: &mut Shard<Driver>) {
+        shard.host.ring.enter(None);
+        event_loop::take_events(shard);
     }
 
     fn stop_server(&mut self) {

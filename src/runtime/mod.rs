@@ -12,12 +12,12 @@ mod ring;
 use std::hash::{BuildHasher, RandomState};
 use std::net::SocketAddr;
 use std::sync::{Arc, mpsc};
-use std::thread::JoinHandle;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::driver::Driver;
-use self::event_loop::EventLoop;
 use self::mailbox::{Mail, Mailbox};
 use crate::config::Config;
 use crate::node::Node;
@@ -51,12 +51,18 @@ impl Server {
             Arc::new(Node::new(config, clock::now().moment, &mut fastrand::Rng::with_seed(random_seed())));
         let mailboxes: Result<Arc<[Mailbox]>, _> = (0..shards).map(|_| Mailbox::new()).collect();
         let mailboxes = mailboxes.map_err(cannot_start_shard)?;
+        let (garbage, to_free) = mpsc::channel();
+        thread::Builder::new()
+            .name("free".into())
+            .spawn(move || to_free.iter().for_each(drop))
+            .map_err(cannot_start_shard)?;
         let start_shard = |id| {
+            let garbage = garbage.clone();
             let (common, node, mailboxes, stop_requests) =
                 (common.clone(), node.clone(), mailboxes.clone(), stop_requests.clone());
             executor::spawn(format!("shard-{id}"), move || {
-                let driver = Driver::new(id, mailboxes, stop_requests)?;
-                Ok(EventLoop::new(Shard::new(id, common, node, driver, random_seed()))?.run())
+                let driver = Driver::new(id, mailboxes, stop_requests, garbage)?;
+                Ok(event_loop::run(Shard::new(id, common, node, driver, random_seed())))
             })
         };
         let threads = (0..shards).map(start_shard).collect::<Result<_, _>>().map_err(cannot_start_shard)?;
@@ -67,7 +73,11 @@ impl Server {
     /// Lets each shard send what it has ready. Sockets and memory go when the process exits.
     pub fn stop(self) {
         self.mailboxes.iter().for_each(|mailbox| mailbox.post(Mail::Stop));
-        self.threads.into_iter().for_each(|thread| thread.join().expect("a panic aborts the process"));
+        // A shard in an endless script never gets there.
+        let asked = Instant::now();
+        while !self.threads.iter().all(JoinHandle::is_finished) && asked.elapsed() < Duration::from_secs(1) {
+            thread::sleep(Duration::from_millis(1));
+        }
     }
 }
 

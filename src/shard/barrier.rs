@@ -1,15 +1,16 @@
 //! Changes to the whole server, made while every shard stands at the same place in the order.
 
 use std::mem;
+use std::rc::Rc;
 use std::sync::Arc;
 
+use super::running::Terms;
 use super::work::Work;
 use super::{FOLLOWER_SHARD, Host, Shard};
-use crate::commands::{Handler, Next, ServerCall};
 use crate::node::{ClientKind, ClientRow, Directive, LinkState, Node, Offset, Report, Stats};
 use crate::order::{Batch, Stamp};
-use crate::protocol::{Output, Reply};
 use crate::replication::{Follower, Transition};
+use crate::store::KeyStats;
 
 /// What a barrier decided. Each shard takes it up before it goes on.
 pub(super) struct Change {
@@ -19,15 +20,18 @@ pub(super) struct Change {
 }
 
 impl<H: Host> Shard<H> {
-    pub(super) fn report(&self, stamp: Stamp, with_clients: bool) -> Report {
+    pub(super) fn report(&mut self, stamp: Stamp, with_clients: bool) -> Report {
+        let (keys, mut commands) = (self.kit().space.stats, self.kit().tools.stats.clone());
+        commands.add(&self.command_stats);
         let primary = self.follower.as_ref().and_then(Follower::session);
         let rows =
             self.clients.rows().chain(primary.map(|session| ClientRow::new(session, ClientKind::Primary)));
         Report {
-            stats: self.stats,
+            stats: Stats { keys, ..self.stats },
+            commands,
             wait_latencies: self.wait_latencies.clone(),
             connected: self.clients.len(),
-            blocked: self.waiters.len(),
+            blocked: self.waiters.len() + self.key_waits.len(),
             backlog_floor: if self.node.recording { self.backlog.floor() } else { stamp.offset },
             backlog_len: self.backlog.bytes_held(),
             primary_last_heard: primary.map(|session| session.last_active),
@@ -36,55 +40,35 @@ impl<H: Host> Shard<H> {
     }
 
     /// Runs with every slice held and the gate closed.
-    pub(super) fn run_barrier(&mut self, work: &Work, stamp: Stamp, reports: &[Report]) -> Change {
-        let (mut node, mut offset, mut directives) = (Node::clone(&self.node), stamp.offset, Vec::new());
+    pub(super) fn run_barrier(&mut self, work: &Work, terms: Terms) -> Change {
+        let mut node = Node::clone(&self.node);
         node.replicas.retain(|replica| !replica.is_dropped());
+        let mut offset = terms.stamp.offset;
         match work {
-            Work::ServerCommand(batch) => {
-                self.run_server_command(batch, &mut node, offset, reports, &mut directives)
-            }
+            Work::Commands(batch) => node = self.run_server_commands(batch, node, terms, &mut offset),
             Work::Transition { transition, .. } => self.run_transition(transition, &mut node, &mut offset),
             _ => unreachable!("no other work closes the gate"),
         }
         if !matches!(node.link, LinkState::Syncing { .. }) {
-            self.slices.iter_mut().flatten().for_each(|slice| slice.discard_incoming());
+            self.kit().space.slices.iter_mut().flatten().for_each(|slice| slice.discard_incoming());
         }
-        self.common.board.open_gate(stamp.ticket, offset);
-        Change { node: Arc::new(node), offset, directives }
+        self.common.board.open_gate(terms.stamp.ticket, offset);
+        Change { node: Arc::new(node), offset, directives: mem::take(&mut self.kit().barrier).directives }
     }
 
-    fn run_server_command(
-        &mut self,
-        batch: &Batch,
-        node: &mut Node,
-        offset: Offset,
-        reports: &[Report],
-        directives: &mut Vec<Directive>,
-    ) {
-        let ((op, args), client) = (batch.call(0), &mut self.clients[batch.runs()[0].socket]);
-        let Some(Handler::Server(handler)) = op.command.handler else {
-            unreachable!("it was gathered as one")
-        };
-        let (mut unheard, mut next) = (Output::default(), Next::Continue);
-        let mut call = ServerCall {
-            args,
-            reply: Reply::new(if op.muted { &mut unheard } else { &mut client.sender.queued }, op.protocol),
-            session: &client.session,
-            node,
-            now: self.now,
-            next: &mut next,
-            shard: self.id,
-            offset,
-            slices: &self.slices,
-            reports,
-            directives,
-            rng: &mut self.rng,
-        };
-        if let Some(error) = op.command.refusal(&self.node).or_else(|| handler(&mut call).err()) {
-            call.reply.error(error);
-            self.stats.errors += 1;
+    /// A transaction may write as well, before a demotion or after a promotion.
+    fn run_server_commands(&mut self, batch: &Batch, node: Node, terms: Terms, offset: &mut Offset) -> Node {
+        self.begin_frame();
+        self.kit().space.journal.recording = node.recording;
+        self.kit().node = Arc::new(node);
+        self.run_batch(batch, self.placement.all(), terms);
+        let node = Node::clone(&self.kit().node);
+        if batch.writes() && (!self.node.is_replica() || node.history.id != self.node.history.id) {
+            *offset = offset.next();
+            self.emit_frame(*offset, 1, self.placement.all());
+            self.note_writes(batch, *offset);
         }
-        client.leave_after(next);
+        node
     }
 
     fn run_transition(&mut self, transition: &Transition, node: &mut Node, offset: &mut Offset) {
@@ -97,7 +81,7 @@ impl<H: Host> Shard<H> {
                 LinkState::Up
             }
             Transition::Loaded(history, start) => {
-                self.slices.iter_mut().flatten().for_each(|slice| slice.adopt_incoming());
+                self.kit().space.slices.iter_mut().flatten().for_each(|slice| slice.adopt_incoming());
                 node.drop_replicas("a full sync has replaced this server's data");
                 (node.history, node.era, *offset) = (history.clone(), node.era + 1, *start);
                 LinkState::Up
@@ -107,6 +91,8 @@ impl<H: Host> Shard<H> {
 
     pub(super) fn adopt(&mut self, change: &Change) {
         let (old, node) = (mem::replace(&mut self.node, change.node.clone()), &change.node);
+        self.kit().node = node.clone();
+        self.rules = Rc::new(node.config.rules);
         self.backlog.resize(node.config.backlog_size);
         if (node.era, node.recording) != (old.era, old.recording) {
             self.backlog.restart_at(change.offset);
@@ -125,7 +111,7 @@ impl<H: Host> Shard<H> {
             }
             self.follower = node.config.replicaof.clone().map(Follower::new);
         }
-        if node.is_replica() {
+        if node.is_replica() && !old.is_replica() {
             self.evict_waiters();
         }
         change.directives.iter().for_each(|directive| self.obey(directive));
@@ -148,7 +134,11 @@ impl<H: Host> Shard<H> {
                 }
             }
             Directive::ResetStats => {
-                self.stats = Stats::default();
+                (self.stats, self.command_stats) = Default::default();
+                let kit = self.kit();
+                // The count of changes is a level, not a statistic.
+                kit.space.stats = KeyStats { changes: kit.space.stats.changes, ..KeyStats::default() };
+                kit.tools.stats = Default::default();
                 self.wait_latencies.reset();
             }
         }

@@ -4,11 +4,14 @@ use std::mem;
 use std::ops::{Index, IndexMut};
 use std::time::Duration;
 
+use super::blocking::KeyWait;
 use super::{Host, Shard, TICK};
-use crate::commands::Next;
-use crate::node::{ClientId, ClientKind, ClientRow, Peer, Session};
-use crate::protocol::{Input, Parser};
+use crate::commands::{Conversation, Next};
+use crate::node::{ClientId, ClientRow, Peer, Session};
+use crate::order::Interest;
+use crate::protocol::{Input, Parser, Reply};
 use crate::replication::{Sender, SocketId, Waiter};
+use crate::store::Recipient;
 use crate::time::Moment;
 
 /// A connection's commands stop running while this much of its output is queued.
@@ -16,10 +19,14 @@ pub(super) const OUTPUT_HIGH_WATER: usize = 256 * 1024;
 /// A connection is not read while this much of its input waits only for its turn.
 const INPUT_HIGH_WATER: usize = 1 << 20;
 /// Replies ahead of a blocked `WAIT` are held this long at most, to go out in one write with its own.
-const CORK: Duration = Duration::from_micros(500);
+const CORK: Duration = Duration::from_millis(1);
 
 pub(super) struct Client {
-    pub session: Session,
+    /// Out while its commands are being run.
+    pub conversation: Option<Box<Conversation>>,
+    peer: Peer,
+    /// Held from before a blocking command is run until it has its reply.
+    pub interest: Option<Interest>,
     pub input: Input<{ 64 * 1024 }>,
     pub parser: Parser,
     pub sender: Sender,
@@ -36,7 +43,6 @@ pub(super) struct Client {
     over_soft_limit_since: Option<Moment>,
 }
 
-#[derive(Clone, Copy)]
 pub(super) enum State {
     /// Has no whole command.
     Idle,
@@ -47,11 +53,41 @@ pub(super) enum State {
         waiter: Waiter,
         muted: bool,
     },
+    OnKeys(KeyWait),
     /// Waits for its output to drain.
     Congested,
 }
 
 impl Client {
+    #[inline]
+    pub fn conversation(&self) -> &Conversation {
+        self.conversation.as_ref().expect("its commands are not being run")
+    }
+
+    #[inline]
+    pub fn conversation_mut(&mut self) -> &mut Conversation {
+        self.conversation.as_mut().expect("its commands are not being run")
+    }
+
+    #[inline]
+    pub fn session(&self) -> &Session {
+        &self.conversation().session
+    }
+
+    #[inline]
+    pub fn reply(&mut self) -> Reply<'_> {
+        let protocol = self.session().protocol;
+        Reply::new(&mut self.sender.queued, protocol)
+    }
+
+    fn blocked_since(&self) -> Option<Moment> {
+        match &self.state {
+            State::Blocked { waiter, .. } => Some(waiter.since),
+            State::OnKeys(wait) => Some(wait.since),
+            _ => None,
+        }
+    }
+
     pub fn leave_after(&mut self, next: Next) {
         if !matches!(next, Next::Continue) {
             self.leaving.get_or_insert(next);
@@ -112,16 +148,16 @@ impl Clients {
 
     pub fn rows(&self) -> impl Iterator<Item = ClientRow> {
         self.by_socket.iter().flatten().map(|client| ClientRow {
-            blocked: matches!(client.state, State::Blocked { .. }),
+            blocked: client.blocked_since().is_some(),
             input_len: client.input.len(),
             output_len: client.sender.unsent(),
-            ..ClientRow::new(&client.session, ClientKind::Normal)
+            ..client.conversation().engagements.row(client.session())
         })
     }
 
     pub fn sockets_of(&self, is_wanted: impl Fn(ClientId) -> bool) -> Vec<SocketId> {
         let has_wanted_id = |socket: &SocketId| {
-            self.by_socket[*socket].as_ref().is_some_and(|client| is_wanted(client.session.id))
+            self.by_socket[*socket].as_ref().is_some_and(|client| is_wanted(client.session().id))
         };
         (0..self.by_socket.len()).filter(has_wanted_id).collect()
     }
@@ -145,10 +181,14 @@ impl IndexMut<SocketId> for Clients {
 
 impl<H: Host> Shard<H> {
     pub fn handle_accepted(&mut self, socket: SocketId, peer: Peer) {
+        let session = Session::new(self.common.new_client_id(), peer, self.now.moment);
+        let recipient = Recipient { client: session.id, shard: self.id, socket };
         let slots = &mut self.clients.by_socket;
         slots.resize_with(slots.len().max(socket + 1), || None);
         slots[socket] = Some(Box::new(Client {
-            session: Session::new(self.common.new_client_id(), peer, self.now.moment),
+            conversation: Some(Box::new(Conversation::new(session, recipient))),
+            peer,
+            interest: None,
             input: Input::default(),
             parser: Parser::default(),
             sender: Sender::default(),
@@ -175,7 +215,7 @@ impl<H: Host> Shard<H> {
         if client.input.len() + bytes.len() > self.node.config.query_buffer_limit {
             tracing::warn!(
                 "Client {} is disconnected: it passed client-query-buffer-limit",
-                client.session.peer.remote
+                client.peer.remote
             );
             self.stats.query_limit_disconnections += 1;
             return self.disconnect(socket);
@@ -191,28 +231,27 @@ impl<H: Host> Shard<H> {
         let client = &mut self.clients[socket];
         client.hung_up = true;
         client.deaf |= is_broken;
-        if let State::Idle | State::Blocked { .. } = client.state {
-            self.forget_waiter(socket);
-            self.clients[socket].leave_after(Next::Close);
+        if matches!(client.state, State::Idle) || client.blocked_since().is_some() {
+            self.disconnect_when_flushed(socket);
         }
         self.clients.mark_dirty(socket);
     }
 
     /// Ends the connection at the end of this turn, or once its commands in the job have run.
     pub(super) fn disconnect(&mut self, socket: SocketId) {
-        self.forget_waiter(socket);
-        let client = &mut self.clients[socket];
-        client.deaf = true;
-        client.leave_after(Next::Close);
-        self.clients.mark_dirty(socket);
+        self.clients[socket].deaf = true;
+        self.disconnect_when_flushed(socket);
     }
 
-    fn forget_waiter(&mut self, socket: SocketId) {
+    pub(super) fn disconnect_when_flushed(&mut self, socket: SocketId) {
+        self.abandon_keys(socket);
         let client = &mut self.clients[socket];
         if let State::Blocked { waiter, .. } = client.state {
             self.waiters.remove(&waiter);
             client.state = State::Idle;
         }
+        client.leave_after(Next::Close);
+        self.clients.mark_dirty(socket);
     }
 
     /// Lets a connection go on after whatever held it.
@@ -249,8 +288,7 @@ impl<H: Host> Shard<H> {
         for socket in watched {
             let Some(client) = self.clients.get_mut(socket) else { continue };
             // Only reading shows whether a waiter's peer has gone.
-            if matches!(client.state, State::Blocked { waiter, .. } if self.now.moment.since(waiter.since) >= TICK)
-            {
+            if client.blocked_since().is_some_and(|since| self.now.moment.since(since) >= TICK) {
                 self.pace_reading(socket, false);
             } else if client.paused {
                 self.clients.watched.push(socket);
@@ -282,11 +320,14 @@ impl<H: Host> Shard<H> {
         let (Some(client), now) = (self.clients.get_mut(socket), self.now.moment) else { return };
         client.is_listed_dirty = false;
         let was_over_soft_limit = client.over_soft_limit_since.is_some();
-        let limit = &self.node.config.output_limits.normal;
+        let is_subscriber =
+            client.conversation.as_ref().is_some_and(|conversation| conversation.engagements.is_subscribed());
+        let limits = &self.node.config.output_limits;
+        let limit = if is_subscriber { &limits.pubsub } else { &limits.normal };
         if limit.is_exceeded(client.sender.unsent(), &mut client.over_soft_limit_since, now) && !client.deaf {
             tracing::warn!(
                 "Client {} is disconnected: it passed client-output-buffer-limit",
-                client.session.peer.remote
+                client.peer.remote
             );
             self.stats.output_limit_disconnections += 1;
             self.disconnect(socket);
@@ -320,7 +361,9 @@ impl<H: Host> Shard<H> {
     }
 
     fn remove_client(&mut self, socket: SocketId) {
-        let client = self.clients.by_socket[socket].take().expect("the socket is a client's");
+        self.end_key_wait(socket);
+        let mut client = self.clients.by_socket[socket].take().expect("the socket is a client's");
+        client.conversation_mut().engagements.end_all(&self.node);
         self.clients.len -= 1;
         match client.leaving {
             Some(Next::Link { replica, .. }) if client.deaf || client.hung_up => {

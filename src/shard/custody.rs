@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::barrier::Change;
 use super::message::Body;
-use super::{Host, Shard};
+use super::work::Plan;
+use super::{Common, Host, Shard};
 use crate::node::Report;
 use crate::order::{Advance, Stamp};
 use crate::store::{ShardId, ShardSet, Slice};
@@ -20,14 +21,21 @@ pub(super) enum Custody {
 }
 
 impl<H: Host> Shard<H> {
+    #[inline]
+    fn own_slice(&mut self) -> &mut Option<Box<Slice>> {
+        let own = self.id;
+        &mut self.kit().space.slices[own]
+    }
+
     pub(super) fn lend_slice(&mut self, to: ShardId, report: Option<Report>) {
         self.custody = if report.is_some() { Custody::AtBarrier } else { Custody::Lent };
-        let slice = self.slices[self.id].take().expect("the slice is at home");
+        let slice = self.own_slice().take().expect("the slice is at home");
         self.tell(to, Body::Loan { owner: self.id, slice, report: report.map(Box::new) });
     }
 
     pub(super) fn handle_return(&mut self, slice: Box<Slice>, change: Option<Arc<Change>>) {
-        (self.slices[self.id], self.custody) = (Some(slice), Custody::Home);
+        (*self.own_slice(), self.custody) = (Some(slice), Custody::Home);
+        self.deliver_notices();
         if let Some(change) = change {
             self.adopt(&change);
         }
@@ -38,7 +46,7 @@ impl<H: Host> Shard<H> {
             && self.placement.shards() > 1
             && let Some(served) = self.line.settled()
         {
-            let mut slice = self.slices[self.id].take().expect("the slice is at home");
+            let mut slice = self.own_slice().take().expect("the slice is at home");
             slice.claims_served = served;
             self.custody = Custody::Parked;
             self.common.board.park(self.id, slice);
@@ -49,36 +57,38 @@ impl<H: Host> Shard<H> {
         if self.custody == Custody::Parked
             && let Some(slice) = self.common.board.reclaim(self.id)
         {
-            (self.slices[self.id], self.custody) = (Some(slice), Custody::Home);
+            self.handle_return(slice, None);
         }
     }
 
-    /// A ticket with nothing ahead of it for this shard or any of `shards`, whose slices are then held.
+    /// A ticket with nothing ahead of it for this shard or any that the plan names, whose slices are then held.
     pub(super) fn ticket_to_run_alone(
         &mut self,
-        shards: ShardSet,
-        advance: Advance,
+        Plan { route, advance, epoch }: Plan,
         may_borrow: bool,
     ) -> Option<Stamp> {
-        let others = shards.without(self.id);
+        let others = route.shards.without(self.id);
         if advance == Advance::CloseGate
             || self.custody != Custody::Home
             || !(others.is_empty() || may_borrow)
         {
             return None;
         }
-        self.slices[self.id].as_mut()?.claims_served = self.line.settled()?;
-        let board = &self.common.board;
+        let (Common { board, interests, .. }, slices) = (&*self.common, &mut self.kit.as_mut()?.space.slices);
+        slices[self.id].as_mut()?.claims_served = self.line.settled()?;
         let has_all = others.iter().all(|owner| {
-            self.slices[owner] = board.borrow(owner);
-            self.slices[owner].is_some()
+            slices[owner] = board.borrow(owner);
+            slices[owner].is_some()
         });
         let is_current = |owner: ShardId| {
-            self.slices[owner].as_ref().map(|slice| slice.claims_served) == Some(board.claims_made(owner))
+            slices[owner].as_ref().map(|slice| slice.claims_served) == Some(board.claims_made(owner))
         };
-        let nothing_is_ahead = || is_current(self.id) && others.iter().all(is_current);
-        let stamp =
-            has_all.then(|| board.take_ticket(self.now.unix_ms(), advance, nothing_is_ahead)).flatten();
+        let may_proceed = || {
+            is_current(self.id)
+                && others.iter().all(is_current)
+                && epoch.is_none_or(|epoch| epoch == interests.epoch())
+        };
+        let stamp = has_all.then(|| board.take_ticket(self.now.unix_ms(), advance, may_proceed)).flatten();
         if stamp.is_none() {
             self.give_back(others);
         }
@@ -87,7 +97,9 @@ impl<H: Host> Shard<H> {
 
     pub(super) fn give_back(&mut self, borrowed: ShardSet) {
         for owner in borrowed.without(self.id).iter() {
-            if self.slices[owner].take().is_some_and(|slice| self.common.board.park(owner, slice)) {
+            let Some(slice) = self.kit().space.slices[owner].take() else { continue };
+            let has_news = !slice.notices.is_empty() || !slice.garbage.is_empty();
+            if self.common.board.park(owner, slice) || has_news {
                 self.host.wake(owner);
             }
         }

@@ -9,7 +9,7 @@ use std::mem;
 use super::clients::{OUTPUT_HIGH_WATER, State};
 use super::work::Work;
 use super::{Host, Shard};
-use crate::commands::{Command, Error, Flags, Handler, Next, Outcome, SessionCall};
+use crate::commands::{Command, Error, Flags, Handler, Next, Refusal, run_session};
 use crate::order::Batch;
 use crate::protocol::{Args, Output, Reply};
 use crate::replication::SocketId;
@@ -36,6 +36,18 @@ enum Stop {
 
 impl<H: Host> Shard<H> {
     pub(super) fn gather(&mut self) -> Option<Work> {
+        self.gather_unless(None)
+    }
+
+    /// While a script is busy, only what needs no ticket can run, so no batch comes of this.
+    pub(super) fn refuse_while_busy(&mut self) {
+        if let Some(kind) = self.node.script.busy_with() {
+            let work = self.gather_unless(Some(&Error::busy(kind)));
+            assert!(work.is_none(), "a command that is allowed while busy needs a ticket");
+        }
+    }
+
+    fn gather_unless(&mut self, busy: Option<&Error>) -> Option<Work> {
         if self.runnable.is_empty() {
             return None;
         }
@@ -53,9 +65,9 @@ impl<H: Host> Shard<H> {
             if client.is_leaving() {
                 continue;
             }
-            client.session.last_active = self.now.moment;
+            client.conversation_mut().session.last_active = self.now.moment;
             let (ops_before, mut used) = (batch.len(), 0);
-            let stop = self.read_run(socket, &mut batch, &mut used, &mut parsed);
+            let stop = self.read_run(socket, &mut batch, &mut used, &mut parsed, busy);
             let client = &mut self.clients[socket];
             let input = client.input.take(used);
             if batch.len() > ops_before {
@@ -66,8 +78,7 @@ impl<H: Host> Shard<H> {
             }
             self.pace_reading(socket, !matches!(stop, Stop::NoWholeCommand | Stop::Congested));
             match stop {
-                Stop::AtBarrier => return Some(Work::ServerCommand(batch)),
-                Stop::NeedsBarrier => break,
+                Stop::AtBarrier | Stop::NeedsBarrier => break,
                 _ => {}
             }
         }
@@ -103,6 +114,7 @@ impl<H: Host> Shard<H> {
         batch: &mut Batch,
         used: &mut usize,
         parsed: &mut usize,
+        busy: Option<&Error>,
     ) -> Stop {
         let (ops_before, max_bulk) = (batch.len(), self.node.config.max_bulk_len);
         for _ in 0..COMMANDS_PER_RUN {
@@ -125,9 +137,10 @@ impl<H: Host> Shard<H> {
                 Ok(None) => return Stop::NoWholeCommand,
                 Err(_) if has_ops => break,
                 Err(error) => {
-                    Reply::new(&mut client.sender.queued, client.session.protocol).error(Error::new(error));
+                    let error = Error::new(error);
+                    self.command_stats.count_error(error.as_ref());
+                    client.reply().error(error);
                     client.leave_after(Next::Close);
-                    self.stats.errors += 1;
                     return Stop::Held;
                 }
             };
@@ -140,48 +153,53 @@ impl<H: Host> Shard<H> {
                 *used = request.end;
                 continue;
             }
-            let resolved = self.resolver.resolve(words);
-            let handler = resolved.as_ref().ok().and_then(|command| command.handler);
-            let must_wait = match handler {
-                Some(Handler::Data(_)) => None,
-                _ if has_ops => Some(Stop::Yielded),
-                Some(Handler::Server(_)) if !batch.is_empty() => Some(Stop::NeedsBarrier),
-                _ => None,
+            let conversation = client.conversation.as_mut().expect("it is not running");
+            let resolved =
+                self.resolver.resolve(words).and_then(|command| conversation.screen(command, busy));
+            let needs_ticket = |command: &&Command| {
+                !matches!(command.handler, Some(Handler::Session(_))) && !conversation.queues(command)
             };
-            if let Some(stop) = must_wait {
+            let Some(command) = resolved.as_ref().ok().copied().filter(needs_ticket) else {
+                let goes_on = !has_ops && self.run_alone(socket, resolved, batch, first_span, request.inline);
                 batch.spans.truncate(first_span);
-                return stop;
+                if has_ops {
+                    break;
+                }
+                *used = request.end;
+                if goes_on { continue } else { return Stop::Held }
+            };
+
+            let (demand, args) = (conversation.demand(command), words.after(command.name_words));
+            let (is_alone, may_block) =
+                (demand.barrier || command.has(Flags::ALONE), command.may_block(args));
+            if is_alone && has_ops || demand.barrier && !batch.is_empty() {
+                batch.spans.truncate(first_span);
+                return if has_ops { Stop::Yielded } else { Stop::NeedsBarrier };
+            }
+            if may_block && client.hung_up {
+                // Whatever it popped would be lost.
+                batch.spans.truncate(first_span);
+                return Stop::NoWholeCommand;
+            }
+            if may_block && self.placement.shards() > 1 {
+                client.interest = Some(self.common.interests.declare(command.keys_in(args)));
             }
             *used = request.end;
-            if let Ok(command) = resolved {
-                client.session.last_command = command.name;
-                self.stats.commands += 1;
-            }
-            match (resolved, handler) {
-                (Ok(command), Some(Handler::Data(_))) => {
-                    batch.push(command, first_span, request.inline, &mut client.session)
-                }
-                (Ok(command), Some(Handler::Server(_))) => {
-                    batch.push(command, first_span, request.inline, &mut client.session);
-                    return Stop::AtBarrier;
-                }
-                (resolved, _) => {
-                    let goes_on = self.run_alone(socket, resolved, batch, first_span, request.inline);
-                    batch.spans.truncate(first_span);
-                    if !goes_on {
-                        return Stop::Held;
-                    }
-                }
+            self.stats.commands += 1;
+            conversation.session.last_command = command.name;
+            batch.push(command, first_span, request.inline, may_block, demand, &mut conversation.session);
+            if is_alone || may_block {
+                return if demand.barrier { Stop::AtBarrier } else { Stop::Yielded };
             }
         }
         Stop::Yielded
     }
 
-    /// Runs a command that needs only its connection, or refuses one. Returns whether more may follow.
+    /// Runs a command that needs only its connection, or queues or refuses one. Returns whether more may follow.
     fn run_alone(
         &mut self,
         socket: SocketId,
-        resolved: Outcome<&'static Command>,
+        resolved: Result<&'static Command, Refusal>,
         batch: &Batch,
         first_span: usize,
         inline: bool,
@@ -189,43 +207,63 @@ impl<H: Host> Shard<H> {
         let client = &mut self.clients[socket];
         let words =
             Args::new(if inline { &batch.unquoted } else { &client.input }, &batch.spans[first_span..]);
-        let muted = client.session.take_mute()
-            && !resolved.as_ref().is_ok_and(|command| command.flags.contains(Flags::NEVER_MUTED));
-        let (mut unheard, mut next, protocol) = (Output::default(), Next::Continue, client.session.protocol);
-        let output = if muted { &mut unheard } else { &mut client.sender.queued };
-        let outcome = match resolved {
-            // A web page can make a browser post to this port, with commands in the body.
-            Err(_) if [&b"post"[..], b"host:"].iter().any(|http| http.eq_ignore_ascii_case(words.at(0))) => {
-                tracing::warn!(
-                    "Client {} is disconnected: it sent an HTTP request",
-                    client.session.peer.remote
-                );
-                next = Next::Close;
-                Ok(())
-            }
-            Err(error) => Err(error),
-            Ok(command) => {
-                let Some(Handler::Session(handler)) = command.handler else {
-                    unreachable!("the others are batched")
-                };
-                let (args, reply) = (words.after(command.name_words()), Reply::new(output, protocol));
-                let (session, node) = (&mut client.session, &*self.node);
-                let mut call =
-                    SessionCall { command, args, reply, session, node, now: self.now, next: &mut next };
-                command.refusal(node).map_or_else(|| handler(&mut call), Err)
-            }
-        };
-        if let Err(error) = outcome {
-            Reply::new(output, protocol).error(error);
-            self.stats.errors += 1;
+        // A web page can make a browser post to this port, with commands in the body.
+        if resolved.is_err()
+            && [&b"post"[..], b"host:"].iter().any(|http| http.eq_ignore_ascii_case(words.at(0)))
+        {
+            tracing::warn!(
+                "Client {} is disconnected: it sent an HTTP request",
+                client.session().peer.remote
+            );
+            client.leave_after(Next::Close);
+            return false;
         }
-        match next {
-            Next::Continue => return true,
-            Next::Wait { replicas, timeout } => return self.wait(socket, replicas, timeout, muted),
-            Next::StopServer => self.host.stop_server(),
-            Next::Close | Next::Link { .. } => {}
+        let (conversation, stats) =
+            (client.conversation.as_mut().expect("it is not running"), &mut self.command_stats);
+        let muted = conversation.session.take_mute()
+            && !resolved.as_ref().is_ok_and(|command| command.has(Flags::NEVER_MUTED));
+        let mut unheard = Output::default();
+        let mut reply = Reply::new(
+            if muted { &mut unheard } else { &mut client.sender.queued },
+            conversation.session.protocol,
+        );
+        let outcome = resolved.and_then(|command| {
+            let args = words.after(command.name_words);
+            conversation.session.last_command = command.name;
+            self.stats.commands += 1;
+            if !conversation.queues(command) {
+                return Ok(run_session(
+                    command,
+                    args,
+                    reply.reborrow(),
+                    conversation,
+                    &self.node,
+                    self.now,
+                    stats,
+                ));
+            }
+            conversation.queue(command, args, &self.node, self.now.moment)?;
+            reply.status("QUEUED");
+            Ok(Ok(Next::Continue))
+        });
+        let outcome = outcome.unwrap_or_else(|refusal| {
+            refusal.command.inspect(|command| stats.of(command.id).rejected += 1);
+            Err(conversation.refuse(refusal))
+        });
+        match outcome {
+            Ok(Next::Continue) => return true,
+            Ok(Next::Wait { replicas, timeout }) => return self.wait(socket, replicas, timeout, muted),
+            Ok(Next::StopServer) => {
+                self.host.stop_server();
+                client.leave_after(Next::Close);
+            }
+            Ok(next) => client.leave_after(next),
+            Err(error) => {
+                stats.count_error(error.as_ref());
+                reply.error(error);
+                return true;
+            }
         }
-        client.leave_after(next);
         false
     }
 }

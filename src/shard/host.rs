@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::Message;
+use super::{Message, Shard};
 use crate::node::{Node, Replica};
 use crate::order::{Run, Stamp};
 use crate::replication::{Network, SocketId};
-use crate::store::ShardId;
+use crate::store::{Garbage, ShardId};
 
-pub trait Host: Network {
+pub trait Host: Network + Sized {
     /// Messages may overtake one another, but none may be lost.
     fn post(&mut self, to: ShardId, message: Message);
 
@@ -19,6 +19,13 @@ pub trait Host: Network {
     fn hand_over(&mut self, socket: SocketId, to: ShardId, replica: Arc<Replica>);
 
     fn stop_server(&mut self);
+
+    /// Frees something large, if possible on another thread.
+    fn dispose(&mut self, _garbage: Garbage) {}
+
+    /// Called in the middle of a long script: sends what is queued, and hands the shard the time and
+    /// whatever has arrived.
+    fn take_events(_shard: &mut Shard<Self>) {}
 
     /// Shows the order as it is decided, so that a simulation can hold replies against a serial model.
     fn witness(&mut self, _node: &Node, _stamp: Stamp, _runs: &[Run]) {}

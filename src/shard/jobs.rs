@@ -11,16 +11,17 @@ use arrayvec::ArrayVec;
 
 use super::custody::Custody;
 use super::message::{Body, Step};
-use super::work::Work;
+use super::running::Terms;
+use super::work::{Plan, Work};
 use super::{Host, Shard};
-use crate::commands::Flags;
+use crate::commands::{Flags, Next};
 use crate::node::Report;
-use crate::order::{Advance, Claim, Part, Route, Stamp};
+use crate::order::{Advance, Claim, Part};
 use crate::replication::FollowerTask;
 use crate::store::{MAX_SHARDS, ShardId, ShardSet, Slice};
 
 pub(super) enum Job {
-    /// The gate was closed. The barrier that closed it will wake this shard.
+    /// It got no ticket. If the gate was closed, the barrier that closed it will wake this shard.
     Postponed(Work),
     Divided {
         work: Arc<Work>,
@@ -29,16 +30,17 @@ pub(super) enum Job {
     },
     Collecting {
         work: Work,
-        stamp: Stamp,
+        terms: Terms,
         shards: ShardSet,
         missing: ShardSet,
-        reports: Vec<Report>,
     },
 }
 
 impl<H: Host> Shard<H> {
     pub(super) fn may_start_job(&self) -> bool {
-        self.job.is_none() && matches!(self.custody, Custody::Home | Custody::Lent)
+        self.job.is_none()
+            && matches!(self.custody, Custody::Home | Custody::Lent)
+            && !self.node.script.is_slow()
     }
 
     /// Returns whether it got anything done.
@@ -48,21 +50,21 @@ impl<H: Host> Shard<H> {
             self.job = self.job.take().or(postponed);
             return false;
         }
-        let had_runnable = !self.runnable.is_empty();
+        let (had_runnable, is_retry) = (!self.runnable.is_empty(), postponed.is_some());
         let Some(mut work) =
             (if let Some(Job::Postponed(work)) = postponed { Some(work) } else { self.next_work() })
         else {
             return had_runnable;
         };
-        let Some((route, advance)) = self.plan(&mut work) else { return true };
-        if let Some(stamp) = self.ticket_to_run_alone(route.shards, advance, work.is_small()) {
-            self.note_ticket(&work, advance, stamp);
-            self.run_whole(&work, route.shards, stamp);
-            self.give_back(route.shards);
+        let Some(plan) = self.plan(&mut work, is_retry) else { return true };
+        if let Some(stamp) = self.ticket_to_run_alone(plan, work.is_small()) {
+            let terms = self.terms(&work, plan, stamp);
+            self.run_whole(&work, plan.route.shards, terms);
+            self.give_back(plan.route.shards);
             self.finish(work);
             return true;
         }
-        self.join_lines(work, route, advance)
+        self.join_lines(work, plan)
     }
 
     /// The sources take turns, so that none can starve the others.
@@ -90,17 +92,17 @@ impl<H: Host> Shard<H> {
     }
 
     fn sweep_work(&mut self) -> Option<Work> {
-        let slice = self.slices[self.id].as_mut()?;
+        let (own, now) = (self.id, self.now.unix_ms());
+        let is_due =
+            self.custody == Custody::Home && mem::take(&mut self.sweep_due) && !self.node.is_replica();
         // Even an empty sweep is a new batch, with which a doubted replica can show that it is alive.
-        let owes_batch =
-            || self.node.live_replicas().any(|replica| replica.doubted_at() == Some(self.common.offset()));
-        (mem::take(&mut self.sweep_due)
-            && !self.node.is_replica()
-            && (slice.seek_due(self.now.unix_ms()) || owes_batch()))
-        .then_some(Work::Sweep)
+        let owes_batch = is_due
+            && self.node.live_replicas().any(|replica| replica.doubted_at() == Some(self.common.offset()));
+        (owes_batch || is_due && self.kit().space.slices[own].as_mut()?.seek_due(now)).then_some(Work::Sweep)
     }
 
-    fn join_lines(&mut self, work: Work, route: Route, advance: Advance) -> bool {
+    fn join_lines(&mut self, work: Work, plan: Plan) -> bool {
+        let Plan { route, advance, epoch } = plan;
         // Whoever collects slices sends the frame, so its own line must hold that place in the order too.
         let shards = if route.joint { route.shards | ShardSet::of(self.id) } else { route.shards };
         let divides = !route.joint && self.placement.shards() > 1;
@@ -110,25 +112,36 @@ impl<H: Host> Shard<H> {
         let board = &self.common.board;
         let claims: ArrayVec<(ShardId, Claim), MAX_SHARDS> =
             shards.iter().map(|shard| (shard, board.claim(shard))).collect();
-        let Some(stamp) = board.take_ticket(self.now.unix_ms(), advance, || true) else {
+        let plan_holds = || epoch.is_none_or(|epoch| epoch == self.common.interests.epoch());
+        let Some(stamp) = board.take_ticket(self.now.unix_ms(), advance, plan_holds) else {
+            let must_plan_again = !plan_holds();
             claims.into_iter().for_each(|(shard, claim)| self.tell(shard, Body::Turn { claim, turn: None }));
             self.parts.iter_mut().for_each(Part::clear);
             self.job = Some(Job::Postponed(work));
-            return false;
+            return must_plan_again;
         };
-        self.note_ticket(&work, advance, stamp);
+        let terms = self.terms(&work, plan, stamp);
 
         let origin = self.id;
         if divides {
+            if let (Advance::Next, Work::Commands(batch)) = (advance, &work) {
+                self.note_writes(batch, stamp.offset);
+            }
             let (work, frames) = (Arc::new(work), self.parts.iter().filter(|part| part.writes).count());
             for (shard, claim) in claims {
-                let step =
-                    Step::Run { origin, work: work.clone(), part: mem::take(&mut self.parts[shard]), frames };
+                let step = Step::Run {
+                    origin,
+                    work: work.clone(),
+                    part: mem::take(&mut self.parts[shard]),
+                    frames,
+                    terms,
+                };
                 self.tell(shard, Body::Turn { claim, turn: Some((stamp, step)) });
             }
             self.job = Some(Job::Divided { work, shards, missing: shards });
         } else {
-            let with_clients = matches!(&work, Work::ServerCommand(batch) if batch.call(0).0.command.flags.contains(Flags::LISTS_CLIENTS));
+            let with_clients =
+                matches!(&work, Work::Commands(batch) if batch.demand.flags.contains(Flags::LISTS_CLIENTS));
             for (shard, claim) in claims {
                 let step = match advance {
                     Advance::CloseGate => Step::Barrier { to: origin, with_clients },
@@ -136,7 +149,7 @@ impl<H: Host> Shard<H> {
                 };
                 self.tell(shard, Body::Turn { claim, turn: Some((stamp, step)) });
             }
-            self.job = Some(Job::Collecting { work, stamp, shards, missing: shards, reports: Vec::new() });
+            self.job = Some(Job::Collecting { work, terms, shards, missing: shards });
         }
         true
     }
@@ -147,13 +160,14 @@ impl<H: Host> Shard<H> {
             && let Some((stamp, step)) = self.line.pop_ready()
         {
             match step {
-                Step::Run { origin, work, mut part, frames } => {
-                    self.run_part(work, &mut part, frames, stamp);
+                Step::Run { origin, work, mut part, frames, terms } => {
+                    self.run_part(work, &mut part, frames, terms);
                     self.tell(origin, Body::PartDone { shard: self.id, part });
                 }
                 Step::Lend { to } => self.lend_slice(to, None),
                 Step::Barrier { to, with_clients } => {
-                    self.lend_slice(to, Some(self.report(stamp, with_clients)))
+                    let report = self.report(stamp, with_clients);
+                    self.lend_slice(to, Some(report));
                 }
             }
         }
@@ -172,6 +186,7 @@ impl<H: Host> Shard<H> {
             if let Work::Commands(batch) = &work {
                 for run in batch.runs() {
                     batch.merge(run, &mut self.parts, &mut self.clients[run.socket].sender.queued);
+                    self.end_run(run.socket, Next::Continue, false);
                 }
                 shards.iter().for_each(|shard| self.parts[shard].clear());
             }
@@ -180,23 +195,23 @@ impl<H: Host> Shard<H> {
     }
 
     pub(super) fn handle_loan(&mut self, owner: ShardId, slice: Box<Slice>, report: Option<Box<Report>>) {
-        self.slices[owner] = Some(slice);
-        let Some(Job::Collecting { missing, reports, .. }) = &mut self.job else {
+        self.kit().space.slices[owner] = Some(slice);
+        self.kit().barrier.reports.extend(report.map(|report| *report));
+        let Some(Job::Collecting { missing, .. }) = &mut self.job else {
             unreachable!("a loan came unasked")
         };
         *missing = missing.without(owner);
-        reports.extend(report.map(|report| *report));
         if missing.is_empty()
-            && let Some(Job::Collecting { work, stamp, shards, reports, .. }) = self.job.take()
+            && let Some(Job::Collecting { work, terms, shards, .. }) = self.job.take()
         {
-            let change = if reports.is_empty() {
-                self.run_whole(&work, shards, stamp);
-                None
+            let change = if terms.advance == Advance::CloseGate {
+                Some(Arc::new(self.run_barrier(&work, terms)))
             } else {
-                Some(Arc::new(self.run_barrier(&work, stamp, &reports)))
+                self.run_whole(&work, shards, terms);
+                None
             };
             for owner in shards.iter() {
-                let slice = self.slices[owner].take().expect("every loan has arrived");
+                let slice = self.kit().space.slices[owner].take().expect("every loan has arrived");
                 self.tell(owner, Body::Return { slice, change: change.clone() });
             }
             self.finish(work);

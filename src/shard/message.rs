@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::barrier::Change;
+use super::running::Terms;
 use super::work::Work;
 use super::{Host, Shard};
 use crate::node::Report;
@@ -40,6 +41,7 @@ pub(super) enum Step {
         work: Arc<Work>,
         part: Part,
         frames: usize,
+        terms: Terms,
     },
     Lend {
         to: ShardId,

@@ -4,19 +4,22 @@
 //! and may sleep until the moment that [`Shard::rest`] gives. Each file here adds one job to it.
 
 mod barrier;
+mod blocking;
 mod clients;
 mod custody;
 mod gather;
 mod host;
 mod jobs;
 mod message;
+mod running;
 mod streaming;
 mod waiting;
 mod work;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::fmt::Display;
 use std::ops::RangeInclusive;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -28,11 +31,12 @@ use self::clients::Clients;
 use self::custody::Custody;
 use self::jobs::Job;
 use self::message::Step;
-use crate::commands::Resolver;
-use crate::node::{ClientId, Latencies, Node, Offset, Peer, Replica, Stats, new_latencies};
-use crate::order::{Batch, Board, Line, Part};
+use self::running::Kit;
+use crate::commands::{Resolver, Tools};
+use crate::node::{ClientId, CommandStats, Latencies, Node, Offset, Peer, Replica, Stats, new_latencies};
+use crate::order::{Batch, Board, Interests, Line, Part};
 use crate::replication::{Actors, Backlog, Feed, Follower, SocketId, Waiters};
-use crate::store::{Journal, KeyHasher, Placement, ShardId, Slice};
+use crate::store::{KeyHasher, Placement, Rules, ShardId, Slice, Workspace};
 use crate::time::{Moment, Now};
 
 /// The pace of heartbeats, timeouts of links and sweeps for expired keys. No command waits for it.
@@ -45,6 +49,7 @@ const FOLLOWER_SHARD: ShardId = 0;
 /// All that the shards of one server have in common.
 pub struct Common {
     board: Board,
+    interests: Arc<Interests>,
     hasher: KeyHasher,
     last_client_id: AtomicU64,
     backlog_written: Arc<AtomicU64>,
@@ -54,6 +59,7 @@ impl Common {
     pub fn new(shards: usize, hash_seed: [u64; 4]) -> Common {
         Common {
             board: Board::new(shards),
+            interests: Arc::default(),
             hasher: KeyHasher::new(hash_seed),
             last_client_id: AtomicU64::new(0),
             backlog_written: Arc::default(),
@@ -76,13 +82,13 @@ pub struct Shard<H: Host> {
     common: Arc<Common>,
     node: Arc<Node>,
     now: Now,
-    rng: fastrand::Rng,
+    rules: Rc<Rules>,
     next_tick: Moment,
     /// Whether the last turn ended with work left over.
     cut_short: bool,
 
-    /// Its own slice while that is at home, and any that it has on loan.
-    slices: Vec<Option<Box<Slice>>>,
+    /// Holds its own slice while that is at home, and any on loan. It is out while they are in use.
+    kit: Option<Box<Kit>>,
     custody: Custody,
     line: Line<Step>,
     job: Option<Job>,
@@ -90,12 +96,14 @@ pub struct Shard<H: Host> {
     sweep_due: bool,
     spare_batch: Batch,
     parts: Vec<Part>,
-    journal: Journal,
+    has_announced_busy: bool,
 
     clients: Clients,
     runnable: VecDeque<SocketId>,
     resolver: Resolver,
     waiters: Waiters,
+    /// The connections that are blocked on keys, by deadline.
+    key_waits: BTreeSet<(Moment, SocketId)>,
     announced_waiters: Option<RangeInclusive<Offset>>,
 
     backlog: Backlog,
@@ -105,6 +113,8 @@ pub struct Shard<H: Host> {
     follower: Option<Follower>,
 
     stats: Stats,
+    /// For the commands that need no ticket. The kit counts the others.
+    command_stats: CommandStats,
     wait_latencies: Latencies,
     rate_sample: (Moment, u64),
 }
@@ -112,17 +122,24 @@ pub struct Shard<H: Host> {
 impl<H: Host> Shard<H> {
     pub fn new(id: ShardId, common: Arc<Common>, node: Arc<Node>, host: H, seed: u64) -> Self {
         let shards = node.config.shards;
+        let slices = (0..shards)
+            .map(|owner| (owner == id).then(|| Box::new(Slice::new(common.hasher.clone()))))
+            .collect();
+        let space = Workspace { slices, ..Workspace::default() };
         Shard {
             host,
             id,
             placement: Placement::new(shards),
             now: Now { moment: node.started, ..Now::default() },
-            rng: fastrand::Rng::with_seed(seed),
+            rules: Rc::new(node.config.rules),
             next_tick: node.started,
             cut_short: false,
-            slices: (0..shards)
-                .map(|owner| (owner == id).then(|| Box::new(Slice::new(common.hasher.clone()))))
-                .collect(),
+            kit: Some(Box::new(Kit {
+                space,
+                tools: Tools::new(seed),
+                node: node.clone(),
+                barrier: Default::default(),
+            })),
             custody: Custody::Home,
             line: Line::default(),
             job: None,
@@ -130,11 +147,12 @@ impl<H: Host> Shard<H> {
             sweep_due: false,
             spare_batch: Batch::default(),
             parts: (0..shards).map(|_| Part::default()).collect(),
-            journal: Journal::default(),
+            has_announced_busy: false,
             clients: Clients::default(),
             runnable: VecDeque::new(),
             resolver: Resolver::default(),
             waiters: Waiters::default(),
+            key_waits: BTreeSet::new(),
             announced_waiters: None,
             backlog: Backlog::new(common.backlog_written.clone(), node.config.backlog_size),
             feeds: Vec::new(),
@@ -142,6 +160,7 @@ impl<H: Host> Shard<H> {
             actors: Actors::default(),
             follower: node.config.replicaof.clone().filter(|_| id == FOLLOWER_SHARD).map(Follower::new),
             stats: Stats::default(),
+            command_stats: CommandStats::default(),
             wait_latencies: new_latencies(),
             rate_sample: (node.started, 0),
             common,
@@ -204,11 +223,8 @@ impl<H: Host> Shard<H> {
     /// Does a bounded amount of whatever can be done.
     pub fn turn(&mut self) {
         self.reclaim_slice();
-        self.take_acknowledgements();
-        self.release_waiters();
-        if self.now.moment >= self.next_tick {
-            self.tick();
-        }
+        self.mind_timers_and_acks();
+        self.refuse_while_busy();
         self.serve_line();
         self.cut_short = (0..JOBS_PER_TURN).all(|_| {
             let started = self.start_job();
@@ -216,6 +232,19 @@ impl<H: Host> Shard<H> {
             started
         });
         self.tend_slice();
+        self.flush();
+    }
+
+    fn mind_timers_and_acks(&mut self) {
+        self.take_acknowledgements();
+        self.release_waiters();
+        self.time_out_key_waits();
+        if self.now.moment >= self.next_tick {
+            self.tick();
+        }
+    }
+
+    fn flush(&mut self) {
         self.announce_waiters();
         // Frames go first, so that replicas work while clients read their replies.
         self.flush_links();
@@ -224,12 +253,15 @@ impl<H: Host> Shard<H> {
 
     /// The moment until which it has nothing to do, unless an event comes first. `None` if it is busy.
     pub fn rest(&mut self) -> Option<Moment> {
-        if self.cut_short || !self.runnable.is_empty() && self.may_start_job() || self.slice_needs_tending() {
+        let can_serve_clients = self.may_start_job() || self.node.script.busy_with().is_some();
+        if self.cut_short || !self.runnable.is_empty() && can_serve_clients || self.slice_needs_tending() {
             return None;
         }
         self.park_slice();
-        let timers = [self.waiters.first_deadline().map(|(deadline, _)| deadline), self.clients.uncork_at()];
-        Some(timers.into_iter().flatten().fold(self.next_tick, Moment::min))
+        let deadlines = [self.waiters.first_deadline(), self.key_waits.first().copied()];
+        let timers =
+            deadlines.into_iter().flatten().map(|(deadline, _)| deadline).chain(self.clients.uncork_at());
+        Some(timers.fold(self.next_tick, Moment::min))
     }
 
     fn tick(&mut self) {

@@ -10,7 +10,7 @@ use super::{Host, Shard};
 use crate::node::{Offset, Replica, SyncKind};
 use crate::replication::wire::{Header, Kind};
 use crate::replication::{Delivery, Feed, SocketId};
-use crate::store::{ShardSet, Slice};
+use crate::store::ShardSet;
 
 /// From this size on, the backlog and the feeds share one copy of a frame.
 const SHARED_FRAME: usize = 256 * 1024;
@@ -22,7 +22,8 @@ impl<H: Host> Shard<H> {
 
     /// Called at the barrier that granted the sync, so the feed starts exactly at its offset.
     pub(super) fn start_feed(&mut self, replica: Arc<Replica>) {
-        let slice = self.slices[self.id].as_mut().expect("the slice is back");
+        let slice =
+            self.kit.as_mut().and_then(|kit| kit.space.slices[self.id].as_mut()).expect("the slice is back");
         match replica.sync {
             SyncKind::Full => self.feeds.push(Feed::full(replica, slice, self.now.moment)),
             SyncKind::Partial if replica.start < self.backlog.floor() => {
@@ -51,16 +52,18 @@ impl<H: Host> Shard<H> {
     /// Readies the journal, leaving room for the header.
     #[inline]
     pub(super) fn begin_frame(&mut self) {
-        self.journal.recording = self.node.recording && !self.node.is_replica();
-        self.journal.effects.resize(Header::LEN, 0);
+        let recording = self.node.recording && !self.node.is_replica();
+        let journal = &mut self.kit().space.journal;
+        journal.recording = recording;
+        journal.effects.resize(Header::LEN, 0);
     }
 
     /// Sends what the journal holds as one of the `parts` frames of batch `offset`.
     pub(super) fn emit_frame(&mut self, offset: Offset, parts: usize, shards: ShardSet) {
-        if !self.journal.recording {
+        if !self.kit().space.journal.recording {
             return;
         }
-        let mut frame = mem::take(&mut self.journal.effects);
+        let mut frame = mem::take(&mut self.kit().space.journal.effects);
         let (slots, len) = (self.placement.slots_of(shards), frame.len() - Header::LEN);
         frame[..Header::LEN]
             .copy_from_slice(&Header { kind: Kind::Frame, parts: parts as u8, slots, offset, len }.encode());
@@ -69,7 +72,7 @@ impl<H: Host> Shard<H> {
             self.publish_shared(offset, frame.into());
         } else {
             self.publish(offset, &frame);
-            self.journal.effects = frame;
+            self.kit().space.journal.effects = frame;
         }
     }
 
@@ -100,22 +103,20 @@ impl<H: Host> Shard<H> {
     }
 
     pub(super) fn slice_needs_tending(&self) -> bool {
-        let has_work = |slice: &Slice| slice.has_garbage() || self.feeds.iter().any(Feed::has_room_for_chunk);
-        self.custody == Custody::Home && self.slices[self.id].as_deref().is_some_and(has_work)
+        self.custody == Custody::Home && self.feeds.iter().any(Feed::has_room_for_chunk)
     }
 
-    /// One step of each snapshot, and one of freeing what was flushed. Neither needs a ticket.
+    /// Takes one step of each snapshot, which needs no ticket, and clears out the garbage.
     pub(super) fn tend_slice(&mut self) {
-        let Some(slice) = self.slices[self.id].as_mut().filter(|_| self.custody == Custody::Home) else {
-            return;
-        };
+        let slice = self.kit.as_mut().and_then(|kit| kit.space.slices[self.id].as_mut());
+        let Some(slice) = slice.filter(|_| self.custody == Custody::Home) else { return };
         for feed in self.feeds.iter_mut().filter(|feed| feed.has_room_for_chunk()) {
             feed.queue_chunk(slice, self.placement.slots_of(ShardSet::of(self.id)));
         }
         slice.retain_snapshots(|id| {
             self.feeds.iter().any(|feed| feed.replica.token == id && feed.is_in_snapshot())
         });
-        slice.free_some();
+        slice.garbage.drain(..).for_each(|garbage| self.host.dispose(garbage));
     }
 
     pub(super) fn flush_links(&mut self) {

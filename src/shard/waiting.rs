@@ -7,7 +7,6 @@ use super::clients::State;
 use super::{Host, Shard};
 use crate::commands::{Error, Next};
 use crate::node::Offset;
-use crate::protocol::Reply;
 use crate::replication::wire::Ack;
 use crate::replication::{LinkEvent, SocketId, Waiter};
 
@@ -26,12 +25,12 @@ impl<H: Host> Shard<H> {
         muted: bool,
     ) -> bool {
         let (client, since) = (&mut self.clients[socket], self.now.moment);
-        let position = client.session.position(self.node.era, || self.common.offset());
+        let position = client.session().position(self.node.era, || self.common.offset());
         let confirmations = self.node.confirmations(position);
         if confirmations >= replicas {
             self.wait_latencies.saturating_record(0);
             if !muted {
-                Reply::new(&mut client.sender.queued, client.session.protocol).count(confirmations);
+                client.reply().count(confirmations);
             }
             return true;
         }
@@ -117,12 +116,17 @@ impl<H: Host> Shard<H> {
 
     pub(super) fn unblock(&mut self, socket: SocketId, with_error: bool) {
         self.end_wait(socket, with_error.then_some(UNBLOCKED));
+        self.give_up_keys(socket, with_error.then_some(UNBLOCKED));
     }
 
     pub(super) fn evict_waiters(&mut self) {
         while let Some(socket) = self.waiters.any() {
             self.clients[socket].leave_after(Next::Close);
             self.end_wait(socket, Some(DEMOTED));
+        }
+        for (_, socket) in self.key_waits.clone() {
+            self.clients[socket].leave_after(Next::Close);
+            self.give_up_keys(socket, Some(DEMOTED));
         }
     }
 
@@ -136,7 +140,7 @@ impl<H: Host> Shard<H> {
         let State::Blocked { waiter, muted } = client.state else { return };
         self.waiters.remove(&waiter);
         self.wait_latencies.saturating_record(self.now.moment.since(waiter.since).as_micros() as u64);
-        let mut reply = Reply::new(&mut client.sender.queued, client.session.protocol);
+        let mut reply = client.reply();
         match answer(waiter.position) {
             _ if muted => {}
             Ok(count) => reply.count(count),

@@ -1,11 +1,11 @@
-//! The kinds of work that take a ticket, and what running each one means.
+//! The kinds of work that take a ticket, and what each needs.
 
-use std::sync::Arc;
-
+use super::running::Terms;
 use super::{Host, Shard};
-use crate::order::{Advance, Batch, Executor, Part, Route, Stamp};
+use crate::node::Offset;
+use crate::order::{Advance, Batch, Route, Stamp};
 use crate::replication::{Delivery, Transition};
-use crate::store::{Keyspace, ShardSet, SlotRange};
+use crate::store::{EventClass, Scope, ShardSet};
 
 /// Up to these sizes, running a batch alone is quicker than waking other shards for it.
 const SMALL_BATCH_COMMANDS: usize = 256;
@@ -13,8 +13,6 @@ const SMALL_BATCH_BYTES: usize = 64 * 1024;
 
 pub(super) enum Work {
     Commands(Batch),
-    /// A batch of one command that concerns the whole server.
-    ServerCommand(Batch),
     Sweep,
     /// `generation` says which primary these two came from.
     Apply {
@@ -32,24 +30,40 @@ impl Work {
         match self {
             Work::Commands(batch) => batch.len() <= SMALL_BATCH_COMMANDS && batch.bytes <= SMALL_BATCH_BYTES,
             Work::Apply { delivery, .. } => delivery.len <= SMALL_BATCH_BYTES,
-            _ => false,
+            _ => true,
         }
     }
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct Plan {
+    pub route: Route,
+    pub advance: Advance,
+    /// The plan holds only while `Interests::epoch` is still this.
+    pub epoch: Option<u64>,
+}
+
 impl<H: Host> Shard<H> {
     /// Decided anew at each try for a ticket, as the role may have changed. `None` if the work has lapsed.
-    pub(super) fn plan(&self, work: &mut Work) -> Option<(Route, Advance)> {
-        let is_primary = !self.node.is_replica();
-        Some(match work {
-            Work::Commands(batch) => (
-                batch.route(self.placement),
-                if is_primary && batch.writes() { Advance::Next } else { Advance::Stay },
-            ),
-            Work::Sweep if is_primary => {
-                (Route { shards: ShardSet::of(self.id), joint: true }, Advance::Next)
+    pub(super) fn plan(&self, work: &mut Work, is_retry: bool) -> Option<Plan> {
+        let (is_primary, interests) = (!self.node.is_replica(), &self.common.interests);
+        let (whole, epoch) = (Route { shards: self.placement.all(), joint: true }, interests.epoch());
+        let events = self.rules.events.in_effect();
+        let (route, advance) = match work {
+            Work::Commands(batch) if batch.demand.barrier => (whole, Advance::CloseGate),
+            Work::Commands(batch) => {
+                let writes = is_primary && batch.writes();
+                let is_whole = events.contains(EventClass::KEY_MISS) || writes && !events.is_empty();
+                let route = if is_whole {
+                    whole
+                } else {
+                    batch.route(self.placement, Some(&**interests).filter(|_| interests.any()))
+                };
+                (route, if writes { Advance::Next } else { Advance::Stay })
             }
-            Work::Sweep => return None,
+            Work::Sweep if !is_primary => return None,
+            Work::Sweep if interests.any() || !events.is_empty() => (whole, Advance::Next),
+            Work::Sweep => (Route { shards: ShardSet::of(self.id), joint: true }, Advance::Next),
             Work::Apply { generation, .. } | Work::Transition { generation, .. }
                 if *generation != self.node.link_generation =>
             {
@@ -60,87 +74,41 @@ impl<H: Host> Shard<H> {
                 for frame in &delivery.frames {
                     let shards = self.placement.shards_of(frame.header.slots);
                     route.shards |= shards;
-                    route.joint |= frame.joins_keys && shards.len() > 1;
+                    route.joint |= frame.scope == Scope::TwoKeys && shards.len() > 1;
                 }
-                (route, delivery.reaches.map_or(Advance::Stay, Advance::To))
+                let is_whole =
+                    interests.any() || delivery.frames.iter().any(|frame| frame.scope == Scope::AllSlices);
+                (if is_whole { whole } else { route }, delivery.reaches.map_or(Advance::Stay, Advance::To))
             }
-            Work::ServerCommand(_) | Work::Transition { .. } => {
-                (Route { shards: self.placement.all(), joint: true }, Advance::CloseGate)
-            }
+            Work::Transition { .. } => (whole, Advance::CloseGate),
+        };
+        let could_miss_blocked = advance != Advance::Stay && route != whole && self.placement.shards() > 1;
+        Some(match could_miss_blocked {
+            // It must not lose the race with new blocking commands again and again.
+            true if is_retry && interests.any() => Plan { route: whole, advance, epoch: None },
+            _ => Plan { route, advance, epoch: could_miss_blocked.then_some(epoch) },
         })
     }
 
-    /// Runs all of the work here, holding the slices of `shards`.
-    pub(super) fn run_whole(&mut self, work: &Work, shards: ShardSet, stamp: Stamp) {
-        self.begin_frame();
-        let mut keys = Keyspace::new(
-            &mut self.slices,
-            shards,
-            stamp.ticket.time(),
-            &mut self.journal,
-            &mut self.stats.keys,
-        );
-        match work {
-            Work::Commands(batch) => {
-                let mut executor = Executor::new(keys, &self.node, &mut self.rng, &mut self.stats.errors);
-                for run in batch.runs() {
-                    executor.run_whole(batch, run, &mut self.clients[run.socket].sender.queued);
-                }
-                if batch.writes() {
-                    self.emit_frame(stamp.offset, 1, shards);
-                }
-            }
-            Work::Sweep => {
-                self.sweep_due = keys.expire_some(self.id);
-                self.emit_frame(stamp.offset, 1, shards);
-            }
-            Work::Apply { delivery, .. } => {
-                apply(&mut keys, delivery, |_| true);
-                self.relay(delivery, self.placement.all());
-            }
-            Work::ServerCommand(_) | Work::Transition { .. } => unreachable!("these run at a barrier"),
-        }
-    }
-
-    /// Runs this shard's share of the work on its own slice.
-    pub(super) fn run_part(&mut self, work: Arc<Work>, part: &mut Part, frames: usize, stamp: Stamp) {
-        let (own, placement) = (ShardSet::of(self.id), self.placement);
-        self.begin_frame();
-        let mut keys = Keyspace::new(
-            &mut self.slices,
-            own,
-            stamp.ticket.time(),
-            &mut self.journal,
-            &mut self.stats.keys,
-        );
-        match &*work {
-            Work::Commands(batch) => {
-                Executor::new(keys, &self.node, &mut self.rng, &mut self.stats.errors).run_part(batch, part);
-                if part.writes {
-                    self.emit_frame(stamp.offset, frames, own);
-                }
-            }
-            Work::Apply { delivery, .. } => {
-                apply(&mut keys, delivery, |slots| placement.shards_of(slots).contains(self.id));
-                self.relay(delivery, own);
-            }
-            _ => unreachable!("no other work is divided"),
-        }
-    }
-
     /// A connection's position moves with the ticket, whatever its commands turn out to change.
-    pub(super) fn note_ticket(&mut self, work: &Work, advance: Advance, stamp: Stamp) {
-        let (Work::Commands(batch) | Work::ServerCommand(batch)) = work else { return };
-        self.host.witness(&self.node, stamp, batch.runs());
-        for run in batch.runs().iter().filter(|run| run.writes && advance == Advance::Next) {
-            self.clients[run.socket].session.last_write = Some((self.node.era, stamp.offset));
+    pub(super) fn note_writes(&mut self, batch: &Batch, offset: Offset) {
+        for run in batch.runs().iter().filter(|run| run.writes) {
+            if let Some(client) = self.clients.get_mut(run.socket) {
+                client.conversation_mut().session.last_write = Some((self.node.era, offset));
+            }
         }
+    }
+
+    pub(super) fn terms(&mut self, work: &Work, plan: Plan, stamp: Stamp) -> Terms {
+        if let Work::Commands(batch) = work {
+            self.host.witness(&self.node, stamp, batch.runs());
+        }
+        Terms { stamp, advance: plan.advance, admission: self.node.admission(self.now.moment) }
     }
 
     pub(super) fn finish(&mut self, work: Work) {
         match work {
-            Work::Commands(mut batch) | Work::ServerCommand(mut batch) => {
-                batch.runs().iter().for_each(|run| self.resume_client(run.socket));
+            Work::Commands(mut batch) => {
                 batch.clear();
                 self.spare_batch = batch;
             }
@@ -152,15 +120,6 @@ impl<H: Host> Shard<H> {
                 }
             }
             Work::Sweep => {}
-        }
-    }
-}
-
-fn apply(keys: &mut Keyspace, delivery: &Delivery, concerns_us: impl Fn(SlotRange) -> bool) {
-    for frame in delivery.frames.iter().filter(|frame| concerns_us(frame.header.slots)) {
-        match delivery.reaches {
-            Some(_) => keys.replay(frame.effects(), frame.header.slots),
-            None => keys.stage(frame.effects(), frame.header.slots),
         }
     }
 }

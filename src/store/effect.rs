@@ -3,43 +3,28 @@
 
 use bytes::{Buf, BufMut};
 
-use super::{DATABASES, MAX_VALUE_LEN};
+use super::{DATABASES, EventClass, Kind, MAX_VALUE_LEN};
 use crate::time::UnixMs;
 
+#[rustfmt::skip]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect<'a> {
-    Put {
-        db: usize,
-        key: &'a [u8],
-        value: &'a [u8],
-        deadline: Option<UnixMs>,
-    },
-    Delete {
-        db: usize,
-        key: &'a [u8],
-    },
-    SetDeadline {
-        db: usize,
-        key: &'a [u8],
-        deadline: Option<UnixMs>,
-    },
+    Put { db: usize, key: &'a [u8], value: &'a [u8], deadline: Option<UnixMs> },
+    Delete { db: usize, key: &'a [u8] },
+    SetDeadline { db: usize, key: &'a [u8], deadline: Option<UnixMs> },
     /// Writes into a string, which it creates if need be.
-    Splice {
-        db: usize,
-        key: &'a [u8],
-        at: usize,
-        bytes: &'a [u8],
-    },
+    Splice { db: usize, key: &'a [u8], at: usize, bytes: &'a [u8] },
     /// Gives another key this one's value and deadline.
-    Copy {
-        db: usize,
-        key: &'a [u8],
-        to_db: usize,
-        to_key: &'a [u8],
-    },
-    Flush {
-        db: usize,
-    },
+    Copy { db: usize, key: &'a [u8], to_db: usize, to_key: &'a [u8] },
+    Flush { db: usize },
+    /// Applies a run of that type's own edits to a collection, which it creates if need be.
+    Edit { db: usize, key: &'a [u8], kind: Kind, edits: &'a [u8] },
+    Swap { db: usize, other: usize },
+    Publish { channel: &'a [u8], message: &'a [u8], sharded: bool },
+    Notify { db: usize, key: &'a [u8], class: EventClass, event: &'a [u8] },
+    /// Stores a function library, or deletes it if `code` is empty.
+    Library { name: &'a [u8], code: &'a [u8] },
+    FlushLibraries,
 }
 
 const PUT: u8 = 1;
@@ -48,11 +33,28 @@ const SET_DEADLINE: u8 = 3;
 const SPLICE: u8 = 4;
 const COPY: u8 = 5;
 const FLUSH: u8 = 6;
+const EDIT: u8 = 7;
+const SWAP: u8 = 8;
+const PUBLISH: u8 = 9;
+const NOTIFY: u8 = 10;
+const LIBRARY: u8 = 11;
+const FLUSH_LIBRARIES: u8 = 12;
 /// Set in the opcode when a deadline follows.
 const WITH_DEADLINE: u8 = 0x80;
 
+/// What must be in one view to apply an effect.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scope {
+    /// Each slice can apply it alone.
+    #[default]
+    OneSlice,
+    /// It reads one key to write another.
+    TwoKeys,
+    AllSlices,
+}
+
 impl<'a> Effect<'a> {
-    /// The database and key that it changes, unless it changes them all.
+    /// The database and key that it changes, if there is just one.
     #[inline]
     pub fn target(&self) -> Option<(usize, &'a [u8])> {
         match *self {
@@ -60,45 +62,93 @@ impl<'a> Effect<'a> {
             | Effect::Delete { db, key }
             | Effect::SetDeadline { db, key, .. }
             | Effect::Splice { db, key, .. }
+            | Effect::Edit { db, key, .. }
             | Effect::Copy { to_db: db, to_key: key, .. } => Some((db, key)),
-            Effect::Flush { .. } => None,
+            _ => None,
         }
     }
 
-    /// Whether it reads one key to write another, which may lie on different shards.
     #[inline]
-    pub fn joins_keys(&self) -> bool {
-        matches!(self, Effect::Copy { key, to_key, .. } if key != to_key)
+    pub fn scope(&self) -> Scope {
+        match self {
+            Effect::Copy { key, to_key, .. } if key != to_key => Scope::TwoKeys,
+            Effect::Publish { .. }
+            | Effect::Notify { .. }
+            | Effect::Library { .. }
+            | Effect::FlushLibraries => Scope::AllSlices,
+            _ => Scope::OneSlice,
+        }
     }
 
     #[inline]
     pub fn encode(&self, out: &mut Vec<u8>) {
-        let mut start = |opcode: u8, db: usize, key: &[u8], deadline: Option<UnixMs>| {
-            out.extend_from_slice(&[opcode | deadline.map_or(0, |_| WITH_DEADLINE), db as u8]);
-            if let Some(deadline) = deadline {
-                out.put_i64_le(deadline.0);
-            }
-            put_bytes(out, key);
-        };
         match *self {
-            Effect::Put { db, key, value, deadline } => {
-                start(PUT, db, key, deadline);
-                put_bytes(out, value);
-            }
-            Effect::Delete { db, key } => start(DELETE, db, key, None),
-            Effect::SetDeadline { db, key, deadline } => start(SET_DEADLINE, db, key, deadline),
+            Effect::Put { db, key, value, deadline } => put_bytes(start(out, PUT, db, key, deadline), value),
+            Effect::Delete { db, key } => _ = start(out, DELETE, db, key, None),
+            Effect::SetDeadline { db, key, deadline } => _ = start(out, SET_DEADLINE, db, key, deadline),
             Effect::Splice { db, key, at, bytes } => {
-                start(SPLICE, db, key, None);
-                put_length(out, at);
+                put_length(start(out, SPLICE, db, key, None), at);
                 put_bytes(out, bytes);
             }
             Effect::Copy { db, key, to_db, to_key } => {
-                start(COPY, db, key, None);
-                out.push(to_db as u8);
+                start(out, COPY, db, key, None).push(to_db as u8);
                 put_bytes(out, to_key);
             }
-            Effect::Flush { db } => start(FLUSH, db, b"", None),
+            Effect::Flush { db } => _ = start(out, FLUSH, db, b"", None),
+            Effect::Edit { db, key, kind, edits } => {
+                let open = OpenEdit::begin(out, db, key, kind);
+                out.extend_from_slice(edits);
+                open.extend_to_end(out);
+            }
+            Effect::Swap { db, other } => start(out, SWAP, db, b"", None).push(other as u8),
+            Effect::Publish { channel, message, sharded } => {
+                start(out, PUBLISH, 0, channel, None).push(sharded.into());
+                put_bytes(out, message);
+            }
+            Effect::Notify { db, key, class, event } => {
+                start(out, NOTIFY, db, key, None).put_u16_le(class.bits());
+                put_bytes(out, event);
+            }
+            Effect::Library { name, code } => put_bytes(start(out, LIBRARY, 0, name, None), code),
+            Effect::FlushLibraries => _ = start(out, FLUSH_LIBRARIES, 0, b"", None),
         }
+    }
+}
+
+/// Writes the fields that every effect starts with.
+#[inline]
+fn start<'o>(
+    out: &'o mut Vec<u8>,
+    opcode: u8,
+    db: usize,
+    key: &[u8],
+    deadline: Option<UnixMs>,
+) -> &'o mut Vec<u8> {
+    out.extend_from_slice(&[opcode | deadline.map_or(0, |_| WITH_DEADLINE), db as u8]);
+    if let Some(deadline) = deadline {
+        out.put_i64_le(deadline.0);
+    }
+    put_bytes(out, key);
+    out
+}
+
+/// An `Effect::Edit` at the end of a buffer, to which more edits can be appended.
+pub(super) struct OpenEdit {
+    edits_start: usize,
+}
+
+impl OpenEdit {
+    #[inline]
+    pub fn begin(out: &mut Vec<u8>, db: usize, key: &[u8], kind: Kind) -> OpenEdit {
+        start(out, EDIT, db, key, None).push(kind as u8);
+        out.put_u64_le(0);
+        OpenEdit { edits_start: out.len() }
+    }
+
+    #[inline]
+    pub fn extend_to_end(&self, out: &mut [u8]) {
+        let (head, edits) = out.split_at_mut(self.edits_start);
+        *head.last_chunk_mut().expect("the length was written") = (edits.len() as u64).to_le_bytes();
     }
 }
 
@@ -114,9 +164,28 @@ fn put_length(out: &mut Vec<u8>, len: usize) {
 }
 
 #[inline]
-fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+pub(super) fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     put_length(out, bytes.len());
     out.extend_from_slice(bytes);
+}
+
+#[inline]
+fn take_length(input: &mut &[u8]) -> Option<usize> {
+    match *input.split_off_first()? {
+        u8::MAX => Some(input.try_get_u32_le().ok()? as usize),
+        short => Some(short.into()),
+    }
+}
+
+#[inline]
+pub(super) fn take_bytes<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let len = take_length(input)?;
+    input.split_off(..len)
+}
+
+#[inline]
+fn take_db(input: &mut &[u8]) -> Option<usize> {
+    Some(usize::from(*input.split_off_first()?)).filter(|&db| db < DATABASES)
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -126,33 +195,16 @@ pub struct MalformedEffect;
 #[derive(Clone)]
 pub struct Effects<'a>(pub &'a [u8]);
 
-impl<'a> Effects<'a> {
-    /// Checks the whole run, and tells whether any effect joins keys.
-    pub fn validate(mut self) -> Result<bool, MalformedEffect> {
-        let mut joins_keys = false;
+impl Effects<'_> {
+    /// Checks the whole run, and gives the widest scope in it.
+    pub fn validate(mut self) -> Result<Scope, MalformedEffect> {
+        let mut scope = Scope::OneSlice;
         while !self.0.is_empty() {
-            joins_keys |= self.next().ok_or(MalformedEffect)?.joins_keys();
+            let is_sound =
+                |effect: &Effect| !matches!(effect, Effect::Edit { kind, edits, .. } if !kind.accepts(edits));
+            scope = scope.max(self.next().filter(is_sound).ok_or(MalformedEffect)?.scope());
         }
-        Ok(joins_keys)
-    }
-
-    #[inline]
-    fn db(&mut self) -> Option<usize> {
-        Some(usize::from(self.0.try_get_u8().ok()?)).filter(|&db| db < DATABASES)
-    }
-
-    #[inline]
-    fn length(&mut self) -> Option<usize> {
-        match self.0.try_get_u8().ok()? {
-            u8::MAX => Some(self.0.try_get_u32_le().ok()? as usize),
-            short => Some(short.into()),
-        }
-    }
-
-    #[inline]
-    fn bytes(&mut self) -> Option<&'a [u8]> {
-        let len = self.length()?;
-        self.0.split_off(..len)
+        Ok(scope)
     }
 }
 
@@ -161,21 +213,38 @@ impl<'a> Iterator for Effects<'a> {
 
     #[inline]
     fn next(&mut self) -> Option<Effect<'a>> {
-        let opcode = self.0.try_get_u8().ok()?;
-        let db = self.db()?;
+        let input = &mut self.0;
+        let (opcode, db) = (*input.split_off_first()?, take_db(input)?);
         let deadline =
-            if opcode & WITH_DEADLINE == 0 { None } else { Some(UnixMs(self.0.try_get_i64_le().ok()?)) };
-        let key = self.bytes()?;
+            if opcode & WITH_DEADLINE == 0 { None } else { Some(UnixMs(input.try_get_i64_le().ok()?)) };
+        let key = take_bytes(input)?;
         Some(match opcode & !WITH_DEADLINE {
-            PUT => Effect::Put { db, key, value: self.bytes()?, deadline },
+            PUT => Effect::Put { db, key, value: take_bytes(input)?, deadline },
             DELETE => Effect::Delete { db, key },
             SET_DEADLINE => Effect::SetDeadline { db, key, deadline },
             SPLICE => {
-                let (at, bytes) = (self.length()?, self.bytes()?);
+                let (at, bytes) = (take_length(input)?, take_bytes(input)?);
                 (at + bytes.len() <= MAX_VALUE_LEN).then_some(Effect::Splice { db, key, at, bytes })?
             }
-            COPY => Effect::Copy { db, key, to_db: self.db()?, to_key: self.bytes()? },
+            COPY => Effect::Copy { db, key, to_db: take_db(input)?, to_key: take_bytes(input)? },
             FLUSH => Effect::Flush { db },
+            EDIT => {
+                let (code, len) = (*input.split_off_first()?, input.try_get_u64_le().ok()? as usize);
+                let kind = *Kind::ALL.iter().find(|&&kind| kind as u8 == code)?;
+                Effect::Edit { db, key, kind, edits: input.split_off(..len)? }
+            }
+            SWAP => Effect::Swap { db, other: take_db(input)? },
+            PUBLISH => Effect::Publish {
+                channel: key,
+                sharded: *input.split_off_first()? == 1,
+                message: take_bytes(input)?,
+            },
+            NOTIFY => {
+                let class = EventClass::from_bits(input.try_get_u16_le().ok()?)?;
+                Effect::Notify { db, key, class, event: take_bytes(input)? }
+            }
+            LIBRARY => Effect::Library { name: key, code: take_bytes(input)? },
+            FLUSH_LIBRARIES => Effect::FlushLibraries,
             _ => return None,
         })
     }
@@ -187,6 +256,15 @@ pub struct Journal {
     /// Off while nothing would ever read them.
     pub recording: bool,
     pub effects: Vec<u8>,
+}
+
+impl Journal {
+    #[inline]
+    pub(super) fn record(&mut self, effect: &Effect) {
+        if self.recording {
+            effect.encode(&mut self.effects);
+        }
+    }
 }
 
 #[cfg(test)]
@@ -204,11 +282,17 @@ mod tests {
             Effect::Splice { db: 3, key: b"k", at: 1 << 29, bytes: b"x" },
             Effect::Copy { db: 4, key: b"k", to_db: 5, to_key: b"other" },
             Effect::Flush { db: 6 },
+            Effect::Edit { db: 7, key: b"k", kind: Kind::Hash, edits: b"\x01\x01f" },
+            Effect::Swap { db: 8, other: 9 },
+            Effect::Publish { channel: b"c", message: b"m", sharded: true },
+            Effect::Notify { db: 1, key: b"k", class: EventClass::HASH, event: b"hset" },
+            Effect::Library { name: b"n", code: b"c" },
+            Effect::FlushLibraries,
         ] {
             let mut bytes = Vec::new();
             effect.encode(&mut bytes);
             assert_eq!(Effects(&bytes).collect::<Vec<_>>(), [effect]);
-            assert_eq!(Effects(&bytes).validate(), Ok(effect.joins_keys()));
+            assert_eq!(Effects(&bytes).validate(), Ok(effect.scope()));
             assert!((1..bytes.len()).all(|len| Effects(&bytes[..len]).validate().is_err()));
         }
     }

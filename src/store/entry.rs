@@ -5,19 +5,21 @@
 //! allocation:
 //!
 //! ```text
-//! key length: u8 | value length: u16 | key | value | deadline: i64, if volatile
+//! value length: 11 bits | last use: 21 bits | key length: u8 | key | value | deadline: i64, if volatile
 //! ```
 //!
-//! Anything longer is a [`Boxed`], whose value replies and snapshots share rather than copy.
+//! Anything longer, and any collection, is a [`Boxed`], whose value is shared rather than copied.
 #![allow(unsafe_code)]
 
 use std::alloc::{self, Layout};
 use std::ptr::{self, NonNull};
 use std::slice;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use bytes::Bytes;
 
+use super::{Collection, Value, WrongType};
 use crate::time::UnixMs;
 
 const BOXED: usize = 0b01;
@@ -25,23 +27,32 @@ const VOLATILE: usize = 0b10;
 const TAG_SHIFT: u32 = 48;
 const ADDRESS: usize = (1 << TAG_SHIFT) - 1 - BOXED - VOLATILE;
 
-const HEADER: usize = 3;
+const HEADER: usize = 5;
 const DEADLINE: usize = size_of::<i64>();
 const MAX_PACKED_KEY: usize = u8::MAX as usize;
-const MAX_PACKED_VALUE: usize = 4096;
+const LENGTH_BITS: u32 = 11;
+const MAX_PACKED_VALUE: usize = (1 << LENGTH_BITS) - 1;
 
 pub struct Entry(NonNull<u8>);
 
 // SAFETY: an entry owns its allocation as a `Box` would, and what it holds is `Send`.
 unsafe impl Send for Entry {}
-// SAFETY: nothing is changed through a shared reference.
+// SAFETY: only the time of last use changes through a shared reference, and that is atomic.
 unsafe impl Sync for Entry {}
 
-#[derive(Clone)]
+/// Starts with the same word as the packed form.
+#[repr(C)]
 struct Boxed {
+    header: AtomicU32,
     key: Box<[u8]>,
-    value: SharedValue,
+    body: Body,
     deadline: UnixMs,
+}
+
+#[derive(Clone)]
+enum Body {
+    Text(SharedValue),
+    Collection(Value),
 }
 
 #[derive(Clone)]
@@ -57,15 +68,15 @@ impl Entry {
     #[inline]
     pub fn new(key: &[u8], value: &[u8], deadline: Option<UnixMs>) -> Entry {
         if key.len() > MAX_PACKED_KEY || value.len() > MAX_PACKED_VALUE {
-            return Entry::boxing(key, SharedValue(Arc::new(value.to_vec())), deadline);
+            return Entry::boxing(key, Body::Text(SharedValue(Arc::new(value.to_vec()))), deadline);
         }
         let layout = packed_layout(key.len(), value.len(), deadline.is_some());
         // SAFETY: the layout is not empty, and the writes fill exactly the bytes that it counts.
         let memory = unsafe {
             let memory =
                 NonNull::new(alloc::alloc(layout)).unwrap_or_else(|| alloc::handle_alloc_error(layout));
-            memory.write(key.len() as u8);
-            memory.add(1).cast::<u16>().write_unaligned(value.len() as u16);
+            memory.cast::<u32>().write(value.len() as u32);
+            memory.add(HEADER - 1).write(key.len() as u8);
             let body = memory.add(HEADER).as_ptr();
             ptr::copy_nonoverlapping(key.as_ptr(), body, key.len());
             ptr::copy_nonoverlapping(value.as_ptr(), body.add(key.len()), value.len());
@@ -77,8 +88,17 @@ impl Entry {
         Entry::flagged(memory, 0, deadline)
     }
 
-    fn boxing(key: &[u8], value: SharedValue, deadline: Option<UnixMs>) -> Entry {
-        let boxed = Box::new(Boxed { key: key.into(), value, deadline: deadline.unwrap_or_default() });
+    pub fn of_collection(key: &[u8], value: Value, deadline: Option<UnixMs>) -> Entry {
+        Entry::boxing(key, Body::Collection(value), deadline)
+    }
+
+    fn boxing(key: &[u8], body: Body, deadline: Option<UnixMs>) -> Entry {
+        let boxed = Box::new(Boxed {
+            header: AtomicU32::new(0),
+            key: key.into(),
+            body,
+            deadline: deadline.unwrap_or_default(),
+        });
         Entry::flagged(NonNull::from(Box::leak(boxed)).cast(), BOXED, deadline)
     }
 
@@ -94,15 +114,81 @@ impl Entry {
         self.boxed().map_or_else(|| self.packed().0, |boxed| &boxed.key)
     }
 
+    /// Empty for a collection.
     #[inline]
     pub fn value(&self) -> &[u8] {
-        self.boxed().map_or_else(|| self.packed().1, |boxed| &boxed.value.0)
+        match self.boxed().map(|boxed| &boxed.body) {
+            None => self.packed().1,
+            Some(Body::Text(text)) => &text.0,
+            Some(Body::Collection(_)) => b"",
+        }
     }
 
-    /// The value without a copy, if it is a long one.
+    /// The value without a copy, if it is a long string.
     #[inline]
     pub fn shared_value(&self) -> Option<Bytes> {
-        self.boxed().map(|boxed| Bytes::from_owner(boxed.value.clone()))
+        let Body::Text(text) = &self.boxed()?.body else { return None };
+        Some(Bytes::from_owner(text.clone()))
+    }
+
+    /// `None` for a string.
+    #[inline]
+    pub fn any_collection(&self) -> Option<&Value> {
+        let Body::Collection(value) = &self.boxed()?.body else { return None };
+        Some(value)
+    }
+
+    #[inline]
+    pub fn as_text(&self) -> Result<&Entry, WrongType> {
+        if self.any_collection().is_none() { Ok(self) } else { Err(WrongType) }
+    }
+
+    #[inline]
+    pub fn collection<T: Collection>(&self) -> Result<&T, WrongType> {
+        self.any_collection().and_then(T::within).map(Arc::as_ref).ok_or(WrongType)
+    }
+
+    #[inline]
+    pub(super) fn collection_mut<T: Collection>(&mut self) -> Option<&mut T> {
+        let Body::Collection(value) = &mut self.boxed_mut()?.body else { return None };
+        T::within_mut(value).map(Arc::make_mut)
+    }
+
+    pub fn type_name(&self) -> &'static str {
+        self.any_collection().map_or("string", |value| value.kind().name())
+    }
+
+    /// Whether freeing it would take long enough to notice.
+    #[inline]
+    pub(super) fn is_bulky(&self) -> bool {
+        self.boxed().is_some()
+            && self.any_collection().map_or(self.value().len() > 1 << 20, |value| value.items() > 512)
+    }
+
+    /// With its slot in the table.
+    pub fn memory_usage(&self, samples: usize) -> usize {
+        let body = match self.boxed().map(|boxed| &boxed.body) {
+            None => HEADER + self.value().len() + self.packed().2.len(),
+            Some(Body::Text(text)) => size_of::<Boxed>() + size_of::<Vec<u8>>() + text.0.capacity(),
+            Some(Body::Collection(value)) => size_of::<Boxed>() + value.memory_usage(samples),
+        };
+        size_of::<Entry>() + self.key().len() + body
+    }
+
+    /// Records a use, to the second.
+    #[inline]
+    pub fn touch(&self, now: UnixMs) {
+        let old = self.header().load(Relaxed);
+        let new = old & MAX_PACKED_VALUE as u32 | ((now.0 / 1000) as u32) << LENGTH_BITS;
+        if new != old {
+            self.header().store(new, Relaxed);
+        }
+    }
+
+    /// Starts again from zero after 24 days.
+    pub fn idle_seconds(&self, now: UnixMs) -> u32 {
+        ((now.0 / 1000) as u32).wrapping_sub(self.header().load(Relaxed) >> LENGTH_BITS)
+            & u32::MAX >> LENGTH_BITS
     }
 
     #[inline]
@@ -128,7 +214,7 @@ impl Entry {
     /// The same value under another key or deadline.
     pub fn relabelled(&self, key: &[u8], deadline: Option<UnixMs>) -> Entry {
         match self.boxed() {
-            Some(boxed) => Entry::boxing(key, boxed.value.clone(), deadline),
+            Some(boxed) => Entry::boxing(key, boxed.body.clone(), deadline),
             None => Entry::new(key, self.value(), deadline),
         }
     }
@@ -140,7 +226,7 @@ impl Entry {
             || self.value().len() != value.len()
             || self.is_volatile() != deadline.is_some()
         {
-            return self.replace(Entry::new(self.key(), value, deadline));
+            return drop(self.replace(Entry::new(self.key(), value, deadline)));
         }
         // SAFETY: the entry is packed and has room for this value, and for a deadline if there is one.
         unsafe {
@@ -158,25 +244,23 @@ impl Entry {
             value.resize(value.len().max(at + bytes.len()), 0);
             value[at..at + bytes.len()].copy_from_slice(bytes);
         };
-        if self.boxed().is_some() {
-            // SAFETY: the flag says that this is a `Boxed`, and `self` is its only owner.
-            let boxed = unsafe { &mut *self.address().cast::<Boxed>() };
-            return write(Arc::make_mut(&mut boxed.value.0));
+        if let Some(Boxed { body: Body::Text(text), .. }) = self.boxed_mut() {
+            return write(Arc::make_mut(&mut text.0));
         }
         let mut value = self.value().to_vec();
         write(&mut value);
         self.replace(if value.len() > MAX_PACKED_VALUE {
-            Entry::boxing(self.key(), SharedValue(Arc::new(value)), self.deadline())
+            Entry::boxing(self.key(), Body::Text(SharedValue(Arc::new(value))), self.deadline())
         } else {
             Entry::new(self.key(), &value, self.deadline())
         });
     }
 
-    /// Takes the place of this entry in its table.
+    /// Puts another entry in this one's place in its table.
     #[inline]
-    pub fn replace(&mut self, mut successor: Entry) {
+    pub fn replace(&mut self, mut successor: Entry) -> Entry {
         successor.set_tag(self.tag());
-        *self = successor;
+        std::mem::replace(self, successor)
     }
 
     #[inline]
@@ -212,14 +296,26 @@ impl Entry {
         (self.word() & BOXED != 0).then(|| unsafe { &*self.address().cast::<Boxed>() })
     }
 
+    #[inline]
+    fn boxed_mut(&mut self) -> Option<&mut Boxed> {
+        // SAFETY: the flag is set only on a pointer to a live `Boxed`, and `self` is its only owner.
+        (self.word() & BOXED != 0).then(|| unsafe { &mut *self.address().cast::<Boxed>() })
+    }
+
+    #[inline]
+    fn header(&self) -> &AtomicU32 {
+        // SAFETY: both forms start with this word, aligned, and it is only ever used as an atomic.
+        unsafe { AtomicU32::from_ptr(self.address().cast()) }
+    }
+
     /// The key, value and deadline bytes of an entry that is not boxed.
     #[inline]
     fn packed(&self) -> (&[u8], &[u8], &[u8]) {
         debug_assert!(self.boxed().is_none());
         // SAFETY: `new` wrote the header and the bytes that it describes.
         unsafe {
-            let key_len = usize::from(self.address().read());
-            let value_len = usize::from(self.address().add(1).cast::<u16>().read_unaligned());
+            let key_len = usize::from(self.address().add(HEADER - 1).read());
+            let value_len = self.header().load(Relaxed) as usize & MAX_PACKED_VALUE;
             let key = self.address().add(HEADER);
             (
                 slice::from_raw_parts(key, key_len),
@@ -235,7 +331,9 @@ impl Entry {
 
 impl Clone for Entry {
     fn clone(&self) -> Entry {
-        self.relabelled(self.key(), self.deadline())
+        let mut copy = self.relabelled(self.key(), self.deadline());
+        copy.set_tag(self.tag());
+        copy
     }
 }
 

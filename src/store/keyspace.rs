@@ -1,10 +1,20 @@
 //! The view that commands work through: one keyspace at one instant, however many slices lie behind it.
-//! Every write passes through [`Keyspace::write`], which is where it joins the replication stream.
+//! Every write passes through here or an [`Editor`], which is where it joins the replication stream,
+//! breaks watches and wakes blocked connections.
+
+mod messages;
+mod replay;
+
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 
+use super::effect::OpenEdit;
+use super::events::Event;
 use super::{
-    DATABASES, Effect, Effects, Entry, Journal, Placement, ShardId, ShardSet, Slice, SlotRange, Table,
+    Collection, Commons, DATABASES, Editor, Effect, Entry, EventClass, Journal, Placement, ShardId, ShardSet,
+    Slice, Table, Thresholds, Value, Watch, WrongType,
 };
 use crate::time::UnixMs;
 
@@ -16,18 +26,48 @@ pub struct KeyStats {
     pub hits: u64,
     pub misses: u64,
     pub expired: u64,
+    pub changes: u64,
+}
+
+/// What a thread runs batches with.
+#[derive(Default)]
+pub struct Workspace {
+    pub slices: Vec<Option<Box<Slice>>>,
+    pub journal: Journal,
+    pub stats: KeyStats,
+}
+
+/// The settings that the store follows.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Rules {
+    pub thresholds: Thresholds,
+    pub events: EventClass,
 }
 
 pub struct Keyspace<'a> {
-    slices: &'a mut HeldSlices,
+    pub(super) space: &'a mut Workspace,
+    pub(super) rules: &'a Rules,
     placement: Placement,
     shards: ShardSet,
     /// Set when there is one shard in view, which saves working out each key's slot.
     only: Option<ShardId>,
-    journal: &'a mut Journal,
-    stats: &'a mut KeyStats,
+    is_whole: bool,
+    announced: EventClass,
+    events: RefCell<Vec<Event>>,
+    hits: Cell<u64>,
+    misses: Cell<u64>,
     pub now: UnixMs,
     pub db: usize,
+    /// Whether a read counts as a use of the key.
+    pub touches: bool,
+}
+
+impl Drop for Keyspace<'_> {
+    fn drop(&mut self) {
+        self.publish_events();
+        self.space.stats.hits += self.hits.get();
+        self.space.stats.misses += self.misses.get();
+    }
 }
 
 impl<'a> Keyspace<'a> {
@@ -35,15 +75,24 @@ impl<'a> Keyspace<'a> {
     pub const PREFETCH_WINDOW: usize = 32;
 
     /// A view of the slices of `shards`, which are all held.
-    pub fn new(
-        slices: &'a mut HeldSlices,
-        shards: ShardSet,
-        now: UnixMs,
-        journal: &'a mut Journal,
-        stats: &'a mut KeyStats,
-    ) -> Self {
-        let only = shards.iter().next().filter(|_| shards.len() == 1);
-        Keyspace { placement: Placement::new(slices.len()), slices, shards, only, journal, stats, now, db: 0 }
+    pub fn new(space: &'a mut Workspace, shards: ShardSet, now: UnixMs, rules: &'a Rules) -> Self {
+        let placement = Placement::new(space.slices.len());
+        let is_whole = shards == placement.all();
+        Keyspace {
+            space,
+            rules,
+            placement,
+            shards,
+            only: shards.iter().next().filter(|_| shards.len() == 1),
+            is_whole,
+            announced: if is_whole { rules.events.in_effect() } else { EventClass::empty() },
+            events: RefCell::default(),
+            hits: Cell::new(0),
+            misses: Cell::new(0),
+            now,
+            db: 0,
+            touches: true,
+        }
     }
 
     #[inline]
@@ -52,23 +101,54 @@ impl<'a> Keyspace<'a> {
     }
 
     #[inline]
-    fn slice_mut(&mut self, shard: ShardId) -> &mut Slice {
-        self.slices[shard].as_mut().expect("the command table names every key's shard")
+    fn slice(&self, shard: ShardId) -> &Slice {
+        self.space.slices[shard].as_ref().expect("the command table names every key's shard")
     }
 
     #[inline]
-    fn table_of(slices: &HeldSlices, shard: ShardId, db: usize) -> &Table {
-        slices[shard].as_ref().expect("the command table names every key's shard").table(db)
+    pub fn slice_mut(&mut self, shard: ShardId) -> &mut Slice {
+        self.space.slices[shard].as_mut().expect("the command table names every key's shard")
     }
 
     #[inline]
-    fn stored(&self, db: usize, key: &[u8]) -> Option<&Entry> {
-        Self::table_of(self.slices, self.shard_of(key), db).get(key)
+    pub(super) fn slice_of(&mut self, key: &[u8]) -> &mut Slice {
+        self.slice_mut(self.shard_of(key))
     }
 
-    /// The selected database's table in each slice, in shard order.
-    pub fn tables(&self) -> impl Iterator<Item = &Table> {
-        self.shards.iter().map(|shard| Self::table_of(self.slices, shard, self.db))
+    #[inline]
+    pub(super) fn stored(&self, db: usize, key: &[u8]) -> Option<&Entry> {
+        self.slice(self.shard_of(key)).table(db).get(key)
+    }
+
+    /// Whether every shard is in view.
+    #[inline]
+    pub fn is_whole(&self) -> bool {
+        self.is_whole
+    }
+
+    pub fn commons(&self) -> &Commons {
+        assert!(self.is_whole, "the command table says that it needs every shard");
+        &self.slice(0).commons
+    }
+
+    #[inline]
+    pub fn commons_mut(&mut self) -> &mut Commons {
+        assert!(self.is_whole, "the command table says that it needs every shard");
+        &mut self.slice_mut(0).commons
+    }
+
+    pub fn thresholds(&self) -> &'a Thresholds {
+        &self.rules.thresholds
+    }
+
+    /// Grows with each change to the data, so a difference tells whether something wrote.
+    pub fn changes(&self) -> u64 {
+        self.space.stats.changes
+    }
+
+    /// That database's table in each slice, in shard order.
+    pub fn tables(&self, db: usize) -> impl Iterator<Item = &Table> {
+        self.shards.iter().map(move |shard| self.slice(shard).table(db))
     }
 
     /// Hides an expired key but leaves it, as a change needs a place in the stream.
@@ -79,21 +159,75 @@ impl<'a> Keyspace<'a> {
 
     /// `peek`, counted as a hit or a miss.
     #[inline]
-    pub fn read(&mut self, key: &[u8]) -> Option<&Entry> {
-        let entry = Self::table_of(self.slices, self.shard_of(key), self.db).get(key);
-        let entry = entry.filter(|entry| !entry.is_expired(self.now));
-        *if entry.is_some() { &mut self.stats.hits } else { &mut self.stats.misses } += 1;
+    pub fn inspect(&self, key: &[u8]) -> Option<&Entry> {
+        let entry = self.peek(key);
+        if entry.is_some() {
+            self.hits.update(|hits| hits + 1);
+        } else {
+            self.misses.update(|misses| misses + 1);
+            self.notify(EventClass::KEY_MISS, "keymiss", key);
+        }
         entry
+    }
+
+    /// `inspect`, counted as a use of the key.
+    #[inline]
+    pub fn read(&self, key: &[u8]) -> Option<&Entry> {
+        self.inspect(key).inspect(|entry| {
+            if self.touches {
+                entry.touch(self.now);
+            }
+        })
     }
 
     /// For write commands: deletes the key if it has expired, so that no effect builds on a dead value.
     #[inline]
     pub fn read_for_write(&mut self, key: &[u8]) -> Option<&Entry> {
         if self.stored(self.db, key)?.is_expired(self.now) {
-            self.stats.expired += 1;
-            self.delete(key);
+            self.expire(self.db, key);
         }
         self.stored(self.db, key)
+    }
+
+    #[inline]
+    pub fn text(&self, key: &[u8]) -> Result<Option<&Entry>, WrongType> {
+        self.read(key).map(Entry::as_text).transpose()
+    }
+
+    #[inline]
+    pub fn text_for_write(&mut self, key: &[u8]) -> Result<Option<&Entry>, WrongType> {
+        self.read_for_write(key).map(Entry::as_text).transpose()
+    }
+
+    #[inline]
+    pub fn get<T: Collection>(&self, key: &[u8]) -> Result<Option<&T>, WrongType> {
+        self.read(key).map(Entry::collection).transpose()
+    }
+
+    /// `get` for a write command, which counts as neither a hit nor a miss.
+    #[inline]
+    pub fn get_quietly<T: Collection>(&self, key: &[u8]) -> Result<Option<&T>, WrongType> {
+        self.peek(key).map(Entry::collection).transpose()
+    }
+
+    /// `event` is announced if anything changes.
+    #[inline]
+    pub fn edit<'e, T: Collection>(
+        &'e mut self,
+        key: &'e [u8],
+        event: &'static str,
+    ) -> Result<Editor<'e, 'a, T>, WrongType> {
+        let mut is_expired = false;
+        if let Some(entry) = self.stored(self.db, key) {
+            is_expired = entry.is_expired(self.now);
+            if !is_expired {
+                entry.collection::<T>()?;
+            }
+        }
+        if is_expired {
+            self.expire(self.db, key);
+        }
+        Ok(Editor::new(self, key, event))
     }
 
     #[inline]
@@ -101,86 +235,119 @@ impl<'a> Keyspace<'a> {
         self.write(Effect::Put { db: self.db, key, value, deadline });
     }
 
+    /// Replaces whatever the key holds.
+    pub fn put_collection(&mut self, key: &[u8], value: Value, deadline: Option<UnixMs>) {
+        let (db, now) = (self.db, self.now);
+        if self.is_new(db, key) {
+            self.notify(EventClass::NEW, "new", key);
+        }
+        let journal = &mut self.space.journal;
+        if journal.recording {
+            journal.record(&Effect::Delete { db, key });
+            let (open, mut rebuild) =
+                (OpenEdit::begin(&mut journal.effects, db, key, value.kind()), value.rebuilder());
+            while !rebuild(&mut journal.effects) {}
+            open.extend_to_end(&mut journal.effects);
+            deadline.inspect(|_| journal.record(&Effect::SetDeadline { db, key, deadline }));
+        }
+        self.slice_of(key).insert(db, key, Some(Entry::of_collection(key, value, deadline)), now);
+        self.space.stats.changes += 1;
+        self.signal(db, key);
+    }
+
+    /// Keeps the result of a `STORE` command and announces `event`, or deletes the key if it is empty.
+    pub fn store<T: Collection>(&mut self, key: &[u8], result: T, event: &'static str) {
+        if !result.is_empty() {
+            self.put_collection(key, result.into_value(), None);
+            self.notify(T::EVENT_CLASS, event, key);
+        } else {
+            self.remove(key);
+        }
+    }
+
+    /// Deletes the key and announces that, if it exists.
+    pub fn remove(&mut self, key: &[u8]) -> bool {
+        let exists = self.read_for_write(key).is_some();
+        if exists {
+            self.delete(key);
+            self.notify(EventClass::GENERIC, "del", key);
+        }
+        exists
+    }
+
     pub fn delete(&mut self, key: &[u8]) {
         self.write(Effect::Delete { db: self.db, key });
     }
 
-    /// A deadline that has come deletes the key.
+    /// Announces the change. A deadline that has come deletes the key.
     pub fn set_deadline(&mut self, key: &[u8], deadline: Option<UnixMs>) {
         if deadline.is_some_and(|deadline| deadline <= self.now) {
-            return self.delete(key);
+            self.remove(key);
+        } else {
+            self.write(Effect::SetDeadline { db: self.db, key, deadline });
+            self.notify(EventClass::GENERIC, deadline.map_or("persist", |_| "expire"), key);
         }
-        self.write(Effect::SetDeadline { db: self.db, key, deadline });
     }
 
     #[inline]
     pub fn write(&mut self, effect: Effect) {
-        if self.journal.recording {
-            effect.encode(&mut self.journal.effects);
+        if let Some((db, key)) = effect
+            .target()
+            .filter(|&(db, key)| self.is_new(db, key) && !matches!(effect, Effect::Delete { .. }))
+        {
+            self.notify_in(db, EventClass::NEW, "new", key);
         }
+        self.space.journal.record(&effect);
+        self.space.stats.changes += 1;
         self.apply(&effect);
     }
 
     #[inline]
     fn apply(&mut self, effect: &Effect) {
-        let source = match *effect {
-            Effect::Copy { db, key, to_key, .. } if self.shards.contains(self.shard_of(key)) => {
-                self.stored(db, key).map(|entry| entry.relabelled(to_key, entry.deadline()))
+        let (thresholds, now) = (self.thresholds(), self.now);
+        match (*effect, effect.target()) {
+            (Effect::Copy { db, key, to_db, to_key }, _) => {
+                let source = self.shards.contains(self.shard_of(key)).then(|| self.stored(db, key)).flatten();
+                let copy = source.map(|entry| entry.relabelled(to_key, entry.deadline()));
+                self.slice_of(to_key).insert(to_db, to_key, copy, now);
+                self.signal(to_db, to_key);
             }
-            _ => None,
-        };
-        match effect.target() {
-            Some((_, key)) => self.slice_mut(self.shard_of(key)).apply(effect, source),
-            None => self.shards.iter().for_each(|shard| self.slice_mut(shard).apply(effect, None)),
+            (_, Some((db, key))) => {
+                let slice = self.slice_of(key);
+                slice.apply(effect, thresholds, now);
+                slice.watches.touch(db, key);
+                self.wake_blocked(db, key);
+            }
+            (Effect::Publish { .. } | Effect::Notify { .. }, _) => _ = self.deliver(effect),
+            (Effect::Library { .. } | Effect::FlushLibraries, _) => {
+                self.slice_mut(0).apply(effect, thresholds, now)
+            }
+            _ => self.shards.iter().for_each(|shard| self.slice_mut(shard).apply(effect, thresholds, now)),
         }
     }
 
-    /// Starts loading the entries of up to `PREFETCH_WINDOW` keys, so that their cache misses overlap.
     #[inline]
-    pub fn prefetch<'k>(&self, keys: impl Iterator<Item = (usize, &'k [u8])>) {
-        let mut probes = ArrayVec::<_, { Keyspace::PREFETCH_WINDOW }>::new();
-        for (db, key) in keys.take(probes.capacity()) {
-            probes.push(Self::table_of(self.slices, self.shard_of(key), db).prefetch(key));
-        }
-        probes.iter().for_each(|probe| probe.prefetch_entry());
+    pub(super) fn signal(&mut self, db: usize, key: &[u8]) {
+        self.slice_of(key).watches.touch(db, key);
+        self.wake_blocked(db, key);
     }
 
-    /// Applies those of a primary's effects that fall in this view. Their keys all lie in `slots`.
-    pub fn replay(&mut self, effects: &[u8], slots: SlotRange) {
-        let mut effects = self.within_view(effects, slots);
-        loop {
-            let window: ArrayVec<_, { Keyspace::PREFETCH_WINDOW }> =
-                effects.by_ref().take(Self::PREFETCH_WINDOW).collect();
-            if window.len() > 1 {
-                self.prefetch(window.iter().filter_map(Effect::target));
-            }
-            window.iter().for_each(|effect| self.apply(effect));
-            if !window.is_full() {
-                return;
-            }
+    /// A batch that could concern a blocked connection always has every shard in view.
+    #[inline]
+    fn wake_blocked(&mut self, db: usize, key: &[u8]) {
+        if self.is_whole {
+            self.commons_mut().blocked.signal(db, key);
         }
     }
 
-    /// Like `replay`, for a piece of a snapshot, which is kept out of sight.
-    pub fn stage(&mut self, effects: &[u8], slots: SlotRange) {
-        for effect in self.within_view(effects, slots) {
-            if let Some((_, key)) = effect.target() {
-                self.slice_mut(self.shard_of(key)).incoming().apply(&effect, None);
-            }
-        }
-    }
-
-    fn within_view<'e>(
-        &self,
-        effects: &'e [u8],
-        slots: SlotRange,
-    ) -> impl Iterator<Item = Effect<'e>> + use<'e> {
-        let (placement, shards) = (self.placement, self.shards);
-        let all_ours =
-            shards == placement.all() || self.only.is_some() && placement.shards_of(slots) == shards;
-        Effects(effects).filter(move |effect| {
-            all_ours || effect.target().is_none_or(|(_, key)| shards.contains(placement.shard_of(key)))
-        })
+    /// Breaks no watch: `EXEC` compares the deadline instead, as a read would not have deleted the key.
+    fn expire(&mut self, db: usize, key: &[u8]) {
+        let (effect, thresholds, now) = (Effect::Delete { db, key }, self.thresholds(), self.now);
+        self.space.journal.record(&effect);
+        self.slice_of(key).apply(&effect, thresholds, now);
+        self.space.stats.expired += 1;
+        self.wake_blocked(db, key);
+        self.notify_in(db, EventClass::EXPIRED, "expired", key);
     }
 
     /// Deletes some expired keys of one shard. Returns whether they were many enough to go on at once.
@@ -193,9 +360,23 @@ impl<'a> Keyspace<'a> {
             let (db, deadlines) = self.slice_mut(shard).sweep(now, &mut expired);
             seen += deadlines;
             deleted += expired.len();
-            expired.drain(..).for_each(|entry| self.write(Effect::Delete { db, key: entry.key() }));
+            expired.drain(..).for_each(|entry| self.expire(db, entry.key()));
         }
-        self.stats.expired += deleted as u64;
         deleted * 20 >= seen
+    }
+
+    pub fn watch(&mut self, key: &[u8], watch: &Arc<Watch>) {
+        let db = self.db;
+        self.slice_of(key).watches.add(db, key, watch);
+    }
+
+    /// Starts loading the entries of up to `PREFETCH_WINDOW` keys, so that their cache misses overlap.
+    #[inline]
+    pub fn prefetch<'k>(&self, keys: impl Iterator<Item = (usize, &'k [u8])>) {
+        let mut probes = ArrayVec::<_, { Keyspace::PREFETCH_WINDOW }>::new();
+        for (db, key) in keys.take(probes.capacity()) {
+            probes.push(self.slice(self.shard_of(key)).table(db).prefetch(key));
+        }
+        probes.iter().for_each(|probe| probe.prefetch_entry());
     }
 }

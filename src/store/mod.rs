@@ -1,21 +1,39 @@
 //! The data: keys and values, the table that holds them, and the effects that change them.
 
+mod blocked;
+mod channels;
+mod collection;
+mod commons;
+mod editor;
 mod effect;
 mod entry;
+mod events;
 mod keyspace;
+mod packed;
 mod placement;
 mod segment;
 mod slice;
 mod snapshot;
 mod table;
+pub mod types;
+mod watches;
 
-pub use effect::{Effect, Effects, Journal, MalformedEffect};
+pub use blocked::{Attempt, Blocked, Retry, WakeOn};
+pub use channels::{Channels, Publication, Topic};
+pub use collection::{Collection, Stored, Thresholds, WrongType};
+pub use commons::{Commons, Departure, Departures, Libraries, Notice, Recipient};
+pub use editor::Editor;
+pub use effect::{Effect, Effects, Journal, MalformedEffect, Scope};
 pub use entry::Entry;
-pub use keyspace::{HeldSlices, KeyStats, Keyspace};
-pub use placement::{MAX_SHARDS, Placement, ShardId, ShardSet, SlotRange};
-pub use slice::Slice;
+pub use events::EventClass;
+pub use keyspace::{HeldSlices, KeyStats, Keyspace, Rules, Workspace};
+pub use packed::Packed;
+pub use placement::{MAX_SHARDS, Placement, SLOTS, ShardId, ShardSet, SlotRange, slot_of};
+pub use slice::{Garbage, Slice};
 pub use snapshot::SnapshotId;
-pub use table::{KeyHasher, Table};
+pub use table::{KeyHasher, SharedTable, Table};
+pub use types::{Kind, Value};
+pub use watches::Watch;
 
 pub const DATABASES: usize = 16;
 

@@ -4,7 +4,7 @@ use std::ops::{BitOr, BitOrAssign};
 
 use crc::{CRC_16_XMODEM, Crc};
 
-const SLOTS: usize = 16384;
+pub const SLOTS: usize = 16384;
 static CRC16: Crc<u16> = Crc::<u16>::new(&CRC_16_XMODEM);
 
 pub const MAX_SHARDS: usize = u128::BITS as usize;
@@ -25,6 +25,10 @@ impl ShardSet {
 
     pub fn contains(self, shard: ShardId) -> bool {
         self.0 >> shard & 1 == 1
+    }
+
+    pub fn meets(self, other: ShardSet) -> bool {
+        self.0 & other.0 != 0
     }
 
     pub fn without(self, shard: ShardId) -> ShardSet {
@@ -100,6 +104,7 @@ impl Placement {
         if self.shards == 1 { 0 } else { self.shard_of_slot(slot_of(key)) }
     }
 
+    #[inline]
     pub fn shard_of_slot(self, slot: u16) -> ShardId {
         usize::from(slot) * self.shards / SLOTS
     }
@@ -118,7 +123,8 @@ impl Placement {
     }
 }
 
-fn slot_of(key: &[u8]) -> u16 {
+#[inline]
+pub fn slot_of(key: &[u8]) -> u16 {
     let tag = memchr::memchr(b'{', key)
         .map(|open| &key[open + 1..])
         .and_then(|rest| memchr::memchr(b'}', rest).map(|close| &rest[..close]))

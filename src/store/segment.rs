@@ -3,7 +3,9 @@
 //! An entry's home slot is its tag scaled to the array, so the array can be rebuilt at any size without
 //! reading a key. That lets it grow in small steps and stay well filled.
 
+use std::borrow::Borrow;
 use std::mem;
+use std::sync::Arc;
 
 use super::Entry;
 use super::entry::prefetch;
@@ -11,6 +13,7 @@ use crate::time::UnixMs;
 
 pub const NEVER: UnixMs = UnixMs(i64::MAX);
 
+#[derive(Clone)]
 pub struct Segment {
     /// The home slots, then whatever has spilled past the last one.
     slots: Vec<Option<Entry>>,
@@ -20,6 +23,25 @@ pub struct Segment {
     pub depth: u32,
     /// No entry's deadline is earlier.
     pub earliest: UnixMs,
+}
+
+/// How a table holds its segments.
+pub trait Holder: From<Segment> + Borrow<Segment> {
+    fn to_mut(&mut self) -> &mut Segment;
+}
+
+impl Holder for Segment {
+    #[inline]
+    fn to_mut(&mut self) -> &mut Segment {
+        self
+    }
+}
+
+impl Holder for Arc<Segment> {
+    #[inline]
+    fn to_mut(&mut self) -> &mut Segment {
+        Arc::make_mut(self)
+    }
 }
 
 impl Segment {

@@ -1,12 +1,18 @@
 //! One shard's share of every database. It moves between threads whole, so only its holder can touch it.
 
-use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
 
 use super::snapshot::Snapshot;
-use super::{DATABASES, Effect, Entry, KeyHasher, SnapshotId, Table};
+use super::watches::Watches;
+use super::{
+    Collection, Commons, DATABASES, Effect, Entry, KeyHasher, Notice, Recipient, SnapshotId, Table,
+    Thresholds,
+};
 use crate::time::UnixMs;
+
+/// Something that is slow to free, and so is freed off the shard's thread.
+pub type Garbage = Box<dyn Send>;
 
 pub struct Slice {
     hasher: KeyHasher,
@@ -14,9 +20,12 @@ pub struct Slice {
     snapshots: Vec<Snapshot>,
     /// What a full sync has brought so far. No client sees it until it is whole.
     incoming: Option<Box<Slice>>,
-    dead_tables: Vec<Arc<Table>>,
-    dead_entries: Vec<VecDeque<(usize, Entry)>>,
     next_db_to_sweep: usize,
+    pub(super) watches: Watches,
+    /// Used in the first slice only.
+    pub(super) commons: Commons,
+    pub notices: Vec<(Recipient, Notice)>,
+    pub garbage: Vec<Garbage>,
     /// How many of its shard's claims it has served; see `order::Board`.
     pub claims_served: u64,
 }
@@ -28,9 +37,11 @@ impl Slice {
             hasher,
             snapshots: Vec::new(),
             incoming: None,
-            dead_tables: Vec::new(),
-            dead_entries: Vec::new(),
             next_db_to_sweep: 0,
+            watches: Watches::default(),
+            commons: Commons::default(),
+            notices: Vec::new(),
+            garbage: Vec::new(),
             claims_served: 0,
         }
     }
@@ -40,38 +51,99 @@ impl Slice {
         &self.tables[db]
     }
 
-    /// `source` is the entry that a copy reads, from whichever slice holds it.
+    /// Changes the stored data, and nothing else. `now` counts as the key's last use.
     #[inline]
-    pub fn apply(&mut self, effect: &Effect, source: Option<Entry>) {
+    pub fn apply(&mut self, effect: &Effect, thresholds: &Thresholds, now: UnixMs) {
         match *effect {
-            Effect::Put { db, key, value, deadline } => self.table_for_write(db, key).upsert(
-                key,
-                |entry| entry.overwrite(value, deadline),
-                || Some(Entry::new(key, value, deadline)),
-            ),
-            Effect::Delete { db, key } => drop(self.table_for_write(db, key).remove(key)),
+            Effect::Put { db, key, value, deadline } => {
+                let (create, mut bulky) = (|| used(Entry::new(key, value, deadline), now), None);
+                let overwrite = |entry: &mut Entry| match entry.is_bulky() {
+                    true => bulky = Some(entry.replace(create())),
+                    false => {
+                        entry.overwrite(value, deadline);
+                        entry.touch(now);
+                    }
+                };
+                self.table_for_write(db, key).upsert(key, overwrite, || Some(create()));
+                self.dispose(bulky);
+            }
+            Effect::Delete { db, key } => {
+                let removed = self.table_for_write(db, key).remove(key);
+                self.dispose(removed);
+            }
             Effect::SetDeadline { db, key, deadline } => {
-                self.table_for_write(db, key).upsert(
-                    key,
-                    |entry| entry.replace(entry.relabelled(key, deadline)),
-                    || None,
-                );
+                let relabel =
+                    |entry: &mut Entry| drop(entry.replace(used(entry.relabelled(key, deadline), now)));
+                self.table_for_write(db, key).upsert(key, relabel, || None);
             }
             Effect::Splice { db, key, at, bytes } => {
+                let splice = |entry: &mut Entry| {
+                    entry.splice(at, bytes);
+                    entry.touch(now);
+                };
                 let create = || {
                     let mut entry = Entry::new(key, b"", None);
-                    entry.splice(at, bytes);
+                    splice(&mut entry);
                     Some(entry)
                 };
-                self.table_for_write(db, key).upsert(key, |entry| entry.splice(at, bytes), create);
+                self.table_for_write(db, key).upsert(key, splice, create);
             }
-            Effect::Copy { to_db, to_key, .. } => {
-                let table = self.table_for_write(to_db, to_key);
-                table.remove(to_key);
-                table.upsert(to_key, |_| (), || source);
+            Effect::Edit { db, key, kind, edits } => {
+                kind.replay(self, db, key, edits, thresholds);
+                self.tables[db].get(key).inspect(|entry| entry.touch(now));
             }
             Effect::Flush { db } => self.replace_table(db, Table::new(self.hasher.clone())),
+            Effect::Swap { db, other } => {
+                for watched in [db, other].into_iter().filter(|_| db != other) {
+                    self.watches.touch_where(watched, |key| {
+                        [db, other].iter().any(|&db| self.tables[db].get(key).is_some())
+                    });
+                    self.commons.blocked.signal_all(watched);
+                }
+                self.tables.swap(db, other);
+                self.snapshots.iter_mut().for_each(|snapshot| snapshot.on_swap(db, other));
+            }
+            Effect::Library { name, code } => {
+                let mut libraries = (*self.commons.libraries).clone();
+                match code {
+                    [] => libraries.remove(name),
+                    _ => libraries.insert(name.into(), code.into()),
+                };
+                self.commons.libraries = Arc::new(libraries);
+            }
+            Effect::FlushLibraries => self.commons.libraries = Arc::default(),
+            // These reach beyond one slice, so the keyspace sees to them.
+            Effect::Copy { .. } | Effect::Publish { .. } | Effect::Notify { .. } => {}
         }
+    }
+
+    pub(super) fn insert(&mut self, db: usize, key: &[u8], entry: Option<Entry>, now: UnixMs) {
+        let table = self.table_for_write(db, key);
+        let old = table.remove(key);
+        table.upsert(key, |_| (), || entry.map(|entry| used(entry, now)));
+        self.dispose(old);
+    }
+
+    /// `change` tells whether it changed anything, and a missing key is created only if it did.
+    #[inline]
+    pub(super) fn edit<T: Collection>(
+        &mut self,
+        db: usize,
+        key: &[u8],
+        change: impl Fn(&mut T) -> bool,
+    ) -> bool {
+        let (mut edited, mut created) = (false, false);
+        let create = || {
+            let mut collection = T::default();
+            created = change(&mut collection);
+            created.then(|| Entry::of_collection(key, collection.into_value(), None))
+        };
+        self.table_for_write(db, key).upsert(
+            key,
+            |entry| edited = entry.collection_mut().is_some_and(&change),
+            create,
+        );
+        edited || created
     }
 
     #[inline]
@@ -82,11 +154,20 @@ impl Slice {
         &mut self.tables[db]
     }
 
+    #[inline]
+    fn dispose(&mut self, entry: Option<Entry>) {
+        if let Some(entry) = entry.filter(Entry::is_bulky) {
+            self.garbage.push(Box::new(entry));
+        }
+    }
+
     fn replace_table(&mut self, db: usize, table: Table) {
         let old = Arc::new(mem::replace(&mut self.tables[db], table));
         self.snapshots.iter_mut().for_each(|snapshot| snapshot.on_flush(db, &old));
+        self.watches.touch_where(db, |key| old.get(key).or(self.tables[db].get(key)).is_some());
+        self.commons.blocked.signal_all(db);
         if !old.is_empty() {
-            self.dead_tables.push(old);
+            self.garbage.push(Box::new(old));
         }
     }
 
@@ -107,7 +188,7 @@ impl Slice {
     }
 
     pub fn start_snapshot(&mut self, id: SnapshotId) {
-        self.snapshots.push(Snapshot::new(id, &self.hasher));
+        self.snapshots.push(Snapshot::new(id, &self.hasher, self.commons.libraries.clone()));
     }
 
     /// Appends effects until `out` is `len` bytes long. Returns whether the snapshot is complete.
@@ -117,11 +198,8 @@ impl Slice {
     }
 
     pub fn retain_snapshots(&mut self, wanted: impl Fn(SnapshotId) -> bool) {
-        for snapshot in self.snapshots.extract_if(.., |snapshot| !wanted(snapshot.id)) {
-            let (tables, entries) = snapshot.into_garbage();
-            self.dead_tables.extend(tables);
-            self.dead_entries.push(entries);
-        }
+        let ended = self.snapshots.extract_if(.., |snapshot| !wanted(snapshot.id));
+        self.garbage.extend(ended.map(|snapshot| Box::new(snapshot) as Garbage));
     }
 
     pub fn incoming(&mut self) -> &mut Slice {
@@ -131,34 +209,20 @@ impl Slice {
     /// Swaps in what the full sync brought.
     pub fn adopt_incoming(&mut self) {
         let tables = mem::take(&mut self.incoming().tables);
+        self.commons.libraries = self.incoming().commons.libraries.clone();
         self.incoming = None;
         tables.into_iter().enumerate().for_each(|(db, table)| self.replace_table(db, table));
     }
 
     pub fn discard_incoming(&mut self) {
-        if let Some(incoming) = self.incoming.take() {
-            self.dead_tables.extend(incoming.tables.into_iter().map(Arc::new));
-        }
+        self.garbage.extend(self.incoming.take().map(|incoming| incoming as Garbage));
     }
+}
 
-    pub fn has_garbage(&self) -> bool {
-        !self.dead_tables.is_empty() || !self.dead_entries.is_empty()
-    }
-
-    /// Frees a few thousand entries at most.
-    pub fn free_some(&mut self) {
-        for _ in 0..16 {
-            let Some(table) = self.dead_tables.last_mut() else { break };
-            // A snapshot that shares the table will hand it back here when it ends.
-            if !Arc::get_mut(table).is_some_and(Table::free_some) {
-                self.dead_tables.pop();
-            }
-        }
-        if let Some(entries) = self.dead_entries.last_mut() {
-            entries.truncate(entries.len().saturating_sub(4096));
-            self.dead_entries.pop_if(|entries| entries.is_empty());
-        }
-    }
+#[inline]
+fn used(entry: Entry, now: UnixMs) -> Entry {
+    entry.touch(now);
+    entry
 }
 
 #[cfg(test)]
@@ -186,12 +250,13 @@ mod tests {
         let deadline = rng.bool().then(|| UnixMs(rng.i64(..)));
         let effect = match rng.u16(..5000) {
             0 => Effect::Flush { db },
-            1..500 => Effect::Delete { db, key },
+            1..5 => Effect::Swap { db, other: rng.usize(..4) },
+            5..500 => Effect::Delete { db, key },
             500..1000 => Effect::SetDeadline { db, key, deadline },
             1000..1500 => Effect::Splice { db, key, at: rng.usize(..30), bytes: value },
             _ => Effect::Put { db, key, value, deadline },
         };
-        slice.apply(&effect, None);
+        slice.apply(&effect, &Thresholds::default(), UnixMs(0));
     }
 
     #[test]
@@ -207,11 +272,10 @@ mod tests {
             }
             while !running.is_empty() {
                 (0..40).for_each(|_| write_at_random(&mut slice, &mut rng));
-                slice.free_some();
                 running.retain_mut(|(id, expected, copy)| {
                     let mut chunk = Vec::new();
                     let complete = slice.read_snapshot(*id, &mut chunk, 1000);
-                    Effects(&chunk).for_each(|effect| copy.apply(&effect, None));
+                    Effects(&chunk).for_each(|effect| copy.apply(&effect, &Thresholds::default(), UnixMs(0)));
                     assert!(!complete || contents(copy) == *expected, "seed {seed}");
                     !complete
                 });

@@ -7,7 +7,9 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::{DATABASES, Effect, Entry, KeyHasher, Table};
+use super::collection::Rebuilder;
+use super::effect::OpenEdit;
+use super::{DATABASES, Effect, Entry, KeyHasher, Libraries, Table};
 
 /// Longer values go out in pieces of this size, to keep each step short.
 const PIECE: usize = 256 * 1024;
@@ -23,10 +25,14 @@ pub struct Snapshot {
     set_aside: VecDeque<(usize, Entry)>,
     /// How much of the first entry that was set aside has gone out.
     emitted: usize,
+    rebuilder: Option<Rebuilder>,
+    /// For each live table, the database that it was when the snapshot began.
+    origins: [usize; DATABASES],
+    libraries: Option<Libraries>,
 }
 
 impl Snapshot {
-    pub fn new(id: SnapshotId, hasher: &KeyHasher) -> Snapshot {
+    pub fn new(id: SnapshotId, hasher: &KeyHasher, libraries: Libraries) -> Snapshot {
         Snapshot {
             id,
             db: 0,
@@ -35,10 +41,14 @@ impl Snapshot {
             frozen: Default::default(),
             set_aside: VecDeque::new(),
             emitted: 0,
+            rebuilder: None,
+            origins: std::array::from_fn(|db| db),
+            libraries: Some(libraries),
         }
     }
 
     pub fn before_write(&mut self, db: usize, key: &[u8], live: &Table) {
+        let db = self.origins[db];
         if db < self.db || self.frozen[db].is_some() || db == self.db && live.is_behind(key, self.cursor) {
             return;
         }
@@ -50,13 +60,21 @@ impl Snapshot {
     }
 
     pub fn on_flush(&mut self, db: usize, flushed: &Arc<Table>) {
+        let db = self.origins[db];
         if db >= self.db {
             self.frozen[db].get_or_insert_with(|| flushed.clone());
         }
     }
 
+    pub fn on_swap(&mut self, db: usize, other: usize) {
+        self.origins.swap(db, other);
+    }
+
     /// Appends effects until `out` is `len` bytes long. Returns whether the snapshot is complete.
     pub fn read(&mut self, live: &[Table], out: &mut Vec<u8>, len: usize) -> bool {
+        for (name, code) in self.libraries.take().iter().flat_map(|libraries| libraries.iter()) {
+            Effect::Library { name, code }.encode(out);
+        }
         while out.len() < len {
             if !self.set_aside.is_empty() {
                 self.emit_set_aside(out);
@@ -71,38 +89,54 @@ impl Snapshot {
 
     fn advance(&mut self, live: &[Table], out: &mut Vec<u8>) {
         let (db, written) = (self.db, &self.written_keys[self.db]);
-        let table = self.frozen[db].as_deref().unwrap_or(&live[db]);
+        let now_at = self.origins.iter().position(|&origin| origin == db).expect("swaps only reorder them");
+        let table = self.frozen[db].as_deref().unwrap_or(&live[now_at]);
         let next = table.walk(self.cursor, 64, |entry| {
             if !written.is_empty() && written.get(entry.key()).is_some() {
                 return;
             }
             match entry.value() {
-                value if value.len() > PIECE / 16 => self.set_aside.push_back((db, entry.clone())),
+                value if value.len() > PIECE / 16 || entry.any_collection().is_some() => {
+                    self.set_aside.push_back((db, entry.clone()))
+                }
                 value => Effect::Put { db, key: entry.key(), value, deadline: entry.deadline() }.encode(out),
             }
         });
         (self.db, self.cursor) = next.map_or((db + 1, 0), |cursor| (db, cursor));
     }
 
+    /// Emits one piece of the first entry. Each piece repeats the key, so none is shorter than that.
     fn emit_set_aside(&mut self, out: &mut Vec<u8>) {
         let (db, ref entry) = self.set_aside[0];
-        let (key, rest) = (entry.key(), &entry.value()[self.emitted..]);
-        // Each piece repeats the key, so pieces are never shorter than it.
-        let bytes = &rest[..rest.len().min(PIECE.max(key.len()))];
-        match self.emitted {
-            0 => Effect::Put { db, key, value: bytes, deadline: entry.deadline() }.encode(out),
-            at => Effect::Splice { db, key, at, bytes }.encode(out),
-        }
-        self.emitted += bytes.len();
-        if bytes.len() == rest.len() {
-            self.emitted = 0;
+        let (key, deadline) = (entry.key(), entry.deadline());
+        let piece = PIECE.max(key.len());
+        let is_complete = if let Some(value) = entry.any_collection() {
+            let (rebuild, open) = (
+                self.rebuilder.get_or_insert_with(|| value.rebuilder()),
+                OpenEdit::begin(out, db, key, value.kind()),
+            );
+            let (limit, mut is_complete) = (out.len() + piece, false);
+            while !is_complete && out.len() < limit {
+                is_complete = rebuild(out);
+            }
+            open.extend_to_end(out);
+            if is_complete && deadline.is_some() {
+                Effect::SetDeadline { db, key, deadline }.encode(out);
+            }
+            is_complete
+        } else {
+            let rest = &entry.value()[self.emitted..];
+            let bytes = &rest[..rest.len().min(piece)];
+            match self.emitted {
+                0 => Effect::Put { db, key, value: bytes, deadline }.encode(out),
+                at => Effect::Splice { db, key, at, bytes }.encode(out),
+            }
+            self.emitted += bytes.len();
+            bytes.len() == rest.len()
+        };
+        if is_complete {
+            (self.emitted, self.rebuilder) = (0, None);
             self.set_aside.pop_front();
         }
-    }
-
-    /// What it still holds, to be freed in steps.
-    pub fn into_garbage(self) -> (impl Iterator<Item = Arc<Table>>, VecDeque<(usize, Entry)>) {
-        let written = self.written_keys.into_iter().filter(|table| !table.is_empty()).map(Arc::new);
-        (written.chain(self.frozen.into_iter().flatten()), self.set_aside)
     }
 }

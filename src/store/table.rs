@@ -5,9 +5,10 @@
 //! once. Growing never moves more than one segment.
 
 use std::hash::{BuildHasher, Hasher};
+use std::sync::Arc;
 
 use super::Entry;
-use super::segment::{NEVER, Segment};
+use super::segment::{Holder, NEVER, Segment};
 use crate::time::UnixMs;
 
 const SPLIT_AT: usize = 1024;
@@ -30,18 +31,28 @@ impl KeyHasher {
     }
 }
 
-pub struct Table {
+/// For the items of a collection. A clone shares each segment until one of the two changes it.
+pub type SharedTable = Table<Arc<Segment>>;
+
+impl Default for SharedTable {
+    fn default() -> SharedTable {
+        Table::new(KeyHasher(ahash::RandomState::new()))
+    }
+}
+
+#[derive(Clone)]
+pub struct Table<S = Segment> {
     hasher: KeyHasher,
     /// Indexes into `segments`, by the leading `depth` bits of a hash.
     directory: Vec<u32>,
     depth: u32,
-    segments: Vec<Segment>,
+    segments: Vec<S>,
     len: usize,
     deadlines: Deadlines,
     next_to_sweep: usize,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Deadlines {
     count: usize,
     sum: i128,
@@ -86,13 +97,15 @@ fn prefix_of(hash: u64, depth: u32) -> usize {
 impl Table {
     /// Cursors use only this many leading bits.
     pub const CURSOR_BITS: u32 = MAX_DEPTH + u16::BITS;
+}
 
-    pub fn new(hasher: KeyHasher) -> Table {
+impl<S: Holder> Table<S> {
+    pub fn new(hasher: KeyHasher) -> Self {
         Table {
             hasher,
             directory: vec![0],
             depth: 0,
-            segments: vec![Segment::new(0, NEVER, Vec::new())],
+            segments: vec![Segment::new(0, NEVER, Vec::new()).into()],
             len: 0,
             deadlines: Deadlines::default(),
             next_to_sweep: 0,
@@ -113,23 +126,28 @@ impl Table {
     }
 
     #[inline]
+    fn segment(&self, index: usize) -> &Segment {
+        self.segments[index].borrow()
+    }
+
+    #[inline]
     fn locate(&self, hash: u64) -> (usize, u16) {
         let index = self.directory[prefix_of(hash, self.depth)] as usize;
-        (index, tag_of(hash, self.segments[index].depth))
+        (index, tag_of(hash, self.segment(index).depth))
     }
 
     #[inline]
     pub fn get(&self, key: &[u8]) -> Option<&Entry> {
         let (index, tag) = self.locate(self.hasher.hash(key));
-        let segment = &self.segments[index];
+        let segment = self.segment(index);
         segment.find(tag, key).ok().map(|slot| segment.at(slot))
     }
 
     #[inline]
     pub fn prefetch(&self, key: &[u8]) -> Probe<'_> {
         let (index, tag) = self.locate(self.hasher.hash(key));
-        self.segments[index].prefetch_slot(tag);
-        Probe(&self.segments[index], tag)
+        self.segment(index).prefetch_slot(tag);
+        Probe(self.segment(index), tag)
     }
 
     /// Runs `edit` on the key's entry, or else inserts what `create` gives.
@@ -142,7 +160,7 @@ impl Table {
     ) {
         let hash = self.hasher.hash(key);
         let (index, tag) = self.locate(hash);
-        let segment = &mut self.segments[index];
+        let segment = self.segments[index].to_mut();
         match segment.find(tag, key) {
             Ok(slot) => {
                 let entry = segment.at_mut(slot);
@@ -164,9 +182,14 @@ impl Table {
         }
     }
 
+    #[inline]
+    pub fn put(&mut self, key: &[u8], value: &[u8]) {
+        self.upsert(key, |entry| entry.overwrite(value, None), || Some(Entry::new(key, value, None)));
+    }
+
     pub fn remove(&mut self, key: &[u8]) -> Option<Entry> {
         let (index, tag) = self.locate(self.hasher.hash(key));
-        let segment = &mut self.segments[index];
+        let segment = self.segments[index].to_mut();
         let removed = segment.remove(segment.find(tag, key).ok()?);
         self.deadlines.replace(removed.deadline(), None, segment);
         self.len -= 1;
@@ -179,7 +202,7 @@ impl Table {
     /// Splits the segment at `index`, which holds `member`.
     #[cold]
     fn split(&mut self, index: usize, member: u64) {
-        let segment = &mut self.segments[index];
+        let segment = self.segments[index].to_mut();
         let (depth, earliest) = (segment.depth + 1, segment.earliest);
         segment.entries_from(0).for_each(Entry::prefetch);
         let mut halves = [Vec::new(), Vec::new()];
@@ -198,8 +221,8 @@ impl Table {
         }
         let width = 1 << (self.depth - depth);
         self.directory[(prefix_of(member, depth) | 1) * width..][..width].fill(self.segments.len() as u32);
-        self.segments[index] = low;
-        self.segments.push(high);
+        self.segments[index] = low.into();
+        self.segments.push(high.into());
     }
 
     /// Whether a walk that has reached `cursor` is past `key`.
@@ -216,7 +239,7 @@ impl Table {
     ) -> Option<u64> {
         loop {
             let (index, first_tag) = self.locate(cursor);
-            let segment = &self.segments[index];
+            let segment = self.segment(index);
             let span = u64::MAX >> segment.depth;
             let mut last_tag = None;
             segment.entries_from(first_tag).take(count.min(64)).for_each(Entry::prefetch);
@@ -243,14 +266,14 @@ impl Table {
 
     pub fn random(&self, rng: &mut fastrand::Rng) -> Option<&Entry> {
         let (before, after) = self.segments.split_at(self.locate(rng.u64(..)).0);
-        after.iter().chain(before).find_map(|segment| segment.random(rng))
+        after.iter().chain(before).find_map(|segment| segment.borrow().random(rng))
     }
 
     /// Moves the sweep on to a segment that may hold expired keys, if a bounded look finds one.
     pub fn seek_due(&mut self, now: UnixMs) -> bool {
         let reach = if self.deadlines.count == 0 { 0 } else { self.segments.len().min(4096) };
         for _ in 0..reach {
-            if now > self.segments[self.next_to_sweep].earliest {
+            if now > self.segment(self.next_to_sweep).earliest {
                 return true;
             }
             self.next_to_sweep = (self.next_to_sweep + 1) % self.segments.len();
@@ -261,7 +284,7 @@ impl Table {
     /// Appends copies of the expired entries of the sweep's segment, which the caller must then remove.
     /// Returns how many deadlines it looked at.
     pub fn sweep(&mut self, now: UnixMs, expired: &mut Vec<Entry>) -> usize {
-        let segment = &mut self.segments[self.next_to_sweep];
+        let segment = self.segments[self.next_to_sweep].to_mut();
         let volatile = || segment.entries_from(0).filter(|entry| entry.is_volatile());
         let seen = volatile().inspect(|entry| entry.prefetch()).count();
         expired.extend(
@@ -273,10 +296,11 @@ impl Table {
         seen
     }
 
-    /// Frees one segment of a table that is no longer in use. Returns whether any are left.
-    pub fn free_some(&mut self) -> bool {
-        self.segments.pop();
-        !self.segments.is_empty()
+    /// Bytes on the heap, estimated from about `samples` entries.
+    pub fn memory_usage(&self, samples: usize) -> usize {
+        let (mut seen, mut bytes) = (0, 0);
+        self.walk(0, samples, |entry| (seen, bytes) = (seen + 1, bytes + entry.memory_usage(samples)));
+        size_of::<Self>() + self.segments.len() * size_of::<Segment>() + bytes * self.len / seen.max(1)
     }
 }
 

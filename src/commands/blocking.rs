@@ -1,0 +1,132 @@
+//! What blocking commands share. One that finds nothing calls `block`, and is simply run again, in the
+//! batch of whichever write gives one of its keys something to take.
+
+use std::time::Duration;
+
+use super::{Command, Context, DataCall, Error, Next, Outcome};
+use crate::protocol::{Args, Output, Protocol, Reply, Words, parse_double, parse_integer};
+use crate::store::{Attempt, Blocked, Entry, Notice, Recipient, Retry, WakeOn};
+use crate::time::UnixMs;
+
+/// `None` is no limit.
+pub type Timeout = Option<Duration>;
+
+pub struct Block {
+    keys: Words,
+    args: Words,
+    wake_on: WakeOn,
+    timeout: Timeout,
+}
+
+pub fn timeout_in_millis(word: &[u8], now: UnixMs) -> Outcome<Timeout> {
+    timeout(parse_integer(word).ok_or_else(|| Error::new("timeout is not an integer or out of range"))?, now)
+}
+
+pub fn timeout_in_seconds(word: &[u8], now: UnixMs) -> Outcome<Timeout> {
+    let hexadecimal = || {
+        i64::from_str_radix(str::from_utf8(word.strip_prefix(b"0x")?).ok()?, 16)
+            .ok()
+            .map(|whole| whole as f64)
+    };
+    let seconds = parse_double(word)
+        .or_else(hexadecimal)
+        .ok_or_else(|| Error::new("timeout is not a float or out of range"))?;
+    timeout((seconds * 1000.0).ceil() as i64, now)
+}
+
+fn timeout(millis: i64, now: UnixMs) -> Outcome<Timeout> {
+    match millis {
+        ..0 => Err(Error::new("timeout is negative")),
+        _ if millis.checked_add(now.0).is_none() => Err(Error::new("timeout is out of range")),
+        _ => Ok((millis > 0).then(|| Duration::from_millis(millis as u64))),
+    }
+}
+
+impl DataCall<'_, '_> {
+    /// False inside a transaction or a script.
+    pub fn can_block(&self) -> bool {
+        self.block.is_some()
+    }
+
+    /// Ends a command that has written no reply. It runs again with `args` when one of `keys` is ready.
+    /// On a timeout, or at once if it cannot block, the reply is a null array.
+    pub fn block(&mut self, keys: Args, args: Args, wake_on: WakeOn, timeout: Timeout) {
+        match &mut self.block {
+            Some(block) => {
+                **block = Some(Block { keys: keys.collect(), args: args.collect(), wake_on, timeout })
+            }
+            None => self.reply.null_array(),
+        }
+    }
+}
+
+impl Context<'_> {
+    pub(super) fn register(
+        &mut self,
+        block: Block,
+        command: &'static Command,
+        recipient: Recipient,
+        protocol: Protocol,
+    ) -> Next {
+        let retry = Retry { command: command.name, args: block.args, db: self.keys.db, protocol };
+        let blocked = self.keys.commons_mut().blocked.add(recipient, retry, block.keys, block.wake_on);
+        Next::Block { blocked, timeout: block.timeout }
+    }
+
+    /// Serves the connections that the last command has made ready, before any other command runs.
+    #[inline]
+    pub fn serve_blocked(&mut self) {
+        if self.keys.is_whole() && self.keys.commons().blocked.has_ready() {
+            self.serve_ready_keys();
+        }
+    }
+
+    fn serve_ready_keys(&mut self) {
+        self.keys.commons_mut().clear_departed(&self.node.departures);
+        while let Some((db, key)) = self.keys.commons_mut().blocked.take_ready() {
+            self.keys.db = db;
+            let mut previous = None;
+            loop {
+                let kind = self.keys.peek(&key).and_then(Entry::any_collection).map(|value| value.kind());
+                let Some(blocked) =
+                    self.keys.commons().blocked.next_in_queue(db, &key, kind.is_some(), previous.as_deref())
+                else {
+                    break;
+                };
+                if !matches!(blocked.wake_on, WakeOn::Type(wanted) if kind != Some(wanted)) {
+                    self.retry(&blocked);
+                }
+                previous = Some(blocked);
+            }
+        }
+    }
+
+    fn retry(&mut self, blocked: &Blocked) {
+        let Retry { command, args, protocol, .. } = &blocked.retry;
+        let command = Command::named(command.as_bytes()).expect("it has run before");
+        let (mut output, changes_before) = (Box::<Output>::default(), self.keys.changes());
+        let attempt = blocked.attempt(|| {
+            let mut block = None;
+            if let Err(error) =
+                self.call_data(command, args.args(), Reply::new(&mut output, *protocol), Some(&mut block))
+            {
+                self.tools.stats.of(command.id).failed += 1;
+                self.tools.stats.count_error(error.as_ref());
+                Reply::new(&mut output, *protocol).error(error);
+            }
+            block.is_none()
+        });
+        match attempt {
+            Attempt::Nothing => return,
+            Attempt::GivenUp => Reply::new(&mut output, *protocol).null_array(),
+            Attempt::Served => {}
+        }
+        let wrote_at =
+            self.place.writes_at.filter(|_| self.keys.changes() > changes_before).map(|offset| offset.0);
+        self.keys.commons_mut().blocked.remove(blocked);
+        self.keys
+            .slice_mut(blocked.recipient.shard)
+            .notices
+            .push((blocked.recipient, Notice::Served { reply: output, wrote_at }));
+    }
+}

@@ -1,0 +1,219 @@
+//! Runs commands of every kind against the slices in view: for a client, a transaction or a script.
+
+use std::sync::Arc;
+
+use super::blocking::Block;
+use super::{
+    Command, CompoundCall, Conversation, DataCall, Handler, Next, Outcome, Resolver, ServerCall, SessionCall,
+};
+use crate::node::{Admission, CommandStats, Directive, Node, Offset, Report};
+use crate::protocol::{Args, Reply};
+use crate::store::{Keyspace, ShardId};
+use crate::time::{Moment, Now};
+
+/// What a shard keeps for its commands from one batch to the next.
+pub struct Tools {
+    pub rng: fastrand::Rng,
+    pub stats: CommandStats,
+    pub resolver: Resolver,
+}
+
+impl Tools {
+    pub fn new(seed: u64) -> Tools {
+        Tools {
+            rng: fastrand::Rng::with_seed(seed),
+            stats: CommandStats::default(),
+            resolver: Resolver::default(),
+        }
+    }
+}
+
+/// Where a batch stands, and what was decided with its ticket.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub shard: ShardId,
+    pub now: Now,
+    pub admission: Admission,
+    pub offset_before: Offset,
+    /// The offset of its writes, if it may write.
+    pub writes_at: Option<Offset>,
+}
+
+#[derive(Default)]
+pub struct Barrier {
+    pub reports: Vec<Report>,
+    pub directives: Vec<Directive>,
+}
+
+pub struct Context<'a> {
+    pub keys: Keyspace<'a>,
+    /// Changes to it count only at a barrier.
+    pub node: &'a mut Arc<Node>,
+    pub place: Place,
+    pub tools: &'a mut Tools,
+    pub barrier: &'a mut Barrier,
+    /// Lets the shard look after its sockets in the middle of a long script. Returns the time.
+    pub pulse: &'a mut dyn FnMut() -> Moment,
+}
+
+impl Context<'_> {
+    /// Runs a command from a client. An error is left for the caller to report.
+    pub fn run(
+        &mut self,
+        command: &'static Command,
+        args: Args,
+        reply: Reply,
+        conversation: &mut Conversation,
+    ) -> Outcome<Next> {
+        let mut block = None;
+        let protocol = reply.protocol;
+        let next = self.dispatch(command, args, reply, conversation, Some(&mut block))?;
+        Ok(block.map_or(next, |block| {
+            self.register(block, command, conversation.engagements.recipient, protocol)
+        }))
+    }
+
+    /// Runs a command inside a transaction or a script, where nothing blocks.
+    pub fn run_nested(
+        &mut self,
+        command: &'static Command,
+        args: Args,
+        reply: &mut Reply,
+        conversation: &mut Conversation,
+    ) -> Outcome<Next> {
+        match self.dispatch(command, args, reply.reborrow(), conversation, None)? {
+            Next::Wait { .. } => {
+                let position = conversation.session.position(self.node.era, || self.place.offset_before);
+                reply.count(self.node.confirmations(position));
+                Ok(Next::Continue)
+            }
+            next => Ok(next),
+        }
+    }
+
+    /// Runs a data command that cannot block, in the selected database. Only the first of the tasks that
+    /// a command was divided into `is_counted`.
+    #[inline]
+    pub fn run_data(
+        &mut self,
+        command: &'static Command,
+        args: Args,
+        reply: Reply,
+        is_counted: bool,
+    ) -> Outcome {
+        let refusal = command.flags.refusal(self.node, self.place.admission);
+        let (was_refused, outcome) =
+            (refusal.is_some(), refusal.map_or_else(|| self.call_data(command, args, reply, None), Err));
+        if is_counted {
+            count(&mut self.tools.stats, command, was_refused, outcome.is_err());
+        }
+        outcome
+    }
+
+    #[inline]
+    pub(super) fn call_data(
+        &mut self,
+        command: &'static Command,
+        args: Args,
+        reply: Reply,
+        block: Option<&mut Option<Block>>,
+    ) -> Outcome {
+        let Some(Handler::Data(handler)) = command.handler else {
+            unreachable!("it was routed as a data command")
+        };
+        let (keys, config, rng) = (&mut self.keys, &self.node.config, &mut self.tools.rng);
+        let outcome =
+            handler(&mut DataCall { command, args, reply: { reply }.reborrow(), keys, config, rng, block });
+        self.keys.publish_events();
+        outcome
+    }
+
+    fn dispatch(
+        &mut self,
+        command: &'static Command,
+        args: Args,
+        mut reply: Reply,
+        conversation: &mut Conversation,
+        block: Option<&mut Option<Block>>,
+    ) -> Outcome<Next> {
+        let Place { shard, now, admission, offset_before: offset, .. } = self.place;
+        if let Some(Handler::Session(_)) = command.handler {
+            return run_session(command, args, reply, conversation, self.node, now, &mut self.tools.stats);
+        }
+        if let Some(refusal) = command.flags.refusal(self.node, admission) {
+            count(&mut self.tools.stats, command, true, true);
+            return Err(refusal);
+        }
+        if self.keys.is_whole() {
+            self.keys.commons_mut().clear_departed(&self.node.departures);
+        }
+        (self.keys.db, self.keys.touches) = (conversation.session.db, !conversation.session.no_touch);
+        let (mut next, reply) = (Next::Continue, reply.reborrow());
+        let outcome = match command.handler {
+            Some(Handler::Compound(handler)) => handler(&mut CompoundCall {
+                command,
+                args,
+                reply,
+                context: self,
+                conversation,
+                next: &mut next,
+            }),
+            Some(Handler::Server(handler)) => handler(&mut ServerCall {
+                args,
+                reply,
+                session: &conversation.session,
+                node: Arc::make_mut(self.node),
+                now,
+                next: &mut next,
+                shard,
+                offset,
+                keys: &self.keys,
+                reports: &self.barrier.reports,
+                directives: &mut self.barrier.directives,
+                rng: &mut self.tools.rng,
+            }),
+            _ => self.call_data(command, args, reply, block),
+        };
+        count(&mut self.tools.stats, command, false, outcome.is_err());
+        outcome.map(|()| next)
+    }
+}
+
+/// Runs a command that needs only its connection, and so no ticket.
+#[inline]
+pub fn run_session(
+    command: &'static Command,
+    args: Args,
+    mut reply: Reply,
+    Conversation { session, engagements }: &mut Conversation,
+    node: &Node,
+    now: Now,
+    stats: &mut CommandStats,
+) -> Outcome<Next> {
+    let Some(Handler::Session(handler)) = command.handler else {
+        unreachable!("it was routed as a session command")
+    };
+    let (mut next, refusal) = (Next::Continue, command.flags.refusal(node, Admission::default()));
+    let was_refused = refusal.is_some();
+    let mut call = SessionCall {
+        command,
+        args,
+        reply: reply.reborrow(),
+        session,
+        engagements,
+        node,
+        now,
+        next: &mut next,
+    };
+    let outcome = refusal.map_or_else(|| handler(&mut call), Err);
+    count(stats, command, was_refused, outcome.is_err());
+    outcome.map(|()| next)
+}
+
+#[inline]
+fn count(stats: &mut CommandStats, command: &Command, was_refused: bool, failed: bool) {
+    let counts = stats.of(command.id);
+    counts.calls += u64::from(!was_refused);
+    counts.rejected += u64::from(was_refused);
+    counts.failed += u64::from(failed && !was_refused);
+}

@@ -1,0 +1,126 @@
+//! A connection's state across commands, and what that state lets it do next.
+
+use std::collections::HashSet;
+
+use bytes::Bytes;
+
+use super::transaction::{Transaction, Watching};
+use super::{Command, Error, Flags, Handler, Reach, Refusal};
+use crate::node::{ClientKind, ClientRow, Node, Session};
+use crate::protocol::{Args, Protocol};
+use crate::store::{Departure, Placement, Recipient, ShardSet, Topic};
+
+pub struct Conversation {
+    pub session: Session,
+    pub engagements: Engagements,
+}
+
+/// What a connection is in the middle of.
+#[derive(Default)]
+pub struct Engagements {
+    pub recipient: Recipient,
+    pub(super) transaction: Option<Transaction>,
+    pub(super) watching: Option<Watching>,
+    /// By `Topic`.
+    pub(super) subscriptions: [HashSet<Bytes>; 3],
+}
+
+/// What a command, or all those of a transaction, need from their batch.
+#[derive(Clone, Copy, Default)]
+pub struct Demand {
+    pub shards: ShardSet,
+    pub flags: Flags,
+    pub barrier: bool,
+}
+
+impl Demand {
+    pub(super) fn add(&mut self, command: &Command, args: Args, placement: Placement) {
+        if command.reach == Reach::AllShards {
+            self.shards = placement.all();
+        } else {
+            command.keys_in(args).for_each(|key| self.shards |= ShardSet::of(placement.shard_of(key)));
+        }
+        self.flags |= command.flags;
+        self.barrier |= matches!(command.handler, Some(Handler::Server(_)));
+    }
+}
+
+impl Engagements {
+    #[inline]
+    pub fn is_subscribed(&self) -> bool {
+        self.subscriptions.iter().any(|names| !names.is_empty())
+    }
+
+    pub fn row(&self, session: &Session) -> ClientRow {
+        ClientRow {
+            subscriptions: self.subscriptions.each_ref().map(HashSet::len),
+            queued: self.transaction.as_ref().map(Transaction::len),
+            ..ClientRow::new(
+                session,
+                if self.is_subscribed() { ClientKind::Subscriber } else { ClientKind::Normal },
+            )
+        }
+    }
+
+    pub fn end_all(&mut self, node: &Node) {
+        (self.transaction, self.watching) = (None, None);
+        for topic in [Topic::Channel, Topic::Pattern, Topic::ShardChannel] {
+            for name in std::mem::take(&mut self.subscriptions[topic as usize]) {
+                node.departures.push(Departure::Subscriber(self.recipient, topic, name));
+            }
+        }
+    }
+}
+
+impl Conversation {
+    pub fn new(session: Session, recipient: Recipient) -> Conversation {
+        Conversation { session, engagements: Engagements { recipient, ..Engagements::default() } }
+    }
+
+    /// Turns away what may not be sent in this state. `busy` is the error for a script that is busy.
+    #[inline]
+    pub fn screen(
+        &self,
+        command: &'static Command,
+        busy: Option<&Error>,
+    ) -> Result<&'static Command, Refusal> {
+        let error = if let Some(busy) = busy.filter(|_| !command.has(Flags::ALLOW_BUSY)) {
+            busy.clone()
+        } else if self.engagements.is_subscribed()
+            && self.session.protocol == Protocol::Resp2
+            && !command.has(Flags::WHILE_SUBSCRIBED)
+        {
+            let allowed =
+                "only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context";
+            Error::new(format_args!("Can't execute '{}': {allowed}", command.name))
+        } else {
+            return Ok(command);
+        };
+        Err(Refusal { command: Some(command), error })
+    }
+
+    #[inline]
+    pub fn queues(&self, command: &Command) -> bool {
+        self.engagements.transaction.is_some() && !command.has(Flags::NOT_QUEUED)
+    }
+
+    /// What the command needs besides the shards that its row names.
+    #[inline]
+    pub fn demand(&self, command: &Command) -> Demand {
+        match &self.engagements.transaction {
+            Some(transaction) if command.name == "exec" => {
+                let watched = self
+                    .engagements
+                    .watching
+                    .as_ref()
+                    .map_or_else(ShardSet::default, |watching| watching.shards);
+                Demand { shards: transaction.demand.shards | watched, ..transaction.demand }
+            }
+            _ => Demand {
+                shards: ShardSet::default(),
+                flags: command.flags,
+                barrier: matches!(command.handler, Some(Handler::Server(_))),
+            },
+        }
+    }
+}

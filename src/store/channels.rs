@@ -1,0 +1,74 @@
+//! Who subscribes to what.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::Recipient;
+use crate::glob;
+
+/// The three separate name spaces of pub/sub.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Topic {
+    Channel,
+    Pattern,
+    ShardChannel,
+}
+
+/// One message, shared by all who get it through the same channel or pattern.
+pub struct Publication {
+    pub topic: Topic,
+    pub pattern: Bytes,
+    pub channel: Bytes,
+    pub message: Bytes,
+}
+
+#[derive(Default)]
+pub struct Channels([HashMap<Bytes, BTreeSet<Recipient>>; 3]);
+
+impl Channels {
+    pub fn subscribe(&mut self, topic: Topic, name: Bytes, recipient: Recipient) {
+        self.0[topic as usize].entry(name).or_default().insert(recipient);
+    }
+
+    pub fn unsubscribe(&mut self, topic: Topic, name: &[u8], recipient: Recipient) {
+        let names = &mut self.0[topic as usize];
+        if names
+            .get_mut(name)
+            .is_some_and(|recipients| recipients.remove(&recipient) && recipients.is_empty())
+        {
+            names.remove(name);
+        }
+    }
+
+    pub fn names(&self, topic: Topic) -> impl ExactSizeIterator<Item = &Bytes> {
+        self.0[topic as usize].keys()
+    }
+
+    pub fn subscribers(&self, topic: Topic, name: &[u8]) -> usize {
+        self.0[topic as usize].get(name).map_or(0, BTreeSet::len)
+    }
+
+    pub(super) fn publish(
+        &self,
+        topic: Topic,
+        channel: &[u8],
+        message: &[u8],
+        mut deliver: impl FnMut(Recipient, &Arc<Publication>),
+    ) {
+        let direct = self.0[topic as usize].get_key_value(channel).map(|found| (topic, found));
+        let patterns = self.0[Topic::Pattern as usize]
+            .iter()
+            .filter(|(pattern, _)| topic == Topic::Channel && glob::matches(pattern, channel));
+        let mut copies = None;
+        for (topic, (pattern, recipients)) in
+            direct.into_iter().chain(patterns.map(|found| (Topic::Pattern, found)))
+        {
+            let [channel, message] =
+                copies.get_or_insert_with(|| [channel, message].map(Bytes::copy_from_slice)).clone();
+            let publication = Arc::new(Publication { topic, pattern: pattern.clone(), channel, message });
+            recipients.iter().for_each(|&recipient| deliver(recipient, &publication));
+        }
+    }
+}

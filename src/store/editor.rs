@@ -1,0 +1,85 @@
+//! How a command changes a collection: each edit is applied and joins the replication stream in one call.
+
+use std::ops::Deref;
+
+use super::effect::OpenEdit;
+use super::{Collection, EventClass, Keyspace, collection};
+
+/// Reads as the collection, which is empty if the key is missing. The first edit that changes anything
+/// creates the key. When the editor is dropped after a change, its event is announced and a collection
+/// that has become empty is deleted.
+pub struct Editor<'e, 'k, T: Collection> {
+    keys: &'e mut Keyspace<'k>,
+    key: &'e [u8],
+    /// The name of the keyspace event, or empty for none.
+    pub event: &'static str,
+    missing: T,
+    open: Option<OpenEdit>,
+    changed: bool,
+}
+
+impl<'e, 'k, T: Collection> Editor<'e, 'k, T> {
+    pub(super) fn new(keys: &'e mut Keyspace<'k>, key: &'e [u8], event: &'static str) -> Self {
+        Editor { keys, key, event, missing: T::default(), open: None, changed: false }
+    }
+
+    pub fn exists(&self) -> bool {
+        self.keys.stored(self.keys.db, self.key).is_some()
+    }
+
+    /// Returns whether the edit changed anything.
+    #[inline]
+    pub fn apply(&mut self, edit: T::Edit<'_>) -> bool {
+        let (db, key, thresholds) = (self.keys.db, self.key, &self.keys.rules.thresholds);
+        let is_new = !self.changed && self.keys.is_new(db, key);
+        if !self.keys.slice_of(key).edit(db, key, |collection: &mut T| collection.apply(&edit, thresholds)) {
+            return false;
+        }
+        if is_new {
+            self.keys.notify(EventClass::NEW, "new", key);
+        }
+        self.changed = true;
+        self.keys.space.stats.changes += 1;
+        if self.keys.space.journal.recording {
+            let effects = &mut self.keys.space.journal.effects;
+            let open = self.open.get_or_insert_with(|| OpenEdit::begin(effects, db, key, T::KIND));
+            collection::encode::<T>(&edit, effects);
+            open.extend_to_end(effects);
+        }
+        true
+    }
+
+    /// Announces an event besides the editor's own, and ahead of it.
+    pub fn notify(&self, event: &'static str) {
+        self.keys.notify(T::EVENT_CLASS, event, self.key);
+    }
+}
+
+impl<T: Collection> Deref for Editor<'_, '_, T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        self.keys
+            .stored(self.keys.db, self.key)
+            .and_then(|entry| entry.collection().ok())
+            .unwrap_or(&self.missing)
+    }
+}
+
+impl<T: Collection> Drop for Editor<'_, '_, T> {
+    fn drop(&mut self) {
+        if !self.changed {
+            return;
+        }
+        self.keys.signal(self.keys.db, self.key);
+        self.keys.stored(self.keys.db, self.key).inspect(|entry| entry.touch(self.keys.now));
+        if !self.event.is_empty() {
+            self.notify(self.event);
+        }
+        if !T::MAY_BE_EMPTY && self.is_empty() {
+            self.keys.delete(self.key);
+            self.keys.notify(EventClass::GENERIC, "del", self.key);
+        }
+    }
+}
