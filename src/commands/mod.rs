@@ -4,6 +4,7 @@
 #[macro_use]
 mod row;
 
+mod bitmap;
 mod blocking;
 mod call;
 mod client;
@@ -11,25 +12,34 @@ mod config;
 mod connection;
 mod context;
 mod conversation;
+mod dump;
 mod error;
 mod expiry;
 mod extended_float;
+mod geo;
 mod hash;
+mod hyperloglog;
 mod info;
 mod introspection;
 mod keys;
 mod lcs;
+mod list;
 mod object;
 mod pubsub;
 mod registry;
 mod replication;
 mod sampling;
 mod scan;
+mod scripting;
 mod server;
+mod set;
+mod sort;
 mod spec;
+mod stream;
 mod strings;
 mod table;
 mod transaction;
+mod zset;
 
 pub use call::{CompoundCall, DataCall, Next, ServerCall, SessionCall};
 pub use context::{Barrier, Context, Place, Tools, run_session};

@@ -2,14 +2,25 @@
 
 use super::row::*;
 use super::{
-    client, config, connection, expiry, hash, info, introspection, keys, lcs, object, pubsub, replication,
-    scan, server, strings, transaction,
+    bitmap, client, config, connection, dump, expiry, geo, hash, hyperloglog, info, introspection, keys, lcs,
+    list, object, pubsub, replication, scan, scripting, server, set, sort, stream, strings, transaction,
+    zset,
 };
 
 #[rustfmt::skip]
 pub const FAMILIES: &[&[Command]] = &[
     COMMANDS,
     hash::COMMANDS,
+    list::COMMANDS,
+    set::COMMANDS,
+    zset::COMMANDS,
+    stream::COMMANDS,
+    bitmap::COMMANDS,
+    hyperloglog::COMMANDS,
+    geo::COMMANDS,
+    sort::COMMANDS,
+    dump::COMMANDS,
+    scripting::COMMANDS,
     object::COMMANDS,
     pubsub::COMMANDS,
     transaction::COMMANDS,

@@ -3,12 +3,20 @@
 mod support;
 
 mod bad_input;
+mod blocking;
 mod connection;
 mod differential;
+mod dump_restore;
 mod ecosystem;
 mod failures;
 mod keyspace;
 mod lifecycle;
+mod lists_and_sets;
 mod order;
+mod pubsub;
 mod replication;
+mod scripting;
+mod streams;
+mod transactions;
 mod wait;
+mod zsets;

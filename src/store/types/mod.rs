@@ -1,6 +1,10 @@
 //! The types of value that are not strings. Adding one means a module and a line in `collections!`.
 
 pub mod hash;
+pub mod list;
+pub mod set;
+pub mod stream;
+pub mod zset;
 
 use std::sync::Arc;
 
@@ -84,4 +88,8 @@ macro_rules! collections {
 
 collections! {
     1 => Hash(hash::Hash),
+    2 => List(list::List),
+    3 => Set(set::Set),
+    4 => Zset(zset::Zset),
+    5 => Stream(stream::Stream),
 }

@@ -36,6 +36,11 @@ impl Generator {
         self.rng.choice(choices.split('|').collect::<Vec<_>>()).unwrap().into()
     }
 
+    /// One of a few keys that mostly hold this type, or now and then a key of any type.
+    pub fn typed_key(&mut self, kind: &str) -> Vec<u8> {
+        if self.rng.u8(..15) == 0 { self.word("$key") } else { format!("{kind}{}", self.rng.u8(..4)).into() }
+    }
+
     pub fn request(&mut self) -> Request {
         let (template, mut words) = (self.templates[self.rng.usize(..self.templates.len())], Vec::new());
         for (index, part) in template.split(['[', ']']).enumerate() {

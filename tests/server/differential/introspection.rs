@@ -13,9 +13,14 @@ fn command_info_has_the_arity_flags_keys_and_categories_of_redis() {
         let [theirs, ours] = [&mut theirs, &mut ours].map(|client| {
             let info = client.call(["COMMAND", "INFO", &name]);
             let mut fields = info.items()[0].items()[..7].to_vec();
-            // No command is refused here during a full sync, not even REPLICAOF.
+            // These are about things that we lack, and WATCH takes a ticket, so it cannot run beside a script.
+            let is_moot = |flag: &str| {
+                ["no_async_loading", "skip_slowlog", "skip_monitor"].contains(&flag)
+                    || (&name[..], flag) == ("watch", "allow_busy")
+            };
             if let Reply::Array(flags) = &mut fields[2] {
-                flags.retain(|flag| flag.to_string() != "no_async_loading");
+                flags.retain(|flag| !is_moot(&flag.to_string()));
+                flags.sort();
             }
             Reply::Array(fields)
         });

@@ -3,18 +3,39 @@
 //! To cover a new data type, add a file with its `Family` and list it in `FAMILIES`.
 //! `QUORATE_SEED` picks another run.
 
+mod bitmaps;
 mod generator;
+mod geo;
+mod hashes;
+mod hyperloglogs;
 mod introspection;
 mod keys;
+mod lists;
+mod sets;
+mod sort;
+mod streams;
 mod strings;
+mod zsets;
 
 use std::collections::BTreeMap;
 
 use self::generator::{Family, Generator};
 use crate::support::*;
 
-const FAMILIES: &[Family] = &[keys::FAMILY, strings::FAMILY];
-const PIPELINES: usize = 1000;
+const FAMILIES: &[Family] = &[
+    keys::FAMILY,
+    strings::FAMILY,
+    bitmaps::FAMILY,
+    geo::FAMILY,
+    hashes::FAMILY,
+    hyperloglogs::FAMILY,
+    lists::FAMILY,
+    sets::FAMILY,
+    sort::FAMILY,
+    streams::FAMILY,
+    zsets::FAMILY,
+];
+const PIPELINES: usize = 3000;
 
 #[test]
 fn random_commands_match_redis_on_one_shard() {

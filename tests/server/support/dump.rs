@@ -23,8 +23,26 @@ struct Reader {
     canonical: fn(Reply) -> Reply,
 }
 
-const READERS: &[Reader] =
-    &[Reader { kind: "string", request: |key| [b"GET", key].into(), canonical: |value| value }];
+const READERS: &[Reader] = &[
+    Reader { kind: "string", request: |key| [b"GET", key].into(), canonical: |value| value },
+    Reader { kind: "hash", request: |key| [b"HGETALL", key].into(), canonical: sorted_pairs },
+    Reader { kind: "list", request: |key| [b"LRANGE", key, b"0", b"-1"].into(), canonical: |value| value },
+    Reader { kind: "set", request: |key| [b"SMEMBERS", key].into(), canonical: Reply::sorted },
+    Reader {
+        kind: "zset",
+        request: |key| [b"ZRANGE", key, b"0", b"-1", b"WITHSCORES"].into(),
+        canonical: |value| value,
+    },
+    Reader {
+        kind: "stream",
+        request: |key| [b"XINFO", &b"STREAM"[..], key, b"FULL", b"COUNT", b"0"].into(),
+        canonical: super::stream_info::canonical,
+    },
+];
+
+fn sorted_pairs(flat: Reply) -> Reply {
+    Reply::Array(flat.items().chunks(2).map(|pair| Reply::Array(pair.to_vec())).collect()).sorted()
+}
 
 /// The data must not change meanwhile.
 pub fn dump(server: &Server) -> Dump {

@@ -7,6 +7,7 @@ mod process;
 mod proxy;
 mod reply;
 mod server;
+pub mod stream_info;
 
 use std::fmt::Debug;
 use std::thread::sleep;

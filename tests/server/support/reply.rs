@@ -71,6 +71,29 @@ impl Reply {
         }
     }
 
+    /// Everything in it that is not a collection, sorted.
+    pub fn leaves(&self) -> Vec<Reply> {
+        let mut leaves = match self {
+            Reply::Array(items) | Reply::Set(items) | Reply::Push(items) | Reply::Map(items) => {
+                items.iter().flat_map(Reply::leaves).collect()
+            }
+            leaf => vec![leaf.clone()],
+        };
+        leaves.sort();
+        leaves
+    }
+
+    /// With every string and double blanked, for a reply that is left to chance.
+    pub fn shape(&self) -> Reply {
+        match self {
+            Reply::Bulk(_) => Reply::Bulk(Vec::new()),
+            Reply::Scalar(kind, _) => Reply::Scalar(*kind, String::new()),
+            Reply::Array(items) => Reply::Array(items.iter().map(Reply::shape).collect()),
+            Reply::Set(items) => Reply::Set(items.iter().map(Reply::shape).collect()),
+            other => other.clone(),
+        }
+    }
+
     /// For a collection that comes in no particular order.
     pub fn sorted(mut self) -> Reply {
         if let Reply::Array(items) | Reply::Set(items) = &mut self {

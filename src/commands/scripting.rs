@@ -1,0 +1,3 @@
+use super::row::*;
+
+pub const COMMANDS: &[Command] = &[];

@@ -1,0 +1,5 @@
+use super::Reply;
+
+pub fn canonical(info: Reply) -> Reply {
+    info
+}
