@@ -11,6 +11,8 @@ pub mod protocol;
 
 pub mod store;
 
+pub mod rdb;
+
 pub mod config;
 
 pub mod node;

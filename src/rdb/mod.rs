@@ -1,0 +1,28 @@
+//! RDB, the format of Redis's files and of `DUMP` payloads.
+//!
+//! We write version 10, which Redis 7.0 and later and Valkey all load. Input is never trusted: memory is
+//! taken for bytes that are there, not for lengths that are claimed.
+
+mod payload;
+mod primitives;
+
+pub use payload::{seal, unseal};
+pub use primitives::{Reader, write_length, write_string};
+
+/// The version that we write.
+pub const VERSION: u16 = 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Error {
+    /// The input ends early.
+    Truncated,
+    Malformed,
+    /// It holds the thing named, which Quorate cannot.
+    Unsupported(&'static str),
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+fn ensure(holds: bool) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::Malformed) }
+}
