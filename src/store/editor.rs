@@ -13,6 +13,9 @@ pub struct Editor<'e, 'k, T: Collection> {
     key: &'e [u8],
     /// The name of the keyspace event, or empty for none.
     pub event: &'static str,
+    /// Both start true. A change that Redis does not count as touching the key still replicates.
+    pub breaks_watches: bool,
+    pub wakes_blocked: bool,
     missing: T,
     open: Option<OpenEdit>,
     changed: bool,
@@ -20,7 +23,16 @@ pub struct Editor<'e, 'k, T: Collection> {
 
 impl<'e, 'k, T: Collection> Editor<'e, 'k, T> {
     pub(super) fn new(keys: &'e mut Keyspace<'k>, key: &'e [u8], event: &'static str) -> Self {
-        Editor { keys, key, event, missing: T::default(), open: None, changed: false }
+        Editor {
+            keys,
+            key,
+            event,
+            breaks_watches: true,
+            wakes_blocked: true,
+            missing: T::default(),
+            open: None,
+            changed: false,
+        }
     }
 
     pub fn exists(&self) -> bool {
@@ -72,7 +84,13 @@ impl<T: Collection> Drop for Editor<'_, '_, T> {
         if !self.changed {
             return;
         }
-        self.keys.signal(self.keys.db, self.key);
+        let db = self.keys.db;
+        if self.breaks_watches {
+            self.keys.slice_of(self.key).watches.touch(db, self.key);
+        }
+        if self.wakes_blocked {
+            self.keys.wake_blocked(db, self.key);
+        }
         self.keys.stored(self.keys.db, self.key).inspect(|entry| entry.touch(self.keys.now));
         if !self.event.is_empty() {
             self.notify(self.event);

@@ -334,7 +334,7 @@ impl<'a> Keyspace<'a> {
 
     /// A batch that could concern a blocked connection always has every shard in view.
     #[inline]
-    fn wake_blocked(&mut self, db: usize, key: &[u8]) {
+    pub(super) fn wake_blocked(&mut self, db: usize, key: &[u8]) {
         if self.is_whole {
             self.commons_mut().blocked.signal(db, key);
         }
