@@ -149,6 +149,7 @@ pub fn bitfield(call: &mut DataCall) -> Outcome {
         }
     }
     call.reply.array(steps.len());
+    let mut has_written = false;
     for (field, action) in steps {
         let window = field.load(call.keys.peek(key).map_or(&[], Entry::value));
         let old = field.value_in(window);
@@ -156,6 +157,7 @@ pub fn bitfield(call: &mut DataCall) -> Outcome {
             call.reply.null();
             continue;
         };
+        has_written |= !matches!(action, Action::Get);
         if new != old {
             splice(
                 call.keys,
@@ -166,7 +168,7 @@ pub fn bitfield(call: &mut DataCall) -> Outcome {
         }
         call.reply.integer(answer);
     }
-    if call.keys.changes() > changes_before {
+    if has_written && call.keys.changes() > changes_before {
         call.keys.notify(EventClass::STRING, "setbit", key);
     }
     Ok(())

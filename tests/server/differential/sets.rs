@@ -32,6 +32,8 @@ fn placeholder(name: &str, generator: &mut Generator) -> Option<Vec<u8>> {
 fn tolerates(request: &Request, theirs: &Reply, ours: &Reply) -> bool {
     match &request.name()[..] {
         "SMEMBERS" | "SINTER" | "SUNION" | "SDIFF" => theirs.clone().sorted() == ours.clone().sorted(),
+        // Without COUNT, the order of the members decides which are on the first page.
+        "SSCAN" if request.0.len() == 3 => matches!((theirs, ours), (Reply::Array(_), Reply::Array(_))),
         "SSCAN" => theirs.leaves() == ours.leaves(),
         "SRANDMEMBER" => theirs.shape() == ours.shape(),
         _ => false,
