@@ -2,6 +2,7 @@
 
 mod args;
 mod double;
+mod grisu;
 mod inline;
 mod input;
 mod output;
@@ -9,7 +10,7 @@ mod reply;
 mod request;
 
 pub use args::{Args, Span, Words, parse_integer};
-pub use double::{format_double, parse_double};
+pub use double::{format_double, parse_double, parse_double_leniently};
 pub use input::Input;
 pub use output::Output;
 pub use reply::{Protocol, Reply, encode_request};
