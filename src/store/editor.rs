@@ -16,6 +16,8 @@ pub struct Editor<'e, 'k, T: Collection> {
     /// Both start true. A change that Redis does not count as touching the key still replicates.
     pub breaks_watches: bool,
     pub wakes_blocked: bool,
+    /// Off for the second half of a move, which Redis counts as one change.
+    pub counts_changes: bool,
     missing: T,
     open: Option<OpenEdit>,
     changed: bool,
@@ -29,6 +31,7 @@ impl<'e, 'k, T: Collection> Editor<'e, 'k, T> {
             event,
             breaks_watches: true,
             wakes_blocked: true,
+            counts_changes: true,
             missing: T::default(),
             open: None,
             changed: false,
@@ -51,7 +54,7 @@ impl<'e, 'k, T: Collection> Editor<'e, 'k, T> {
             self.keys.notify(EventClass::NEW, "new", key);
         }
         self.changed = true;
-        self.keys.space.stats.changes += 1;
+        self.keys.space.stats.changes += u64::from(self.counts_changes);
         if self.keys.space.journal.recording {
             let effects = &mut self.keys.space.journal.effects;
             let open = self.open.get_or_insert_with(|| OpenEdit::begin(effects, db, key, T::KIND));
@@ -96,7 +99,10 @@ impl<T: Collection> Drop for Editor<'_, '_, T> {
             self.notify(self.event);
         }
         if !T::MAY_BE_EMPTY && self.is_empty() {
+            // Part of the change that emptied it, and not one more.
+            let changes = self.keys.changes();
             self.keys.delete(self.key);
+            self.keys.space.stats.changes = changes;
             self.keys.notify(EventClass::GENERIC, "del", self.key);
         }
     }
