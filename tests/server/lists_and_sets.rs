@@ -192,3 +192,14 @@ fn a_change_to_a_large_bitmap_replicates_as_a_few_bytes() {
     assert_same_data(&primary, &replica);
     assert!(proxy.delivered(0) < 100_000);
 }
+
+#[test]
+fn each_write_of_one_item_counts_as_one_change() {
+    let server = Server::start(2);
+    let lines =
+        ["LPUSH a 1", "LMOVE a b LEFT LEFT", "LPOP b", "BITFIELD c INCRBY i5 0 1", "BITFIELD c SET i5 90 0"];
+    for (line, changes) in lines.into_iter().zip(1..) {
+        server.client().call(line);
+        assert_eq!(server.number("rdb_changes_since_last_save"), changes, "{line}");
+    }
+}

@@ -136,17 +136,13 @@ pub fn bitfield(call: &mut DataCall) -> Outcome {
     let (key, steps) = (call.args.word(), parse(call.args, call.config.max_bulk_len)?);
     let changes_before = call.keys.changes();
     let written = steps.iter().filter(|(_, action)| !matches!(action, Action::Get));
-    match written.map(|(field, _)| field.bytes().end).max() {
-        None => _ = call.keys.text(key)?,
-        Some(_) if !call.command.has(Flags::WRITE) => {
-            return Err(Error::new("BITFIELD_RO only supports the GET subcommand"));
-        }
-        // As in Redis, the string grows even for a write that then fails.
-        Some(needed) => {
-            if call.keys.text_for_write(key)?.is_none_or(|entry| entry.value().len() < needed) {
-                splice(call.keys, key, needed - 1, &[0]);
-            }
-        }
+    let needed = written.map(|(field, _)| field.bytes().end).max().unwrap_or(0);
+    if needed == 0 {
+        call.keys.text(key)?;
+    } else if call.command.has(Flags::WRITE) {
+        call.keys.text_for_write(key)?;
+    } else {
+        return Err(Error::new("BITFIELD_RO only supports the GET subcommand"));
     }
     call.reply.array(steps.len());
     let mut has_written = false;
@@ -167,6 +163,10 @@ pub fn bitfield(call: &mut DataCall) -> Outcome {
             );
         }
         call.reply.integer(answer);
+    }
+    // As in Redis, the string grows even for a write that fails or stores zero.
+    if call.keys.peek(key).map_or(0, |entry| entry.value().len()) < needed {
+        splice(call.keys, key, needed - 1, &[0]);
     }
     if has_written && call.keys.changes() > changes_before {
         call.keys.notify(EventClass::STRING, "setbit", key);

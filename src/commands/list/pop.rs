@@ -135,7 +135,9 @@ fn move_item(call: &mut DataCall, from: End, to: End, timeout: Option<&[u8]>) ->
         (Some(item), _) => {
             // With the push first, a list that turns on itself is never empty and so keeps its deadline.
             call.keys.edit::<List>(target, push_event(to))?.apply(ListEdit::Push(to, &item));
-            call.keys.edit::<List>(source, pop_event(from))?.apply(ListEdit::Trim(from, 1));
+            let mut list = call.keys.edit::<List>(source, pop_event(from))?;
+            list.counts_changes = false;
+            list.apply(ListEdit::Trim(from, 1));
             call.reply.bulk(item);
         }
         (None, Some(timeout)) if call.can_block() => {

@@ -31,7 +31,18 @@ fn placeholder(name: &str, generator: &mut Generator) -> Option<Vec<u8>> {
     }
 }
 
-/// Redis refuses good scores while `errno` still holds a range error from an earlier command.
-fn tolerates(_: &Request, theirs: &Reply, ours: &Reply) -> bool {
-    theirs.to_string().starts_with("-ERR One or more scores") && matches!(ours, Reply::Array(_))
+fn tolerates(request: &Request, theirs: &Reply, ours: &Reply) -> bool {
+    let is_unsorted = request.0.get(3).is_some_and(|by| by == b"#" || by.eq_ignore_ascii_case(b"nosort"));
+    match (theirs, ours) {
+        _ if !request.name().starts_with("SORT") => false,
+        // Redis refuses good scores while `errno` still holds a range error from an earlier command.
+        (Reply::Error(text), Reply::Array(_)) => text.starts_with("ERR One or more scores"),
+        // A garbled key may name a set, which has no order of its own.
+        (Reply::Array(theirs), Reply::Array(ours)) => {
+            let is_ordered =
+                request.0[1].eq_ignore_ascii_case(b"sortable") || request.0[1].starts_with(b"zset");
+            is_unsorted && !is_ordered && theirs.len() == ours.len()
+        }
+        _ => false,
+    }
 }
