@@ -102,8 +102,10 @@ impl Context<'_> {
         is_counted: bool,
     ) -> Outcome {
         let refusal = command.flags.refusal(self.node, self.place.admission);
-        let (was_refused, outcome) =
-            (refusal.is_some(), refusal.map_or_else(|| self.call_data(command, args, reply, None), Err));
+        let (was_refused, outcome) = (
+            refusal.is_some(),
+            refusal.map_or_else(|| self.call_data(command, args, reply, Some(&mut None)), Err),
+        );
         if is_counted {
             count(&mut self.tools.stats, command, was_refused, outcome.is_err());
         }
