@@ -11,6 +11,7 @@ use crate::protocol::{Args, parse_double};
 use crate::store::types::hash::Hash;
 use crate::store::types::list::{End, List, ListEdit};
 use crate::store::types::set::Member;
+use crate::store::types::zset::Zset;
 use crate::store::{Collection, Keyspace, Value, WrongType};
 
 const SORTING: Flags = flags!(LIST SET SORTEDSET DANGEROUS);
@@ -133,6 +134,16 @@ impl<'a> Options<'a> {
         items.skip(self.skipped).take(self.most).collect()
     }
 
+    /// Goes straight to the page, however many members come before it.
+    fn page_by_rank<'k>(&self, zset: &'k Zset) -> Vec<Member<'k>> {
+        let (rest, member) = (zset.len().saturating_sub(self.skipped), |(member, _)| Member::Stored(member));
+        if self.is_descending {
+            zset.range(rest.saturating_sub(self.most)..rest).rev().map(member).collect()
+        } else {
+            zset.range(zset.len() - rest..zset.len()).take(self.most).map(member).collect()
+        }
+    }
+
     fn directed(&self, order: Ordering) -> Ordering {
         if self.is_descending { order.reverse() } else { order }
     }
@@ -168,6 +179,8 @@ impl<'a> Options<'a> {
             Value::List(list) => self.sorted(list.iter().map(Member::Stored), keys),
             Value::Set(set) if keeps_order => Ok(self.page(set.iter())),
             Value::Set(set) => self.sorted(set.iter(), keys),
+            Value::Zset(zset) if keeps_order => Ok(self.page_by_rank(zset)),
+            Value::Zset(zset) => self.sorted(zset.iter().map(|(member, _)| Member::Stored(member)), keys),
             _ => Err(WrongType.into()),
         }
     }
