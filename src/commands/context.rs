@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::blocking::Block;
+use super::scripting::Engine;
 use super::{
     Command, CompoundCall, Conversation, DataCall, Handler, Next, Outcome, Resolver, ServerCall, SessionCall,
 };
@@ -16,6 +17,8 @@ pub struct Tools {
     pub rng: fastrand::Rng,
     pub stats: CommandStats,
     pub resolver: Resolver,
+    /// Made for the first script.
+    pub(super) lua: Option<Box<Engine>>,
 }
 
 impl Tools {
@@ -24,6 +27,7 @@ impl Tools {
             rng: fastrand::Rng::with_seed(seed),
             stats: CommandStats::default(),
             resolver: Resolver::default(),
+            lua: None,
         }
     }
 }

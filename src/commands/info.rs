@@ -97,6 +97,10 @@ fn memory(fields: &mut Fields, call: &ServerCall) {
             format_args!("{:.2}{unit}", bytes as f64 / f64::from(1 << shift)),
         );
     }
+    let (libraries, functions) = call.node.script.library_counts();
+    fields.add("number_of_cached_scripts", call.keys.commons().scripts.len());
+    fields.add("number_of_functions", functions);
+    fields.add("number_of_libraries", libraries);
     fields.add("maxmemory", call.node.config.maxmemory);
     fields.add("maxmemory_policy", "noeviction");
     fields.add("mem_allocator", "mimalloc");
@@ -129,6 +133,7 @@ fn stats(fields: &mut Fields, call: &ServerCall) {
     fields.add("sync_partial_err", call.node.syncs.partial_err);
     fields.add("expired_keys", total.keys.expired);
     fields.add("evicted_keys", 0);
+    fields.add("evicted_scripts", command_totals(call).evicted_scripts);
     for (name, topic) in [
         ("pubsub_channels", Topic::Channel),
         ("pubsub_patterns", Topic::Pattern),

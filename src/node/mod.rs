@@ -16,7 +16,7 @@ pub use replica::{Replica, SyncKind};
 pub use report::{
     CallCounts, ClientKind, ClientRow, CommandStats, Directive, Latencies, Report, Stats, new_latencies,
 };
-pub use script_monitor::{ScriptKind, ScriptMonitor};
+pub use script_monitor::{KillRefusal, RunningScript, ScriptKind, ScriptMonitor};
 pub use session::{ClientId, Peer, ReplyMode, Session};
 
 use crate::config::{Config, Endpoint};

@@ -63,6 +63,7 @@ pub struct CommandStats {
     pub commands: Vec<CallCounts>,
     pub errors: u64,
     pub errors_by_code: BTreeMap<String, u64>,
+    pub evicted_scripts: u64,
 }
 
 impl CommandStats {
@@ -102,6 +103,7 @@ impl CommandStats {
             total.failed += counts.failed;
         }
         self.errors += other.errors;
+        self.evicted_scripts += other.evicted_scripts;
         other.errors_by_code.iter().for_each(|(code, &count)| self.add_errors(code, count));
     }
 }

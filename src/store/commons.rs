@@ -8,7 +8,7 @@ use bytes::Bytes;
 use crossbeam_queue::SegQueue;
 
 use super::blocked::BlockedClients;
-use super::{Blocked, Channels, Publication, ShardId, Topic};
+use super::{Blocked, Channels, Publication, ScriptCache, ShardId, Topic};
 use crate::protocol::Output;
 
 /// A connection, from any shard. The id tells it from a later one on the same socket.
@@ -44,6 +44,7 @@ pub type Libraries = Arc<BTreeMap<Box<[u8]>, Arc<[u8]>>>;
 pub struct Commons {
     pub channels: Channels,
     pub blocked: BlockedClients,
+    pub scripts: ScriptCache,
     pub(super) libraries: Libraries,
 }
 

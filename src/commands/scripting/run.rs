@@ -1,0 +1,181 @@
+//! One execution of a script: the commands that it may call, and its turns to let the shard breathe.
+
+use std::time::{Duration, Instant};
+
+use super::catalog::Function;
+use super::fault::{Fallible, Fault};
+use super::shebang::ScriptFlags;
+use crate::commands::{Command, Context, Conversation, Error, Flags, Outcome, Refusal};
+use crate::node::{RunningScript, ScriptKind};
+use crate::protocol::{Args, Output, Protocol, Reply, Words};
+use crate::time::Moment;
+
+const PULSE_EVERY: Duration = Duration::from_millis(1);
+
+/// What is kept from one run to the next.
+#[derive(Default)]
+pub struct Scratch {
+    /// The command that the script is calling, and its reply.
+    pub request: Words,
+    pub reply: Output,
+    pub random: u64,
+}
+
+pub enum Purpose<'a> {
+    Call(Call<'a>),
+    /// Running a library's body, which registers its functions.
+    Load {
+        functions: Vec<Function>,
+        time_limit: Duration,
+    },
+}
+
+pub struct Call<'a> {
+    pub conversation: &'a mut Conversation,
+    pub kind: ScriptKind,
+    pub command: &'static Command,
+    pub args: Args<'a>,
+    pub flags: ScriptFlags,
+}
+
+pub struct Run<'a, 'k> {
+    pub context: &'a mut Context<'k>,
+    pub scratch: &'a mut Scratch,
+    pub purpose: Purpose<'a>,
+    /// The version in which the script sees replies.
+    pub protocol: Protocol,
+    /// The source and line at which an error that nothing caught was raised.
+    pub failed_at: Option<(String, u32)>,
+    /// Whether it has changed a setting of the interpreter.
+    pub has_tuned: bool,
+    has_written: bool,
+    /// When it first looked at the clock, and when it last pulsed.
+    times: Option<(Instant, Instant)>,
+    is_slow: bool,
+    is_busy: bool,
+    stopped_by: Option<Error>,
+}
+
+impl Drop for Run<'_, '_> {
+    fn drop(&mut self) {
+        if self.is_slow {
+            self.context.node.script.set_finished();
+        }
+    }
+}
+
+impl<'a, 'k> Run<'a, 'k> {
+    #[inline]
+    pub fn new(context: &'a mut Context<'k>, scratch: &'a mut Scratch, purpose: Purpose<'a>) -> Self {
+        Run {
+            context,
+            scratch,
+            purpose,
+            protocol: Protocol::Resp2,
+            failed_at: None,
+            has_tuned: false,
+            has_written: false,
+            times: None,
+            is_slow: false,
+            is_busy: false,
+            stopped_by: None,
+        }
+    }
+
+    /// Fails from the moment that the script is killed or out of time.
+    #[inline]
+    pub fn tick(&mut self) -> Fallible {
+        if self.stopped_by.is_none() {
+            let now = Instant::now();
+            let (started, pulsed) = *self.times.get_or_insert((now, now));
+            if now - pulsed >= PULSE_EVERY {
+                self.pulse(now - started);
+                self.times = Some((started, Instant::now()));
+            }
+        }
+        self.stopped_by.clone().map_or(Ok(()), |error| Err(Fault::Reply(error)))
+    }
+
+    #[cold]
+    fn pulse(&mut self, elapsed: Duration) {
+        let call = match &self.purpose {
+            Purpose::Call(call) => call,
+            Purpose::Load { time_limit, .. } => {
+                self.stopped_by = (elapsed > *time_limit).then(|| Error::new("FUNCTION LOAD timeout"));
+                (self.context.pulse)();
+                return;
+            }
+        };
+        if !std::mem::replace(&mut self.is_slow, true) {
+            self.context.node.script.set_slow(self.has_written);
+        }
+        let now = (self.context.pulse)();
+        let (monitor, threshold) = (&self.context.node.script, self.context.node.config.busy_threshold);
+        if !self.is_busy && !threshold.is_zero() && elapsed >= threshold {
+            self.is_busy = true;
+            tracing::warn!("A script has run for {} ms: other clients get BUSY", elapsed.as_millis());
+            let words = [call.command.name.as_bytes()].into_iter().chain(call.args);
+            let started = Moment(now.0.saturating_sub(elapsed.as_micros() as u64));
+            monitor.set_busy(RunningScript { kind: call.kind, words: words.collect(), started });
+        }
+        if monitor.is_killed() {
+            self.stopped_by = Some(killed(call.kind));
+        }
+    }
+
+    /// Runs the request in the scratch space, and leaves its reply there. An error has been counted.
+    #[inline]
+    pub fn call_command(&mut self, unknown: &'static str, misused: &'static str) -> Outcome {
+        let outcome = match self.context.tools.resolver.resolve(self.scratch.request.args()) {
+            Ok(command) => self.call_resolved(command),
+            Err(Refusal { command: None, .. }) => Err(Error::coded(unknown)),
+            Err(Refusal { command: Some(command), .. }) => Err(self.reject(command, Error::coded(misused))),
+        };
+        outcome.inspect_err(|error| self.context.tools.stats.count_error(error.as_ref()))
+    }
+
+    fn reject(&mut self, command: &Command, error: Error) -> Error {
+        self.context.tools.stats.of(command.id).rejected += 1;
+        error
+    }
+
+    #[inline]
+    fn call_resolved(&mut self, command: &'static Command) -> Outcome {
+        self.admit(command).map_err(|error| self.reject(command, error))?;
+        let Purpose::Call(call) = &mut self.purpose else { unreachable!("it was admitted") };
+        let args = self.scratch.request.args().after(command.name_words);
+        let mut reply = Reply::new(&mut self.scratch.reply, self.protocol);
+        self.context.run_nested(command, args, &mut reply, call.conversation).map(|_| ())
+    }
+
+    #[inline]
+    fn admit(&mut self, command: &Command) -> Outcome {
+        let (node, admission) = (&self.context.node, &mut self.context.place.admission);
+        let call = match &self.purpose {
+            Purpose::Call(call) if !command.has(Flags::NOSCRIPT) => call,
+            _ => return Err(Error::new("This Redis command is not allowed from script")),
+        };
+        if node.is_too_stale() && !command.has(Flags::STALE) {
+            return Err(Error::new("Can not execute the command on a stale replica"));
+        }
+        if call.flags.contains(ScriptFlags::NO_WRITES) && command.has(Flags::WRITE | Flags::MAY_REPLICATE) {
+            return Err(Error::new("Write commands are not allowed from read-only scripts."));
+        }
+        if command.has(Flags::WRITE) && !self.has_written {
+            command.flags.refusal(node, *admission).map_or(Ok(()), Err)?;
+            if self.is_slow && !node.script.begin_writing() {
+                return Err(self.stopped_by.insert(killed(call.kind)).clone());
+            }
+            // A script that has begun to write must be able to finish.
+            (self.has_written, admission.out_of_memory) = (true, false);
+        }
+        Ok(())
+    }
+}
+
+fn killed(kind: ScriptKind) -> Error {
+    Error::coded(match kind {
+        ScriptKind::Eval => "ERR Script killed by user with SCRIPT KILL...",
+        ScriptKind::Function => "ERR Script killed by user with FUNCTION KILL...",
+    })
+}

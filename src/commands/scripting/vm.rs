@@ -1,0 +1,523 @@
+//! The Lua interpreter, through its C API.
+//!
+//! Lua reports an error with `longjmp`, which must not cross a Rust frame that owns anything. So Rust uses
+//! only operations that cannot fail: raw table access, and calls that are protected. Allocation is made
+//! infallible too: the memory limit is enforced by the allocator only while Lua's own code runs, and Rust
+//! asks `afford` instead. A native function returns its `Fault`, which is raised once its frames are gone.
+//!
+//! Callers keep the C API's discipline, which debug builds of Lua assert: indexes are valid, more than 20
+//! slots are reserved first, and the bytes of a string are used only while it stays on the stack.
+#![allow(unsafe_code)]
+
+use std::alloc::{self, Layout};
+use std::cell::Cell;
+use std::ffi::{CStr, CString, c_int, c_void};
+use std::{mem, ptr, slice};
+
+use mlua::ffi::{self, lua_Debug, lua_State};
+
+use super::fault::{Fallible, Fault};
+use super::run::Run;
+
+/// For each shard's interpreter. It also bounds a script's reply and the arguments of one command.
+pub const MEMORY_LIMIT: usize = 1 << 30;
+/// The compiler cannot be interrupted.
+pub const MAX_SOURCE_LEN: usize = 64 << 20;
+const INSTRUCTIONS_PER_TICK: c_int = 250;
+const STEPS_PER_TICK: usize = 4096;
+
+/// A place on the stack: from 1 upwards, or from -1 at the top.
+pub type Index = c_int;
+/// Returns how many values it has pushed as its results.
+pub type Native = fn(Lua) -> Fallible<c_int>;
+/// Runs ahead of one of Lua's own functions, and may refuse or replace its arguments.
+pub type Guard = fn(Lua) -> Fallible;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Value<'a> {
+    Nil,
+    Boolean(bool),
+    Number(f64),
+    Text(&'a [u8]),
+    Table,
+    Function,
+    /// `cjson.null`.
+    Null,
+    Coroutine,
+}
+
+/// A value that is kept from the collector until it is released.
+#[derive(Clone, Copy)]
+pub struct Kept(c_int);
+
+#[derive(Default)]
+struct Shared {
+    used: Cell<usize>,
+    lua_is_running: Cell<bool>,
+    steps: Cell<usize>,
+    run: Cell<*mut c_void>,
+}
+
+pub struct Vm {
+    raw: *mut lua_State,
+    shared: std::rc::Rc<Shared>,
+}
+
+/// The stack of the function that is running.
+#[derive(Clone, Copy)]
+pub struct Lua<'a> {
+    raw: *mut lua_State,
+    shared: &'a Shared,
+}
+
+/// Calls a function of the C API that raises no error.
+macro_rules! api {
+    ($lua:expr, $function:ident $(, $argument:expr)*) => {{
+        // SAFETY: the state is alive, and the rules at the top of this file hold.
+        unsafe { ffi::$function($lua.raw $(, $argument)*) }
+    }};
+}
+
+impl Vm {
+    /// With Lua's base, table, string and math libraries in its globals.
+    pub fn new() -> Vm {
+        let shared = std::rc::Rc::<Shared>::default();
+        // SAFETY: `shared` outlives the state, and the allocator does not refuse.
+        let raw = unsafe { ffi::lua_newstate(allocate, std::rc::Rc::as_ptr(&shared).cast_mut().cast()) };
+        let vm = Vm { raw, shared };
+        for open in [ffi::luaopen_base, ffi::luaopen_table, ffi::luaopen_string, ffi::luaopen_math] {
+            api!(vm, lua_pushcfunction, open);
+            vm.lua().call(0, 0).expect("opening a library needs only memory");
+        }
+        vm.lua().tick_every(INSTRUCTIONS_PER_TICK);
+        vm
+    }
+
+    pub fn lua(&self) -> Lua<'_> {
+        Lua { raw: self.raw, shared: &self.shared }
+    }
+
+    /// Lends `run` to the native functions for as long as `body` takes, and empties the stack afterwards.
+    #[inline]
+    pub fn enter<T>(&self, run: &mut Run, body: impl FnOnce(Lua) -> T) -> T {
+        self.shared.run.set(ptr::from_mut(run).cast());
+        let result = body(self.lua());
+        self.shared.run.set(ptr::null_mut());
+        self.lua().set_top(0);
+        if api!(self, lua_gethookcount) != INSTRUCTIONS_PER_TICK {
+            self.lua().tick_every(INSTRUCTIONS_PER_TICK);
+        }
+        result
+    }
+}
+
+impl Drop for Vm {
+    fn drop(&mut self) {
+        api!(self, lua_close);
+    }
+}
+
+unsafe extern "C" fn allocate(
+    shared: *mut c_void,
+    block: *mut c_void,
+    old: usize,
+    new: usize,
+) -> *mut c_void {
+    // SAFETY: `shared` is what the state was made with. Lua passes the size that `block` was last given,
+    // which is 0 only for no block, and no size beyond the limit is ever granted to it.
+    unsafe {
+        let shared = &*shared.cast::<Shared>();
+        let used = (shared.used.get() - old).saturating_add(new);
+        if new > old && used > MEMORY_LIMIT && shared.lua_is_running.get() {
+            return ptr::null_mut();
+        }
+        shared.used.set(used);
+        let layout = |size| Layout::from_size_align_unchecked(size, align_of::<f64>());
+        let moved = match (old, new) {
+            (0, 0) => return ptr::null_mut(),
+            (_, 0) => {
+                alloc::dealloc(block.cast(), layout(old));
+                return ptr::null_mut();
+            }
+            (0, _) => alloc::alloc(layout(new)),
+            _ => alloc::realloc(block.cast(), layout(old), new),
+        };
+        if moved.is_null() {
+            alloc::handle_alloc_error(layout(new));
+        }
+        moved.cast()
+    }
+}
+
+/// Runs Rust code for Lua. An error leaves by `longjmp`, so the caller must own nothing.
+#[inline]
+unsafe fn serve<T: Copy>(raw: *mut lua_State, body: impl FnOnce(Lua) -> Fallible<T> + Copy) -> T {
+    let mut shared = ptr::null_mut();
+    // SAFETY: the allocator's data is the state's `Shared`.
+    let shared = unsafe {
+        ffi::lua_getallocf(raw, &mut shared);
+        &*shared.cast::<Shared>()
+    };
+    let lua = Lua { raw, shared };
+    shared.lua_is_running.set(false);
+    let result = body(lua).map_err(|fault| fault.push(lua)).ok();
+    shared.lua_is_running.set(true);
+    // SAFETY: the fault has been dropped, and all that is left here is `Copy`.
+    result.unwrap_or_else(|| unsafe { ffi::lua_error(raw) })
+}
+
+unsafe extern "C-unwind" fn call_native(raw: *mut lua_State) -> c_int {
+    // SAFETY: `push_closure` put a `Native` in the first upvalue.
+    unsafe { serve(raw, mem::transmute::<*mut c_void, Native>(ffi::lua_touserdata(raw, upvalue(0)))) }
+}
+
+unsafe extern "C-unwind" fn call_guarded(raw: *mut lua_State) -> c_int {
+    // SAFETY: `guard` put a `Guard` and a C function in the upvalues. This frame owns nothing.
+    unsafe {
+        serve(raw, mem::transmute::<*mut c_void, Guard>(ffi::lua_touserdata(raw, upvalue(0))));
+        ffi::lua_tocfunction(raw, upvalue(1)).expect("only Lua's own functions are guarded")(raw)
+    }
+}
+
+unsafe extern "C-unwind" fn on_instructions(raw: *mut lua_State, _: *mut lua_Debug) {
+    // SAFETY: this frame owns nothing.
+    unsafe { serve(raw, |lua| lua.tick()) }
+}
+
+unsafe extern "C-unwind" fn index_with_metamethods(raw: *mut lua_State) -> c_int {
+    // SAFETY: it is called with a table and a key, and this frame owns nothing.
+    unsafe { ffi::lua_gettable_(raw, 1) };
+    1
+}
+
+/// Where a native closure finds the values that it was made with, counted from 1.
+pub const fn upvalue(number: c_int) -> Index {
+    ffi::lua_upvalueindex(number + 1)
+}
+
+pub const GLOBALS: Index = ffi::LUA_GLOBALSINDEX;
+pub const ALL_RESULTS: c_int = ffi::LUA_MULTRET;
+
+/// Limits and interruptions.
+impl Lua<'_> {
+    #[inline]
+    pub fn with_run<T>(self, body: impl FnOnce(&mut Run) -> T) -> T {
+        let run = self.shared.run.replace(ptr::null_mut());
+        // SAFETY: `enter` holds the only borrow, and the pointer is out of reach until `body` returns.
+        let result = body(unsafe { run.cast::<Run>().as_mut() }.expect("a script is running"));
+        self.shared.run.set(run);
+        result
+    }
+
+    /// Fails once the script must stop. From then on it fails at every instruction, which `pcall` cannot outlast.
+    #[inline]
+    pub fn tick(self) -> Fallible {
+        self.with_run(|run| run.tick()).inspect_err(|_| self.tick_every(1))
+    }
+
+    fn tick_every(self, instructions: c_int) {
+        api!(self, lua_sethook, Some(on_instructions), ffi::LUA_MASKCOUNT, instructions);
+    }
+
+    /// For loops in Rust: counts steps of a few nanoseconds, with `held` bytes in use outside Lua.
+    #[inline]
+    pub fn spend(self, steps: usize, held: usize) -> Fallible {
+        self.shared.steps.update(|spent| spent + steps);
+        if self.shared.steps.get() < STEPS_PER_TICK {
+            return Ok(());
+        }
+        self.shared.steps.set(0);
+        self.afford(held)?;
+        self.tick()
+    }
+
+    #[inline]
+    pub fn afford(self, bytes: usize) -> Fallible {
+        let fits = || self.memory().saturating_add(bytes) <= MEMORY_LIMIT;
+        if !fits() && bytes <= MEMORY_LIMIT {
+            self.collect_garbage();
+        }
+        if fits() { Ok(()) } else { Err(Fault::NO_MEMORY) }
+    }
+
+    /// Counts `bytes` of Rust's own against the limit while `body` runs Lua code.
+    pub fn holding<T>(self, bytes: usize, body: impl FnOnce() -> T) -> T {
+        self.shared.used.update(|used| used + bytes);
+        let result = body();
+        self.shared.used.update(|used| used - bytes);
+        result
+    }
+
+    pub fn memory(self) -> usize {
+        self.shared.used.get()
+    }
+
+    /// Scripts cannot make userdata, so no finalizer runs.
+    pub fn collect_garbage(self) {
+        api!(self, lua_gc, ffi::LUA_GCCOLLECT, 0);
+    }
+
+    pub fn reset_collector(self) {
+        for (setting, value) in
+            [(ffi::LUA_GCSETPAUSE, 200), (ffi::LUA_GCSETSTEPMUL, 200), (ffi::LUA_GCRESTART, 0)]
+        {
+            api!(self, lua_gc, setting, value);
+        }
+    }
+}
+
+/// The stack.
+impl<'a> Lua<'a> {
+    #[inline]
+    pub fn top(self) -> Index {
+        api!(self, lua_gettop)
+    }
+
+    #[inline]
+    pub fn set_top(self, top: Index) {
+        api!(self, lua_settop, top);
+    }
+
+    #[inline]
+    pub fn pop(self, count: c_int) {
+        self.set_top(-count - 1);
+    }
+
+    #[inline]
+    pub fn reserve(self, slots: c_int) -> Fallible {
+        // The spare slots are for reporting an error.
+        if api!(self, lua_checkstack, slots + 4) == 0 {
+            Err(Fault::message("stack overflow"))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Moves the top value down to `index`.
+    pub fn insert(self, index: Index) {
+        api!(self, lua_insert, index);
+    }
+
+    /// Pops a value into `index`.
+    pub fn replace(self, index: Index) {
+        api!(self, lua_replace, index);
+    }
+
+    #[inline]
+    pub fn value(self, index: Index) -> Value<'a> {
+        match api!(self, lua_type, index) {
+            ffi::LUA_TBOOLEAN => Value::Boolean(api!(self, lua_toboolean, index) != 0),
+            ffi::LUA_TNUMBER => Value::Number(api!(self, lua_tonumber, index)),
+            ffi::LUA_TSTRING => self.as_text(index).map_or(Value::Nil, Value::Text),
+            ffi::LUA_TTABLE => Value::Table,
+            ffi::LUA_TFUNCTION => Value::Function,
+            ffi::LUA_TLIGHTUSERDATA => Value::Null,
+            ffi::LUA_TTHREAD => Value::Coroutine,
+            _ => Value::Nil,
+        }
+    }
+
+    /// A number is turned into a string where it stands.
+    #[inline]
+    pub fn as_text(self, index: Index) -> Option<&'a [u8]> {
+        let mut len = 0;
+        let start = api!(self, lua_tolstring, index, &mut len);
+        // SAFETY: Lua never moves a string, and keeps it while it is on the stack.
+        (!start.is_null()).then(|| unsafe { slice::from_raw_parts(start.cast(), len) })
+    }
+
+    /// A string that spells a number counts as one.
+    #[inline]
+    pub fn as_number(self, index: Index) -> Option<f64> {
+        (api!(self, lua_isnumber, index) != 0).then(|| api!(self, lua_tonumber, index))
+    }
+
+    pub fn type_name(self, index: Index) -> &'static str {
+        let name = api!(self, luaL_typename, index);
+        // SAFETY: the names are constants.
+        unsafe { CStr::from_ptr(name) }.to_str().expect("they are ASCII")
+    }
+
+    /// Only `Text` needs memory, and only the simple kinds can be made from a `Value`.
+    #[inline]
+    pub fn push(self, value: Value) {
+        match value {
+            Value::Nil => api!(self, lua_pushnil),
+            Value::Boolean(value) => api!(self, lua_pushboolean, value.into()),
+            Value::Number(number) => api!(self, lua_pushnumber, number),
+            Value::Text(text) => _ = api!(self, lua_pushlstring, text.as_ptr().cast(), text.len()),
+            Value::Table => self.push_table(0, 0),
+            Value::Null => api!(self, lua_pushlightuserdata, ptr::null_mut()),
+            Value::Function | Value::Coroutine => unreachable!("it is not a simple value"),
+        }
+    }
+
+    #[inline]
+    pub fn push_table(self, items: usize, fields: usize) {
+        // A claimed length is only a hint.
+        api!(self, lua_createtable, items.min(1024) as c_int, fields.min(64) as c_int);
+    }
+
+    #[inline]
+    pub fn push_copy(self, index: Index) {
+        api!(self, lua_pushvalue, index);
+    }
+
+    /// Pops `upvalues` values into the new function.
+    pub fn push_closure(self, native: Native, upvalues: c_int) {
+        api!(self, lua_pushlightuserdata, native as *mut c_void);
+        self.insert(-upvalues - 1);
+        api!(self, lua_pushcclosure, call_native, upvalues + 1);
+    }
+
+    /// Wraps the function on top, which is one of Lua's own that has no upvalues.
+    pub fn guard(self, guard: Guard) {
+        api!(self, lua_pushlightuserdata, guard as *mut c_void);
+        self.insert(-2);
+        api!(self, lua_pushcclosure, call_guarded, 2);
+    }
+
+    /// Pops the value.
+    pub fn keep(self) -> Kept {
+        Kept(api!(self, luaL_ref, ffi::LUA_REGISTRYINDEX))
+    }
+
+    #[inline]
+    pub fn push_kept(self, kept: Kept) {
+        self.get_item(ffi::LUA_REGISTRYINDEX, kept.0);
+    }
+
+    pub fn release(self, kept: Kept) {
+        api!(self, luaL_unref, ffi::LUA_REGISTRYINDEX, kept.0);
+    }
+}
+
+/// Tables, without their metamethods.
+impl Lua<'_> {
+    /// Replaces the key on top with its value.
+    #[inline]
+    pub fn get(self, table: Index) {
+        api!(self, lua_rawget_, table);
+    }
+
+    /// Pops a key, which is neither nil nor NaN, and a value.
+    #[inline]
+    pub fn set(self, table: Index) {
+        api!(self, lua_rawset, table);
+    }
+
+    #[inline]
+    pub fn get_item(self, table: Index, position: c_int) {
+        api!(self, lua_rawgeti_, table, position);
+    }
+
+    #[inline]
+    pub fn set_item(self, table: Index, position: c_int) {
+        api!(self, lua_rawseti_, table, position);
+    }
+
+    /// Replaces the key on top with the next key and its value, or pops it at the end.
+    #[inline]
+    pub fn next(self, table: Index) -> bool {
+        api!(self, lua_next, table) != 0
+    }
+
+    #[inline]
+    pub fn len(self, table: Index) -> usize {
+        api!(self, lua_objlen, table)
+    }
+
+    /// Pushes nothing if there is none.
+    #[inline]
+    pub fn get_metatable(self, index: Index) -> bool {
+        api!(self, lua_getmetatable, index) != 0
+    }
+
+    pub fn set_metatable(self, index: Index) {
+        api!(self, lua_setmetatable, index);
+    }
+}
+
+/// Functions. On failure each leaves the error on top and gives `Fault::Raised`.
+impl Lua<'_> {
+    pub fn call(self, arguments: c_int, results: c_int) -> Fallible {
+        self.call_with_handler(arguments, results, 0)
+    }
+
+    #[inline]
+    pub fn call_with_handler(self, arguments: c_int, results: c_int, handler: Index) -> Fallible {
+        self.protected(|| api!(self, lua_pcall, arguments, results, handler))
+    }
+
+    /// `get`, with metamethods. `table` counts from the bottom.
+    pub fn index(self, table: Index) -> Fallible {
+        if !self.get_metatable(table) {
+            self.get(table);
+            return Ok(());
+        }
+        self.pop(1);
+        api!(self, lua_pushcfunction, index_with_metamethods);
+        self.insert(-2);
+        self.push_copy(table);
+        self.insert(-2);
+        self.call(2, 1)
+    }
+
+    /// Pushes the function. Bytecode is refused, as Lua does not check it.
+    pub fn compile(self, source: &[u8], name: &[u8]) -> Fallible {
+        let complaint = match source {
+            [0x1b, ..] => "binary chunks cannot be loaded",
+            _ if source.len() > MAX_SOURCE_LEN => "the source is longer than 64 MiB",
+            _ => {
+                let name = CString::new(name.split(|&byte| byte == 0).next().unwrap_or_default());
+                let (name, start) = (name.expect("it ends before any zero byte"), source.as_ptr().cast());
+                return self.protected(|| api!(self, luaL_loadbuffer, start, source.len(), name.as_ptr()));
+            }
+        };
+        self.push(Value::Text(complaint.as_bytes()));
+        Err(Fault::Raised)
+    }
+
+    #[inline]
+    fn protected(self, body: impl FnOnce() -> c_int) -> Fallible {
+        self.shared.lua_is_running.set(true);
+        let status = body();
+        self.shared.lua_is_running.set(false);
+        if status == ffi::LUA_OK { Ok(()) } else { Err(Fault::Raised) }
+    }
+
+    /// Pops a table, to be the globals of the function at `index`.
+    pub fn set_environment(self, index: Index) {
+        api!(self, lua_setfenv, index);
+    }
+
+    /// Describes the function that is `level` calls below the running one.
+    pub fn frame(self, level: c_int) -> Option<Frame> {
+        // SAFETY: zeroes are valid for its numbers and pointers.
+        let mut debug: lua_Debug = unsafe { mem::zeroed() };
+        if api!(self, lua_getstack, level, &mut debug) == 0 {
+            return None;
+        }
+        api!(self, lua_getinfo, c"Sln".as_ptr(), &mut debug);
+        let text = |start: *const std::ffi::c_char| {
+            // SAFETY: Lua has just filled in each of them with a C string or null.
+            (!start.is_null()).then(|| unsafe { CStr::from_ptr(start) }.to_bytes())
+        };
+        let [source, short_source, name] =
+            [debug.source, debug.short_src.as_ptr(), debug.name].map(|start| {
+                let text = text(start).unwrap_or(b"?");
+                String::from_utf8_lossy(&text[..text.len().min(256)]).into_owned()
+            });
+        let line = u32::try_from(debug.currentline).ok();
+        Some(Frame { source, short_source, name, line, is_method: text(debug.namewhat) == Some(b"method") })
+    }
+}
+
+pub struct Frame {
+    pub source: String,
+    pub short_source: String,
+    pub name: String,
+    /// A native function has none.
+    pub line: Option<u32>,
+    pub is_method: bool,
+}
