@@ -11,6 +11,8 @@ use glommio::{LocalExecutorBuilder, Placement};
 const IO_MEMORY: usize = 64 * 1024;
 /// Sockets go through the shard's own ring, so glommio's rings carry next to nothing.
 const RING_DEPTH: usize = 16;
+/// Scripts recurse to stated depths, which take about 4 MiB in a debug build. Untouched pages cost nothing.
+const STACK_SIZE: usize = 16 << 20;
 /// In effect never. If this timer fires just before glommio looks at its task queues, it takes them for
 /// empty and sleeps for good. For the same reason the main task must never yield to it.
 const PREEMPT_AFTER: Duration = Duration::from_secs(365 * 24 * 60 * 60);
@@ -23,7 +25,7 @@ pub fn spawn<Task: Future<Output = ()>>(
     prepare: impl FnOnce() -> io::Result<Task> + Send + 'static,
 ) -> io::Result<JoinHandle<()>> {
     let (report, started) = mpsc::channel();
-    let thread = thread::Builder::new().name(name).spawn(move || {
+    let thread = thread::Builder::new().name(name).stack_size(STACK_SIZE).spawn(move || {
         let builder =
             LocalExecutorBuilder::new(Placement::Unbound).io_memory(IO_MEMORY).ring_depth(RING_DEPTH);
         let executor = builder.preempt_timer(PREEMPT_AFTER).make().map_err(io::Error::from);

@@ -46,7 +46,10 @@ impl<H: Host> Shard<H> {
         let mut offset = terms.stamp.offset;
         match work {
             Work::Commands(batch) => node = self.run_server_commands(batch, node, terms, &mut offset),
-            Work::Transition { transition, .. } => self.run_transition(transition, &mut node, &mut offset),
+            Work::Transition { transition, .. } => {
+                self.run_transition(transition, &mut node, &mut offset);
+                self.in_context(self.placement.all(), terms, |context| context.notice_libraries());
+            }
             _ => unreachable!("no other work closes the gate"),
         }
         if !matches!(node.link, LinkState::Syncing { .. }) {

@@ -151,6 +151,9 @@ impl<H: Host> Shard<H> {
                     None => context.keys.stage(frame.effects(), frame.header.slots),
                 }
             }
+            if context.keys.is_whole() {
+                context.notice_libraries();
+            }
             context.serve_blocked();
         });
     }

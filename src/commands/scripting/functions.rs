@@ -11,7 +11,13 @@ use crate::commands::{CompoundCall, Context, Error, Outcome, SessionCall};
 use crate::glob;
 use crate::node::ScriptKind;
 use crate::protocol::{Reply, parse_integer};
+use crate::rdb;
 use crate::store::Effect;
+
+/// Precedes each library's source in RDB.
+const LIBRARY_OPCODE: u8 = 0xf5;
+/// What release candidates of Redis 7.0 wrote instead.
+const PRE_GA_OPCODE: u8 = 0xf6;
 
 /// What becomes of the libraries that are there when others are added.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,6 +56,49 @@ pub fn load(call: &mut CompoundCall) -> Outcome {
     }
     with_catalog(call, |engine, call| install(engine, call.context, &[source], policy))?;
     call.reply.bulk(name);
+    Ok(())
+}
+
+pub fn dump(call: &mut CompoundCall) -> Outcome {
+    let mut payload = Vec::new();
+    for source in call.context.keys.commons().libraries().values() {
+        payload.push(LIBRARY_OPCODE);
+        rdb::write_string(&mut payload, source);
+    }
+    rdb::seal(&mut payload);
+    call.reply.bulk(payload);
+    Ok(())
+}
+
+pub fn restore(call: &mut CompoundCall) -> Outcome {
+    if call.args.len() > 2 {
+        return Err(Error::subcommand_syntax(call.command));
+    }
+    let payload = call.args.word();
+    let policy = match &keyword(call.args.next().unwrap_or(b"append"))[..] {
+        b"append" => Policy::Append,
+        b"replace" => Policy::Replace,
+        b"flush" => Policy::Flush,
+        _ => {
+            return Err(Error::new(
+                "Wrong restore policy given, value should be either FLUSH, APPEND or REPLACE.",
+            ));
+        }
+    };
+    let body =
+        rdb::unseal(payload).ok_or_else(|| Error::new("DUMP payload version or checksum are wrong"))?;
+    let (mut reader, mut sources) = (rdb::Reader(body), Vec::new());
+    while let Ok(opcode) = reader.byte() {
+        match opcode {
+            LIBRARY_OPCODE => {
+                sources.push(reader.string().map_err(|_| Error::new("Failed loading library payload"))?)
+            }
+            PRE_GA_OPCODE => return Err(Error::new("Pre-GA function format not supported")),
+            _ => return Err(Error::new("given type is not a function")),
+        }
+    }
+    with_catalog(call, |engine, call| install(engine, call.context, &sources, policy))?;
+    call.reply.ok();
     Ok(())
 }
 

@@ -53,6 +53,8 @@ pub const COMMANDS: &[Command] = &[
         compound("function|delete", 3, functions::delete, MANAGING.union(flags!(WRITE)), &[], "Deletes a library."),
         compound("function|flush", -2, functions::flush, MANAGING.union(flags!(WRITE)), &[], "Deletes every library."),
         compound("function|list", -2, functions::list, MANAGING, &[], "Describes the libraries, by LIBRARYNAME pattern and WITHCODE if asked."),
+        compound("function|dump", 2, functions::dump, MANAGING, &[], "Gives all libraries as one payload."),
+        compound("function|restore", -3, functions::restore, MANAGING.union(flags!(WRITE DENYOOM)), &[], "Adds a payload's libraries, with APPEND, REPLACE or FLUSH."),
         session("function|stats", 2, functions::stats, INTERRUPTING, "Counts the functions, and describes one that is busy."),
         session("function|kill", 2, |call| scripts::kill(call, ScriptKind::Function), INTERRUPTING, "Stops a busy function that has not written."),
         Command { flags: HELPING, ..help("function|help") },

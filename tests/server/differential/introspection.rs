@@ -9,7 +9,8 @@ fn command_info_has_the_arity_flags_keys_and_categories_of_redis() {
     let names = ours.call("COMMAND LIST");
     assert!(names.items().len() > 80);
     let mut differences = String::new();
-    for name in names.items().iter().map(Reply::to_string).filter(|name| !name.starts_with("replsync")) {
+    let is_in_redis = |name: &String| !name.starts_with("replsync") && name != "script|show";
+    for name in names.items().iter().map(Reply::to_string).filter(is_in_redis) {
         let [theirs, ours] = [&mut theirs, &mut ours].map(|client| {
             let info = client.call(["COMMAND", "INFO", &name]);
             let mut fields = info.items()[0].items()[..7].to_vec();
