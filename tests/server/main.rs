@@ -2,6 +2,7 @@
 
 mod support;
 
+mod applications;
 mod bad_input;
 mod blocking;
 mod connection;
