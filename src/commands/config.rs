@@ -2,15 +2,15 @@
 
 use super::{Error, Outcome, ServerCall, SessionCall};
 use crate::config::{Change, SETTINGS, Setting};
-use crate::glob;
+use crate::glob::Glob;
 use crate::node::Directive;
 
 pub fn get(call: &mut SessionCall) -> Outcome {
-    let patterns: Vec<_> = call.args.map(<[u8]>::to_ascii_lowercase).collect();
+    let patterns = call.args.map(|word| Glob::new(&word.to_ascii_lowercase())).collect::<Result<Vec<_>, _>>()?;
     let found: Vec<_> = SETTINGS
         .iter()
         .flat_map(|setting| setting.names().map(move |name| (name, setting)))
-        .filter(|(name, _)| patterns.iter().any(|pattern| glob::matches(pattern, name.as_bytes())))
+        .filter(|(name, _)| patterns.iter().any(|pattern| pattern.matches(name.as_bytes())))
         .collect();
     call.reply.map(found.len());
     for (name, setting) in found {

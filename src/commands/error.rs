@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt::Display;
 
 use super::Command;
+use crate::glob::TooComplex;
 use crate::node::ScriptKind;
 use crate::store::WrongType;
 
@@ -93,5 +94,11 @@ impl AsRef<[u8]> for Error {
 impl From<WrongType> for Error {
     fn from(WrongType: WrongType) -> Error {
         Error::coded("WRONGTYPE Operation against a key holding the wrong kind of value")
+    }
+}
+
+impl From<TooComplex> for Error {
+    fn from(TooComplex: TooComplex) -> Error {
+        Error::coded("ERR the pattern has too many wildcards")
     }
 }

@@ -3,7 +3,7 @@
 use super::call::keyword;
 use super::spec::{FindKeys, KeySpec};
 use super::{Command, Error, Flags, Outcome, SessionCall};
-use crate::glob;
+use crate::glob::Glob;
 use crate::protocol::{Args, Reply};
 
 /// The flags that `COMMAND INFO` shows by their own names.
@@ -36,7 +36,7 @@ pub fn list(call: &mut SessionCall) -> Outcome {
         match &keyword(filter)[..] {
             b"module" => listed.clear(),
             b"aclcat" => listed.retain(|command| categories(command).any(|name| name.as_bytes() == value)),
-            b"pattern" => listed.retain(|command| glob::matches(&value, command.name.as_bytes())),
+            b"pattern" => Glob::new(&value).map(|pattern| listed.retain(|command| pattern.matches(command.name.as_bytes())))?,
             _ => return Err(Error::SYNTAX),
         }
     }

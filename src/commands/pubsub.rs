@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::row::*;
 use super::{CompoundCall, Error, Outcome};
-use crate::glob;
+use crate::glob::Glob;
 use crate::protocol::Reply;
 use crate::store::{Publication, Topic};
 
@@ -33,6 +33,9 @@ pub const COMMANDS: &[Command] = &[
 ];
 
 fn subscribe(call: &mut CompoundCall, topic: Topic) -> Outcome {
+    if topic == Topic::Pattern {
+        call.args.clone().try_for_each(|pattern| Glob::new(pattern).map(drop))?;
+    }
     for name in call.args.map(Bytes::copy_from_slice) {
         let engagements = &mut call.conversation.engagements;
         if engagements.subscriptions[topic as usize].insert(name.clone()) {
@@ -90,12 +93,12 @@ pub fn write_publication(reply: &mut Reply, Publication { topic, pattern, channe
 }
 
 fn channels(call: &mut CompoundCall, topic: Topic) -> Outcome {
-    let pattern = call.args.next().unwrap_or(b"*");
+    let pattern = Glob::new(call.args.next().unwrap_or(b"*"))?;
     if !call.args.is_empty() {
         return Err(Error::subcommand_syntax(call.command));
     }
     let names = call.context.keys.commons().channels.names(topic);
-    call.reply.bulks(names.filter(|name| glob::matches(pattern, name)).collect::<Vec<_>>());
+    call.reply.bulks(names.filter(|name| pattern.matches(name)).collect::<Vec<_>>());
     Ok(())
 }
 

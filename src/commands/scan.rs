@@ -2,7 +2,7 @@
 
 use super::call::{integer, keyword};
 use super::{DataCall, Error, Outcome};
-use crate::glob;
+use crate::glob::Glob;
 use crate::protocol::{Args, Reply};
 use crate::store::{Entry, Table};
 
@@ -11,7 +11,7 @@ const UNUSED_BITS: u32 = u64::BITS - Table::CURSOR_BITS;
 /// The arguments that `SCAN` and its relatives for collections have in common.
 pub struct Scan<'a> {
     cursor: u64,
-    pattern: &'a [u8],
+    pattern: Option<Glob>,
     pub count: usize,
     type_name: Option<&'a [u8]>,
     /// Whether the option that leaves out values or scores was given.
@@ -34,11 +34,11 @@ impl<'a> Scan<'a> {
 
     /// `own_option` is the one that this command has besides `MATCH` and `COUNT`, in lower case.
     pub fn parse(cursor: u64, mut options: Args<'a>, own_option: Option<&[u8]>) -> Outcome<Scan<'a>> {
-        let mut scan = Scan { cursor, pattern: b"*", count: 10, type_name: None, is_bare: false };
+        let mut scan = Scan { cursor, pattern: None, count: 10, type_name: None, is_bare: false };
         while let Some(option) = options.next() {
             let mut value = || options.next().ok_or(Error::SYNTAX);
             match &keyword(option)[..] {
-                b"match" => scan.pattern = value()?,
+                b"match" => scan.pattern = Some(Glob::new(value()?)?),
                 b"count" => {
                     scan.count = usize::try_from(integer(value()?)?)
                         .ok()
@@ -59,7 +59,7 @@ impl<'a> Scan<'a> {
     }
 
     pub fn matches(&self, name: &[u8]) -> bool {
-        glob::matches(self.pattern, name)
+        self.pattern.as_ref().is_none_or(|pattern| pattern.matches(name))
     }
 
     /// `position` is what a table's walk returned.
@@ -105,10 +105,10 @@ pub fn scan(call: &mut DataCall) -> Outcome {
 }
 
 pub fn keys(call: &mut DataCall) -> Outcome {
-    let (pattern, mut found) = (call.args.word(), Vec::new());
+    let (pattern, mut found) = (Glob::new(call.args.word())?, Vec::new());
     for table in call.keys.tables(call.keys.db) {
         table.walk(0, usize::MAX, |entry| {
-            if !entry.is_expired(call.keys.now) && glob::matches(pattern, entry.key()) {
+            if !entry.is_expired(call.keys.now) && pattern.matches(entry.key()) {
                 found.push(entry.key());
             }
         });

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::Recipient;
-use crate::glob;
+use crate::glob::Glob;
 
 /// The three separate name spaces of pub/sub.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,18 +25,28 @@ pub struct Publication {
 }
 
 #[derive(Default)]
-pub struct Channels([HashMap<Bytes, BTreeSet<Recipient>>; 3]);
+pub struct Channels([HashMap<Bytes, Audience>; 3]);
+
+struct Audience {
+    pattern: Option<Glob>,
+    recipients: BTreeSet<Recipient>,
+}
 
 impl Channels {
+    /// A pattern must have been found valid.
     pub fn subscribe(&mut self, topic: Topic, name: Bytes, recipient: Recipient) {
-        self.0[topic as usize].entry(name).or_default().insert(recipient);
+        let audience = self.0[topic as usize].entry(name).or_insert_with_key(|name| Audience {
+            pattern: (topic == Topic::Pattern).then(|| Glob::new(name).ok()).flatten(),
+            recipients: BTreeSet::new(),
+        });
+        audience.recipients.insert(recipient);
     }
 
     pub fn unsubscribe(&mut self, topic: Topic, name: &[u8], recipient: Recipient) {
         let names = &mut self.0[topic as usize];
         if names
             .get_mut(name)
-            .is_some_and(|recipients| recipients.remove(&recipient) && recipients.is_empty())
+            .is_some_and(|Audience { recipients, .. }| recipients.remove(&recipient) && recipients.is_empty())
         {
             names.remove(name);
         }
@@ -47,7 +57,7 @@ impl Channels {
     }
 
     pub fn subscribers(&self, topic: Topic, name: &[u8]) -> usize {
-        self.0[topic as usize].get(name).map_or(0, BTreeSet::len)
+        self.0[topic as usize].get(name).map_or(0, |audience| audience.recipients.len())
     }
 
     pub(super) fn publish(
@@ -60,9 +70,9 @@ impl Channels {
         let direct = self.0[topic as usize].get_key_value(channel).map(|found| (topic, found));
         let patterns = self.0[Topic::Pattern as usize]
             .iter()
-            .filter(|(pattern, _)| topic == Topic::Channel && glob::matches(pattern, channel));
+            .filter(|(_, audience)| topic == Topic::Channel && audience.pattern.as_ref().is_some_and(|pattern| pattern.matches(channel)));
         let mut copies = None;
-        for (topic, (pattern, recipients)) in
+        for (topic, (pattern, Audience { recipients, .. })) in
             direct.into_iter().chain(patterns.map(|found| (Topic::Pattern, found)))
         {
             let [channel, message] =
