@@ -34,7 +34,10 @@ impl Glob {
                 b'*' if current.bytes.is_empty() && !stretches.is_empty() => {}
                 b'*' => stretches.push(std::mem::take(&mut current)),
                 b'?' | b'[' => {
-                    current.wild.push((current.bytes.len(), if first == b'?' { [u128::MAX; 2] } else { take_class(&mut pattern) }));
+                    current.wild.push((
+                        current.bytes.len(),
+                        if first == b'?' { [u128::MAX; 2] } else { take_class(&mut pattern) },
+                    ));
                     current.bytes.push(0);
                 }
                 b'\\' => current.bytes.push(*pattern.split_off_first().unwrap_or(&first)),
@@ -56,7 +59,9 @@ impl Glob {
             [first, middle @ .., last] => {
                 let (start, rest) = text.split_at(first.bytes.len());
                 let (rest, end) = rest.split_at(rest.len() - last.bytes.len());
-                first.is(start) && last.is(end) && middle.iter().try_fold(rest, |rest, stretch| stretch.skip_past(rest)).is_some()
+                first.is(start)
+                    && last.is(end)
+                    && middle.iter().try_fold(rest, |rest, stretch| stretch.skip_past(rest)).is_some()
             }
             whole => text.len() == self.min_len && whole[0].is(text),
         }
@@ -93,7 +98,8 @@ fn take_class(pattern: &mut &[u8]) -> ByteSet {
             [from, b'-', to, rest @ ..] => (from, to, rest),
             [literal, rest @ ..] => (literal, literal, rest),
         };
-        (*one_end.min(other_end)..=*one_end.max(other_end)).for_each(|byte| set[usize::from(byte / 128)] |= 1 << (byte % 128));
+        (*one_end.min(other_end)..=*one_end.max(other_end))
+            .for_each(|byte| set[usize::from(byte / 128)] |= 1 << (byte % 128));
         *pattern = rest;
     }
     pattern.split_off_first();
@@ -120,14 +126,20 @@ mod tests {
             ("**", "", true),
             (&"a*".repeat(50), &"a".repeat(49), false),
         ] {
-            assert_eq!(Glob::new(pattern.as_bytes()).unwrap().matches(text.as_bytes()), expected, "{pattern} on {text}");
+            assert_eq!(
+                Glob::new(pattern.as_bytes()).unwrap().matches(text.as_bytes()),
+                expected,
+                "{pattern} on {text}"
+            );
         }
     }
 
     fn by_definition(pattern: &[u8], text: &[u8]) -> bool {
         match (pattern, text) {
             ([b'*', rest @ ..], _) => (0..=text.len()).any(|skipped| by_definition(rest, &text[skipped..])),
-            ([wanted, pattern @ ..], [byte, text @ ..]) => (*wanted == b'?' || wanted == byte) && by_definition(pattern, text),
+            ([wanted, pattern @ ..], [byte, text @ ..]) => {
+                (*wanted == b'?' || wanted == byte) && by_definition(pattern, text)
+            }
             _ => pattern.is_empty() && text.is_empty(),
         }
     }
@@ -135,7 +147,8 @@ mod tests {
     #[test]
     fn taking_the_earliest_match_is_as_good_as_trying_all() {
         let mut rng = fastrand::Rng::with_seed(8);
-        let mut word = |letters: &[u8]| (0..rng.usize(..9)).map(|_| *rng.choice(letters).unwrap()).collect::<Vec<_>>();
+        let mut word =
+            |letters: &[u8]| (0..rng.usize(..9)).map(|_| *rng.choice(letters).unwrap()).collect::<Vec<_>>();
         for _ in 0..20_000 {
             let (pattern, text) = (word(b"ab?**"), word(b"ab"));
             assert_eq!(Glob::new(&pattern).unwrap().matches(&text), by_definition(&pattern, &text));

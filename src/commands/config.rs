@@ -6,7 +6,8 @@ use crate::glob::Glob;
 use crate::node::Directive;
 
 pub fn get(call: &mut SessionCall) -> Outcome {
-    let patterns = call.args.map(|word| Glob::new(&word.to_ascii_lowercase())).collect::<Result<Vec<_>, _>>()?;
+    let patterns =
+        call.args.map(|word| Glob::new(&word.to_ascii_lowercase())).collect::<Result<Vec<_>, _>>()?;
     let found: Vec<_> = SETTINGS
         .iter()
         .flat_map(|setting| setting.names().map(move |name| (name, setting)))

@@ -36,7 +36,8 @@ pub fn list(call: &mut SessionCall) -> Outcome {
         match &keyword(filter)[..] {
             b"module" => listed.clear(),
             b"aclcat" => listed.retain(|command| categories(command).any(|name| name.as_bytes() == value)),
-            b"pattern" => Glob::new(&value).map(|pattern| listed.retain(|command| pattern.matches(command.name.as_bytes())))?,
+            b"pattern" => Glob::new(&value)
+                .map(|pattern| listed.retain(|command| pattern.matches(command.name.as_bytes())))?,
             _ => return Err(Error::SYNTAX),
         }
     }

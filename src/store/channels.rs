@@ -68,9 +68,10 @@ impl Channels {
         mut deliver: impl FnMut(Recipient, &Arc<Publication>),
     ) {
         let direct = self.0[topic as usize].get_key_value(channel).map(|found| (topic, found));
-        let patterns = self.0[Topic::Pattern as usize]
-            .iter()
-            .filter(|(_, audience)| topic == Topic::Channel && audience.pattern.as_ref().is_some_and(|pattern| pattern.matches(channel)));
+        let patterns = self.0[Topic::Pattern as usize].iter().filter(|(_, audience)| {
+            topic == Topic::Channel
+                && audience.pattern.as_ref().is_some_and(|pattern| pattern.matches(channel))
+        });
         let mut copies = None;
         for (topic, (pattern, Audience { recipients, .. })) in
             direct.into_iter().chain(patterns.map(|found| (Topic::Pattern, found)))
