@@ -78,6 +78,10 @@ fn server(fields: &mut Fields, call: &ServerCall) {
 fn clients(fields: &mut Fields, call: &ServerCall) {
     fields.add("connected_clients", call.reports.iter().map(|report| report.connected).sum::<usize>());
     fields.add("blocked_clients", call.reports.iter().map(|report| report.blocked).sum::<usize>());
+    let awaited_keys = || call.keys.commons().blocked.awaited_keys();
+    fields.add("total_blocking_keys", awaited_keys().count());
+    fields
+        .add("total_blocking_keys_on_nokey", awaited_keys().filter(|&minds_deletion| minds_deletion).count());
 }
 
 fn memory(fields: &mut Fields, call: &ServerCall) {

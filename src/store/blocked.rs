@@ -132,6 +132,14 @@ impl BlockedClients {
         self.by_db[db].keys().cloned().collect::<Vec<_>>().iter().for_each(|key| self.signal(db, key));
     }
 
+    /// For each key that is waited for, whether its deletion would wake anybody.
+    pub fn awaited_keys(&self) -> impl Iterator<Item = bool> {
+        self.by_db.iter().flat_map(|queues| queues.values()).map(|queue| {
+            queue.minds_deletion
+                && queue.by_arrival.values().any(|blocked| blocked.wake_on == WakeOn::AnyChange)
+        })
+    }
+
     #[inline]
     pub fn has_ready(&self) -> bool {
         !self.ready.is_empty()
