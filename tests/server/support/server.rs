@@ -1,6 +1,8 @@
-//! A running Quorate or Redis on a free port. Dropping it kills it.
+//! A running Quorate, Redis or Valkey on a free port. Dropping it kills it.
 
 use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use super::{Client, Process, Proxy, poll, quorate, redis_program};
 
@@ -20,18 +22,37 @@ impl Server {
         Server { port: rest.split(' ').next().unwrap().parse().unwrap(), process }
     }
 
+    /// Redis 7.2, whose behaviour we match.
     pub fn redis() -> Server {
-        // Redis cannot pick a port itself, and a free one may be taken before it binds.
+        let redis = Server::peer(|| redis_program("redis-server", ""));
+        assert!(redis.info("redis_version").starts_with("7.2."), "QUORATE_REDIS_DIR must hold Redis 7.2");
+        redis
+    }
+
+    pub fn redis_8() -> Server {
+        let redis = Server::peer(|| peer_program("QUORATE_REDIS8_DIR", "redis8", "redis-server"));
+        assert!(redis.info("redis_version").starts_with("8.8."), "QUORATE_REDIS8_DIR must hold Redis 8.8");
+        redis
+    }
+
+    pub fn valkey() -> Server {
+        let valkey = Server::peer(|| peer_program("QUORATE_VALKEY_DIR", "valkey", "valkey-server"));
+        assert!(valkey.info("valkey_version").starts_with("9.1."), "QUORATE_VALKEY_DIR must hold Valkey 9.1");
+        valkey
+    }
+
+    fn peer(program: impl Fn() -> Command) -> Server {
+        // It cannot pick a port itself, and a free one may be taken before it binds.
         let attempt = |_| {
             let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-            let mut command = redis_program("redis-server", &format!("--port {port} --bind 127.0.0.1"));
-            command.args(["--save", ""]);
+            let mut command = program();
+            command.args(["--port", &port.to_string(), "--bind", "127.0.0.1", "--save", ""]);
+            // So that it checks all of a payload, and not only what it needs at once.
+            command.args(["--sanitize-dump-payload", "yes"]);
             let mut process = Process::spawn(command);
             process.await_output("Ready to accept connections").map(|_| Server { port, process })
         };
-        let redis = (0..5).find_map(attempt).expect("Redis starts");
-        assert!(redis.info("redis_version").starts_with("7.2."), "QUORATE_REDIS_DIR must hold Redis 7.2");
-        redis
+        (0..5).find_map(attempt).expect("the peer starts")
     }
 
     /// A new replica of this server that has finished its sync.
@@ -121,6 +142,14 @@ impl Server {
     pub fn syncs(&self) -> (i64, i64) {
         (self.number("sync_full"), self.number("sync_partial_ok"))
     }
+}
+
+/// From the directory that `variable` names, or else from where tests/run installs the peer.
+fn peer_program(variable: &str, peer: &str, name: &str) -> Command {
+    let installed = || Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("target/peers/{peer}/bin"));
+    let path = std::env::var_os(variable).map_or_else(installed, PathBuf::from).join(name);
+    assert!(path.exists(), "{} is missing: use tests/run, or set {variable}", path.display());
+    Command::new(path)
 }
 
 fn field<'a>(info: &'a str, name: &str) -> Option<&'a str> {
