@@ -1,3 +1,104 @@
-use super::row::*;
+//! `DUMP` and `RESTORE`: one value in RDB's format, which Redis and Valkey read and write too.
 
-pub const COMMANDS: &[Command] = &[];
+use super::call::{integer, keyword};
+use super::row::*;
+use super::{DataCall, Error, Outcome};
+use crate::protocol::Args;
+use crate::rdb::{self, Loaded, Reader};
+use crate::store::{EventClass, Thresholds};
+use crate::time::UnixMs;
+
+/// An entry records no longer an idle time.
+const MAX_IDLE_SECONDS: i64 = 24 * 24 * 60 * 60;
+
+#[rustfmt::skip]
+pub const COMMANDS: &[Command] = &[
+    data("dump", 2, dump, flags!(READONLY KEYSPACE), READS, "Gives a value in the form that RESTORE takes."),
+    data("restore", -4, restore, flags!(WRITE DENYOOM KEYSPACE DANGEROUS), REPLACES, "Creates a key from what DUMP gave."),
+];
+
+fn dump(call: &mut DataCall) -> Outcome {
+    let Some(entry) = call.keys.read(call.args.word()) else {
+        call.reply.null();
+        return Ok(());
+    };
+    let mut payload = vec![rdb::tag_of(entry)];
+    rdb::write_value(&mut payload, entry);
+    rdb::seal(&mut payload);
+    call.reply.bulk(payload);
+    Ok(())
+}
+
+#[derive(Default)]
+struct Options {
+    replaces: bool,
+    is_absolute: bool,
+    idle_seconds: Option<i64>,
+}
+
+impl Options {
+    fn parse(mut args: Args) -> Outcome<Options> {
+        let (mut options, mut has_frequency) = (Options::default(), false);
+        while let Some(option) = args.next() {
+            match (&keyword(option)[..], args.len()) {
+                (b"replace", _) => options.replaces = true,
+                (b"absttl", _) => options.is_absolute = true,
+                (b"idletime", 1..) if !has_frequency => match integer(args.word())? {
+                    ..0 => return Err(Error::new("Invalid IDLETIME value, must be >= 0")),
+                    seconds => options.idle_seconds = Some(seconds.min(MAX_IDLE_SECONDS)),
+                },
+                // As in Redis without an LFU policy, it has no effect.
+                (b"freq", 1..) if options.idle_seconds.is_none() => match integer(args.word())? {
+                    0..=255 => has_frequency = true,
+                    _ => return Err(Error::new("Invalid FREQ value, must be >= 0 and <= 255")),
+                },
+                _ => return Err(Error::SYNTAX),
+            }
+        }
+        Ok(options)
+    }
+}
+
+fn restore(call: &mut DataCall) -> Outcome {
+    let (key, ttl, payload, now) = (call.args.word(), call.args.word(), call.args.word(), call.keys.now);
+    let (options, keys) = (Options::parse(call.args)?, &mut *call.keys);
+    if !options.replaces && keys.peek(key).is_some() {
+        return Err(Error::coded("BUSYKEY Target key name already exists."));
+    }
+    let deadline = match integer(ttl)? {
+        ..0 => return Err(Error::new("Invalid TTL value, must be >= 0")),
+        0 => None,
+        millis => Some(UnixMs(if options.is_absolute { millis } else { now.0.saturating_add(millis) })),
+    };
+    let value = load(payload, keys.thresholds())?;
+    call.reply.ok();
+    if deadline.is_some_and(|deadline| deadline <= now) {
+        keys.remove(key);
+        return Ok(());
+    }
+    if keys.read_for_write(key).is_some() {
+        keys.delete(key);
+    }
+    match value {
+        Loaded::Text(text) => keys.put(key, &text, deadline),
+        Loaded::Collection(value) => keys.put_collection(key, value, deadline),
+    }
+    if let Some((entry, seconds)) = keys.peek(key).zip(options.idle_seconds) {
+        entry.touch(UnixMs(now.0 - 1000 * seconds));
+    }
+    keys.notify(EventClass::GENERIC, "restore", key);
+    Ok(())
+}
+
+fn load<'a>(payload: &'a [u8], thresholds: &Thresholds) -> Outcome<Loaded<'a>> {
+    let body =
+        rdb::unseal(payload).ok_or_else(|| Error::new("DUMP payload version or checksum are wrong"))?;
+    let mut input = Reader(body);
+    match input.byte().and_then(|tag| rdb::read_value(&mut input, tag, thresholds)) {
+        Ok(value) if input.is_empty() => Ok(value),
+        Err(rdb::Error::Unsupported(what)) => {
+            Err(Error::new(format_args!("DUMP payload holds {what}, which is not supported")))
+        }
+        _ => Err(Error::new("Bad data format")),
+    }
+}

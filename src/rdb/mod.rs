@@ -3,11 +3,20 @@
 //! We write version 10, which Redis 7.0 and later and Valkey all load. Input is never trusted: memory is
 //! taken for bytes that are there, not for lengths that are claimed.
 
+mod item;
+mod listpack;
 mod payload;
 mod primitives;
+mod read;
+mod stream;
+mod tags;
+mod write;
+mod ziplist;
 
 pub use payload::{seal, unseal};
 pub use primitives::{Reader, write_length, write_string};
+pub use read::{Loaded, read_value};
+pub use write::{tag_of, write_value};
 
 /// The version that we write.
 pub const VERSION: u16 = 10;
