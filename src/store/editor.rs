@@ -94,11 +94,12 @@ impl<T: Collection> Drop for Editor<'_, '_, T> {
         if self.wakes_blocked {
             self.keys.wake_blocked(db, self.key);
         }
-        self.keys.stored(self.keys.db, self.key).inspect(|entry| entry.touch(self.keys.now));
+        let entry = self.keys.stored(db, self.key).inspect(|entry| entry.touch(self.keys.now));
+        let is_empty = entry.is_some_and(|entry| entry.collection().is_ok_and(T::is_empty));
         if !self.event.is_empty() {
             self.notify(self.event);
         }
-        if !T::MAY_BE_EMPTY && self.is_empty() {
+        if !T::MAY_BE_EMPTY && is_empty {
             // Part of the change that emptied it, and not one more.
             let changes = self.keys.changes();
             self.keys.delete(self.key);
