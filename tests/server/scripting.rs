@@ -403,6 +403,7 @@ fn no_script_evades_a_kill() {
         "while true do coroutine.resume(coroutine.create(function() while true do end end)) end",
         "local function f(n) if n > 0 then pcall(coroutine.wrap(f), n - 1) pcall(coroutine.wrap(f), n - 1) end end f(60)",
         "while true do redis.pcall('keys', '*') end",
+        "local s = string.rep('a', 2^24) while true do local t = s:upper() end",
         "return string.rep('a', 60):find(string.rep('a*', 30) .. 'b')",
         "pcall(string.find, string.rep('a', 60), string.rep('a-', 30) .. 'b') return redis.pcall('set', 'k', 1)",
         "local t = {} for i = 1, 60 do t = {t, t} end return t",
@@ -557,4 +558,11 @@ fn a_table_that_holds_itself_makes_a_reply_that_ends() {
     };
     // Our client reads replies recursively.
     thread::Builder::new().stack_size(64 << 20).spawn(check).unwrap().join().unwrap();
+}
+
+#[test]
+fn memory_that_a_script_used_is_given_back() {
+    let server = Server::start(1);
+    server.client().check(eval("local s = string.rep('x', 2^24) return #(s .. s .. s .. s)"), "67108864");
+    assert!(server.number("used_memory") < 16 << 20);
 }

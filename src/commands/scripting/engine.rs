@@ -74,7 +74,12 @@ impl Engine {
     pub(super) fn put_back(mut self: Box<Engine>, context: &mut Context) {
         let lua = self.vm.lua();
         if lua.memory() > self.collect_at {
-            lua.collect_garbage();
+            // Each collection only halves Lua's own buffers.
+            let mut before = usize::MAX;
+            while lua.memory() < before / 4 * 3 {
+                before = lua.memory();
+                lua.collect_garbage();
+            }
             self.collect_at = lua.memory() * 2 + COLLECT_AFTER;
         }
         context.tools.lua = Some(self);

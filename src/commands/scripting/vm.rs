@@ -24,6 +24,8 @@ pub const MEMORY_LIMIT: usize = 1 << 30;
 /// The compiler cannot be interrupted.
 pub const MAX_SOURCE_LEN: usize = 64 << 20;
 const INSTRUCTIONS_PER_TICK: c_int = 250;
+/// One instruction can copy a whole string, so ticks come closer once a run has made a large block.
+const BYTES_PER_TICK: usize = 256 << 20;
 const STEPS_PER_TICK: usize = 4096;
 
 /// A place on the stack: from 1 upwards, or from -1 at the top.
@@ -56,6 +58,18 @@ struct Shared {
     lua_is_running: Cell<bool>,
     steps: Cell<usize>,
     run: Cell<*mut c_void>,
+    main: Cell<*mut lua_State>,
+    /// The instructions between two ticks, which only falls during a run.
+    pace: Cell<c_int>,
+}
+
+impl Shared {
+    fn quicken(&self, pace: c_int) {
+        if pace < self.pace.get() {
+            self.pace.set(pace);
+            Lua { raw: self.main.get(), shared: self }.keep_pace();
+        }
+    }
 }
 
 pub struct Vm {
@@ -89,7 +103,9 @@ impl Vm {
             api!(vm, lua_pushcfunction, open);
             vm.lua().call(0, 0).expect("opening a library needs only memory");
         }
-        vm.lua().tick_every(INSTRUCTIONS_PER_TICK);
+        vm.shared.main.set(raw);
+        vm.shared.pace.set(INSTRUCTIONS_PER_TICK);
+        vm.lua().keep_pace();
         vm
     }
 
@@ -104,8 +120,8 @@ impl Vm {
         let result = body(self.lua());
         self.shared.run.set(ptr::null_mut());
         self.lua().set_top(0);
-        if api!(self, lua_gethookcount) != INSTRUCTIONS_PER_TICK {
-            self.lua().tick_every(INSTRUCTIONS_PER_TICK);
+        if self.shared.pace.replace(INSTRUCTIONS_PER_TICK) != INSTRUCTIONS_PER_TICK {
+            self.lua().keep_pace();
         }
         result
     }
@@ -132,6 +148,9 @@ unsafe extern "C" fn allocate(
             return ptr::null_mut();
         }
         shared.used.set(used);
+        if old == 0 && new > BYTES_PER_TICK / INSTRUCTIONS_PER_TICK as usize {
+            shared.quicken((BYTES_PER_TICK / new).max(1) as c_int);
+        }
         let layout = |size| Layout::from_size_align_unchecked(size, align_of::<f64>());
         let moved = match (old, new) {
             (0, 0) => return ptr::null_mut(),
@@ -212,11 +231,18 @@ impl Lua<'_> {
     /// Fails once the script must stop. From then on it fails at every instruction, which `pcall` cannot outlast.
     #[inline]
     pub fn tick(self) -> Fallible {
-        self.with_run(|run| run.tick()).inspect_err(|_| self.tick_every(1))
+        let outcome = self.with_run(|run| run.tick()).inspect_err(|_| self.shared.quicken(1));
+        self.keep_pace();
+        outcome
     }
 
-    fn tick_every(self, instructions: c_int) {
-        api!(self, lua_sethook, Some(on_instructions), ffi::LUA_MASKCOUNT, instructions);
+    /// Each coroutine has a hook of its own. Setting one is safe at any moment, even inside the allocator.
+    #[inline]
+    fn keep_pace(self) {
+        let pace = self.shared.pace.get();
+        if api!(self, lua_gethookcount) != pace {
+            api!(self, lua_sethook, Some(on_instructions), ffi::LUA_MASKCOUNT, pace);
+        }
     }
 
     /// For loops in Rust: counts steps of a few nanoseconds, with `held` bytes in use outside Lua.
