@@ -57,6 +57,7 @@ const CONVERSIONS: &str = r#"
     return {redis.call('blpop', 'no', 0), redis.call('wait', 1, 0), redis.call('ping').ok}
     redis.call('set', 'big', string.rep('x', 100000)) return #redis.call('mget', 'big', 'big')[2]
     local r = {} for i, n in ipairs{1e8, 1e17, 2^53 + 2, 2^62, 2^63, 1e30, 0.1, -1.5e-9, 1/0, 1700000000000 * 4096 + 1} do r[i] = redis.call('echo', n) end return r
+    local t = {} for i = 1, 7998 do t[i] = i end return #redis.call('mget', unpack(t))
     redis.call('select', 3) return redis.call('set', 'elsewhere', 1)
     return redis.call('exists', 'elsewhere')
     return {redis.sha1hex(''), redis.sha1hex(12), redis.replicate_commands(), redis.REPL_ALL, redis.LOG_WARNING}

@@ -82,6 +82,8 @@ fn call(lua: Lua, raises: bool) -> Fallible<Index> {
         }
         outcome.map(|()| std::mem::take(&mut run.scratch.reply)).map_err(|error| (error, true))
     });
+    // Thousands of arguments would leave no room for the reply.
+    lua.set_top(0);
     let mut output = match outcome {
         Ok(output) => output,
         Err((error, is_counted)) => {
