@@ -8,7 +8,7 @@ use super::scripts::is_flush_mode;
 use super::shebang::parse_library;
 use crate::commands::call::keyword;
 use crate::commands::{CompoundCall, Context, Error, Outcome, SessionCall};
-use crate::glob;
+use crate::glob::Glob;
 use crate::node::ScriptKind;
 use crate::protocol::{Reply, parse_integer};
 use crate::rdb;
@@ -183,9 +183,9 @@ pub fn list(call: &mut CompoundCall) -> Outcome {
             _ => return Err(Error::quoting("Unknown argument ", option, "")),
         }
     }
-    let pattern = pattern.unwrap_or(b"*").to_ascii_lowercase();
+    let pattern = Glob::new(&pattern.unwrap_or(b"*").to_ascii_lowercase())?;
     with_catalog(call, |engine, call| {
-        let is_wanted = |library: &&Library| glob::matches(&pattern, &library.name.to_ascii_lowercase());
+        let is_wanted = |library: &&Library| pattern.matches(&library.name.to_ascii_lowercase());
         let libraries: Vec<_> = engine.catalog.libraries.values().filter(is_wanted).collect();
         call.reply.array(libraries.len());
         libraries.into_iter().for_each(|library| describe(&mut call.reply, library, with_code));
