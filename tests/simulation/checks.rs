@@ -10,9 +10,10 @@ use quorate::order::{Stamp, Ticket};
 
 use crate::cluster::{MAX_CLOCK_LAG, MachineId, ProcessId, machine_at, unix_ms};
 use crate::histories::{Histories, Position};
-use crate::model::{Command, Data, OK, View, excerpt, integer};
+use crate::model::{Command, Data, NOTHING, OK, View, excerpt, integer};
 use crate::network::EndId;
 use crate::report::{Broken, Report};
+use crate::sessions::{Blocked, Transaction};
 use crate::waits::Wait;
 use crate::world::{MS, Micros};
 
@@ -31,11 +32,13 @@ pub struct Server {
     pub steady_replicas: Option<usize>,
     last_ticket: Option<Ticket>,
     era: u64,
+    blocked: Blocked,
 }
 
 pub struct Connection {
     pub process: ProcessId,
     db: i64,
+    transaction: Transaction,
     pub last_write: Option<Position>,
     pub last_write_changed_nothing: bool,
     unordered: VecDeque<(Command, Micros)>,
@@ -92,6 +95,7 @@ impl Checker {
             steady_replicas: None,
             last_ticket: None,
             era: 0,
+            blocked: Blocked::default(),
         });
     }
 
@@ -99,6 +103,7 @@ impl Checker {
         let connection = Connection {
             process,
             db: 0,
+            transaction: Transaction::default(),
             last_write: None,
             last_write_changed_nothing: false,
             unordered: VecDeque::new(),
@@ -139,7 +144,10 @@ impl Checker {
                     Expected::Exactly(OK.into())
                 }
                 "WAIT" => Expected::Wait(Wait::new(&command, connection, server, now)),
-                _ => return,
+                _ => match connection.transaction.queue(&command) {
+                    Some(reply) => Expected::Exactly(reply),
+                    None => return,
+                },
             };
             connection.unordered.pop_front();
             connection.unanswered.push_back(Ordered { command, sent_at, at: server.position, expected });
@@ -168,11 +176,24 @@ impl Checker {
                         .require(false, Broken::Order, now, || "a command ran that nobody sent".into());
                     return commands;
                 };
+                let mut ran = Vec::new();
                 let expected = self.run_server_command(process, &command, node, at).unwrap_or_else(|| {
-                    commands.push(command.clone());
-                    Expected::Exactly(self.run_data_command(id, &command, &mut data, at, stamp))
+                    Expected::Exactly(self.run_step(id, &command, &mut data, at, stamp, &mut ran))
                 });
                 self.connection(id).unanswered.push_back(Ordered { command, sent_at, at, expected });
+                let mut view =
+                    View { data: &mut data, db: self.connections[&id].db, now_ms: stamp.ticket.time().0 };
+                for (woken, reply) in self.servers[process].blocked.serve(&ran, &mut view) {
+                    self.report.reach("blocked pop served");
+                    let connection = self.connection(woken);
+                    let pop = connection.unanswered.back_mut().expect("the pop ends its pipeline");
+                    (pop.expected, pop.sent_at, connection.last_write) =
+                        (Expected::Exactly(reply), now, Some(at));
+                }
+                let neighbours =
+                    self.connections.values_mut().filter(|connection| connection.process == process);
+                neighbours.for_each(|connection| connection.transaction.notice_changes(&mut data));
+                commands.append(&mut ran);
             }
         }
         if !is_replica && commands.iter().any(Command::writes) {
@@ -251,6 +272,51 @@ impl Checker {
             }
             _ => return None,
         }))
+    }
+
+    /// One command or one transaction. The commands that it is made of are added to `ran`.
+    fn run_step(
+        &mut self,
+        id: EndId,
+        command: &Command,
+        data: &mut Data,
+        at: Position,
+        stamp: Stamp,
+        ran: &mut Vec<Command>,
+    ) -> Vec<u8> {
+        let connection = self.connection(id);
+        let (process, db) = (connection.process, connection.db);
+        match command.name() {
+            "WATCH" => {
+                connection.transaction.watch(command, db, data);
+                OK.into()
+            }
+            "EXEC" => {
+                let (queued, is_to_run) = connection.transaction.end();
+                connection.last_write =
+                    queued.iter().any(Command::writes).then_some(at).or(connection.last_write);
+                self.report.reach(if is_to_run {
+                    "transaction run"
+                } else {
+                    "transaction failed by a watch"
+                });
+                *ran = queued;
+                if !is_to_run {
+                    return NOTHING.into();
+                }
+                let replies =
+                    ran.iter().flat_map(|command| self.run_data_command(id, command, data, at, stamp));
+                format!("*{}\r\n", ran.len()).bytes().chain(replies).collect()
+            }
+            _ => {
+                ran.push(command.clone());
+                let reply = self.run_data_command(id, command, data, at, stamp);
+                if reply == NOTHING {
+                    self.servers[process].blocked.add(id, db, command);
+                }
+                reply
+            }
+        }
     }
 
     fn run_data_command(

@@ -13,6 +13,7 @@ mod network;
 mod planted;
 mod report;
 mod scenario;
+mod sessions;
 mod twins;
 mod waits;
 mod workload;
@@ -32,6 +33,9 @@ const CALM_EVENTS: &[&str] = &[
     "read on a replica",
     "wait confirmed",
     "wait timed out",
+    "transaction run",
+    "transaction failed by a watch",
+    "blocked pop served",
     "wait with no write",
     "wait after a write that changed nothing",
 ];

@@ -24,12 +24,13 @@ impl Command {
     }
 
     pub fn writes(&self) -> bool {
-        !matches!(self.name(), "GET" | "MGET" | "EXISTS" | "PEXPIRETIME")
+        !matches!(self.name(), "GET" | "MGET" | "EXISTS" | "PEXPIRETIME" | "WATCH")
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &Bytes> {
         let (count, step) = match self.name() {
-            "MGET" | "DEL" | "EXISTS" => (usize::MAX, 1),
+            "MGET" | "DEL" | "EXISTS" | "WATCH" => (usize::MAX, 1),
+            "BLPOP" => (self.0.len() - 2, 1),
             "MSET" | "MSETNX" => (usize::MAX, 2),
             "RENAME" | "COPY" => (2, 1),
             _ => (1, 1),
@@ -79,6 +80,8 @@ pub struct View<'a> {
 
 pub const OK: &[u8] = b"+OK\r\n";
 
+pub const NOTHING: &[u8] = b"*-1\r\n";
+
 fn count(number: impl fmt::Display) -> Vec<u8> {
     format!(":{number}\r\n").into()
 }
@@ -91,6 +94,10 @@ fn bulk(entry: Option<Entry>) -> Vec<u8> {
 impl View<'_> {
     pub fn hides(&self, key: &Bytes) -> bool {
         self.data.0.contains_key(&(self.db, key.clone())) && self.get(key).is_none()
+    }
+
+    pub fn exists(&self, key: &Bytes) -> bool {
+        self.get(key).is_some()
     }
 
     fn get(&self, key: &Bytes) -> Option<Entry> {
@@ -167,12 +174,38 @@ impl View<'_> {
             }
             "PEXPIRE" => self.put_if_any(&args[0], old, Some(self.now_ms + command.number(2))),
             "PERSIST" => self.put_if_any(&args[0], old.filter(|_| old_deadline.is_some()), None),
+            // A list is kept as its items, each followed by a comma.
+            "RPUSH" => {
+                let items = [&old.map(|entry| entry.value).unwrap_or_default()[..], &args[1], b","].concat();
+                let reply = count(items.iter().filter(|&&byte| byte == b',').count());
+                self.put(&args[0], items.into(), None);
+                reply
+            }
+            "LPOP" => bulk(self.pop(&args[0])),
+            "BLPOP" => match command.keys().find(|key| self.exists(key)) {
+                Some(key) => [
+                    b"*2\r\n".into(),
+                    bulk(Some(Entry { value: key.clone(), deadline: None })),
+                    bulk(self.pop(key)),
+                ]
+                .concat(),
+                None => NOTHING.into(),
+            },
             "FLUSHALL" => {
                 self.data.0.clear();
                 OK.into()
             }
             other => panic!("the model does not know {other}"),
         }
+    }
+
+    fn pop(&mut self, key: &Bytes) -> Option<Entry> {
+        let items = self.remove(key)?.value;
+        let end = memchr::memchr(b',', &items)?;
+        if end + 1 < items.len() {
+            self.put(key, items.slice(end + 1..), None);
+        }
+        Some(Entry { value: items.slice(..end), deadline: None })
     }
 
     fn put_if_any(&mut self, key: &Bytes, entry: Option<Entry>, deadline: Option<i64>) -> Vec<u8> {

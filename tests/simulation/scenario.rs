@@ -13,7 +13,7 @@ use crate::cluster::{self, Machine, MachineId, endpoint_of};
 use crate::network::EndId;
 use crate::planted::{Planted, Saboteur};
 use crate::report::{Broken, Tally, Violation};
-use crate::workload::{Workload, audit};
+use crate::workload::{Workload, audit, feed_lists};
 use crate::world::{MS, Micros, Shared, World, advance};
 
 /// Room for a silent link to time out, and for a chain to reconnect one hop at a time.
@@ -100,6 +100,8 @@ impl Scenario {
             (0..self.rng.usize(1..6)).for_each(|_| self.use_a_client());
             advance(&self.world, self.rng.u64(..30 * MS));
         }
+        advance(&self.world, 1000 * MS);
+        (0..self.clients.len()).for_each(|_| self.tell(0, &feed_lists()));
         self.run_until("the replies", is_answered);
         self.set_steady(false);
     }

@@ -8,6 +8,8 @@ use crate::network::EndId;
 use crate::world::World;
 
 const KEYS: usize = 16;
+/// Lists and watched keys have names of their own, and this many each.
+const FEW: usize = 3;
 const DATABASES: usize = 2;
 
 pub struct Workload {
@@ -90,7 +92,39 @@ impl Workload {
         vec![self.write(), self.wait(steady_replicas)]
     }
 
+    fn list(&mut self) -> String {
+        format!("list{}", self.rng.usize(..FEW))
+    }
+
+    fn push(&mut self) -> String {
+        format!("RPUSH {} {}", self.list(), self.value())
+    }
+
+    fn transaction(&mut self) -> Vec<String> {
+        let steps = (0..self.rng.usize(1..5)).map(|_| match self.rng.u8(..6) {
+            0 | 1 => format!("SET guard{} {}", self.rng.usize(..FEW), self.value()),
+            2 => self.push(),
+            3 => format!("MGET {}", self.keys()),
+            4 => format!("RENAME {} {}", self.key(), self.key()),
+            _ => format!("MSET {}", self.pairs()),
+        });
+        ["MULTI".into()].into_iter().chain(steps).chain(["EXEC".into()]).collect()
+    }
+
+    /// A blocked pop ends its pipeline, so the next one may start with a `WAIT` for it.
+    fn with_sessions(&mut self, steady_replicas: Option<usize>) -> Vec<String> {
+        match self.rng.u8(..8) {
+            0 | 1 => vec![format!("WATCH guard{} guard{}", self.rng.usize(..FEW), self.rng.usize(..FEW))],
+            2..5 => [self.transaction(), vec![self.wait(steady_replicas)]].concat(),
+            5 => vec![format!("BLPOP {} {} 0", self.list(), self.list())],
+            _ => vec![self.wait(steady_replicas), self.push(), format!("LPOP {}", self.list())],
+        }
+    }
+
     pub fn pipeline(&mut self, is_for_primary: bool, steady_replicas: Option<usize>) -> Vec<String> {
+        if is_for_primary && steady_replicas.is_some() && self.rng.u8(..3) == 0 {
+            return self.with_sessions(steady_replicas);
+        }
         if is_for_primary && self.rng.u8(..3) == 0 {
             return self.confirmed_write(steady_replicas);
         }
@@ -102,6 +136,13 @@ impl Workload {
         });
         commands.collect()
     }
+}
+
+/// Puts an item on every list, which frees at least one blocked connection.
+pub fn feed_lists() -> Vec<String> {
+    let database =
+        |db| [format!("SELECT {db}")].into_iter().chain((0..FEW).map(|list| format!("RPUSH list{list} fed")));
+    (0..DATABASES).flat_map(database).collect()
 }
 
 /// Reads everything that a server can hold.
