@@ -111,9 +111,13 @@ impl<'a> Reply<'a> {
     }
 
     pub fn double(&mut self, value: f64) {
+        self.spelled_double(&format_double(value));
+    }
+
+    pub fn spelled_double(&mut self, text: &str) {
         match self.protocol {
-            Protocol::Resp2 => self.bulk(format_double(value)),
-            Protocol::Resp3 => self.line(b",", format_double(value).as_bytes()),
+            Protocol::Resp2 => self.bulk(text),
+            Protocol::Resp3 => self.line(b",", text.as_bytes()),
         }
     }
 
