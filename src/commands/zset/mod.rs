@@ -9,6 +9,7 @@ mod range;
 use self::algebra::Operation::{Difference, Intersection, Union};
 use self::algebra::{combine, combine_and_store, zintercard};
 use self::bounds::By;
+pub(super) use self::members::Conditions;
 use self::members::{rank, zadd, zcard, zincrby, zmscore, zrandmember, zrem, zscan, zscore};
 use self::pop::{bzmpop, pop, pop_or_block, zmpop};
 use self::range::{count_range, list_range, remove_range, zrange, zrangestore};
