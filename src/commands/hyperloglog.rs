@@ -1,3 +1,0 @@
-use super::row::*;
-
-pub const COMMANDS: &[Command] = &[];
