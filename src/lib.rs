@@ -1,7 +1,7 @@
 //! Quorate, a Redis-compatible server where a confirmed write is nearly free and stays confirmed.
 //!
 //! The modules are listed from the bottom up, and imports point only downward. Nothing below
-//! `runtime` does I/O or reads a clock. `docs/architecture.md` explains how they work together.
+//! `runtime` touches a socket or acts on a clock. `docs/architecture.md` explains how they work together.
 
 pub mod glob;
 pub mod memory;

@@ -1,6 +1,7 @@
 //! Runs commands of every kind against the slices in view: for a client, a transaction or a script.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::blocking::Block;
 use super::scripting::Engine;
@@ -105,15 +106,13 @@ impl Context<'_> {
         reply: Reply,
         is_counted: bool,
     ) -> Outcome {
-        let refusal = command.flags.refusal(self.node, self.place.admission);
-        let (was_refused, outcome) = (
-            refusal.is_some(),
-            refusal.map_or_else(|| self.call_data(command, args, reply, Some(&mut None)), Err),
-        );
-        if is_counted {
-            count(&mut self.tools.stats, command, was_refused, outcome.is_err());
+        if !is_counted {
+            let refusal = command.flags.refusal(self.node, self.place.admission);
+            return refusal.map_or_else(|| self.call_data(command, args, reply, Some(&mut None)), Err);
         }
-        outcome
+        let began = admit(&mut self.tools.stats, command, self.node, self.place.admission)?;
+        let outcome = self.call_data(command, args, reply, Some(&mut None));
+        count(&mut self.tools.stats, command, began, outcome)
     }
 
     #[inline]
@@ -146,10 +145,7 @@ impl Context<'_> {
         if let Some(Handler::Session(_)) = command.handler {
             return run_session(command, args, reply, conversation, self.node, now, &mut self.tools.stats);
         }
-        if let Some(refusal) = command.flags.refusal(self.node, admission) {
-            count(&mut self.tools.stats, command, true, true);
-            return Err(refusal);
-        }
+        let began = admit(&mut self.tools.stats, command, self.node, admission)?;
         if self.keys.is_whole() {
             self.keys.commons_mut().clear_departed(&self.node.departures);
         }
@@ -180,8 +176,7 @@ impl Context<'_> {
             }),
             _ => self.call_data(command, args, reply, block),
         };
-        count(&mut self.tools.stats, command, false, outcome.is_err());
-        outcome.map(|()| next)
+        count(&mut self.tools.stats, command, began, outcome).map(|()| next)
     }
 }
 
@@ -199,8 +194,7 @@ pub fn run_session(
     let Some(Handler::Session(handler)) = command.handler else {
         unreachable!("it was routed as a session command")
     };
-    let (mut next, refusal) = (Next::Continue, command.flags.refusal(node, Admission::default()));
-    let was_refused = refusal.is_some();
+    let (mut next, began) = (Next::Continue, admit(stats, command, node, Admission::default())?);
     let mut call = SessionCall {
         command,
         args,
@@ -211,15 +205,33 @@ pub fn run_session(
         now,
         next: &mut next,
     };
-    let outcome = refusal.map_or_else(|| handler(&mut call), Err);
-    count(stats, command, was_refused, outcome.is_err());
-    outcome.map(|()| next)
+    let outcome = handler(&mut call);
+    count(stats, command, began, outcome).map(|()| next)
+}
+
+/// Refuses a command, or lets it begin. Returns the time if this call is one of those that are timed.
+#[inline]
+fn admit(
+    stats: &mut CommandStats,
+    command: &Command,
+    node: &Node,
+    admission: Admission,
+) -> Outcome<Option<Instant>> {
+    let counts = stats.of(command.id);
+    let Some(refusal) = command.flags.refusal(node, admission) else {
+        return Ok(counts.is_next_timed().then(Instant::now));
+    };
+    counts.rejected += 1;
+    Err(refusal)
 }
 
 #[inline]
-fn count(stats: &mut CommandStats, command: &Command, was_refused: bool, failed: bool) {
+fn count(stats: &mut CommandStats, command: &Command, began: Option<Instant>, outcome: Outcome) -> Outcome {
     let counts = stats.of(command.id);
-    counts.calls += u64::from(!was_refused);
-    counts.rejected += u64::from(was_refused);
-    counts.failed += u64::from(failed && !was_refused);
+    counts.calls += 1;
+    counts.failed += u64::from(outcome.is_err());
+    if let Some(began) = began {
+        counts.add_timed(began.elapsed());
+    }
+    outcome
 }

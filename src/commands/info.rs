@@ -220,10 +220,11 @@ fn command_stats(fields: &mut Fields, call: &ServerCall) {
         .zip(command_totals(call).commands)
         .filter(|(_, counts)| *counts != CallCounts::default())
     {
-        let CallCounts { calls, rejected, failed } = counts;
+        let (CallCounts { calls, rejected, failed, .. }, mean) = (counts, counts.mean_micros());
+        let time = format!("usec={:.0},usec_per_call={mean:.2}", mean * calls as f64);
         fields.add(
             format_args!("cmdstat_{}", command.name),
-            format_args!("calls={calls},rejected_calls={rejected},failed_calls={failed}"),
+            format_args!("calls={calls},{time},rejected_calls={rejected},failed_calls={failed}"),
         );
     }
 }

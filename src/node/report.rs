@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::AddAssign;
+use std::time::Duration;
 
 use hdrhistogram::Histogram;
 
@@ -55,6 +56,24 @@ pub struct CallCounts {
     pub calls: u64,
     pub rejected: u64,
     pub failed: u64,
+    timed_calls: u64,
+    timed: Duration,
+}
+
+impl CallCounts {
+    /// Reading the clock would be a large part of a quick command, so only some of those are timed.
+    #[inline]
+    pub fn is_next_timed(&self) -> bool {
+        self.calls.is_multiple_of(32) || self.timed.as_nanos() > u128::from(self.timed_calls) * 5000
+    }
+
+    pub fn add_timed(&mut self, took: Duration) {
+        (self.timed_calls, self.timed) = (self.timed_calls + 1, self.timed + took);
+    }
+
+    pub fn mean_micros(&self) -> f64 {
+        self.timed.as_secs_f64() * 1e6 / self.timed_calls.max(1) as f64
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -101,6 +120,8 @@ impl CommandStats {
             total.calls += counts.calls;
             total.rejected += counts.rejected;
             total.failed += counts.failed;
+            total.timed_calls += counts.timed_calls;
+            total.timed += counts.timed;
         }
         self.errors += other.errors;
         self.evicted_scripts += other.evicted_scripts;

@@ -5,6 +5,7 @@
 
 mod item;
 mod listpack;
+mod lzf;
 mod payload;
 mod primitives;
 mod read;

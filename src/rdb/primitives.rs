@@ -89,7 +89,7 @@ impl<'a> Reader<'a> {
                 let (compressed_len, len) = (self.length()?, self.length()?);
                 let compressed = self.bytes(compressed_len)?;
                 ensure(len <= (compressed_len * MAX_LZF_RATIO).min(MAX_VALUE_LEN as u64))?;
-                let string = lzf::decompress(compressed, len as usize).map_err(|_| Error::Malformed)?;
+                let string = super::lzf::expand(compressed, len as usize).ok_or(Error::Malformed)?;
                 ensure(string.len() as u64 == len).map(|()| string.into())
             }
             _ => {

@@ -1,4 +1,4 @@
-//! The only place where time is read.
+//! The clocks that shards are given.
 
 use std::time::Duration;
 

@@ -21,6 +21,8 @@ pub struct Segment {
     len: u32,
     /// How many leading bits the hashes of all its keys share.
     pub depth: u32,
+    /// What those bits are.
+    pub prefix: usize,
     /// No entry's deadline is earlier.
     pub earliest: UnixMs,
 }
@@ -46,8 +48,9 @@ impl Holder for Arc<Segment> {
 
 impl Segment {
     /// `entries` are tagged and in tag order.
-    pub fn new(depth: u32, earliest: UnixMs, entries: Vec<Entry>) -> Segment {
-        let mut segment = Segment { slots: Vec::new(), homes: 0, len: entries.len() as u32, depth, earliest };
+    pub fn new(depth: u32, prefix: usize, earliest: UnixMs, entries: Vec<Entry>) -> Segment {
+        let mut segment =
+            Segment { slots: Vec::new(), homes: 0, len: entries.len() as u32, depth, prefix, earliest };
         segment.lay_out(entries.into_iter());
         segment
     }

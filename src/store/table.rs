@@ -2,7 +2,7 @@
 //!
 //! A hash's leading bits choose the segment and the next 16 are the entry's tag, so the whole table is
 //! in hash order. A cursor is therefore just a hash: it survives any growth, and a walk meets each key
-//! once. Growing never moves more than one segment.
+//! once. Growing or shrinking never moves more than one segment.
 
 use std::hash::{BuildHasher, Hasher};
 use std::sync::Arc;
@@ -12,6 +12,7 @@ use super::segment::{Holder, NEVER, Segment};
 use crate::time::UnixMs;
 
 const SPLIT_AT: usize = 1024;
+const MERGE_BELOW: usize = SPLIT_AT / 4;
 const MAX_DEPTH: u32 = 29;
 
 /// Keyed, so that nobody can prepare keys that collide.
@@ -105,7 +106,7 @@ impl<S: Holder> Table<S> {
             hasher,
             directory: vec![0],
             depth: 0,
-            segments: vec![Segment::new(0, NEVER, Vec::new()).into()],
+            segments: vec![Segment::new(0, 0, NEVER, Vec::new()).into()],
             len: 0,
             deadlines: Deadlines::default(),
             next_to_sweep: 0,
@@ -176,7 +177,7 @@ impl<S: Holder> Table<S> {
                 self.len += 1;
                 // The last test keeps the directory in proportion even if hashes do collide.
                 if segment.len() >= SPLIT_AT && segment.depth < MAX_DEPTH && 1 << segment.depth < self.len {
-                    self.split(index, hash);
+                    self.split(index);
                 }
             }
         }
@@ -193,17 +194,16 @@ impl<S: Holder> Table<S> {
         let removed = segment.remove(segment.find(tag, key).ok()?);
         self.deadlines.replace(removed.deadline(), None, segment);
         self.len -= 1;
-        if self.len == 0 && self.depth > 0 {
-            *self = Table::new(self.hasher.clone());
+        if segment.len() < MERGE_BELOW && segment.depth > 0 {
+            self.merge_if_small(index);
         }
         Some(removed)
     }
 
-    /// Splits the segment at `index`, which holds `member`.
     #[cold]
-    fn split(&mut self, index: usize, member: u64) {
+    fn split(&mut self, index: usize) {
         let segment = self.segments[index].to_mut();
-        let (depth, earliest) = (segment.depth + 1, segment.earliest);
+        let (depth, prefix, earliest) = (segment.depth + 1, segment.prefix << 1, segment.earliest);
         segment.entries_from(0).for_each(Entry::prefetch);
         let mut halves = [Vec::new(), Vec::new()];
         for mut entry in segment.take_entries() {
@@ -211,18 +211,52 @@ impl<S: Holder> Table<S> {
             entry.set_tag(tag_of(hash, depth));
             halves[prefix_of(hash, depth) & 1].push(entry);
         }
-        let [low, high] = halves.map(|mut entries| {
-            entries.sort_by_key(Entry::tag);
-            Segment::new(depth, earliest, entries)
+        let [low, high] = [0, 1].map(|half| {
+            halves[half].sort_by_key(Entry::tag);
+            Segment::new(depth, prefix | half, earliest, std::mem::take(&mut halves[half]))
         });
         if depth > self.depth {
             self.directory = self.directory.iter().flat_map(|&index| [index, index]).collect();
             self.depth = depth;
         }
-        let width = 1 << (self.depth - depth);
-        self.directory[(prefix_of(member, depth) | 1) * width..][..width].fill(self.segments.len() as u32);
         self.segments[index] = low.into();
         self.segments.push(high.into());
+        self.enter_in_directory(self.segments.len() - 1);
+    }
+
+    /// Joins the segment with the one that it was split from, which keeps walks and random picks quick.
+    fn merge_if_small(&mut self, index: usize) {
+        let Segment { depth, prefix, .. } = *self.segment(index);
+        let [low, high] =
+            [prefix & !1, prefix | 1].map(|prefix| self.directory[prefix << (self.depth - depth)] as usize);
+        let halves = [low, high].map(|index| self.segment(index));
+        if halves[0].depth != halves[1].depth || halves[0].len() + halves[1].len() >= MERGE_BELOW {
+            return;
+        }
+        let (earliest, mut entries) = (halves[0].earliest.min(halves[1].earliest), Vec::new());
+        for (index, leading_bit) in [(low, 0), (high, 1 << 15)] {
+            entries.extend(self.segments[index].to_mut().take_entries().map(|mut entry| {
+                entry.set_tag(leading_bit | entry.tag() >> 1);
+                entry
+            }));
+        }
+        let (kept, freed) = (low.min(high), low.max(high));
+        self.segments[kept] = Segment::new(depth - 1, prefix >> 1, earliest, entries).into();
+        self.segments.swap_remove(freed);
+        if self.segments.len() == 1 {
+            (self.directory, self.depth) = (vec![0], 0);
+        }
+        self.enter_in_directory(kept);
+        if freed < self.segments.len() {
+            self.enter_in_directory(freed);
+        }
+        self.next_to_sweep %= self.segments.len();
+    }
+
+    fn enter_in_directory(&mut self, index: usize) {
+        let Segment { depth, prefix, .. } = *self.segment(index);
+        let width = 1 << (self.depth - depth);
+        self.directory[prefix * width..][..width].fill(index as u32);
     }
 
     /// Whether a walk that has reached `cursor` is past `key`.
@@ -264,9 +298,15 @@ impl<S: Holder> Table<S> {
         }
     }
 
+    /// Each entry is as likely as any other.
     pub fn random(&self, rng: &mut fastrand::Rng) -> Option<&Entry> {
-        let (before, after) = self.segments.split_at(self.locate(rng.u64(..)).0);
-        after.iter().chain(before).find_map(|segment| segment.borrow().random(rng))
+        while !self.is_empty() {
+            let segment = self.segment(rng.usize(..self.segments.len()));
+            if segment.len() > rng.usize(..SPLIT_AT.min(self.len)) {
+                return segment.random(rng);
+            }
+        }
+        None
     }
 
     /// Moves the sweep on to a segment that may hold expired keys, if a bounded look finds one.
@@ -351,6 +391,19 @@ mod tests {
             added.by_ref().take(100).for_each(|key| put(&mut table, key, None));
         }
         assert!((0..3000u32).all(|key| seen.contains(&key.to_be_bytes()[..])));
+    }
+
+    #[test]
+    fn a_walk_meets_each_lasting_key_once_while_the_table_shrinks_to_one_segment() {
+        let (mut table, mut seen) = (table(), HashSet::new());
+        (0..60_000).for_each(|key| put(&mut table, key, None));
+        let (mut cursor, mut removed) = (Some(0), 100..60_000u32);
+        while let Some(from) = cursor {
+            cursor = table.walk(from, 7, |entry| assert!(seen.insert(entry.key().to_vec())));
+            removed.by_ref().take(100).for_each(|key| assert!(table.remove(&key.to_be_bytes()).is_some()));
+        }
+        assert!((0..100u32).all(|key| seen.contains(&key.to_be_bytes()[..])));
+        assert_eq!((table.len(), table.segments.len(), table.directory.len()), (100, 1, 1));
     }
 
     #[test]

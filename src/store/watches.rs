@@ -20,9 +20,11 @@ impl Watch {
     }
 }
 
+type Watchers = Vec<Weak<Watch>>;
+
 #[derive(Default)]
 pub(super) struct Watches {
-    by_db: [AHashMap<Box<[u8]>, Vec<Weak<Watch>>>; DATABASES],
+    by_db: [AHashMap<Box<[u8]>, Watchers>; DATABASES],
     registered: usize,
     prune_at: usize,
 }
