@@ -23,14 +23,7 @@ pub fn timeout_in_millis(word: &[u8], now: UnixMs) -> Outcome<Timeout> {
 }
 
 pub fn timeout_in_seconds(word: &[u8], now: UnixMs) -> Outcome<Timeout> {
-    let hexadecimal = || {
-        i64::from_str_radix(str::from_utf8(word.strip_prefix(b"0x")?).ok()?, 16)
-            .ok()
-            .map(|whole| whole as f64)
-    };
-    let seconds = parse_double(word)
-        .or_else(hexadecimal)
-        .ok_or_else(|| Error::new("timeout is not a float or out of range"))?;
+    let seconds = parse_double(word).ok_or_else(|| Error::new("timeout is not a float or out of range"))?;
     timeout((seconds * 1000.0).ceil() as i64, now)
 }
 

@@ -4,13 +4,15 @@ use std::fmt::Display;
 
 use super::clock;
 use super::driver::{Driver, Event};
+use super::linger::Linger;
 use super::mailbox::Mail;
 use crate::replication::SocketId;
 use crate::shard::Shard;
 
 pub async fn run(mut shard: Shard<Driver>) {
+    let mut linger = Linger::default();
     while !shard.host.is_stopping {
-        enter_ring(&mut shard);
+        enter_ring(&mut shard, &mut linger);
         take_events(&mut shard);
         shard.turn();
     }
@@ -19,14 +21,20 @@ pub async fn run(mut shard: Shard<Driver>) {
     std::mem::forget(shard);
 }
 
-fn enter_ring(shard: &mut Shard<Driver>) {
+fn enter_ring(shard: &mut Shard<Driver>, linger: &mut Linger) {
     let rests_until = shard.rest();
     let driver = &mut shard.host;
     // Sends complete at once, so with any to submit there would be no sleep to announce.
-    let sleep = rests_until
-        .filter(|_| !driver.ring.has_submissions() && driver.mailbox().fall_asleep())
-        .map(|until| until.since(clock::moment()));
-    driver.ring.enter(sleep);
+    let Some(until) = rests_until.filter(|_| !driver.ring.has_submissions()) else {
+        return driver.ring.enter(None);
+    };
+    let idle_since = clock::moment();
+    let has_work = || driver.ring.has_completions() || driver.mailbox().is_called();
+    if linger.watch(idle_since, until, has_work) || !driver.mailbox().fall_asleep() {
+        return driver.ring.enter(None);
+    }
+    driver.ring.enter(Some(until.since(clock::moment())));
+    linger.note_sleep(idle_since);
 }
 
 pub fn take_events(shard: &mut Shard<Driver>) {

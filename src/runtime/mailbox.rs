@@ -55,6 +55,10 @@ impl Mailbox {
         }
     }
 
+    pub fn is_called(&self) -> bool {
+        self.state.load(Ordering::Relaxed) == CALLED
+    }
+
     /// Returns false if the shard was called since it last woke, and so must not sleep.
     pub fn fall_asleep(&self) -> bool {
         self.state.compare_exchange(AWAKE, ASLEEP, Ordering::SeqCst, Ordering::SeqCst).is_ok()

@@ -5,6 +5,7 @@ mod clock;
 mod driver;
 mod event_loop;
 mod executor;
+mod linger;
 mod listener;
 mod mailbox;
 mod ring;

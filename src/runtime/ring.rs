@@ -134,6 +134,12 @@ impl Ring {
         }
     }
 
+    /// Tells without a system call whether `enter` would find any.
+    pub fn has_completions(&mut self) -> bool {
+        let has_deferred_work = self.ring.submission().taskrun();
+        has_deferred_work || !self.ring.completion().is_empty()
+    }
+
     pub fn take_completions(&mut self, completions: &mut Vec<Completion>) {
         completions.extend(self.ring.completion().map(|entry| Completion {
             socket: (entry.user_data() >> u8::BITS) as SocketId,

@@ -1,0 +1,47 @@
+//! Whether to watch for more work for a moment before sleeping.
+//!
+//! Waking a thread costs its waker as much as a small request does. So a shard whose pauses have been
+//! short lingers, unless some other thread has shown that it wants the core.
+
+use std::time::Duration;
+
+use super::clock;
+use crate::time::Moment;
+
+/// After a longer pause than this the shard sleeps at once, so a light load costs no extra CPU.
+const SHORT_PAUSE: Duration = Duration::from_micros(100);
+const LINGER: Duration = Duration::from_micros(50);
+/// A thread that gives way this long has lost its turn on the core, which a sleeper would not have.
+const CROWDED: Duration = Duration::from_micros(500);
+const STAND_BACK: Duration = Duration::from_millis(250);
+
+#[derive(Default)]
+pub struct Linger {
+    was_pause_long: bool,
+    crowded_until: Moment,
+}
+
+impl Linger {
+    /// Returns whether work came.
+    pub fn watch(&mut self, since: Moment, until: Moment, mut has_work: impl FnMut() -> bool) -> bool {
+        if self.was_pause_long || since < self.crowded_until {
+            return false;
+        }
+        let mut now = since;
+        while !has_work() {
+            if now >= until.min(since + LINGER) {
+                return false;
+            }
+            std::thread::yield_now();
+            let before = std::mem::replace(&mut now, clock::moment());
+            if now.since(before) >= CROWDED {
+                self.crowded_until = now + STAND_BACK;
+            }
+        }
+        true
+    }
+
+    pub fn note_sleep(&mut self, idle_since: Moment) {
+        self.was_pause_long = clock::moment().since(idle_since) > SHORT_PAUSE;
+    }
+}
