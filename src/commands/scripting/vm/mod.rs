@@ -11,8 +11,8 @@
 
 use std::alloc::{self, Layout};
 use std::cell::Cell;
-use std::ffi::{CStr, CString, c_int, c_void};
-use std::{mem, ptr, slice};
+use std::ffi::{c_int, c_void};
+use std::{mem, ptr};
 
 use mlua::ffi::{self, lua_Debug, lua_State};
 
@@ -91,6 +91,10 @@ macro_rules! api {
         unsafe { ffi::$function($lua.raw $(, $argument)*) }
     }};
 }
+
+// Below the macro, which they use.
+mod calls;
+mod values;
 
 impl Vm {
     /// With Lua's base, table, string and math libraries in its globals.
@@ -203,12 +207,6 @@ unsafe extern "C-unwind" fn on_instructions(raw: *mut lua_State, _: *mut lua_Deb
     unsafe { serve(raw, |lua| lua.tick()) }
 }
 
-unsafe extern "C-unwind" fn index_with_metamethods(raw: *mut lua_State) -> c_int {
-    // SAFETY: it is called with a table and a key, and this frame owns nothing.
-    unsafe { ffi::lua_gettable_(raw, 1) };
-    1
-}
-
 /// Where a native closure finds the values that it was made with, counted from 1.
 pub const fn upvalue(number: c_int) -> Index {
     ffi::lua_upvalueindex(number + 1)
@@ -290,260 +288,4 @@ impl Lua<'_> {
             api!(self, lua_gc, setting, value);
         }
     }
-}
-
-/// The stack.
-impl<'a> Lua<'a> {
-    #[inline]
-    pub fn top(self) -> Index {
-        api!(self, lua_gettop)
-    }
-
-    #[inline]
-    pub fn set_top(self, top: Index) {
-        api!(self, lua_settop, top);
-    }
-
-    #[inline]
-    pub fn pop(self, count: c_int) {
-        self.set_top(-count - 1);
-    }
-
-    #[inline]
-    pub fn reserve(self, slots: c_int) -> Fallible {
-        // The spare slots are for reporting an error.
-        if api!(self, lua_checkstack, slots + 4) == 0 {
-            Err(Fault::message("stack overflow"))
-        } else {
-            Ok(())
-        }
-    }
-
-    /// Moves the top value down to `index`.
-    pub fn insert(self, index: Index) {
-        api!(self, lua_insert, index);
-    }
-
-    /// Pops a value into `index`.
-    pub fn replace(self, index: Index) {
-        api!(self, lua_replace, index);
-    }
-
-    #[inline]
-    pub fn value(self, index: Index) -> Value<'a> {
-        match api!(self, lua_type, index) {
-            ffi::LUA_TBOOLEAN => Value::Boolean(api!(self, lua_toboolean, index) != 0),
-            ffi::LUA_TNUMBER => Value::Number(api!(self, lua_tonumber, index)),
-            ffi::LUA_TSTRING => self.as_text(index).map_or(Value::Nil, Value::Text),
-            ffi::LUA_TTABLE => Value::Table,
-            ffi::LUA_TFUNCTION => Value::Function,
-            ffi::LUA_TLIGHTUSERDATA => Value::Null,
-            ffi::LUA_TTHREAD => Value::Coroutine,
-            _ => Value::Nil,
-        }
-    }
-
-    /// A number is turned into a string where it stands.
-    #[inline]
-    pub fn as_text(self, index: Index) -> Option<&'a [u8]> {
-        let mut len = 0;
-        let start = api!(self, lua_tolstring, index, &mut len);
-        // SAFETY: Lua never moves a string, and keeps it while it is on the stack.
-        (!start.is_null()).then(|| unsafe { slice::from_raw_parts(start.cast(), len) })
-    }
-
-    /// A string that spells a number counts as one.
-    #[inline]
-    pub fn as_number(self, index: Index) -> Option<f64> {
-        (api!(self, lua_isnumber, index) != 0).then(|| api!(self, lua_tonumber, index))
-    }
-
-    pub fn type_name(self, index: Index) -> &'static str {
-        let name = api!(self, luaL_typename, index);
-        // SAFETY: the names are constants.
-        unsafe { CStr::from_ptr(name) }.to_str().expect("they are ASCII")
-    }
-
-    /// Only `Text` needs memory, and only the simple kinds can be made from a `Value`.
-    #[inline]
-    pub fn push(self, value: Value) {
-        match value {
-            Value::Nil => api!(self, lua_pushnil),
-            Value::Boolean(value) => api!(self, lua_pushboolean, value.into()),
-            Value::Number(number) => api!(self, lua_pushnumber, number),
-            Value::Text(text) => _ = api!(self, lua_pushlstring, text.as_ptr().cast(), text.len()),
-            Value::Table => self.push_table(0, 0),
-            Value::Null => api!(self, lua_pushlightuserdata, ptr::null_mut()),
-            Value::Function | Value::Coroutine => unreachable!("it is not a simple value"),
-        }
-    }
-
-    #[inline]
-    pub fn push_table(self, items: usize, fields: usize) {
-        // A claimed length is only a hint.
-        api!(self, lua_createtable, items.min(1024) as c_int, fields.min(64) as c_int);
-    }
-
-    #[inline]
-    pub fn push_copy(self, index: Index) {
-        api!(self, lua_pushvalue, index);
-    }
-
-    /// Pops `upvalues` values into the new function.
-    pub fn push_closure(self, native: Native, upvalues: c_int) {
-        api!(self, lua_pushlightuserdata, native as *mut c_void);
-        self.insert(-upvalues - 1);
-        api!(self, lua_pushcclosure, call_native, upvalues + 1);
-    }
-
-    /// Wraps the function on top, which is one of Lua's own that has no upvalues.
-    pub fn guard(self, guard: Guard) {
-        api!(self, lua_pushlightuserdata, guard as *mut c_void);
-        self.insert(-2);
-        api!(self, lua_pushcclosure, call_guarded, 2);
-    }
-
-    /// Pops the value.
-    pub fn keep(self) -> Kept {
-        Kept(api!(self, luaL_ref, ffi::LUA_REGISTRYINDEX))
-    }
-
-    #[inline]
-    pub fn push_kept(self, kept: Kept) {
-        self.get_item(ffi::LUA_REGISTRYINDEX, kept.0);
-    }
-
-    pub fn release(self, kept: Kept) {
-        api!(self, luaL_unref, ffi::LUA_REGISTRYINDEX, kept.0);
-    }
-}
-
-/// Tables, without their metamethods.
-impl Lua<'_> {
-    /// Replaces the key on top with its value.
-    #[inline]
-    pub fn get(self, table: Index) {
-        api!(self, lua_rawget_, table);
-    }
-
-    /// Pops a key, which is neither nil nor NaN, and a value.
-    #[inline]
-    pub fn set(self, table: Index) {
-        api!(self, lua_rawset, table);
-    }
-
-    #[inline]
-    pub fn get_item(self, table: Index, position: c_int) {
-        api!(self, lua_rawgeti_, table, position);
-    }
-
-    #[inline]
-    pub fn set_item(self, table: Index, position: c_int) {
-        api!(self, lua_rawseti_, table, position);
-    }
-
-    /// Replaces the key on top with the next key and its value, or pops it at the end.
-    #[inline]
-    pub fn next(self, table: Index) -> bool {
-        api!(self, lua_next, table) != 0
-    }
-
-    #[inline]
-    pub fn len(self, table: Index) -> usize {
-        api!(self, lua_objlen, table)
-    }
-
-    /// Pushes nothing if there is none.
-    #[inline]
-    pub fn get_metatable(self, index: Index) -> bool {
-        api!(self, lua_getmetatable, index) != 0
-    }
-
-    pub fn set_metatable(self, index: Index) {
-        api!(self, lua_setmetatable, index);
-    }
-}
-
-/// Functions. On failure each leaves the error on top and gives `Fault::Raised`.
-impl Lua<'_> {
-    pub fn call(self, arguments: c_int, results: c_int) -> Fallible {
-        self.call_with_handler(arguments, results, 0)
-    }
-
-    #[inline]
-    pub fn call_with_handler(self, arguments: c_int, results: c_int, handler: Index) -> Fallible {
-        self.protected(|| api!(self, lua_pcall, arguments, results, handler))
-    }
-
-    /// `get`, with metamethods. `table` counts from the bottom.
-    pub fn index(self, table: Index) -> Fallible {
-        if !self.get_metatable(table) {
-            self.get(table);
-            return Ok(());
-        }
-        self.pop(1);
-        api!(self, lua_pushcfunction, index_with_metamethods);
-        self.insert(-2);
-        self.push_copy(table);
-        self.insert(-2);
-        self.call(2, 1)
-    }
-
-    /// Pushes the function. Bytecode is refused, as Lua does not check it.
-    pub fn compile(self, source: &[u8], name: &[u8]) -> Fallible {
-        let complaint = match source {
-            [0x1b, ..] => "binary chunks cannot be loaded",
-            _ if source.len() > MAX_SOURCE_LEN => "the source is longer than 64 MiB",
-            _ => {
-                let name = CString::new(name.split(|&byte| byte == 0).next().unwrap_or_default());
-                let (name, start) = (name.expect("it ends before any zero byte"), source.as_ptr().cast());
-                return self.protected(|| api!(self, luaL_loadbuffer, start, source.len(), name.as_ptr()));
-            }
-        };
-        self.push(Value::Text(complaint.as_bytes()));
-        Err(Fault::Raised)
-    }
-
-    #[inline]
-    fn protected(self, body: impl FnOnce() -> c_int) -> Fallible {
-        self.shared.lua_is_running.set(true);
-        let status = body();
-        self.shared.lua_is_running.set(false);
-        if status == ffi::LUA_OK { Ok(()) } else { Err(Fault::Raised) }
-    }
-
-    /// Pops a table, to be the globals of the function at `index`.
-    pub fn set_environment(self, index: Index) {
-        api!(self, lua_setfenv, index);
-    }
-
-    /// Describes the function that is `level` calls below the running one.
-    pub fn frame(self, level: c_int) -> Option<Frame> {
-        // SAFETY: zeroes are valid for its numbers and pointers.
-        let mut debug: lua_Debug = unsafe { mem::zeroed() };
-        if api!(self, lua_getstack, level, &mut debug) == 0 {
-            return None;
-        }
-        api!(self, lua_getinfo, c"Sln".as_ptr(), &mut debug);
-        let text = |start: *const std::ffi::c_char| {
-            // SAFETY: Lua has just filled in each of them with a C string or null.
-            (!start.is_null()).then(|| unsafe { CStr::from_ptr(start) }.to_bytes())
-        };
-        let [source, short_source, name] =
-            [debug.source, debug.short_src.as_ptr(), debug.name].map(|start| {
-                let text = text(start).unwrap_or(b"?");
-                String::from_utf8_lossy(&text[..text.len().min(256)]).into_owned()
-            });
-        let line = u32::try_from(debug.currentline).ok();
-        Some(Frame { source, short_source, name, line, is_method: text(debug.namewhat) == Some(b"method") })
-    }
-}
-
-pub struct Frame {
-    pub source: String,
-    pub short_source: String,
-    pub name: String,
-    /// A native function has none.
-    pub line: Option<u32>,
-    pub is_method: bool,
 }
