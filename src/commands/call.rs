@@ -104,6 +104,24 @@ pub fn count(word: &[u8], least: usize, complaint: &str) -> Outcome<usize> {
     count.filter(|&count| count >= least).ok_or_else(|| Error::new(complaint))
 }
 
+/// Splits `numkeys key... rest...` into the keys and the rest, or gives `None` if there are too few words.
+pub fn split_counted_keys(mut args: Args) -> Outcome<Option<(Args, Args)>> {
+    let keys = count(args.word(), 1, "numkeys should be greater than 0")?;
+    Ok((keys <= args.len()).then(|| (args.window(0, keys), args.after(keys))))
+}
+
+/// Reads `numkeys key... end [COUNT count]`, as in `LMPOP` and `ZMPOP`.
+pub fn multiple_pop<End>(args: Args, end_named: fn(&[u8]) -> Outcome<End>) -> Outcome<(Args, End, usize)> {
+    let (keys, mut options) = split_counted_keys(args)?.ok_or(Error::SYNTAX)?;
+    let (end, mut most) = (end_named(options.next().ok_or(Error::SYNTAX)?)?, None);
+    while let Some(option) = options.next() {
+        let is_allowed = most.is_none() && option.eq_ignore_ascii_case(b"count");
+        let value = options.next().filter(|_| is_allowed).ok_or(Error::SYNTAX)?;
+        most = Some(count(value, 1, "count should be greater than 0")?);
+    }
+    Ok((keys, end, most.unwrap_or(1)))
+}
+
 /// The positions from `start` to `end` of `len`, both included, where negative ones count from the end.
 pub fn index_range(start: i64, end: i64, len: usize) -> Range<usize> {
     let resolve = |index: i64| if index < 0 { index + len as i64 } else { index };

@@ -1,6 +1,6 @@
 //! Commands on sets.
 
-use super::call::count;
+use super::call::{count, split_counted_keys};
 use super::row::*;
 use super::sampling::{Population, SampleSize};
 use super::scan::Scan;
@@ -244,16 +244,14 @@ fn sinter(call: &mut DataCall) -> Outcome {
 }
 
 fn sintercard(call: &mut DataCall) -> Outcome {
-    let key_count = count(call.args.word(), 1, "numkeys should be greater than 0")?;
-    if key_count > call.args.len() {
-        return Err(Error::new("Number of keys can't be greater than number of args"));
-    }
-    let (mut options, mut limit) = (call.args.after(key_count), 0);
+    let (keys, mut options) = split_counted_keys(call.args)?
+        .ok_or_else(|| Error::new("Number of keys can't be greater than number of args"))?;
+    let mut limit = 0;
     while let Some(option) = options.next() {
         let value = options.next().filter(|_| option.eq_ignore_ascii_case(b"limit")).ok_or(Error::SYNTAX)?;
         limit = count(value, 0, "LIMIT can't be negative")?;
     }
-    let members = common_members(read_all(call.keys, call.args.window(0, key_count))?);
+    let members = common_members(read_all(call.keys, keys)?);
     call.reply.count(members.take(if limit == 0 { usize::MAX } else { limit }).count());
     Ok(())
 }

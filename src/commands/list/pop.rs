@@ -2,7 +2,7 @@
 
 use super::push_event;
 use crate::commands::blocking::timeout_in_seconds;
-use crate::commands::call::{count, keyword};
+use crate::commands::call::{count, keyword, multiple_pop};
 use crate::commands::{DataCall, Error, Outcome};
 use crate::protocol::{Args, Reply};
 use crate::store::types::list::{End, List, ListEdit};
@@ -63,19 +63,8 @@ struct FirstPop<'a> {
 
 impl<'a> FirstPop<'a> {
     /// The arguments of `LMPOP`.
-    fn parse(mut args: Args<'a>) -> Outcome<FirstPop<'a>> {
-        let key_count = count(args.word(), 1, "numkeys should be greater than 0")?;
-        if key_count >= args.len() {
-            return Err(Error::SYNTAX);
-        }
-        let (keys, mut options) = (args.window(0, key_count), args.after(key_count));
-        let (end, mut wanted) = (end_named(options.word())?, None);
-        while let Some(option) = options.next() {
-            let is_allowed = wanted.is_none() && option.eq_ignore_ascii_case(b"count");
-            let value = options.next().filter(|_| is_allowed).ok_or(Error::SYNTAX)?;
-            wanted = Some(count(value, 1, "count should be greater than 0")?);
-        }
-        Ok(FirstPop { keys, end, count: wanted.or(Some(1)) })
+    fn parse(args: Args<'a>) -> Outcome<FirstPop<'a>> {
+        multiple_pop(args, end_named).map(|(keys, end, most)| FirstPop { keys, end, count: Some(most) })
     }
 
     /// Returns whether it has replied.

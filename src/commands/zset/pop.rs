@@ -2,7 +2,7 @@
 
 use super::{End, reply_scored};
 use crate::commands::blocking::timeout_in_seconds;
-use crate::commands::call::{count, keyword};
+use crate::commands::call::{count, keyword, multiple_pop};
 use crate::commands::{DataCall, Error, Outcome};
 use crate::protocol::{Args, Reply};
 use crate::store::types::zset::{Zset, ZsetEdit};
@@ -97,36 +97,23 @@ fn take_or_block(call: &mut DataCall, timeout: &[u8], keys: Args, from: End, lay
     Ok(())
 }
 
-/// Reads `numkeys key... MIN|MAX [COUNT count]`.
-fn parse_multiple(mut args: Args) -> Outcome<(Args, End, Layout)> {
-    let key_count = count(args.word(), 1, "numkeys should be greater than 0")?;
-    if key_count >= args.len() {
-        return Err(Error::SYNTAX);
+fn end_named(word: &[u8]) -> Outcome<End> {
+    match &keyword(word)[..] {
+        b"min" => Ok(End::Low),
+        b"max" => Ok(End::High),
+        _ => Err(Error::SYNTAX),
     }
-    let (mut options, mut most) = (args.after(key_count), None);
-    let from = match &keyword(options.word())[..] {
-        b"min" => End::Low,
-        b"max" => End::High,
-        _ => return Err(Error::SYNTAX),
-    };
-    while let Some(option) = options.next() {
-        if most.is_some() || options.is_empty() || !option.eq_ignore_ascii_case(b"count") {
-            return Err(Error::SYNTAX);
-        }
-        most = Some(count(options.word(), 1, "count should be greater than 0")?);
-    }
-    Ok((args.window(0, key_count), from, Layout::KeyAndArrays(most.unwrap_or(1))))
 }
 
 pub fn zmpop(call: &mut DataCall) -> Outcome {
-    let (keys, from, layout) = parse_multiple(call.args)?;
-    if !take(call, keys, from, layout)? {
+    let (keys, from, most) = multiple_pop(call.args, end_named)?;
+    if !take(call, keys, from, Layout::KeyAndArrays(most))? {
         call.reply.null_array();
     }
     Ok(())
 }
 
 pub fn bzmpop(call: &mut DataCall) -> Outcome {
-    let (keys, from, layout) = parse_multiple(call.args.after(1))?;
-    take_or_block(call, call.args.at(0), keys, from, layout)
+    let (keys, from, most) = multiple_pop(call.args.after(1), end_named)?;
+    take_or_block(call, call.args.at(0), keys, from, Layout::KeyAndArrays(most))
 }
