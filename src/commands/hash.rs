@@ -1,6 +1,7 @@
 //! Commands on hashes.
 
 use super::call::integer;
+use super::repeats::limit_repeated_sizes;
 use super::row::*;
 use super::sampling::{Population, SampleSize};
 use super::scan::Scan;
@@ -97,8 +98,10 @@ fn hget(call: &mut DataCall) -> Outcome {
 
 fn hmget(call: &mut DataCall) -> Outcome {
     let hash = call.keys.get::<Hash>(call.args.word())?;
-    call.reply.array(call.args.len());
-    call.args.for_each(|field| call.reply.optional_bulk(hash.and_then(|hash| hash.get(field))));
+    let values: Vec<_> = call.args.map(|field| hash.and_then(|hash| hash.get(field))).collect();
+    limit_repeated_sizes(call.args, values.iter().map(|value| value.map_or(0, <[u8]>::len)))?;
+    call.reply.array(values.len());
+    values.into_iter().for_each(|value| call.reply.optional_bulk(value));
     Ok(())
 }
 

@@ -27,6 +27,7 @@ mod list;
 mod object;
 mod pubsub;
 mod registry;
+mod repeats;
 mod replication;
 mod sampling;
 mod scan;

@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 
 use super::call::integer;
+use super::repeats::MAX_REPEATED_BYTES;
 use super::{Error, Outcome};
 
 /// With repeats, a few bytes of request could ask for any amount of reply.
 const MAX_REPEATS: u64 = 1 << 24;
-const MAX_REPEATED_BYTES: usize = 512 << 20;
 
 const TOO_MANY: Error = Error::coded("ERR value is out of range");
 

@@ -190,13 +190,21 @@ fn read_all<'a>(keys: &'a Keyspace, names: Args) -> Outcome<Vec<&'a Set>> {
     names.map(|key| read(keys, key)).collect()
 }
 
+/// A key that is named again adds only work.
+fn distinct(mut sets: Vec<&Set>) -> Vec<&Set> {
+    let mut seen = ahash::AHashSet::new();
+    sets.retain(|&set| seen.insert(std::ptr::from_ref(set)));
+    sets
+}
+
 fn gather<'a>(members: impl Iterator<Item = Member<'a>>, thresholds: &Thresholds) -> Set {
     let mut set = Set::default();
     members.for_each(|member| _ = set.apply(&SetEdit::Add(&member), thresholds));
     set
 }
 
-fn common_members(mut sets: Vec<&Set>) -> impl Iterator<Item = Member<'_>> {
+fn common_members(sets: Vec<&Set>) -> impl Iterator<Item = Member<'_>> {
+    let mut sets = distinct(sets);
     sets.sort_by_key(|set| set.len());
     sets.remove(0).iter().filter(move |member| sets.iter().all(|set| set.contains(member)))
 }
@@ -206,13 +214,14 @@ fn intersection(sets: Vec<&Set>, thresholds: &Thresholds) -> Set {
 }
 
 fn union(sets: Vec<&Set>, thresholds: &Thresholds) -> Set {
-    gather(sets.into_iter().flat_map(Set::iter), thresholds)
+    gather(distinct(sets).into_iter().flat_map(Set::iter), thresholds)
 }
 
 /// Looks each member up in the other sets, unless going through those is less work.
 fn difference(sets: Vec<&Set>, thresholds: &Thresholds) -> Set {
-    let (first, others) = (sets[0], &sets[1..]);
-    if first.len().saturating_mul(others.len()) <= 2 * sets.iter().map(|set| set.len()).sum::<usize>() {
+    let (first, others) = (sets[0], distinct(sets[1..].to_vec()));
+    let members = first.len() + others.iter().map(|set| set.len()).sum::<usize>();
+    if first.len().saturating_mul(others.len()) <= 2 * members {
         let is_unique = |member: &Member| !others.iter().any(|set| set.contains(member));
         return gather(first.iter().filter(is_unique), thresholds);
     }

@@ -5,6 +5,7 @@ mod field;
 use std::ops::Range;
 
 use super::call::{integer, keyword};
+use super::repeats::limit_repeated_sizes;
 use super::row::*;
 use super::{DataCall, Error, Outcome};
 use crate::protocol::{Args, parse_integer};
@@ -187,7 +188,9 @@ fn bitop(call: &mut DataCall) -> Outcome {
         _ => return Err(Error::SYNTAX),
     };
     let sources = call.args.map(|key| Ok(call.keys.text(key)?.map_or(&[][..], Entry::value)));
-    let result = operation(&sources.collect::<Outcome<Vec<_>>>()?);
+    let sources = sources.collect::<Outcome<Vec<_>>>()?;
+    limit_repeated_sizes(call.args, sources.iter().map(|source| source.len()))?;
+    let result = operation(&sources);
     if result.is_empty() {
         call.keys.remove(target);
     } else {

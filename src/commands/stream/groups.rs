@@ -1,6 +1,6 @@
 //! `XGROUP`: creating and deleting groups and consumers.
 
-use super::{edit_quietly, ids, no_group, see_consumer};
+use super::{edit_quietly, ids, new_name, no_group, see_consumer};
 use crate::commands::call::{integer, keyword};
 use crate::commands::{DataCall, Error, Outcome};
 use crate::store::types::stream::{Stream, StreamEdit};
@@ -48,7 +48,7 @@ fn edit_group<'e, 'k>(
 }
 
 pub fn create(call: &mut DataCall) -> Outcome {
-    let (key, group, id) = (call.args.word(), call.args.word(), call.args.word());
+    let (key, group, id) = (call.args.word(), new_name(call.args.word())?, call.args.word());
     let Options { makes_stream, entries_read } = Options::parse(call, true)?;
     let mut stream = edit_quietly(call.keys, key, "xgroup-create")?;
     let is_new = !stream.exists();
@@ -92,7 +92,8 @@ pub fn destroy(call: &mut DataCall) -> Outcome {
 }
 
 pub fn createconsumer(call: &mut DataCall) -> Outcome {
-    let (key, group, consumer, now) = (call.args.word(), call.args.word(), call.args.word(), call.keys.now.0);
+    let (key, group, consumer, now) =
+        (call.args.word(), call.args.word(), new_name(call.args.word())?, call.keys.now.0);
     let mut stream = edit_group(call.keys, key, group, "")?;
     let is_new = !stream.groups[group].consumers.contains_key(consumer);
     if is_new {

@@ -7,12 +7,16 @@ mod pending;
 mod read;
 mod write;
 
+use super::repeats::ITEM_BYTES;
 use super::row::*;
 use super::spec::KeySpec;
 use super::{Error, Outcome};
 use crate::protocol::Reply;
 use crate::store::types::stream::{Stream, StreamEdit, StreamEntry, StreamId};
 use crate::store::{Editor, Keyspace};
+
+/// The replication stream carries both names with every entry that is delivered.
+const MAX_NAME_LEN: usize = 1024;
 
 const QUICK_WRITE: Flags = flags!(WRITE FAST STREAM);
 const GROWING: Flags = flags!(WRITE DENYOOM STREAM);
@@ -71,6 +75,19 @@ fn see_consumer(stream: &mut Editor<Stream>, group: &[u8], consumer: &[u8], now:
     if known.is_none() {
         stream.notify("xgroup-createconsumer");
     }
+}
+
+/// For a group or a consumer that the command may create.
+fn new_name(word: &[u8]) -> Outcome<&[u8]> {
+    if word.len() > MAX_NAME_LEN {
+        return Err(Error::new(format_args!("a group or consumer name is longer than {MAX_NAME_LEN} bytes")));
+    }
+    Ok(word)
+}
+
+/// Roughly what an entry takes in a reply, even if it has been deleted.
+fn reply_len(entry: Option<StreamEntry>) -> usize {
+    4 * ITEM_BYTES + entry.map_or(0, |entry| entry.words().map(|word| ITEM_BYTES + word.len()).sum())
 }
 
 fn no_key_or_group(key: &[u8], group: &[u8], ending: &str) -> Error {

@@ -1,7 +1,10 @@
 //! Commands on the entries that a group has delivered and not had acknowledged.
 
-use super::{edit_quietly, elapsed, ids, no_key_or_group, reply_entries, reply_id, see_consumer};
+use super::{
+    edit_quietly, elapsed, ids, new_name, no_key_or_group, reply_entries, reply_id, reply_len, see_consumer,
+};
 use crate::commands::call::{count, integer, keyword};
+use crate::commands::repeats::limit_repeats;
 use crate::commands::{DataCall, Error, Outcome};
 use crate::protocol::{Reply, parse_integer};
 use crate::store::types::stream::{Group, Stream, StreamEdit, StreamId};
@@ -100,7 +103,7 @@ struct Claim<'a> {
 
 impl<'a> Claim<'a> {
     fn parse(call: &mut DataCall<'a, '_>) -> Outcome<Claim<'a>> {
-        let (group, consumer, now) = (call.args.word(), call.args.word(), call.keys.now.0);
+        let (group, consumer, now) = (call.args.word(), new_name(call.args.word())?, call.keys.now.0);
         let min_idle = parse_integer(call.args.word()).ok_or_else(|| {
             Error::new(format_args!(
                 "Invalid min-idle-time argument for {}",
@@ -172,6 +175,9 @@ pub fn xclaim(call: &mut DataCall) -> Outcome {
         claim.delivered_at = claim.now;
     }
     let mut stream = edit_quietly(call.keys, key, "")?;
+    if !claim.is_just_ids {
+        limit_repeats(ids.iter().map(|&id| ((id.ms, id.seq), id)), |id| reply_len(stream.entries.get(id)))?;
+    }
     if last_id > last_delivered {
         last_delivered = last_id;
         stream.apply(StreamEdit::SetGroup { group: claim.group, last_delivered, entries_read });

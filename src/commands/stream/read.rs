@@ -3,9 +3,13 @@
 use std::ops::Bound::{Excluded, Unbounded};
 use std::ops::Range;
 
-use super::{edit_quietly, ids, no_key_or_group, reply_entries, reply_entry, reply_id, see_consumer};
+use super::{
+    edit_quietly, ids, new_name, no_key_or_group, reply_entries, reply_entry, reply_id, reply_len,
+    see_consumer,
+};
 use crate::commands::blocking::{Timeout, timeout_in_millis};
 use crate::commands::call::{integer, keyword};
+use crate::commands::repeats::limit_repeats;
 use crate::commands::{DataCall, Error, Outcome};
 use crate::protocol::{Args, Output, Protocol, Reply, Words};
 use crate::store::types::stream::{Stream, StreamEdit, StreamId};
@@ -77,7 +81,7 @@ impl<'a> Read<'a> {
                 (b"streams", 1..) => break,
                 (b"block", 1..) => block = Some(timeout_in_millis(args.word(), call.keys.now)?),
                 (b"count", 1..) => count = integer(args.word())?,
-                (b"group", 2..) if is_grouped => group = Some((args.word(), args.word())),
+                (b"group", 2..) if is_grouped => group = Some((args.word(), new_name(args.word())?)),
                 (b"group", 2..) => return misplaced("GROUP"),
                 (b"noack", _) if is_grouped => needs_ack = false,
                 (b"noack", _) => return misplaced("NOACK"),
@@ -109,7 +113,7 @@ fn reply_key(reply: &mut Reply, key: &[u8]) {
 
 pub fn xread(call: &mut DataCall) -> Outcome {
     let (read, missing) = (Read::parse(call, false)?, Stream::default());
-    let (mut positions, mut found) = (Vec::new(), Vec::new());
+    let mut positions = Vec::new();
     for (key, id) in read.keys.zip(read.ids) {
         let stream = call.keys.get::<Stream>(key)?.unwrap_or(&missing);
         let position = match id {
@@ -122,9 +126,15 @@ pub fn xread(call: &mut DataCall) -> Outcome {
             }
             _ => ids::exact(id)?,
         };
+        positions.push((key, (stream, position)));
+    }
+    limit_repeats(positions.iter().copied(), |(stream, position)| {
+        stream.entries.after(position).take(read.count).map(Some).map(reply_len).sum()
+    })?;
+    let mut found = Vec::new();
+    for &(key, (stream, position)) in &positions {
         let entries: Vec<_> = stream.entries.after(position).take(read.count).collect();
         found.extend((!entries.is_empty()).then_some((key, entries)));
-        positions.push(position);
     }
     if !found.is_empty() {
         reply_streams(&mut call.reply, found.len());
@@ -135,7 +145,7 @@ pub fn xread(call: &mut DataCall) -> Outcome {
     } else if let Some(timeout) = read.block {
         // `$` must go on meaning the entry that is last now.
         let mut args: Words = call.args.take(call.args.len() - positions.len()).collect();
-        positions.iter().for_each(|position| args.push(position.to_string().as_bytes()));
+        positions.iter().for_each(|(_, (_, position))| args.push(position.to_string().as_bytes()));
         call.block(read.keys, args.args(), WakeOn::Type(Kind::Stream), timeout);
     } else {
         call.reply.null_array();
@@ -162,6 +172,10 @@ pub fn xreadgroup(call: &mut DataCall) -> Outcome {
 
     let delivery =
         Delivery { group, consumer, count: read.count, needs_ack: read.needs_ack, now: call.keys.now.0 };
+    limit_repeats(read.keys.zip(read.keys.zip(&positions)), |(key, &position)| {
+        let stream = call.keys.peek(key).and_then(|entry| entry.collection().ok());
+        stream.map_or(0, |stream| delivery.most_given_again(stream, position))
+    })?;
     let (mut output, mut streams) = (Output::default(), 0);
     let reply = &mut Reply::new(&mut output, call.reply.protocol);
     for (key, position) in read.keys.zip(positions) {
@@ -228,6 +242,19 @@ impl Delivery<'_> {
                 reply.null_array();
             }
         }
+    }
+
+    /// Bounds the bytes of `give_again`, with entries that the same request may deliver first.
+    fn most_given_again(&self, stream: &Stream, after: StreamId) -> usize {
+        let group = &stream.groups[self.group];
+        let own = group
+            .consumers
+            .get(self.consumer)
+            .into_iter()
+            .flat_map(|known| known.pending.range((Excluded(after), Unbounded)));
+        let old = own.take(self.count).map(|&id| stream.entries.get(id));
+        let new = stream.entries.after(after.max(group.last_delivered)).take(self.count).map(Some);
+        old.chain(new).map(|entry| reply_len(entry) + self.group.len() + self.consumer.len()).sum()
     }
 
     fn record(&self, stream: &mut Editor<Stream>, id: StreamId, deliveries: u64) {

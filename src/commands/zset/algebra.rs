@@ -6,6 +6,7 @@ use ahash::AHashMap;
 
 use super::reply_members;
 use crate::commands::call::{count, integer, keyword};
+use crate::commands::repeats::{ITEM_BYTES, limit_repeated_sizes};
 use crate::commands::{DataCall, Error, Outcome};
 use crate::protocol::{Args, parse_double};
 use crate::store::types::set::{Member, Set};
@@ -121,6 +122,7 @@ impl<'a> Combination<'a> {
         } else if key_count > args.len() {
             return Err(Error::SYNTAX);
         }
+        let names = args.window(0, key_count);
         let sources = args.by_ref().take(key_count).map(|key| Ok((Source::read(keys, key)?, 1.0)));
         let sources = sources.collect::<Outcome<_>>()?;
         let mut this =
@@ -149,6 +151,7 @@ impl<'a> Combination<'a> {
                 _ => return Err(Error::SYNTAX),
             }
         }
+        limit_repeated_sizes(names, this.sources.iter().map(|(source, _)| source.len() * ITEM_BYTES))?;
         if operation != Operation::Difference {
             // The smallest bounds an intersection's work. Redis also adds in this order, so sums round alike.
             this.sources.sort_by_key(|(source, _)| source.len());

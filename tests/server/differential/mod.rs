@@ -47,9 +47,17 @@ fn random_commands_match_redis_on_four_shards() {
     compare(4, 2);
 }
 
+pub fn seed() -> u64 {
+    std::env::var("QUORATE_SEED").map_or(0, |seed| seed.parse().expect("a number"))
+}
+
+pub fn generator(seed: u64) -> Generator {
+    Generator::new(FAMILIES, seed)
+}
+
 fn compare(shards: usize, replica_shards: usize) {
-    let seed = std::env::var("QUORATE_SEED").map_or(0, |seed| seed.parse().expect("a number"));
-    let mut generator = Generator::new(FAMILIES, seed * 1000 + shards as u64);
+    let seed = seed();
+    let mut generator = generator(seed * 1000 + shards as u64);
     let (redis, primary) = (Server::redis(), Server::start(shards));
     let replica = primary.replica(replica_shards);
     let mut connections = [2, 3].map(|protocol| {
