@@ -217,7 +217,9 @@ pub fn getrange(call: &mut DataCall) -> Outcome {
     let range = resolve(start)..(resolve(end) + 1).min(value.len());
     if range.is_empty() || end < start && start < 0 {
         call.reply.bulk("");
-    } else if let Some(shared) = entry.and_then(Entry::shared_value) {
+    } else if let Some(shared) = entry.filter(|_| range.len() > value.len() / 2).and_then(Entry::shared_value)
+    {
+        // A smaller part is copied: sharing it would keep the whole, and make the next write copy the whole.
         call.reply.shared_bulk(shared.slice(range));
     } else {
         call.reply.bulk(&value[range]);

@@ -161,8 +161,11 @@ impl Entry {
     /// Whether freeing it would take long enough to notice.
     #[inline]
     pub(super) fn is_bulky(&self) -> bool {
-        self.boxed().is_some()
-            && self.any_collection().map_or(self.value().len() > 1 << 20, |value| value.items() > 512)
+        // A shared value must be let go at once, or the next write to its other holder would copy it.
+        self.boxed().is_some_and(|boxed| match &boxed.body {
+            Body::Text(text) => text.0.len() > 1 << 20 && Arc::strong_count(&text.0) == 1,
+            Body::Collection(value) => value.items() > 512 && !value.is_shared(),
+        })
     }
 
     /// With its slot in the table.

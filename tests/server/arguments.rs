@@ -200,3 +200,19 @@ fn names_of_groups_and_consumers_are_bounded() {
         server.check(&request, "-ERR a group or consumer name is longer than 1024 bytes");
     }
 }
+
+#[test]
+fn a_write_after_a_rename_or_a_partial_read_leaves_no_copy_behind() {
+    const LEN: i64 = 8 << 20;
+    let server = Server::start(1);
+    let mut c = server.client();
+    c.call(format!("SETRANGE a {LEN} x"));
+    for round in ["RENAME a b|SETBIT b 0 1|RENAME b a|SETBIT a 0 0", "GETRANGE a 0 20000|SETRANGE a 0 x"] {
+        let rounds = std::iter::repeat_n(round.split('|'), 40).flatten();
+        let replies = c.pipeline(["MULTI"].into_iter().chain(rounds).chain(["INFO memory", "EXEC"]));
+        let info = replies.last().unwrap().items().last().unwrap().to_string();
+        let used: i64 =
+            info.lines().find_map(|line| line.strip_prefix("used_memory:")?.parse().ok()).unwrap();
+        assert!(used < 20 * LEN, "{round} holds {used} bytes");
+    }
+}

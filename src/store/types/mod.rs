@@ -63,6 +63,10 @@ macro_rules! collections {
         }
 
         impl Value {
+            pub fn is_shared(&self) -> bool {
+                match self { $(Value::$variant(collection) => Arc::strong_count(collection) > 1,)* }
+            }
+
             pub fn kind(&self) -> Kind {
                 match self { $(Value::$variant(_) => Kind::$variant,)* }
             }
