@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use super::item::Items;
 use super::{Error, Reader, Result, ensure, listpack, tags, write_length, write_string};
-use crate::store::types::stream::{Group, Run, Stream, StreamEdit, StreamEntry, StreamId};
+use crate::store::types::stream::{Group, MAX_NAME_LEN, Run, Stream, StreamEdit, StreamEntry, StreamId};
 use crate::store::{Collection, Thresholds};
 
 const DELETED: i64 = 1;
@@ -116,6 +116,12 @@ struct Loader<'t> {
 
 impl Loader<'_> {
     fn apply(&mut self, edit: StreamEdit) -> Result<()> {
+        if let StreamEdit::SetGroup { group: name, .. } | StreamEdit::SetConsumer { consumer: name, .. } =
+            edit
+            && name.len() > MAX_NAME_LEN
+        {
+            return Err(Error::Unsupported("a group or consumer name longer than 1024 bytes"));
+        }
         ensure(self.stream.apply(&edit, self.thresholds))
     }
 

@@ -199,6 +199,11 @@ fn names_of_groups_and_consumers_are_bounded() {
         let request = request.replace('?', &format!("{longest}n"));
         server.check(&request, "-ERR a group or consumer name is longer than 1024 bytes");
     }
+    let redis = Server::redis();
+    redis.check(&format!("XGROUP CREATE s {longest}n 0 MKSTREAM"), "OK");
+    let payload = redis.client().call("DUMP s");
+    let refusal = server.client().call([b"RESTORE", &b"copy"[..], b"0", payload.bytes()]).to_string();
+    assert!(refusal.starts_with("-ERR") && refusal.contains("longer than 1024 bytes"), "{refusal}");
 }
 
 #[test]

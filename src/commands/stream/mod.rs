@@ -12,11 +12,8 @@ use super::row::*;
 use super::spec::KeySpec;
 use super::{Error, Outcome};
 use crate::protocol::Reply;
-use crate::store::types::stream::{Stream, StreamEdit, StreamEntry, StreamId};
+use crate::store::types::stream::{MAX_NAME_LEN, Stream, StreamEdit, StreamEntry, StreamId};
 use crate::store::{Editor, Keyspace};
-
-/// The replication stream carries both names with every entry that is delivered.
-const MAX_NAME_LEN: usize = 1024;
 
 const QUICK_WRITE: Flags = flags!(WRITE FAST STREAM);
 const GROWING: Flags = flags!(WRITE DENYOOM STREAM);

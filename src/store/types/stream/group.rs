@@ -6,6 +6,9 @@ use imbl::{OrdMap, OrdSet};
 
 use super::StreamId;
 
+/// For groups and consumers, as the replication stream carries both names with every delivery.
+pub const MAX_NAME_LEN: usize = 1024;
+
 pub type Name = Arc<[u8]>;
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::chunk::{Run, StreamEntry};
 pub use self::entries::{Entries, Keep};
-pub use self::group::{Consumer, Group, Name, Pending};
+pub use self::group::{Consumer, Group, MAX_NAME_LEN, Name, Pending};
 pub use self::id::StreamId;
 use crate::store::{Collection, EventClass, Thresholds};
 
