@@ -65,14 +65,28 @@ impl Mailbox {
     }
 
     /// Returns how much mail is there. Whatever comes later calls the shard again.
+    ///
+    /// It counts even if nobody has called: a loan can start a long script with mail still behind it.
     pub fn wake_up(&self) -> usize {
-        match self.state.swap(AWAKE, Ordering::SeqCst) {
-            CALLED => self.queue.len(),
-            _ => 0,
-        }
+        self.state.swap(AWAKE, Ordering::SeqCst);
+        self.queue.len()
     }
 
     pub fn take(&self) -> Option<Mail> {
         self.queue.pop()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn mail_that_was_left_unread_is_counted_again() {
+        let mailbox = Mailbox::new().unwrap();
+        (0..2).for_each(|_| mailbox.post(Mail::Stop));
+        assert_eq!(mailbox.wake_up(), 2);
+        mailbox.take();
+        assert_eq!(mailbox.wake_up(), 1);
     }
 }

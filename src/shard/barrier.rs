@@ -48,13 +48,17 @@ impl<H: Host> Shard<H> {
             Work::Commands(batch) => node = self.run_server_commands(batch, node, terms, &mut offset),
             Work::Transition { transition, .. } => {
                 self.run_transition(transition, &mut node, &mut offset);
-                self.in_context(self.placement.all(), terms, |context| context.notice_libraries());
+                self.in_context(self.placement.all(), terms, |context| {
+                    context.notice_libraries();
+                    context.serve_blocked();
+                });
             }
             _ => unreachable!("no other work closes the gate"),
         }
         if !matches!(node.link, LinkState::Syncing { .. }) {
             self.kit().space.slices.iter_mut().flatten().for_each(|slice| slice.discard_incoming());
         }
+        self.owes_interlude = self.placement.shards() > 1;
         self.common.board.open_gate(terms.stamp.ticket, offset);
         Change { node: Arc::new(node), offset, directives: mem::take(&mut self.kit().barrier).directives }
     }
@@ -95,6 +99,7 @@ impl<H: Host> Shard<H> {
     pub(super) fn adopt(&mut self, change: &Change) {
         let (old, node) = (mem::replace(&mut self.node, change.node.clone()), &change.node);
         self.kit().node = node.clone();
+        self.has_left_barrier = true;
         self.rules = Rc::new(node.config.rules);
         self.backlog.resize(node.config.backlog_size);
         if (node.era, node.recording) != (old.era, old.recording) {

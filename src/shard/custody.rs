@@ -28,6 +28,9 @@ impl<H: Host> Shard<H> {
     }
 
     pub(super) fn lend_slice(&mut self, to: ShardId, report: Option<Report>) {
+        // Under a steady load of joint batches, the slice is at home only between two loans.
+        self.tend_slice();
+        self.consider_sweep();
         self.custody = if report.is_some() { Custody::AtBarrier } else { Custody::Lent };
         let slice = self.own_slice().take().expect("the slice is at home");
         self.tell(to, Body::Loan { owner: self.id, slice, report: report.map(Box::new) });

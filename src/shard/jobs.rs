@@ -69,6 +69,9 @@ impl<H: Host> Shard<H> {
 
     /// The sources take turns, so that none can starve the others.
     fn next_work(&mut self) -> Option<Work> {
+        if mem::take(&mut self.owes_interlude) {
+            return Some(Work::Interlude);
+        }
         let sources = [Self::gather, Self::follower_work, Self::sweep_work];
         (0..sources.len()).find_map(|_| {
             self.next_source = (self.next_source + 1) % sources.len();
@@ -92,13 +95,20 @@ impl<H: Host> Shard<H> {
     }
 
     fn sweep_work(&mut self) -> Option<Work> {
+        self.consider_sweep();
+        mem::take(&mut self.wants_sweep).then_some(Work::Sweep)
+    }
+
+    pub(super) fn consider_sweep(&mut self) {
+        if self.custody != Custody::Home || !mem::take(&mut self.sweep_due) || self.node.is_replica() {
+            return;
+        }
         let (own, now) = (self.id, self.now.unix_ms());
-        let is_due =
-            self.custody == Custody::Home && mem::take(&mut self.sweep_due) && !self.node.is_replica();
         // Even an empty sweep is a new batch, with which a doubted replica can show that it is alive.
-        let owes_batch = is_due
-            && self.node.live_replicas().any(|replica| replica.doubted_at() == Some(self.common.offset()));
-        (owes_batch || is_due && self.kit().space.slices[own].as_mut()?.seek_due(now)).then_some(Work::Sweep)
+        let owes_batch =
+            self.node.live_replicas().any(|replica| replica.doubted_at() == Some(self.common.offset()));
+        self.wants_sweep =
+            owes_batch || self.kit().space.slices[own].as_mut().is_some_and(|slice| slice.seek_due(now));
     }
 
     fn join_lines(&mut self, work: Work, plan: Plan) -> bool {

@@ -93,7 +93,11 @@ pub struct Shard<H: Host> {
     line: Line<Step>,
     job: Option<Job>,
     next_source: usize,
+    /// Whether to look for expired keys when the slice is next at home.
     sweep_due: bool,
+    wants_sweep: bool,
+    owes_interlude: bool,
+    has_left_barrier: bool,
     spare_batch: Batch,
     parts: Vec<Part>,
     has_announced_busy: bool,
@@ -145,6 +149,9 @@ impl<H: Host> Shard<H> {
             job: None,
             next_source: 0,
             sweep_due: false,
+            wants_sweep: false,
+            owes_interlude: false,
+            has_left_barrier: false,
             spare_batch: Batch::default(),
             parts: (0..shards).map(|_| Part::default()).collect(),
             has_announced_busy: false,
@@ -225,6 +232,10 @@ impl<H: Host> Shard<H> {
         self.reclaim_slice();
         self.mind_timers_and_acks();
         self.refuse_while_busy();
+        if std::mem::take(&mut self.has_left_barrier) {
+            // Before it answers the interlude, after which the gate may close again.
+            self.start_job();
+        }
         self.serve_line();
         self.cut_short = (0..JOBS_PER_TURN).all(|_| {
             let started = self.start_job();

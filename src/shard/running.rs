@@ -82,6 +82,7 @@ impl<H: Host> Shard<H> {
                 self.apply(delivery, shards, terms);
                 self.relay(delivery, self.placement.all());
             }
+            Work::Interlude => {}
             Work::Transition { .. } => unreachable!("it runs at a barrier"),
         }
         if terms.advance == Advance::Next {

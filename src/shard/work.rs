@@ -14,6 +14,9 @@ const SMALL_BATCH_BYTES: usize = 64 * 1024;
 pub(super) enum Work {
     Commands(Batch),
     Sweep,
+    /// Follows a barrier, and only waits to hear from every shard. Otherwise this one could close the gate
+    /// again and again before the others had woken to take a ticket.
+    Interlude,
     /// `generation` says which primary these two came from.
     Apply {
         delivery: Delivery,
@@ -61,6 +64,7 @@ impl<H: Host> Shard<H> {
                 };
                 (route, if writes { Advance::Next } else { Advance::Stay })
             }
+            Work::Interlude => (whole, Advance::Stay),
             Work::Sweep if !is_primary => return None,
             Work::Sweep if interests.any() || !events.is_empty() => (whole, Advance::Next),
             Work::Sweep => (Route { shards: ShardSet::of(self.id), joint: true }, Advance::Next),
@@ -119,7 +123,7 @@ impl<H: Host> Shard<H> {
                     follower.handle_task_done();
                 }
             }
-            Work::Sweep => {}
+            Work::Sweep | Work::Interlude => {}
         }
     }
 }

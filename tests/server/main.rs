@@ -5,6 +5,7 @@ mod support;
 mod applications;
 mod bad_input;
 mod blocking;
+mod combinations;
 mod connection;
 mod differential;
 mod dump_restore;
