@@ -6,7 +6,8 @@ use std::time::Instant;
 use super::blocking::Block;
 use super::scripting::Engine;
 use super::{
-    Command, CompoundCall, Conversation, DataCall, Handler, Next, Outcome, Resolver, ServerCall, SessionCall,
+    Command, CompoundCall, Conversation, DataCall, Dialer, Handler, Next, Outcome, Resolver, ServerCall,
+    SessionCall,
 };
 use crate::node::{Admission, CommandStats, Directive, Node, Offset, Report};
 use crate::protocol::{Args, Reply};
@@ -18,16 +19,18 @@ pub struct Tools {
     pub rng: fastrand::Rng,
     pub stats: CommandStats,
     pub resolver: Resolver,
+    pub dialer: Dialer,
     /// Made for the first script.
     pub(super) lua: Option<Box<Engine>>,
 }
 
 impl Tools {
-    pub fn new(seed: u64) -> Tools {
+    pub fn new(seed: u64, dialer: Dialer) -> Tools {
         Tools {
             rng: fastrand::Rng::with_seed(seed),
             stats: CommandStats::default(),
             resolver: Resolver::default(),
+            dialer,
             lua: None,
         }
     }

@@ -22,10 +22,7 @@ fn dump(call: &mut DataCall) -> Outcome {
         call.reply.null();
         return Ok(());
     };
-    let mut payload = vec![rdb::tag_of(entry)];
-    rdb::write_value(&mut payload, entry);
-    rdb::seal(&mut payload);
-    call.reply.bulk(payload);
+    call.reply.bulk(rdb::dump(entry));
     Ok(())
 }
 

@@ -3,8 +3,8 @@
 use super::row::*;
 use super::{
     bitmap, client, config, connection, dump, expiry, geo, hash, hyperloglog, info, introspection, keys, lcs,
-    list, object, pubsub, replication, scan, scripting, server, set, sort, stream, strings, transaction,
-    zset,
+    list, migrate, object, pubsub, replication, scan, scripting, server, set, sort, stream, strings,
+    transaction, zset,
 };
 
 #[rustfmt::skip]
@@ -20,6 +20,7 @@ pub const FAMILIES: &[&[Command]] = &[
     geo::COMMANDS,
     sort::COMMANDS,
     dump::COMMANDS,
+    migrate::COMMANDS,
     scripting::COMMANDS,
     object::COMMANDS,
     pubsub::COMMANDS,

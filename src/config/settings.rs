@@ -228,7 +228,7 @@ pub static SETTINGS: &[Setting] = &[
         |config| config.rules.events.to_string(),
         |config, text| text.parse().map(|classes| config.rules.events = classes),
     ),
-    threshold!("hash-max-listpack-entries", hash_entries, "128", "The most fields of a compact hash.").alias("hash-max-ziplist-entries"),
+    threshold!("hash-max-listpack-entries", hash_entries, "512", "The most fields of a compact hash.").alias("hash-max-ziplist-entries"),
     threshold!("hash-max-listpack-value", hash_value, "64", "The longest field or value of a compact hash.").alias("hash-max-ziplist-value"),
     threshold!("set-max-intset-entries", intset_entries, "512", "The most members of a compact set of integers."),
     threshold!("set-max-listpack-entries", set_entries, "128", "The most members of any other compact set."),

@@ -36,3 +36,11 @@ pub type Result<T> = std::result::Result<T, Error>;
 fn ensure(holds: bool) -> Result<()> {
     if holds { Ok(()) } else { Err(Error::Malformed) }
 }
+
+/// A value as `DUMP` gives it.
+pub fn dump(entry: &crate::store::Entry) -> Vec<u8> {
+    let mut payload = vec![tag_of(entry)];
+    write_value(&mut payload, entry);
+    seal(&mut payload);
+    payload
+}

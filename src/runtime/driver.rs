@@ -20,7 +20,8 @@ use socket2::{Domain, SockAddr, Socket, Type};
 use super::buffers::Buffers;
 use super::mailbox::{Mail, Mailbox};
 use super::ring::{Completion, Operation, Ring};
-use super::{StopRequests, event_loop, listener};
+use super::{StopRequests, conduit, event_loop, listener};
+use crate::commands::Dialer;
 use crate::config::Endpoint;
 use crate::node::{Peer, Replica};
 use crate::protocol::Output;
@@ -328,6 +329,8 @@ impl Network for Driver {
 }
 
 impl Host for Driver {
+    const DIALER: Dialer = conduit::dial;
+
     fn post(&mut self, to: ShardId, message: Message) {
         self.mailboxes[to].post(Mail::Shard(message));
     }

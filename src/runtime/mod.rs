@@ -2,6 +2,7 @@
 
 mod buffers;
 mod clock;
+mod conduit;
 mod driver;
 mod event_loop;
 mod executor;

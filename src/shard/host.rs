@@ -3,12 +3,16 @@
 use std::sync::Arc;
 
 use super::{Message, Shard};
+use crate::commands::Dialer;
 use crate::node::{Node, Replica};
 use crate::order::{Run, Stamp};
 use crate::replication::{Network, SocketId};
 use crate::store::{Garbage, ShardId};
 
 pub trait Host: Network + Sized {
+    /// For `MIGRATE`.
+    const DIALER: Dialer = |_, _, _| Err(std::io::ErrorKind::Unsupported.into());
+
     /// Messages may overtake one another, but none may be lost.
     fn post(&mut self, to: ShardId, message: Message);
 

@@ -140,7 +140,7 @@ impl<H: Host> Shard<H> {
             cut_short: false,
             kit: Some(Box::new(Kit {
                 space,
-                tools: Tools::new(seed),
+                tools: Tools::new(seed, H::DIALER),
                 node: node.clone(),
                 barrier: Default::default(),
             })),

@@ -14,6 +14,7 @@ mod failures;
 mod keyspace;
 mod lifecycle;
 mod lists_and_sets;
+mod migrate;
 mod order;
 mod pubsub;
 mod replication;
