@@ -7,6 +7,8 @@ use ahash::AHashSet;
 use super::{Error, Outcome};
 
 pub const MAX_REPEATED_BYTES: usize = 512 << 20;
+/// Fewer keys than this cannot repeat that much, as values of 16 KiB and more are shared and not copied.
+pub const HARMLESS_KEYS: usize = MAX_REPEATED_BYTES >> 14;
 /// What each item of a collection counts for, besides any bytes of its own.
 pub const ITEM_BYTES: usize = 16;
 

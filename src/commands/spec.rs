@@ -3,6 +3,7 @@
 use std::iter::StepBy;
 use std::ops::Range;
 
+use super::repeats::HARMLESS_KEYS;
 use super::{CompoundCall, DataCall, Error, Outcome, ServerCall, SessionCall};
 use crate::node::{Admission, Node};
 use crate::protocol::{Args, parse_integer};
@@ -159,6 +160,13 @@ impl Command {
             (Reach::EachKey(_), [KeySpec { find: FindKeys::Range { step, .. }, .. }]) => Some(*step),
             _ => None,
         }
+    }
+
+    /// Whether running once for each key gives the same result for these arguments. A key without its value
+    /// must fail the whole command, and only the whole command can see how much it repeats.
+    #[inline]
+    pub fn divides(&self, args: usize) -> bool {
+        self.args_per_key().is_some_and(|step| args.is_multiple_of(step) && args < HARMLESS_KEYS)
     }
 
     #[inline]

@@ -2,6 +2,7 @@
 
 use super::call::{integer, keyword, reply_value};
 use super::expiry::TimeForm;
+use super::repeats::{HARMLESS_KEYS, limit_repeats};
 use super::{DataCall, Error, Outcome, extended_float};
 use crate::store::{Effect, Entry, EventClass, Keyspace};
 use crate::time::UnixMs;
@@ -12,6 +13,10 @@ pub fn get(call: &mut DataCall) -> Outcome {
 }
 
 pub fn mget(call: &mut DataCall) -> Outcome {
+    if call.args.len() >= HARMLESS_KEYS {
+        let size_of = |key| call.keys.peek(key).map_or(0, |entry| entry.value().len());
+        limit_repeats(call.args.map(|key| (key, key)), size_of)?;
+    }
     call.reply.array(call.args.len());
     for key in call.args {
         reply_value(&mut call.reply, call.keys.text(key).unwrap_or(None));

@@ -10,6 +10,9 @@ use crate::protocol::{Args, Words};
 use crate::store::{Entry, Placement, ShardSet, Watch};
 use crate::time::{Moment, UnixMs};
 
+/// Reads can repeat a large value without end, where writes reply with little more than they remove.
+const MAX_READ_BYTES: usize = 1 << 30;
+
 const CONTROL: Flags = ALWAYS.union(flags!(TRANSACTION NOT_QUEUED));
 
 #[rustfmt::skip]
@@ -155,10 +158,14 @@ fn exec(call: &mut CompoundCall) -> Outcome {
         return Ok(());
     }
     call.reply.array(transaction.len());
-    let mut rest = transaction.args.args();
+    let (mut rest, reads_until) = (transaction.args.args(), call.reply.queued() + MAX_READ_BYTES);
     for &(command, count) in &transaction.commands {
         call.reply.protocol = call.conversation.session.protocol;
-        match context.run_nested(command, rest.window(0, count), &mut call.reply, call.conversation) {
+        let outcome = match command.has(Flags::READONLY) && call.reply.queued() > reads_until {
+            true => Err(Error::new("the transaction has read more than 1 GiB")),
+            false => context.run_nested(command, rest.window(0, count), &mut call.reply, call.conversation),
+        };
+        match outcome {
             Ok(Next::Continue) => {}
             Ok(next) => *call.next = next,
             Err(error) => {

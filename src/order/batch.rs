@@ -179,9 +179,7 @@ impl Batch {
                 route = whole;
                 break;
             }
-            // A key without its value must fail the whole command, not just its own task.
-            let divides = op.command.args_per_key().is_some_and(|step| args.len().is_multiple_of(step));
-            route.joint |= !op.is_plain || shards.len() > 1 && !divides;
+            route.joint |= !op.is_plain || shards.len() > 1 && !op.command.divides(args.len());
             route.shards |= shards;
             if shards.len() == 1 {
                 homes.truncate(first + 1);

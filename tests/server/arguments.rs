@@ -126,7 +126,9 @@ fn drive(protocol: u64, settings: &str) {
     for _ in 0..ROUNDS {
         let mut requests: Vec<_> = (0..600).map(|_| spoil(generator.request(), rng)).collect();
         requests.extend(rows.iter().map(|row| invent(row, rng)));
-        requests.retain(|request| !["FLUSHALL", "FLUSHDB", "SELECT"].contains(&&request.name()[..]));
+        // MIGRATE would dial whatever address came up.
+        requests
+            .retain(|request| !["FLUSHALL", "FLUSHDB", "SELECT", "MIGRATE"].contains(&&request.name()[..]));
         requests.chunks(REQUESTS_PER_PIPELINE).for_each(|some| check_all(&mut client, some, &blocking));
     }
     assert_same_data(&primary, &replica);
@@ -165,6 +167,7 @@ fn naming_one_thing_many_times_is_bounded() {
         ["f ", "text ", "stream ", "0 ", "1 ", "set "].map(|word| word.repeat(100_000));
     for request in [
         format!("HMGET hash {fields}"),
+        format!("MGET {texts}"),
         format!("BITOP XOR result {texts}"),
         format!("ZUNIONSTORE result 100000 {sets}"),
         format!("ZINTERCARD 100000 {sets}"),
@@ -220,4 +223,27 @@ fn a_write_after_a_rename_or_a_partial_read_leaves_no_copy_behind() {
             info.lines().find_map(|line| line.strip_prefix("used_memory:")?.parse().ok()).unwrap();
         assert!(used < 20 * LEN, "{round} holds {used} bytes");
     }
+}
+
+#[test]
+fn reads_in_a_transaction_stop_at_a_gibibyte_and_its_writes_go_on() {
+    const LEN: usize = 64 << 20;
+    let server = Server::start(1);
+    let mut c = server.client();
+    c.call(format!("SETRANGE a {} x", LEN - 1));
+    c.pipeline(["MULTI"].into_iter().chain(["GET a"; 17]).chain(["INCR count"]));
+    c.send("EXEC");
+    let replies_len = "*18\r\n".len() + 16 * (format!("${LEN}\r\n\r\n").len() + LEN);
+    std::io::copy(&mut std::io::Read::take(c.socket(), replies_len as u64), &mut std::io::sink()).unwrap();
+    c.expect("-ERR the transaction has read more than 1 GiB");
+    c.expect("1");
+}
+
+#[test]
+fn a_script_that_is_too_slow_to_compile_is_refused() {
+    let server = Server::start(1);
+    let script = format!("local a return {}a", "a and ".repeat(1_000_000));
+    let refusal = server.client().call(["SCRIPT", "LOAD", &script]).to_string();
+    assert!(refusal.starts_with("-ERR") && refusal.contains("more than 3 seconds to compile"), "{refusal}");
+    server.client().check(["EVAL", "return 1", "0"], "1");
 }

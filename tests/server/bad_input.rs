@@ -1,8 +1,5 @@
 //! Clients that break the protocol or misbehave harm only themselves.
 
-#[path = "arguments.rs"]
-mod arguments;
-
 use std::net::Shutdown;
 
 use crate::support::*;

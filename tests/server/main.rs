@@ -3,6 +3,7 @@
 mod support;
 
 mod applications;
+mod arguments;
 mod bad_input;
 mod blocking;
 mod combinations;

@@ -1,11 +1,42 @@
 //! Compiling and calling Lua functions, and describing those that are running.
 
-use std::ffi::{CStr, CString, c_int};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::mem;
+use std::time::Duration;
 
 use mlua::ffi::{self, lua_Debug, lua_State};
+use rustix::time::{ClockId, clock_gettime};
 
 use super::{Fallible, Fault, Index, Lua, MAX_SOURCE_LEN, Value};
+
+/// Lua's compiler is quadratic in a long chain of conditions, and no hook runs inside it.
+const COMPILE_TIME_LIMIT: Duration = Duration::from_secs(3);
+
+/// Gives the compiler its source in pieces, and ends it early once the time is up.
+struct Source<'a> {
+    unread: &'a [u8],
+    deadline: Duration,
+    was_cut_short: bool,
+}
+
+/// Unlike the wall clock, it does not make a busy machine refuse what an idle one takes.
+fn thread_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}
+
+unsafe extern "C-unwind" fn read_source(
+    _: *mut lua_State,
+    source: *mut c_void,
+    len: *mut usize,
+) -> *const c_char {
+    // SAFETY: `compile` passes its `Source` and leaves it alone meanwhile, and Lua passes a place for the length.
+    let (source, len) = unsafe { (&mut *source.cast::<Source>(), &mut *len) };
+    source.was_cut_short |= !source.unread.is_empty() && thread_time() > source.deadline;
+    *len = if source.was_cut_short { 0 } else { source.unread.len().min(1024) };
+    let piece;
+    (piece, source.unread) = source.unread.split_at(*len);
+    piece.as_ptr().cast()
+}
 
 unsafe extern "C-unwind" fn index_with_metamethods(raw: *mut lua_State) -> c_int {
     // SAFETY: it is called with a table and a key, and this frame owns nothing.
@@ -45,8 +76,19 @@ impl Lua<'_> {
             _ if source.len() > MAX_SOURCE_LEN => "the source is longer than 64 MiB",
             _ => {
                 let name = CString::new(name.split(|&byte| byte == 0).next().unwrap_or_default());
-                let (name, start) = (name.expect("it ends before any zero byte"), source.as_ptr().cast());
-                return self.protected(|| api!(self, luaL_loadbuffer, start, source.len(), name.as_ptr()));
+                let name = name.expect("it ends before any zero byte");
+                let mut source = Source {
+                    unread: source,
+                    deadline: thread_time() + COMPILE_TIME_LIMIT,
+                    was_cut_short: false,
+                };
+                let compiled = self
+                    .protected(|| api!(self, lua_load, read_source, (&raw mut source).cast(), name.as_ptr()));
+                if !source.was_cut_short {
+                    return compiled;
+                }
+                api!(self, lua_settop, -2);
+                "the source takes more than 3 seconds to compile"
             }
         };
         self.push(Value::Text(complaint.as_bytes()));
