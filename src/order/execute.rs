@@ -1,10 +1,12 @@
 //! Runs a batch's commands in order, with their keys fetched ahead.
 
+use std::time::{Duration, Instant};
+
 use arrayvec::ArrayVec;
 
 use super::batch::Op;
 use super::{Batch, Part, Run};
-use crate::commands::{Context, Conversation, Error, Next};
+use crate::commands::{Context, Conversation, Error, Flags, Next};
 use crate::protocol::{Args, Output, Reply};
 use crate::store::Keyspace;
 
@@ -14,6 +16,7 @@ pub struct Executor {
     /// The calls before this one have had their keys prefetched.
     prefetched: usize,
     unheard: Output,
+    scripts_began: Option<Instant>,
 }
 
 impl Executor {
@@ -48,8 +51,20 @@ impl Executor {
                 self.unheard.clear();
             }
             context.serve_blocked();
+            if op.command.has(Flags::SCRIPTING) {
+                self.pulse_between_scripts(context);
+            }
         }
         next
+    }
+
+    /// Scripts that are each too quick to pulse could together hold up the shard's timeouts.
+    fn pulse_between_scripts(&mut self, context: &mut Context) {
+        let now = Instant::now();
+        if now - *self.scripts_began.get_or_insert(now) >= Duration::from_millis(1) {
+            (context.pulse)();
+            self.scripts_began = Some(now);
+        }
     }
 
     pub fn run_part(&mut self, context: &mut Context, batch: &Batch, part: &mut Part) {

@@ -156,7 +156,9 @@ impl Slice {
 
     #[inline]
     fn dispose(&mut self, entry: Option<Entry>) {
-        if let Some(entry) = entry.filter(Entry::is_bulky) {
+        // Garbage waits for the end of the batch, and one batch can make a huge string again and again.
+        let room = |entry: &Entry| if entry.any_collection().is_some() { 1024 } else { 4 };
+        if let Some(entry) = entry.filter(|entry| entry.is_bulky() && self.garbage.len() < room(entry)) {
             self.garbage.push(Box::new(entry));
         }
     }

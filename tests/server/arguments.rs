@@ -215,7 +215,11 @@ fn a_write_after_a_rename_or_a_partial_read_leaves_no_copy_behind() {
     let server = Server::start(1);
     let mut c = server.client();
     c.call(format!("SETRANGE a {LEN} x"));
-    for round in ["RENAME a b|SETBIT b 0 1|RENAME b a|SETBIT a 0 0", "GETRANGE a 0 20000|SETRANGE a 0 x"] {
+    for round in [
+        "RENAME a b|SETBIT b 0 1|RENAME b a|SETBIT a 0 0",
+        "GETRANGE a 0 20000|SETRANGE a 0 x",
+        "COPY a c|SETBIT c 0 1|DEL c",
+    ] {
         let rounds = std::iter::repeat_n(round.split('|'), 40).flatten();
         let replies = c.pipeline(["MULTI"].into_iter().chain(rounds).chain(["INFO memory", "EXEC"]));
         let info = replies.last().unwrap().items().last().unwrap().to_string();
