@@ -30,10 +30,14 @@ impl<'a> Table<'a> {
     }
 }
 
-fn median(samples: &[Sample], figure: fn(&Sample) -> f64) -> f64 {
-    let mut figures: Vec<f64> = samples.iter().map(figure).collect();
+fn median(figures: impl Iterator<Item = f64>) -> f64 {
+    let mut figures: Vec<f64> = figures.collect();
     figures.sort_by(f64::total_cmp);
     (figures[(figures.len() - 1) / 2] + figures[figures.len() / 2]) / 2.0
+}
+
+fn median_rate(samples: &[Sample]) -> f64 {
+    median(samples.iter().map(|sample| sample.rate))
 }
 
 impl fmt::Display for Table<'_> {
@@ -42,16 +46,20 @@ impl fmt::Display for Table<'_> {
         writeln!(f, "| load | {} |\n|---|{}", names.join(" | "), "---|".repeat(names.len()))?;
         for (name, columns) in &self.rows {
             let cells = || self.contenders.iter().zip(columns);
-            let peers = cells().filter(|(contender, _)| contender.is_peer);
-            let best = peers.map(|(_, samples)| median(samples, |sample| sample.rate)).reduce(f64::max);
+            let peers = cells().filter(|(contender, _)| contender.is_peer).map(|(_, samples)| samples);
+            let best = peers.max_by(|one, other| median_rate(one).total_cmp(&median_rate(other)));
             write!(f, "| {name} |")?;
             for (contender, samples) in cells() {
-                let (rate, p99) =
-                    (median(samples, |sample| sample.rate), median(samples, |sample| sample.p99_micros));
                 if let Some(best) = best.filter(|_| !contender.is_peer) {
-                    write!(f, " **{:.2}**:", rate / best)?;
+                    // Round by round, which cancels most of the machine's drift.
+                    write!(
+                        f,
+                        " **{:.2}**:",
+                        median(samples.iter().zip(best).map(|(ours, theirs)| ours.rate / theirs.rate))
+                    )?;
                 }
-                write!(f, " {:.1}k/s, {:.2} ms |", rate / 1000.0, p99 / 1000.0)?;
+                let p99 = median(samples.iter().map(|sample| sample.p99_micros));
+                write!(f, " {:.1}k/s, {:.2} ms |", median_rate(samples) / 1000.0, p99 / 1000.0)?;
             }
             writeln!(f)?;
         }
