@@ -11,9 +11,12 @@ use crate::time::Moment;
 /// After a longer pause than this the shard sleeps at once, so a light load costs no extra CPU.
 const SHORT_PAUSE: Duration = Duration::from_micros(100);
 const LINGER: Duration = Duration::from_micros(50);
-/// A thread that gives way this long has lost its turn on the core, which a sleeper would not have.
-const CROWDED: Duration = Duration::from_micros(500);
-const STAND_BACK: Duration = Duration::from_millis(250);
+/// If giving way took at least the first of a pair, the shard does not linger again for the second. It means
+/// that another thread wants the core, or even that this one lost its whole turn, which a sleeper would not.
+const STAND_BACK: [(Duration, Duration); 2] = [
+    (Duration::from_millis(1), Duration::from_millis(250)),
+    (Duration::from_micros(15), Duration::from_millis(5)),
+];
 
 #[derive(Default)]
 pub struct Linger {
@@ -34,8 +37,8 @@ impl Linger {
             }
             std::thread::yield_now();
             let before = std::mem::replace(&mut now, clock::moment());
-            if now.since(before) >= CROWDED {
-                self.crowded_until = now + STAND_BACK;
+            if let Some(&(_, span)) = STAND_BACK.iter().find(|(delay, _)| now.since(before) >= *delay) {
+                self.crowded_until = now + span;
             }
         }
         true
