@@ -104,8 +104,7 @@ impl<H: Host> Shard<H> {
                 Notice::Message(publication)
                     if client.conversation().engagements.is_subscribed() && !client.is_leaving() =>
                 {
-                    let protocol = client.session().protocol;
-                    write_publication(&mut Reply::new(&mut client.sender.queued, protocol), &publication);
+                    write_publication(&mut client.reply(), &publication);
                     self.clients.mark_dirty(socket);
                 }
                 Notice::Message(_) => {}

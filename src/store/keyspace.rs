@@ -18,9 +18,6 @@ use super::{
 };
 use crate::time::UnixMs;
 
-/// The slices that a thread holds at present, by the shard that owns each.
-pub type HeldSlices = [Option<Box<Slice>>];
-
 #[derive(Clone, Copy, Debug, Default)]
 pub struct KeyStats {
     pub hits: u64,
@@ -32,6 +29,7 @@ pub struct KeyStats {
 /// What a thread runs batches with.
 #[derive(Default)]
 pub struct Workspace {
+    /// Those that it holds at present, by the shard that owns each.
     pub slices: Vec<Option<Box<Slice>>>,
     pub journal: Journal,
     pub stats: KeyStats,

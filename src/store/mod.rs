@@ -27,7 +27,7 @@ pub use editor::Editor;
 pub use effect::{Effect, Effects, Journal, MalformedEffect, Scope};
 pub use entry::Entry;
 pub use events::EventClass;
-pub use keyspace::{HeldSlices, KeyStats, Keyspace, Rules, Workspace};
+pub use keyspace::{KeyStats, Keyspace, Rules, Workspace};
 pub use packed::Packed;
 pub use placement::{MAX_SHARDS, Placement, SLOTS, ShardId, ShardSet, SlotRange, slot_of};
 pub use scripts::{ScriptCache, Sha};

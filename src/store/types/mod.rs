@@ -9,7 +9,7 @@ pub mod zset;
 use std::sync::Arc;
 
 use super::collection::{self, Rebuilder};
-use super::{Collection, EventClass, Slice, Stored, Thresholds};
+use super::{Collection, Slice, Stored, Thresholds};
 
 macro_rules! collections {
     ($($code:literal => $variant:ident($collection:ty),)*) => {
@@ -47,10 +47,6 @@ macro_rules! collections {
             /// As `TYPE` shows it.
             pub fn name(self) -> &'static str {
                 match self { $(Kind::$variant => <$collection>::TYPE_NAME,)* }
-            }
-
-            pub fn event_class(self) -> EventClass {
-                match self { $(Kind::$variant => <$collection>::EVENT_CLASS,)* }
             }
 
             pub(super) fn accepts(self, edits: &[u8]) -> bool {
