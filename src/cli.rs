@@ -38,7 +38,7 @@ impl Options {
 
     pub fn config(&self) -> Result<Config, StartError> {
         let mut config = Config::new();
-        for setting in SETTINGS {
+        for setting in SETTINGS.iter() {
             for value in self.0.get_many::<String>(setting.name).into_iter().flatten() {
                 setting
                     .set(&mut config, value)
@@ -68,7 +68,7 @@ fn command() -> Command {
         .version(env!("CARGO_PKG_VERSION"))
         .about(env!("CARGO_PKG_DESCRIPTION"))
         .arg(Arg::new(DEMO).long(DEMO).action(ArgAction::SetTrue).help(demo))
-        .args(SETTINGS.iter().map(option))
+        .args(SETTINGS.iter().copied().map(option))
 }
 
 /// As with redis-server, a setting's value is all the words up to the next option: `--bind a -b`

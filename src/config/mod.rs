@@ -40,7 +40,7 @@ pub struct Config {
 impl Config {
     pub fn new() -> Config {
         let mut config = Config::default();
-        for setting in SETTINGS {
+        for setting in SETTINGS.iter() {
             setting.store(&mut config, setting.default).expect("the defaults are valid");
         }
         config

@@ -1,12 +1,15 @@
 //! `INFO`. Clients parse it by section and field name, so those are Redis's.
 
+mod persistence;
+mod replication;
+
 use std::fmt::{Display, Write};
 
 use rustix::time::{ClockId, clock_gettime};
 
 use super::{Command, Outcome, ServerCall};
 use crate::memory;
-use crate::node::{CallCounts, CommandStats, Id, LinkState, REDIS_VERSION, Stats, SyncKind, new_latencies};
+use crate::node::{CallCounts, CommandStats, REDIS_VERSION, Stats, new_latencies};
 use crate::store::{DATABASES, Topic};
 
 type Section = (&'static str, fn(&mut Fields, &ServerCall));
@@ -15,9 +18,9 @@ const SECTIONS: &[Section] = &[
     ("Server", server),
     ("Clients", clients),
     ("Memory", memory),
-    ("Persistence", persistence),
+    ("Persistence", persistence::fill),
     ("Stats", stats),
-    ("Replication", replication),
+    ("Replication", replication::fill),
     ("CPU", cpu),
     ("Commandstats", command_stats),
     ("Errorstats", error_stats),
@@ -110,18 +113,6 @@ fn memory(fields: &mut Fields, call: &ServerCall) {
     fields.add("mem_allocator", "mimalloc");
 }
 
-fn persistence(fields: &mut Fields, call: &ServerCall) {
-    fields.add("loading", 0);
-    fields.add("async_loading", u8::from(matches!(call.node.link, LinkState::Syncing { .. })));
-    fields.add(
-        "rdb_changes_since_last_save",
-        call.reports.iter().map(|report| report.stats.keys.changes).sum::<u64>(),
-    );
-    fields.add("rdb_bgsave_in_progress", 0);
-    fields.add("aof_enabled", 0);
-    fields.add("aof_rewrite_in_progress", 0);
-}
-
 fn stats(fields: &mut Fields, call: &ServerCall) {
     let mut total = Stats::default();
     call.reports.iter().for_each(|report| total += report.stats);
@@ -152,56 +143,6 @@ fn stats(fields: &mut Fields, call: &ServerCall) {
     fields.add("client_output_buffer_limit_disconnections", total.output_limit_disconnections);
     fields.add("wait_calls", call.reports.iter().map(|report| report.wait_latencies.len()).sum::<u64>());
     fields.add("wait_timeouts", total.wait_timeouts);
-}
-
-fn replication(fields: &mut Fields, call: &ServerCall) {
-    let node = &*call.node;
-    let seconds_since =
-        |then: Option<_>| then.map_or(-1, |then| call.now.moment.since(then).as_secs() as i64);
-    fields.add("role", if node.is_replica() { "slave" } else { "master" });
-    if let Some(primary) = &node.config.replicaof {
-        let last_heard = call.reports.iter().find_map(|report| report.primary_last_heard);
-        fields.add("master_host", &primary.host);
-        fields.add("master_port", primary.port);
-        fields.add("master_link_status", if node.link == LinkState::Up { "up" } else { "down" });
-        fields.add("master_last_io_seconds_ago", seconds_since(last_heard));
-        fields.add("master_sync_in_progress", u8::from(matches!(node.link, LinkState::Syncing { .. })));
-        fields.add("slave_read_repl_offset", call.offset);
-        fields.add("slave_repl_offset", call.offset);
-        if node.link != LinkState::Up {
-            fields
-                .add("master_link_down_since_seconds", seconds_since(node.link.down_since(call.now.moment)));
-        }
-        fields.add("slave_priority", 100);
-        fields.add("slave_read_only", 1);
-        fields.add("replica_announced", 1);
-    }
-    let replicas: Vec<_> = node.live_replicas().collect();
-    fields.add("connected_slaves", replicas.len());
-    for (index, replica) in replicas.into_iter().enumerate() {
-        let (state, offset) = match (replica.acknowledged(), replica.sync) {
-            (Some(offset), _) => ("online", offset.0),
-            (None, SyncKind::Full) => ("send_bulk", 0),
-            (None, SyncKind::Partial) => ("send_bulk", replica.start.0),
-        };
-        let (ip, port, lag) =
-            (replica.address.ip(), replica.address.port(), seconds_since(Some(replica.last_heard())));
-        fields.add(
-            format_args!("slave{index}"),
-            format_args!("ip={ip},port={port},state={state},offset={offset},lag={lag}"),
-        );
-    }
-    let parent = node.history.ancestors.first();
-    let floor = call.reports.iter().map(|report| report.backlog_floor).max().filter(|_| node.recording);
-    fields.add("master_failover_state", "no-failover");
-    fields.add("master_replid", node.history.id);
-    fields.add("master_replid2", parent.map_or(Id::NONE, |(id, _)| *id));
-    fields.add("master_repl_offset", call.offset);
-    fields.add("second_repl_offset", parent.map_or(-1, |(_, end)| end.next().0 as i64));
-    fields.add("repl_backlog_active", u8::from(node.recording));
-    fields.add("repl_backlog_size", node.config.backlog_size);
-    fields.add("repl_backlog_first_byte_offset", floor.map_or(0, |floor| floor.next().0));
-    fields.add("repl_backlog_histlen", call.reports.iter().map(|report| report.backlog_len).sum::<usize>());
 }
 
 fn cpu(fields: &mut Fields, _: &ServerCall) {

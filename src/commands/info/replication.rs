@@ -1,0 +1,55 @@
+//! The Replication section of `INFO`, which Sentinel reads.
+
+use super::Fields;
+use crate::commands::ServerCall;
+use crate::node::{Id, LinkState, SyncKind};
+
+pub(super) fn fill(fields: &mut Fields, call: &ServerCall) {
+    let node = &*call.node;
+    let seconds_since =
+        |then: Option<_>| then.map_or(-1, |then| call.now.moment.since(then).as_secs() as i64);
+    fields.add("role", if node.is_replica() { "slave" } else { "master" });
+    if let Some(primary) = &node.config.replicaof {
+        let last_heard = call.reports.iter().find_map(|report| report.primary_last_heard);
+        fields.add("master_host", &primary.host);
+        fields.add("master_port", primary.port);
+        fields.add("master_link_status", if node.link == LinkState::Up { "up" } else { "down" });
+        fields.add("master_last_io_seconds_ago", seconds_since(last_heard));
+        fields.add("master_sync_in_progress", u8::from(matches!(node.link, LinkState::Syncing { .. })));
+        fields.add("slave_read_repl_offset", call.offset);
+        fields.add("slave_repl_offset", call.offset);
+        if node.link != LinkState::Up {
+            fields
+                .add("master_link_down_since_seconds", seconds_since(node.link.down_since(call.now.moment)));
+        }
+        fields.add("slave_priority", 100);
+        fields.add("slave_read_only", 1);
+        fields.add("replica_announced", 1);
+    }
+    let replicas: Vec<_> = node.live_replicas().collect();
+    fields.add("connected_slaves", replicas.len());
+    for (index, replica) in replicas.into_iter().enumerate() {
+        let (state, offset) = match (replica.acknowledged(), replica.sync) {
+            (Some(offset), _) => ("online", offset.0),
+            (None, SyncKind::Full) => ("send_bulk", 0),
+            (None, SyncKind::Partial) => ("send_bulk", replica.start.0),
+        };
+        let (ip, port, lag) =
+            (replica.address.ip(), replica.address.port(), seconds_since(Some(replica.last_heard())));
+        fields.add(
+            format_args!("slave{index}"),
+            format_args!("ip={ip},port={port},state={state},offset={offset},lag={lag}"),
+        );
+    }
+    let parent = node.history.ancestors.first();
+    let floor = call.reports.iter().map(|report| report.backlog_floor).max().filter(|_| node.recording);
+    fields.add("master_failover_state", "no-failover");
+    fields.add("master_replid", node.history.id);
+    fields.add("master_replid2", parent.map_or(Id::NONE, |(id, _)| *id));
+    fields.add("master_repl_offset", call.offset);
+    fields.add("second_repl_offset", parent.map_or(-1, |(_, end)| end.next().0 as i64));
+    fields.add("repl_backlog_active", u8::from(node.recording));
+    fields.add("repl_backlog_size", node.config.backlog_size);
+    fields.add("repl_backlog_first_byte_offset", floor.map_or(0, |floor| floor.next().0));
+    fields.add("repl_backlog_histlen", call.reports.iter().map(|report| report.backlog_len).sum::<usize>());
+}
