@@ -1,21 +1,29 @@
 //! The command line, built from the table of settings.
 
+use std::path::PathBuf;
+
 use clap::error::{ContextKind, ErrorKind};
-use clap::{Arg, ArgAction, ArgMatches, Command};
-use quorate::config::{Config, SETTINGS, Setting};
+use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+use quorate::config::{Config, Loader, SETTINGS, Setting};
 use quorate::runtime::StartError;
 
 const DEMO: &str = "demo";
+const FILE: &str = "CONFIG_FILE";
 
-pub struct Options(ArgMatches);
+type Given = (&'static Setting, Vec<String>);
+
+pub struct Options {
+    matches: ArgMatches,
+    settings: Vec<Given>,
+}
 
 impl Options {
     /// Prints the help or the version and exits, if asked to.
     pub fn parse() -> Result<Options, StartError> {
         let words: Result<Vec<_>, _> = std::env::args_os().map(|word| word.into_string()).collect();
-        let words =
-            words.map_err(|word| format!("{word:?} is not valid UTF-8; see --help for the options"))?;
-        command().try_get_matches_from(join_values(words)).map(Options).map_err(|error| {
+        let words = words.map_err(|_| "an argument is not valid UTF-8; see --help for the options")?;
+        let (settings, others) = take_settings(words);
+        command().try_get_matches_from(others).map(|matches| Options { matches, settings }).map_err(|error| {
             if matches!(error.kind(), ErrorKind::DisplayHelp | ErrorKind::DisplayVersion) {
                 error.exit();
             }
@@ -29,22 +37,27 @@ impl Options {
     }
 
     pub fn demo(&self) -> bool {
-        self.0.get_flag(DEMO)
+        self.matches.get_flag(DEMO)
     }
 
-    pub fn has(&self, setting: &str) -> bool {
-        self.0.contains_id(setting)
+    pub fn has(&self, name: &str) -> bool {
+        self.settings.iter().any(|(setting, _)| setting.name == name)
     }
 
+    /// The defaults, then the file, then the options.
     pub fn config(&self) -> Result<Config, StartError> {
-        let mut config = Config::new();
-        for setting in SETTINGS.iter() {
-            for value in self.0.get_many::<String>(setting.name).into_iter().flatten() {
-                setting
-                    .set(&mut config, value)
-                    .map_err(|why| format!("bad value {value:?} for --{}: {why}", setting.name))?;
-            }
+        let mut loader = Loader::default();
+        if let Some(path) = self.matches.get_one::<PathBuf>(FILE) {
+            loader.read_file(path)?;
         }
+        for (setting, words) in &self.settings {
+            if words.is_empty() {
+                return Err(format!("--{} needs a value; see --help", setting.name));
+            }
+            loader.apply(setting, words).map_err(|why| format!("bad value for --{}: {why}", setting.name))?;
+        }
+        let config = loader.finish();
+        config.log_inert_settings();
         Ok(config)
     }
 }
@@ -59,35 +72,34 @@ fn command() -> Command {
         };
         Arg::new(setting.name)
             .long(setting.name)
-            .aliases(setting.alias)
             .value_name(setting.value_name)
-            .action(ArgAction::Append)
             .help(format!("{}{default}", setting.help))
     };
     Command::new("quorate")
         .version(env!("CARGO_PKG_VERSION"))
         .about(env!("CARGO_PKG_DESCRIPTION"))
-        .arg(Arg::new(DEMO).long(DEMO).action(ArgAction::SetTrue).help(demo))
+        .override_usage("quorate [CONFIG_FILE] [--SETTING VALUE...]...")
+        .arg(Arg::new(FILE).value_parser(value_parser!(PathBuf)).help("A redis.conf. Options override it."))
+        .arg(Arg::new(DEMO).long(DEMO).action(ArgAction::SetTrue).conflicts_with(FILE).help(demo))
         .args(SETTINGS.iter().copied().map(option))
 }
 
-/// As with redis-server, a setting's value is all the words up to the next option: `--bind a -b`
-/// becomes `--bind=a -b`.
-fn join_values(words: Vec<String>) -> Vec<String> {
-    let mut joined: Vec<String> = Vec::new();
-    let mut separator = None;
-    for word in words {
-        match (word.strip_prefix("--"), separator, joined.last_mut()) {
-            (None, Some(mark), Some(option)) => {
-                option.extend([mark, word.as_str()]);
-                separator = Some(" ");
-            }
-            (name, ..) => {
-                let setting = name.and_then(Setting::named);
-                separator = setting.map(|_| "=");
-                joined.push(setting.map_or(word, |setting| format!("--{}", setting.name)));
-            }
-        }
+/// Takes out the settings, and leaves the other words. As with redis-server, a setting's value is all the
+/// words up to the next option, and the name and the value may come as one word.
+fn take_settings(words: Vec<String>) -> (Vec<Given>, Vec<String>) {
+    let (mut settings, mut others) = (Vec::new(), Vec::new());
+    let mut words = words.into_iter().peekable();
+    while let Some(word) = words.next() {
+        let mut parts = word.strip_prefix("--").unwrap_or_default().splitn(2, ['=', ' ']);
+        let Some(setting) = parts.next().and_then(Setting::named) else {
+            // What follows a misspelt name may be a password, which an error must not repeat.
+            let name = word.split(' ').next().filter(|_| word.starts_with("--"));
+            others.push(name.unwrap_or(&word).to_owned());
+            continue;
+        };
+        let mut value: Vec<_> = parts.map(String::from).collect();
+        value.extend(std::iter::from_fn(|| words.next_if(|word| !word.starts_with("--"))));
+        settings.push((setting, value));
     }
-    joined
+    (settings, others)
 }

@@ -10,6 +10,7 @@ pub fn get(call: &mut SessionCall) -> Outcome {
         call.args.map(|word| Glob::new(&word.to_ascii_lowercase())).collect::<Result<Vec<_>, _>>()?;
     let found: Vec<_> = SETTINGS
         .iter()
+        .filter(|setting| setting.has_one_value())
         .flat_map(|setting| setting.names().map(move |name| (name, setting)))
         .filter(|(name, _)| patterns.iter().any(|pattern| pattern.matches(name.as_bytes())))
         .collect();
@@ -29,7 +30,9 @@ pub fn set(call: &mut ServerCall) -> Outcome {
     }
     let (mut config, mut changed) = (call.node.config.clone(), Vec::new());
     while let Some(name) = call.args.next() {
-        let setting = Setting::named(&String::from_utf8_lossy(name)).ok_or_else(|| {
+        let setting =
+            Setting::named(&String::from_utf8_lossy(name)).filter(|setting| setting.has_one_value());
+        let setting = setting.ok_or_else(|| {
             Error::quoting("Unknown option or number of arguments for CONFIG SET - '", name, "'")
         })?;
         let result = if setting.change == Change::AtStart {
@@ -37,7 +40,9 @@ pub fn set(call: &mut ServerCall) -> Outcome {
         } else if changed.contains(&setting.name) {
             Err("duplicate parameter".into())
         } else {
-            setting.set(&mut config, &String::from_utf8_lossy(call.args.word()))
+            str::from_utf8(call.args.word())
+                .map_err(|_| "argument must be UTF-8 text".into())
+                .and_then(|value| setting.set(&mut config, value))
         };
         result.map_err(|why| {
             Error::quoting("CONFIG SET failed (possibly related to argument '", name, &format!("') - {why}"))
@@ -56,6 +61,15 @@ pub fn resetstat(call: &mut ServerCall) -> Outcome {
     Ok(())
 }
 
-pub fn rewrite(_: &mut SessionCall) -> Outcome {
-    Err(Error::new("The server is running without a config file"))
+pub fn rewrite(call: &mut ServerCall) -> Outcome {
+    if call.node.config.file.is_none() {
+        return Err(Error::new("The server is running without a config file"));
+    }
+    // Inside a transaction nobody may read the reply, as with Sentinel, so the log tells too.
+    crate::config::rewrite(&call.node.config).map_err(|why| {
+        tracing::warn!("CONFIG REWRITE failed: {why}");
+        Error::quoting("Rewriting config file: ", why.as_bytes(), "")
+    })?;
+    call.reply.ok();
+    Ok(())
 }

@@ -129,7 +129,7 @@ const CONFIG: &[Command] = &[
     session("config|get", -3, config::get, OPERATOR, "Gives the settings that match any of the patterns."),
     server("config|set", -4, config::set, OPERATOR, "Changes settings: all of them, or none."),
     server("config|resetstat", 2, config::resetstat, OPERATOR, "Sets the counters of INFO back to zero."),
-    session("config|rewrite", 2, config::rewrite, OPERATOR, "Fails, as the server reads no config file."),
+    server("config|rewrite", 2, config::rewrite, OPERATOR, "Saves the settings in the config file."),
     help("config|help"),
 ];
 

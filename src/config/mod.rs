@@ -1,13 +1,21 @@
-//! The server's settings. One table serves the command line, `--help` and `CONFIG`.
+//! The server's settings. One table serves the config file, the command line, `--help` and `CONFIG`.
 
+mod file;
+mod load;
+mod rewrite;
+mod setting;
 mod settings;
 mod values;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use settings::{Change, SETTINGS, Setting};
+pub use file::ConfigFile;
+pub use load::Loader;
+pub use rewrite::rewrite;
+pub use setting::{Change, Setting};
+pub use settings::SETTINGS;
 pub use values::{BindAddress, Endpoint, OutputLimit, OutputLimits};
 
 use crate::store::Rules;
@@ -15,6 +23,7 @@ use crate::store::Rules;
 /// `Config::new` gives the defaults, which the table states.
 #[derive(Clone, Debug, Default)]
 pub struct Config {
+    pub file: Option<ConfigFile>,
     pub port: u16,
     pub bind: Vec<BindAddress>,
     pub dir: PathBuf,
@@ -35,14 +44,24 @@ pub struct Config {
     pub rules: Rules,
     /// Values of the settings that have no effect, kept for `CONFIG GET`.
     inert: BTreeMap<&'static str, String>,
+    /// Those of them that the file or the command line names.
+    inert_given: BTreeSet<&'static str>,
 }
 
 impl Config {
     pub fn new() -> Config {
         let mut config = Config::default();
         for setting in SETTINGS.iter() {
-            setting.store(&mut config, setting.default).expect("the defaults are valid");
+            // A default fails only if the working directory is gone, which its first use reports.
+            let _ = setting.store(&mut config, setting.default);
         }
         config
+    }
+
+    pub fn log_inert_settings(&self) {
+        if !self.inert_given.is_empty() {
+            let names: Vec<_> = self.inert_given.iter().copied().collect();
+            tracing::warn!("These settings have no effect on Quorate: {}", names.join(", "));
+        }
     }
 }

@@ -7,6 +7,7 @@ mod arguments;
 mod bad_input;
 mod blocking;
 mod combinations;
+mod config_file;
 mod connection;
 mod differential;
 mod dump_restore;

@@ -12,6 +12,7 @@ pub const ROWS: &[Setting] = &[
         "normal 0 0 0 replica 256mb 0 0 pubsub 32mb 8mb 60",
         "How much unsent output gets a client or replica disconnected. 0 is no limit.",
     )
+    .accumulates(4)
     .field(|config| config.output_limits.to_string(), |config, text| config.output_limits.update(text)),
     row("proto-max-bulk-len", "SIZE", "512mb", "The longest argument or string value.").field(
         |config| config.max_bulk_len.to_string(),

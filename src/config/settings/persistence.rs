@@ -10,7 +10,7 @@ pub const ROWS: &[Setting] = &[
         .at_start()
         .field(|config| config.dir.display().to_string(), set_dir),
     row("appendonly", "no", "no", "Only \"no\" is supported: this version keeps its data in memory alone."),
-    row("save", "\"\"", "", "Only \"\" is supported: this version keeps its data in memory alone."),
+    row("save", "\"\"", "", "Only \"\" is supported: this version keeps its data in memory alone.").accumulates(2),
 ];
 
 fn set_dir(config: &mut Config, text: &str) -> Parsed<()> {

@@ -17,7 +17,12 @@ impl Server {
     }
 
     pub fn start_with(shards: usize, options: &str) -> Server {
-        let mut process = Process::spawn(quorate(&format!("--port 0 --shards {shards} {options}")));
+        Server::run(quorate(&format!("--port 0 --shards {shards} {options}")))
+    }
+
+    /// A Quorate with just the arguments that `command` has.
+    pub fn run(command: Command) -> Server {
+        let mut process = Process::spawn(command);
         let rest = process.await_output("Ready to accept connections on 127.0.0.1:").expect("it starts");
         Server { port: rest.split(' ').next().unwrap().parse().unwrap(), process }
     }
