@@ -4,6 +4,7 @@
 //! shards stand at the same place in the order, and each takes up the new one before it goes on.
 
 mod history;
+mod peer;
 mod replica;
 mod report;
 mod script_monitor;
@@ -12,12 +13,13 @@ mod session;
 use std::sync::Arc;
 
 pub use history::{History, Id, Offset};
+pub use peer::{Address, Peer};
 pub use replica::{Replica, SyncKind};
 pub use report::{
     CallCounts, ClientKind, ClientRow, CommandStats, Directive, Latencies, Report, Stats, new_latencies,
 };
 pub use script_monitor::{KillRefusal, RunningScript, ScriptKind, ScriptMonitor};
-pub use session::{ClientId, Peer, ReplyMode, Session};
+pub use session::{ClientId, ReplyMode, Session};
 
 use crate::config::{Config, Endpoint};
 use crate::memory;

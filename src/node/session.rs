@@ -1,19 +1,10 @@
 //! What the server remembers about one client connection.
 
-use std::net::SocketAddr;
-
-use super::Offset;
+use super::{Offset, Peer};
 use crate::protocol::Protocol;
 use crate::time::Moment;
 
 pub type ClientId = u64;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Peer {
-    pub remote: SocketAddr,
-    pub local: SocketAddr,
-    pub fd: i32,
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ReplyMode {

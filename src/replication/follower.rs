@@ -181,7 +181,12 @@ impl Follower {
         now: Moment,
     ) {
         if self.attempt.is_none() && now >= self.retry_at {
-            let open = Open { run_id: node.run_id, port: node.config.port, history: node.history.id, offset };
+            let open = Open {
+                run_id: node.run_id,
+                port: node.config.announced_port(),
+                history: node.history.id,
+                offset,
+            };
             let links = vec![Link::dial(&self.primary, &open.encode(), network, now)];
             let client_id = new_client_id();
             self.attempt = Some(Attempt {

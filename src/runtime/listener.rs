@@ -14,7 +14,7 @@ use socket2::{Domain, Socket, TcpKeepalive, Type};
 use super::StartError;
 use super::mailbox::{Mail, Mailbox};
 use crate::config::Config;
-use crate::node::Peer;
+use crate::node::{Address, Peer};
 
 const ACCEPT_QUEUE: i32 = 4096;
 /// Finds clients whose host has vanished.
@@ -103,5 +103,5 @@ pub fn prepare(socket: &Socket) -> io::Result<Peer> {
         .as_socket()
         .zip(socket.local_addr()?.as_socket())
         .ok_or(ErrorKind::Unsupported)?;
-    Ok(Peer { remote, local, fd: socket.as_raw_fd() })
+    Ok(Peer { remote: Address::Ip(remote), local: Address::Ip(local), fd: socket.as_raw_fd() })
 }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use quorate::config::{Config, Endpoint};
-use quorate::node::{Node, Peer, Replica, SyncKind};
+use quorate::node::{Address, Node, Peer, Replica, SyncKind};
 use quorate::replication::SocketId;
 use quorate::shard::{Common, Message, Shard};
 use quorate::time::Moment;
@@ -39,7 +39,7 @@ pub fn machine_at(endpoint: &Endpoint) -> MachineId {
 
 pub fn peer_on(machine: MachineId) -> Peer {
     let address = SocketAddr::from(([127, 0, 0, 1], endpoint_of(machine).port));
-    Peer { remote: address, local: address, fd: 0 }
+    Peer { remote: Address::Ip(address), local: Address::Ip(address), fd: 0 }
 }
 
 #[derive(Default)]

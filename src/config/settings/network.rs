@@ -22,6 +22,13 @@ pub const ROWS: &[Setting] = &[
     .field(|config| config.bind.iter().map(ToString::to_string).collect::<Vec<_>>().join(" "), set_bind),
 ];
 
+impl Config {
+    /// The port that peers should dial.
+    pub fn announced_port(&self) -> u16 {
+        self.port
+    }
+}
+
 fn set_bind(config: &mut Config, text: &str) -> Parsed<()> {
     config.bind = text.split_whitespace().map(str::parse).collect::<Parsed<_>>()?;
     if config.bind.is_empty() { Err("give at least one address".into()) } else { Ok(()) }
