@@ -56,9 +56,7 @@ impl Options {
             }
             loader.apply(setting, words).map_err(|why| format!("bad value for --{}: {why}", setting.name))?;
         }
-        let config = loader.finish();
-        config.log_inert_settings();
-        Ok(config)
+        Ok(loader.finish())
     }
 }
 
@@ -75,13 +73,16 @@ fn command() -> Command {
             .value_name(setting.value_name)
             .help(format!("{}{default}", setting.help))
     };
+    let inert = SETTINGS.iter().filter(|setting| setting.is_inert());
+    let inert: String = inert.map(|setting| format!("--{} ", setting.name)).collect();
     Command::new("quorate")
         .version(env!("CARGO_PKG_VERSION"))
         .about(env!("CARGO_PKG_DESCRIPTION"))
         .override_usage("quorate [CONFIG_FILE] [--SETTING VALUE...]...")
         .arg(Arg::new(FILE).value_parser(value_parser!(PathBuf)).help("A redis.conf. Options override it."))
         .arg(Arg::new(DEMO).long(DEMO).action(ArgAction::SetTrue).conflicts_with(FILE).help(demo))
-        .args(SETTINGS.iter().copied().map(option))
+        .args(SETTINGS.iter().copied().filter(|setting| !setting.is_inert()).map(option))
+        .after_help(format!("These settings of Redis and Valkey are accepted, and have no effect:\n{inert}"))
 }
 
 /// Takes out the settings, and leaves the other words. As with redis-server, a setting's value is all the

@@ -4,18 +4,24 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::time::{Duration, Instant};
 
-use quorate::config::Endpoint;
+use quorate::config::{Config, Endpoint};
 use quorate::protocol::encode_request;
 use quorate::runtime::{Server, StartError, StopRequests};
 
 use crate::cli::Options;
 
 /// The ports are free ones, unless `--port` names the primary's.
-pub fn start(options: &Options, stop_requests: &StopRequests) -> Result<Vec<Server>, StartError> {
-    if let Some(setting) = ["bind", "replicaof"].into_iter().find(|setting| options.has(setting)) {
+pub fn start(
+    options: &Options,
+    mut config: Config,
+    stop_requests: &StopRequests,
+) -> Result<Vec<Server>, StartError> {
+    if let Some(setting) = ["bind", "replicaof", "daemonize", "supervised", "pidfile", "logfile"]
+        .into_iter()
+        .find(|setting| options.has(setting))
+    {
         return Err(format!("--demo runs its own pair of servers on loopback; leave out --{setting}"));
     }
-    let mut config = options.config()?;
     if !options.has("port") {
         config.port = 0;
     }

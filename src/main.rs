@@ -2,6 +2,7 @@
 
 mod cli;
 mod demo;
+mod process;
 
 use std::process::ExitCode;
 use std::sync::mpsc;
@@ -11,7 +12,8 @@ use quorate::memory::CountingAllocator;
 use quorate::runtime::{Server, StartError, StopRequests};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
-use tracing::Level;
+
+use crate::process::Process;
 
 #[global_allocator]
 static ALLOCATOR: CountingAllocator = CountingAllocator;
@@ -34,17 +36,20 @@ fn main() -> ExitCode {
 
 fn run() -> Result<(), StartError> {
     let options = cli::Options::parse()?;
-    let level = if options.demo() { Level::ERROR } else { Level::INFO };
-    tracing_subscriber::fmt().with_max_level(level).with_target(false).log_internal_errors(false).init();
+    let config = options.config()?;
+    // This may fork, so it comes before any thread.
+    let mut process = if options.demo() { Process::for_demo() } else { Process::set_up(&config)? };
     let (stop_requests, stop_requested) = mpsc::channel();
     watch_signals(stop_requests.clone()).map_err(|error| format!("cannot watch for signals: {error}"))?;
 
     let servers = if options.demo() {
-        demo::start(&options, &stop_requests)?
+        demo::start(&options, config, &stop_requests)?
     } else {
-        vec![serve(options.config()?, &stop_requests)?]
+        vec![serve(config, &stop_requests)?]
     };
+    process.announce_ready();
     stop_requested.recv().expect("a sender is still held here");
+    process.announce_stopping();
     tracing::info!("Shutting down");
     servers.into_iter().for_each(Server::stop);
     Ok(())

@@ -12,7 +12,7 @@ use super::{Command, Context, Conversation, Error, Outcome};
 use crate::config::Config;
 use crate::node::{Directive, Node, Offset, Replica, Report, Session};
 use crate::protocol::{Args, Reply, parse_double, parse_integer};
-use crate::store::{Blocked, DATABASES, Entry, Keyspace, ShardId};
+use crate::store::{Blocked, Entry, Keyspace, ShardId};
 use crate::time::Now;
 
 /// For a command that reads or writes keys. `args` starts after the command's name, in every call.
@@ -129,10 +129,10 @@ pub fn index_range(start: i64, end: i64, len: usize) -> Range<usize> {
     if start > end { 0..0 } else { start as usize..end as usize + 1 }
 }
 
-pub fn db_index(word: &[u8]) -> Outcome<usize> {
+pub fn db_index(word: &[u8], config: &Config) -> Outcome<usize> {
     let index = i32::try_from(integer(word)?)
         .map_err(|_| Error::new("value is out of range, value must between -2147483648 and 2147483647"))?;
-    usize::try_from(index).ok().filter(|&index| index < DATABASES).ok_or(Error::NO_SUCH_DB)
+    usize::try_from(index).ok().filter(|&index| index < config.databases).ok_or(Error::NO_SUCH_DB)
 }
 
 /// A word in lower case, to match on. One that is too long to be a keyword comes out empty.

@@ -49,6 +49,7 @@ pub fn set(call: &mut ServerCall) -> Outcome {
         })?;
         changed.push(setting.name);
     }
+    config.process.log_level.enforce();
     call.node.config = config;
     call.reply.ok();
     Ok(())

@@ -24,7 +24,7 @@ pub fn echo(call: &mut SessionCall) -> Outcome {
 }
 
 pub fn select(call: &mut SessionCall) -> Outcome {
-    call.session.db = db_index(call.args.word())?;
+    call.session.db = db_index(call.args.word(), &call.node.config)?;
     call.reply.ok();
     Ok(())
 }

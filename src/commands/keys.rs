@@ -60,7 +60,7 @@ pub fn copy(call: &mut DataCall) -> Outcome {
     while let Some(option) = call.args.next() {
         match &keyword(option)[..] {
             b"replace" => replace = true,
-            b"db" => to_db = db_index(call.args.next().ok_or(Error::SYNTAX)?)?,
+            b"db" => to_db = db_index(call.args.next().ok_or(Error::SYNTAX)?, call.config)?,
             _ => return Err(Error::SYNTAX),
         }
     }
@@ -76,7 +76,7 @@ pub fn copy(call: &mut DataCall) -> Outcome {
 }
 
 pub fn move_to_db(call: &mut DataCall) -> Outcome {
-    let (key, to_db) = (call.args.word(), db_index(call.args.word())?);
+    let (key, to_db) = (call.args.word(), db_index(call.args.word(), call.config)?);
     if to_db == call.keys.db {
         return Err(SAME_OBJECT);
     }
@@ -112,7 +112,8 @@ pub fn swapdb(call: &mut DataCall) -> Outcome {
             .and_then(|index| i32::try_from(index).ok())
             .ok_or_else(|| Error::new(format_args!("invalid {which} DB index")))?;
     }
-    call.keys.write(Effect::Swap { db: db_index(call.args.at(0))?, other: db_index(call.args.at(1))? });
+    let (db, other) = (db_index(call.args.at(0), call.config)?, db_index(call.args.at(1), call.config)?);
+    call.keys.write(Effect::Swap { db, other });
     call.reply.ok();
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod file;
 mod load;
+mod process;
 mod rewrite;
 mod setting;
 mod settings;
@@ -13,6 +14,7 @@ use std::time::Duration;
 
 pub use file::ConfigFile;
 pub use load::Loader;
+pub use process::{LogLevel, ProcessConfig, Supervision};
 pub use rewrite::rewrite;
 pub use setting::{Change, Setting};
 pub use settings::SETTINGS;
@@ -24,6 +26,8 @@ use crate::store::Rules;
 #[derive(Clone, Debug, Default)]
 pub struct Config {
     pub file: Option<ConfigFile>,
+    pub process: ProcessConfig,
+    pub databases: usize,
     pub port: u16,
     pub bind: Vec<BindAddress>,
     pub dir: PathBuf,

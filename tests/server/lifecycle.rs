@@ -86,9 +86,9 @@ fn help_lists_every_setting() {
     let mut process = Process::spawn(quorate("--help"));
     assert!(process.await_exit().success());
     let help = process.output();
-    quorate::config::SETTINGS
-        .iter()
-        .for_each(|setting| assert!(help.contains(&format!("--{} ", setting.name))));
+    quorate::config::SETTINGS.iter().for_each(|setting| {
+        assert!(help.split_whitespace().any(|word| word == format!("--{}", setting.name)))
+    });
 }
 
 #[test]

@@ -2,10 +2,13 @@
 
 mod encodings;
 mod general;
+mod inert;
 mod limits;
 mod network;
 mod persistence;
+mod process;
 mod replication;
+mod unsupported;
 
 use std::sync::LazyLock;
 
@@ -14,7 +17,16 @@ use super::setting::{Setting, row};
 const MIB: usize = 1 << 20;
 const MAX_INT: usize = i32::MAX as usize;
 
-const GROUPS: &[&[Setting]] =
-    &[general::ROWS, network::ROWS, limits::ROWS, persistence::ROWS, replication::ROWS, encodings::ROWS];
+const GROUPS: &[&[Setting]] = &[
+    general::ROWS,
+    network::ROWS,
+    limits::ROWS,
+    persistence::ROWS,
+    replication::ROWS,
+    encodings::ROWS,
+    process::ROWS,
+    unsupported::ROWS,
+    inert::ROWS,
+];
 
 pub static SETTINGS: LazyLock<Vec<&Setting>> = LazyLock::new(|| GROUPS.iter().copied().flatten().collect());

@@ -1,0 +1,29 @@
+//! The process: its messages, and how it runs under a supervisor.
+
+use super::{Setting, row};
+use crate::config::process::{Choice, LogLevel, Supervision, path};
+use crate::config::values;
+
+#[rustfmt::skip]
+pub const ROWS: &[Setting] = &[
+    row("loglevel", "debug|verbose|notice|warning|nothing", "notice", "The least important messages that are logged.").field(
+        |config| config.process.log_level.name().into(),
+        |config, text| LogLevel::parse(text).map(|level| config.process.log_level = level),
+    ),
+    row("logfile", "PATH", "", "The file that messages are added to, in place of standard output.").at_start().field(
+        |config| config.process.logfile.display().to_string(),
+        |config, text| path(text).map(|path| config.process.logfile = path),
+    ),
+    row("pidfile", "PATH", "", "A file that holds the process id while the server is ready.").at_start().field(
+        |config| config.process.pidfile.display().to_string(),
+        |config, text| path(text).map(|path| config.process.pidfile = path),
+    ),
+    row("daemonize", "yes|no", "no", "Whether the server goes into the background once it is ready.").at_start().field(
+        |config| values::show_switch(config.process.daemonize),
+        |config, text| values::switch(text).map(|on| config.process.daemonize = on),
+    ),
+    row("supervised", "no|systemd|auto", "no", "Whether systemd is told when the server is ready and when it stops.").at_start().field(
+        |config| config.process.supervision.name().into(),
+        |config, text| Supervision::parse(text).map(|supervision| config.process.supervision = supervision),
+    ),
+];

@@ -1,0 +1,24 @@
+//! What Redis or Valkey can do and Quorate cannot. To ignore these would put data or access at risk.
+
+use super::{Setting, row};
+
+/// A directive that is refused whatever follows it.
+macro_rules! refused {
+    ($name:literal, $why:literal) => {
+        row($name, "WORD...", "", $why).repeated(|_| Vec::new(), |_, _| Err($why.into()))
+    };
+}
+
+#[rustfmt::skip]
+pub const ROWS: &[Setting] = &[
+    refused!("loadmodule", "Modules are not supported."),
+    refused!("rename-command", "Commands cannot be renamed or hidden. Deny them with an ACL rule, as in: user default on ... +@all -flushall"),
+    refused!("sentinel", "Quorate is not a Sentinel. Run redis-sentinel with that file."),
+    row("cluster-enabled", "no", "no", "Cluster mode is not supported.").at_start(),
+    row("tracking-table-max-keys", "1000000", "1000000", "Client tracking is not supported."),
+    row("import-mode", "no", "no", "Import mode is not supported. Move in with REPLICAOF."),
+    row("client-default-resp", "2", "2", "A connection always starts in RESP2."),
+    row("bind-source-addr", "\"\"", "", "Outgoing connections cannot be given a source address."),
+    row("socket-mark-id", "0", "0", "Sockets cannot be marked.").at_start(),
+    row("rdma-port", "0", "0", "RDMA is not supported.").at_start(),
+];
