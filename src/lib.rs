@@ -13,6 +13,8 @@ pub mod store;
 
 pub mod rdb;
 
+pub mod access;
+
 pub mod config;
 
 pub mod node;

@@ -3,9 +3,10 @@
 
 use std::time::Duration;
 
-use super::{Command, Context, DataCall, Error, Next, Outcome};
+use super::access::authorize_retry;
+use super::{Command, Context, Conversation, DataCall, Error, Next, Outcome};
 use crate::protocol::{Args, Output, Protocol, Reply, Words, parse_double, parse_integer};
-use crate::store::{Attempt, Blocked, Entry, Notice, Recipient, Retry, WakeOn};
+use crate::store::{Attempt, Blocked, Entry, Notice, Retry, WakeOn};
 use crate::time::UnixMs;
 
 /// `None` is no limit.
@@ -58,10 +59,12 @@ impl Context<'_> {
         &mut self,
         block: Block,
         command: &'static Command,
-        recipient: Recipient,
+        conversation: &Conversation,
         protocol: Protocol,
     ) -> Next {
-        let retry = Retry { command: command.name, args: block.args, db: self.keys.db, protocol };
+        let (recipient, user) =
+            (conversation.engagements.recipient, conversation.session.login.user().map(|user| user.id));
+        let retry = Retry { command: command.name, args: block.args, db: self.keys.db, protocol, user };
         let blocked = self.keys.commons_mut().blocked.add(recipient, retry, block.keys, block.wake_on);
         Next::Block { blocked, timeout: block.timeout }
     }
@@ -92,17 +95,26 @@ impl Context<'_> {
                 previous = Some(blocked);
             }
         }
+        self.tools.stats.stopwatch.start();
     }
 
     fn retry(&mut self, blocked: &Blocked) {
-        let Retry { command, args, protocol, .. } = &blocked.retry;
+        let Retry { command, args, protocol, user, .. } = &blocked.retry;
         let command = Command::named(command.as_bytes()).expect("it has run before");
         let (mut output, changes_before) = (Box::<Output>::default(), self.keys.changes());
         let attempt = blocked.attempt(|| {
             let mut block = None;
-            if let Err(error) =
+            let allowed = authorize_retry(
+                *user,
+                blocked.recipient.client,
+                command,
+                args.args(),
+                self.node,
+                self.place.now,
+            );
+            if let Err(error) = allowed.and_then(|()| {
                 self.call_data(command, args.args(), Reply::new(&mut output, *protocol), Some(&mut block))
-            {
+            }) {
                 self.tools.stats.of(command.id).failed += 1;
                 self.tools.stats.count_error(error.as_ref());
                 Reply::new(&mut output, *protocol).error(error);

@@ -54,6 +54,7 @@ pub struct ServerCall<'a, 'k> {
     pub args: Args<'a>,
     pub reply: Reply<'a>,
     pub session: &'a Session,
+    pub engagements: &'a mut Engagements,
     pub node: &'a mut Node,
     pub now: Now,
     pub next: &'a mut Next,

@@ -100,25 +100,32 @@ pub fn info(call: &mut SessionCall) -> Outcome {
     Ok(())
 }
 
-fn describe(row: &ClientRow, now: Moment) -> String {
+pub(super) fn describe(row: &ClientRow, now: Moment) -> String {
     let ClientRow {
-        session, input_len, output_len, subscriptions: [channels, patterns, shard_channels], ..
+        session,
+        input_len,
+        output_len,
+        queued_bytes,
+        subscriptions: [channels, patterns, shard_channels],
+        ..
     } = row;
     let queued = row.queued.map_or(-1, |queued| queued as i64);
     let marks = [
+        (row.is_monitor, 'O'),
         (row.kind == ClientKind::Replica, 'S'),
         (row.kind == ClientKind::Primary, 'M'),
         (row.kind == ClientKind::Subscriber, 'P'),
         (row.queued.is_some(), 'x'),
         (row.blocked, 'b'),
+        (row.is_watch_broken, 'd'),
         (session.no_evict, 'e'),
         (session.no_touch, 'T'),
     ];
     let flags: String = marks.iter().filter(|(is_set, _)| *is_set).map(|(_, mark)| mark).collect();
     format!(
         "id={} addr={} laddr={} fd={} name={} age={} idle={} flags={} db={} sub={channels} psub={patterns} ssub={shard_channels} multi={queued} \
-         qbuf={input_len} qbuf-free=0 argv-mem=0 multi-mem=0 rbs=0 rbp=0 obl=0 oll=0 omem={output_len} tot-mem={} \
-         events=r cmd={} user=default redir=-1 resp={} lib-name={} lib-ver={}\n",
+         qbuf={input_len} qbuf-free=0 argv-mem=0 multi-mem={queued_bytes} rbs=0 rbp=0 obl=0 oll=0 omem={output_len} tot-mem={} \
+         events={} cmd={} user={} redir=-1 resp={} lib-name={} lib-ver={}\n",
         session.id,
         session.peer.remote,
         session.peer.local,
@@ -128,8 +135,10 @@ fn describe(row: &ClientRow, now: Moment) -> String {
         now.since(session.last_active).as_secs(),
         if flags.is_empty() { "N" } else { &flags },
         session.db,
-        input_len + output_len,
+        input_len + output_len + queued_bytes,
+        if *output_len > 0 { "rw" } else { "r" },
         session.last_command,
+        String::from_utf8_lossy(session.login.name()),
         session.protocol as u8,
         session.lib_name,
         session.lib_version,
@@ -200,8 +209,11 @@ pub fn kill(call: &mut ServerCall) -> Outcome {
             (b"type", _) => kind_named(value).map(|kind| rows.retain(|row| row.kind == kind))?,
             (b"addr", _) => rows.retain(|row| row.session.peer.remote.to_string().as_bytes() == value),
             (b"laddr", _) => rows.retain(|row| row.session.peer.local.to_string().as_bytes() == value),
-            (b"user", _) if value == b"default" => {}
-            (b"user", _) => return Err(Error::quoting("No such user '", value, "'")),
+            (b"user", _) => {
+                let user = call.node.config.access.users.named(value);
+                let id = user.ok_or_else(|| Error::quoting("No such user '", value, "'"))?.id;
+                rows.retain(|row| row.session.login.user().is_some_and(|user| user.id == id));
+            }
             (b"skipme", answer @ (b"yes" | b"no")) => spares_caller = answer == b"yes",
             _ => return Err(Error::SYNTAX),
         }

@@ -57,6 +57,7 @@ pub fn set(call: &mut ServerCall) -> Outcome {
 
 pub fn resetstat(call: &mut ServerCall) -> Outcome {
     call.node.syncs = Default::default();
+    call.node.incidents.reset_counts();
     call.directives.push(Directive::ResetStats);
     call.reply.ok();
     Ok(())

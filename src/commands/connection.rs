@@ -1,8 +1,10 @@
 //! Commands that set up, probe and end a connection.
 
+use super::access::log_in;
 use super::call::{db_index, keyword};
 use super::client::client_name;
 use super::{Error, Next, Outcome, SessionCall};
+use crate::access::{DEFAULT_USER, Login};
 use crate::node::{REDIS_VERSION, ReplyMode};
 use crate::protocol::{Protocol, parse_integer};
 
@@ -37,15 +39,22 @@ pub fn hello(call: &mut SessionCall) -> Outcome {
         Some(Some(_)) => return Err(Error::coded("NOPROTO unsupported protocol version")),
         Some(None) => return Err(Error::new("Protocol version is not an integer or out of range")),
     };
-    let (mut user, mut name) = (None, None);
+    let (mut credentials, mut name) = (None, None);
     while let Some(option) = call.args.next() {
         match (&keyword(option)[..], call.args.len()) {
-            (b"auth", 2..) => (user, _) = (call.args.next(), call.args.next()),
+            (b"auth", 2..) => credentials = Some((call.args.word(), call.args.word())),
             (b"setname", 1..) => name = Some(client_name(call.args.word())?),
             _ => return Err(Error::quoting("Syntax error in HELLO option '", option, "'")),
         }
     }
-    user.map_or(Ok(()), log_in)?;
+    credentials.map_or(Ok(()), |(user, password)| log_in(call, user, password))?;
+    if call.session.login.must_authenticate() {
+        return Err(Error::coded(
+            "NOAUTH HELLO must be called with the client already authenticated, otherwise the HELLO <proto> AUTH \
+             <user> <pass> option can be used to authenticate the client and select the RESP protocol version at \
+             the same time",
+        ));
+    }
     if let Some(name) = name {
         call.session.name = name;
     }
@@ -63,21 +72,18 @@ pub fn hello(call: &mut SessionCall) -> Outcome {
 }
 
 pub fn auth(call: &mut SessionCall) -> Outcome {
-    match call.args.len() {
-        1 => Err(Error::new(
-            "AUTH <password> called without any password configured for the default user. \
-             Are you sure your configuration is correct?",
-        )),
-        2 => log_in(call.args.word()).map(|()| call.reply.ok()),
-        _ => Err(Error::SYNTAX),
-    }
-}
-
-fn log_in(user: &[u8]) -> Outcome {
-    match user {
-        b"default" => Ok(()),
-        _ => Err(Error::coded("WRONGPASS invalid username-password pair or user is disabled.")),
-    }
+    let (name, password) = match (call.args.word(), call.args.next(), call.args.len()) {
+        (_, None, _) if call.node.config.access.users.default_user().needs_no_password => {
+            return Err(Error::new(
+                "AUTH <password> called without any password configured for the default user. \
+                 Are you sure your configuration is correct?",
+            ));
+        }
+        (password, None, _) => (DEFAULT_USER, password),
+        (name, Some(password), 0) => (name, password),
+        _ => return Err(Error::SYNTAX),
+    };
+    log_in(call, name, password).map(|()| call.reply.ok())
 }
 
 /// The position for `WAIT` stays, as the earlier writes may still be unconfirmed.
@@ -86,6 +92,7 @@ pub fn reset(call: &mut SessionCall) -> Outcome {
     (session.db, session.protocol, session.reply_mode) = (0, Protocol::Resp2, ReplyMode::On);
     (session.no_evict, session.no_touch) = (false, false);
     session.name.clear();
+    session.login = Login::new(&call.node.config.access.users);
     call.engagements.end_all(call.node);
     call.reply.status("RESET");
     Ok(())

@@ -1,15 +1,14 @@
 //! Runs commands of every kind against the slices in view: for a client, a transaction or a script.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use super::blocking::Block;
 use super::scripting::Engine;
 use super::{
-    Command, CompoundCall, Conversation, DataCall, Dialer, Handler, Next, Outcome, Resolver, ServerCall,
-    SessionCall,
+    Command, CompoundCall, Conversation, DataCall, Dialer, Error, Handler, Next, Outcome, Resolver,
+    ServerCall, SessionCall, Sighting,
 };
-use crate::node::{Admission, CommandStats, Directive, Node, Offset, Report};
+use crate::node::{Admission, CommandStats, Directive, Mark, Node, Offset, Report};
 use crate::protocol::{Args, Reply};
 use crate::store::{Keyspace, ShardId};
 use crate::time::{Moment, Now};
@@ -47,6 +46,14 @@ pub struct Place {
     pub writes_at: Option<Offset>,
 }
 
+/// Who called a command.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    Client,
+    Transaction,
+    Script,
+}
+
 #[derive(Default)]
 pub struct Barrier {
     pub reports: Vec<Report>,
@@ -75,10 +82,8 @@ impl Context<'_> {
     ) -> Outcome<Next> {
         let mut block = None;
         let protocol = reply.protocol;
-        let next = self.dispatch(command, args, reply, conversation, Some(&mut block))?;
-        Ok(block.map_or(next, |block| {
-            self.register(block, command, conversation.engagements.recipient, protocol)
-        }))
+        let next = self.dispatch(command, args, reply, conversation, Origin::Client, Some(&mut block))?;
+        Ok(block.map_or(next, |block| self.register(block, command, conversation, protocol)))
     }
 
     /// Runs a command inside a transaction or a script, where nothing blocks.
@@ -88,8 +93,9 @@ impl Context<'_> {
         args: Args,
         reply: &mut Reply,
         conversation: &mut Conversation,
+        origin: Origin,
     ) -> Outcome<Next> {
-        match self.dispatch(command, args, reply.reborrow(), conversation, None)? {
+        match self.dispatch(command, args, reply.reborrow(), conversation, origin, None)? {
             Next::Wait { .. } => {
                 let position = conversation.session.position(self.node.era, || self.place.offset_before);
                 reply.count(self.node.confirmations(position));
@@ -101,6 +107,8 @@ impl Context<'_> {
 
     /// Runs a data command that cannot block, in the selected database. Only the first of the tasks that
     /// a command was divided into `is_counted`.
+    ///
+    /// Unless it is refused, it also gives the nanoseconds since the stopwatch was last read.
     #[inline]
     pub fn run_data(
         &mut self,
@@ -108,14 +116,16 @@ impl Context<'_> {
         args: Args,
         reply: Reply,
         is_counted: bool,
-    ) -> Outcome {
-        if !is_counted {
-            let refusal = command.flags.refusal(self.node, self.place.admission);
-            return refusal.map_or_else(|| self.call_data(command, args, reply, Some(&mut None)), Err);
+    ) -> (Outcome, Option<u64>) {
+        if let Some(refusal) = command.flags.refusal(self.node, self.place.admission) {
+            self.tools.stats.of(command.id).rejected += u64::from(is_counted);
+            return (Err(refusal), None);
         }
-        let began = admit(&mut self.tools.stats, command, self.node, self.place.admission)?;
         let outcome = self.call_data(command, args, reply, Some(&mut None));
-        count(&mut self.tools.stats, command, began, outcome)
+        if is_counted {
+            count(&mut self.tools.stats, command, &outcome);
+        }
+        (outcome, Some(self.tools.stats.stopwatch.lap()))
     }
 
     #[inline]
@@ -142,13 +152,23 @@ impl Context<'_> {
         args: Args,
         mut reply: Reply,
         conversation: &mut Conversation,
+        origin: Origin,
         block: Option<&mut Option<Block>>,
     ) -> Outcome<Next> {
         let Place { shard, now, admission, offset_before: offset, .. } = self.place;
+        // The rules may have changed since the command was read.
+        if conversation.session.login.is_checked() {
+            let allowed = conversation.authorize(command, args, origin, (self.node, now), true);
+            allowed.map_err(|error| reject(&mut self.tools.stats, command, error))?;
+        }
+        let sighting = Sighting { command, args, origin, node: self.node, now };
         if let Some(Handler::Session(_)) = command.handler {
-            return run_session(command, args, reply, conversation, self.node, now, &mut self.tools.stats);
+            return call_session(sighting, reply, conversation, &mut self.tools.stats);
         }
         let began = admit(&mut self.tools.stats, command, self.node, admission)?;
+        if self.node.is_monitored() && command.runs_script() {
+            sighting.show(conversation);
+        }
         if self.keys.is_whole() {
             self.keys.commons_mut().clear_departed(&self.node.departures);
         }
@@ -167,6 +187,7 @@ impl Context<'_> {
                 args,
                 reply,
                 session: &conversation.session,
+                engagements: &mut conversation.engagements,
                 node: Arc::make_mut(self.node),
                 now,
                 next: &mut next,
@@ -179,7 +200,14 @@ impl Context<'_> {
             }),
             _ => self.call_data(command, args, reply, block),
         };
-        count(&mut self.tools.stats, command, began, outcome).map(|()| next)
+        if let Some(Handler::Server(_)) = command.handler
+            && !conversation.refresh_login(&self.node.config.access.users)
+        {
+            next = Next::Close;
+        }
+        let sighting = Sighting { command, args, origin, node: self.node, now };
+        finish(&mut self.tools.stats, sighting, began, &outcome, conversation);
+        outcome.map(|()| next)
     }
 }
 
@@ -188,16 +216,28 @@ impl Context<'_> {
 pub fn run_session(
     command: &'static Command,
     args: Args,
-    mut reply: Reply,
-    Conversation { session, engagements }: &mut Conversation,
+    reply: Reply,
+    conversation: &mut Conversation,
     node: &Node,
     now: Now,
     stats: &mut CommandStats,
 ) -> Outcome<Next> {
+    call_session(Sighting { command, args, origin: Origin::Client, node, now }, reply, conversation, stats)
+}
+
+#[inline]
+fn call_session(
+    sighting: Sighting,
+    mut reply: Reply,
+    conversation: &mut Conversation,
+    stats: &mut CommandStats,
+) -> Outcome<Next> {
+    let Sighting { command, args, node, now, .. } = sighting;
     let Some(Handler::Session(handler)) = command.handler else {
         unreachable!("it was routed as a session command")
     };
     let (mut next, began) = (Next::Continue, admit(stats, command, node, Admission::default())?);
+    let Conversation { session, engagements } = conversation;
     let mut call = SessionCall {
         command,
         args,
@@ -209,32 +249,43 @@ pub fn run_session(
         next: &mut next,
     };
     let outcome = handler(&mut call);
-    count(stats, command, began, outcome).map(|()| next)
+    finish(stats, sighting, began, &outcome, conversation);
+    outcome.map(|()| next)
 }
 
-/// Refuses a command, or lets it begin. Returns the time if this call is one of those that are timed.
+/// Refuses a command, or lets it begin.
 #[inline]
-fn admit(
-    stats: &mut CommandStats,
-    command: &Command,
-    node: &Node,
-    admission: Admission,
-) -> Outcome<Option<Instant>> {
-    let counts = stats.of(command.id);
-    let Some(refusal) = command.flags.refusal(node, admission) else {
-        return Ok(counts.is_next_timed().then(Instant::now));
-    };
-    counts.rejected += 1;
-    Err(refusal)
+fn admit(stats: &mut CommandStats, command: &Command, node: &Node, admission: Admission) -> Outcome<Mark> {
+    match command.flags.refusal(node, admission) {
+        None => Ok(stats.stopwatch.start()),
+        Some(refusal) => Err(reject(stats, command, refusal)),
+    }
+}
+
+#[cold]
+fn reject(stats: &mut CommandStats, command: &Command, error: Error) -> Error {
+    stats.of(command.id).rejected += 1;
+    error
 }
 
 #[inline]
-fn count(stats: &mut CommandStats, command: &Command, began: Option<Instant>, outcome: Outcome) -> Outcome {
+fn count(stats: &mut CommandStats, command: &Command, outcome: &Outcome) {
     let counts = stats.of(command.id);
     counts.calls += 1;
     counts.failed += u64::from(outcome.is_err());
-    if let Some(began) = began {
-        counts.add_timed(began.elapsed());
+}
+
+#[inline]
+fn finish(
+    stats: &mut CommandStats,
+    sighting: Sighting,
+    began: Mark,
+    outcome: &Outcome,
+    conversation: &mut Conversation,
+) {
+    count(stats, sighting.command, outcome);
+    let nanos = stats.stopwatch.since(began);
+    if stats.add_time(sighting.command, nanos, sighting.node) {
+        sighting.observe(nanos, conversation, stats);
     }
-    outcome
 }

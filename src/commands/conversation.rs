@@ -5,10 +5,11 @@ use std::collections::HashSet;
 use bytes::Bytes;
 
 use super::transaction::{Transaction, Watching};
-use super::{Command, Error, Flags, Handler, Reach, Refusal};
-use crate::node::{ClientKind, ClientRow, Node, Session};
+use super::{Command, Error, Flags, Handler, Origin, Reach, Refusal};
+use crate::node::{ClientKind, ClientRow, MonitorLease, Node, Session};
 use crate::protocol::{Args, Protocol};
 use crate::store::{Departure, Placement, Recipient, ShardSet, Topic};
+use crate::time::Now;
 
 pub struct Conversation {
     pub session: Session,
@@ -23,6 +24,11 @@ pub struct Engagements {
     pub(super) watching: Option<Watching>,
     /// By `Topic`.
     pub(super) subscriptions: [HashSet<Bytes>; 3],
+    pub monitor: Option<MonitorLease>,
+    /// What monitors are to hear of its command, once that has ended.
+    pub(super) monitor_lines: Vec<u8>,
+    /// Whether a command of the running transaction has entered the slow log.
+    pub(super) has_slow_part: bool,
 }
 
 /// What a command, or all those of a transaction, need from their batch.
@@ -55,6 +61,10 @@ impl Engagements {
         ClientRow {
             subscriptions: self.subscriptions.each_ref().map(HashSet::len),
             queued: self.transaction.as_ref().map(Transaction::len),
+            queued_bytes: self.transaction.as_ref().map_or(0, Transaction::memory_usage),
+            watched_keys: self.watching.as_ref().map_or(0, Watching::len),
+            is_watch_broken: self.watching.as_ref().is_some_and(Watching::is_broken),
+            is_monitor: self.monitor.is_some(),
             ..ClientRow::new(
                 session,
                 if self.is_subscribed() { ClientKind::Subscriber } else { ClientKind::Normal },
@@ -63,7 +73,7 @@ impl Engagements {
     }
 
     pub fn end_all(&mut self, node: &Node) {
-        (self.transaction, self.watching) = (None, None);
+        (self.transaction, self.watching, self.monitor) = (None, None, None);
         for topic in [Topic::Channel, Topic::Pattern, Topic::ShardChannel] {
             for name in std::mem::take(&mut self.subscriptions[topic as usize]) {
                 node.departures.push(Departure::Subscriber(self.recipient, topic, name));
@@ -78,13 +88,26 @@ impl Conversation {
     }
 
     /// Turns away what may not be sent in this state. `busy` is the error for a script that is busy.
+    /// A refusal that is not `is_final` will be made again, and is not logged.
     #[inline]
     pub fn screen(
         &self,
         command: &'static Command,
+        words: Args,
+        (node, now): (&Node, &Now),
         busy: Option<&Error>,
+        is_final: bool,
     ) -> Result<&'static Command, Refusal> {
-        let error = if let Some(busy) = busy.filter(|_| !command.has(Flags::ALLOW_BUSY)) {
+        let error = if self.session.login.is_checked()
+            && let Err(error) = self.authorize(
+                command,
+                words.after(command.name_words),
+                Origin::Client,
+                (node, *now),
+                is_final,
+            ) {
+            error
+        } else if let Some(busy) = busy.filter(|_| !command.has(Flags::ALLOW_BUSY)) {
             busy.clone()
         } else if self.engagements.is_subscribed()
             && self.session.protocol == Protocol::Resp2

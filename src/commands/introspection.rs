@@ -66,7 +66,7 @@ pub fn info(call: &mut SessionCall) -> Outcome {
     Ok(())
 }
 
-fn categories(command: &Command) -> impl Iterator<Item = &'static str> {
+pub(super) fn categories(command: &Command) -> impl Iterator<Item = &'static str> {
     let has = |flags: Flags| command.flags.intersects(flags);
     [
         ("keyspace", has(Flags::KEYSPACE)),

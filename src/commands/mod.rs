@@ -4,6 +4,7 @@
 #[macro_use]
 mod row;
 
+mod access;
 mod bitmap;
 mod blocking;
 mod call;
@@ -25,6 +26,7 @@ mod keys;
 mod lcs;
 mod list;
 mod migrate;
+mod monitoring;
 mod object;
 mod pubsub;
 mod registry;
@@ -44,10 +46,11 @@ mod transaction;
 mod zset;
 
 pub use call::{CompoundCall, DataCall, Next, ServerCall, SessionCall};
-pub use context::{Barrier, Context, Place, Tools, run_session};
+pub use context::{Barrier, Context, Origin, Place, Tools, run_session};
 pub use conversation::{Conversation, Demand};
 pub use error::{Error, Outcome};
 pub use migrate::{Conduit, Dialer};
+pub use monitoring::Sighting;
 pub use pubsub::write_publication;
 pub use registry::{Refusal, Resolver};
 pub use spec::{Command, Flags, Handler, Merge, Reach};

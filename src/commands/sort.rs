@@ -200,6 +200,26 @@ impl<'a> Options<'a> {
     }
 }
 
+/// The first option that leads to keys which the command does not name, with its pattern.
+pub(super) fn pattern(args: Args<'_>) -> Option<(&'static str, &[u8])> {
+    let mut rest = args.after(1);
+    while let Some(option) = rest.next() {
+        let name = match &keyword(option)[..] {
+            b"by" => "BY",
+            b"get" => "GET",
+            b"store" => {
+                rest.next();
+                continue;
+            }
+            _ => continue,
+        };
+        if let Some(text) = rest.next().filter(|text| matches!(Pattern::parse(text), Pattern::Key { .. })) {
+            return Some((name, text));
+        }
+    }
+    None
+}
+
 /// More lenient than other commands, as Redis is here: leading spaces pass, the text ends at a zero byte,
 /// and no text is 0. The result is never NaN or -0.
 fn score(text: &[u8]) -> Option<f64> {

@@ -2,9 +2,9 @@
 
 use super::row::*;
 use super::{
-    bitmap, client, config, connection, dump, expiry, geo, hash, hyperloglog, info, introspection, keys, lcs,
-    list, migrate, object, pubsub, replication, scan, scripting, server, set, sort, stream, strings,
-    transaction, zset,
+    access, bitmap, client, config, connection, dump, expiry, geo, hash, hyperloglog, info, introspection,
+    keys, lcs, list, migrate, monitoring, object, pubsub, replication, scan, scripting, server, set, sort,
+    stream, strings, transaction, zset,
 };
 
 #[rustfmt::skip]
@@ -25,6 +25,8 @@ pub const FAMILIES: &[&[Command]] = &[
     object::COMMANDS,
     pubsub::COMMANDS,
     transaction::COMMANDS,
+    access::COMMANDS,
+    monitoring::COMMANDS,
 ];
 
 const OWN_CONNECTION: Flags = ALWAYS.union(flags!(CONNECTION));
@@ -87,7 +89,7 @@ const COMMANDS: &[Command] = &[
     session("ping", -1, connection::ping, flags!(FAST CONNECTION WHILE_SUBSCRIBED), "Answers PONG, or with the message."),
     session("echo", 2, connection::echo, flags!(LOADING STALE FAST CONNECTION), "Answers with the message."),
     session("hello", -1, connection::hello, GREETING, "Chooses the protocol version and describes the server."),
-    session("auth", -2, connection::auth, GREETING, "Logs in. The default user needs no password."),
+    session("auth", -2, connection::auth, GREETING, "Logs in, as the default user if none is named."),
     session("select", 2, connection::select, flags!(LOADING STALE FAST CONNECTION), "Switches to another database."),
     session("reset", 1, connection::reset, GREETING.union(flags!(NEVER_MUTED NOT_QUEUED WHILE_SUBSCRIBED)), "Puts the connection back as it was when new."),
     session("quit", -1, connection::quit, GREETING.union(flags!(NOT_QUEUED WHILE_SUBSCRIBED)), "Ends the connection."),

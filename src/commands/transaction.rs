@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::row::*;
-use super::{CompoundCall, Conversation, Demand, Error, Next, Outcome, Reach, Refusal, SessionCall};
+use super::{CompoundCall, Conversation, Demand, Error, Next, Origin, Outcome, Reach, Refusal, SessionCall};
 use crate::node::Node;
 use crate::protocol::{Args, Words};
 use crate::store::{Entry, Placement, ShardSet, Watch};
@@ -38,6 +38,10 @@ impl Transaction {
     pub fn len(&self) -> usize {
         self.commands.len()
     }
+
+    pub fn memory_usage(&self) -> usize {
+        self.args.memory_usage() + size_of_val(&self.commands[..])
+    }
 }
 
 #[derive(Default)]
@@ -47,6 +51,16 @@ pub struct Watching {
     /// `EXEC` must stand in these shards' lines, to come after every earlier write there.
     pub shards: ShardSet,
     first_deadline: Option<UnixMs>,
+}
+
+impl Watching {
+    pub fn len(&self) -> usize {
+        self.keys.len()
+    }
+
+    pub fn is_broken(&self) -> bool {
+        self.watch.is_broken()
+    }
 }
 
 fn aborted_by(error: &Error) -> Error {
@@ -64,9 +78,7 @@ impl Conversation {
         now: Moment,
     ) -> Result<(), Refusal> {
         let transaction = self.engagements.transaction.as_mut().expect("a transaction is open");
-        let size = transaction.args.memory_usage()
-            + size_of_val(&transaction.commands[..])
-            + args.map(<[u8]>::len).sum::<usize>();
+        let size = transaction.memory_usage() + args.map(<[u8]>::len).sum::<usize>();
         let error = if command.has(Flags::NO_MULTI) {
             Some(Error::new("Command not allowed inside a transaction"))
         } else if size > node.config.query_buffer_limit {
@@ -153,17 +165,24 @@ fn exec(call: &mut CompoundCall) -> Outcome {
     }
     let has_expired =
         |watching: &Watching| watching.first_deadline.is_some_and(|deadline| context.keys.now > deadline);
-    if watching.is_some_and(|watching| watching.watch.is_broken() || has_expired(&watching)) {
+    if watching.is_some_and(|watching| watching.is_broken() || has_expired(&watching)) {
         call.reply.null_array();
         return Ok(());
     }
     call.reply.array(transaction.len());
+    engagements.has_slow_part = false;
     let (mut rest, reads_until) = (transaction.args.args(), call.reply.queued() + MAX_READ_BYTES);
     for &(command, count) in &transaction.commands {
         call.reply.protocol = call.conversation.session.protocol;
         let outcome = match command.has(Flags::READONLY) && call.reply.queued() > reads_until {
             true => Err(Error::new("the transaction has read more than 1 GiB")),
-            false => context.run_nested(command, rest.window(0, count), &mut call.reply, call.conversation),
+            false => context.run_nested(
+                command,
+                rest.window(0, count),
+                &mut call.reply,
+                call.conversation,
+                Origin::Transaction,
+            ),
         };
         match outcome {
             Ok(Next::Continue) => {}

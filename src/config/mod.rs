@@ -1,5 +1,6 @@
 //! The server's settings. One table serves the config file, the command line, `--help` and `CONFIG`.
 
+mod access;
 mod file;
 mod load;
 mod process;
@@ -12,12 +13,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub use access::Access;
 pub use file::ConfigFile;
 pub use load::Loader;
 pub use process::{LogLevel, ProcessConfig, Supervision};
 pub use rewrite::rewrite;
 pub use setting::{Change, Setting};
 pub use settings::SETTINGS;
+pub use settings::monitoring::Monitoring;
 pub use values::{BindAddress, Endpoint, OutputLimit, OutputLimits};
 
 use crate::store::Rules;
@@ -46,6 +49,8 @@ pub struct Config {
     /// How long a script runs before other clients get `BUSY`.
     pub busy_threshold: Duration,
     pub rules: Rules,
+    pub access: Access,
+    pub monitoring: Monitoring,
     /// Values of the settings that have no effect, kept for `CONFIG GET`.
     inert: BTreeMap<&'static str, String>,
     /// Those of them that the file or the command line names.

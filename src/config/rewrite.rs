@@ -140,7 +140,7 @@ impl Draft {
     }
 }
 
-fn replace(path: &Path, old: Option<fs::Metadata>, text: &[u8]) -> io::Result<()> {
+pub(super) fn replace(path: &Path, old: Option<fs::Metadata>, text: &[u8]) -> io::Result<()> {
     let directory = path.parent().unwrap_or(path);
     // Hidden, so that no `include` pattern finds one that a crash left, and private until it has its mode.
     let mut temporary = tempfile::Builder::new().prefix(".quorate-").tempfile_in(directory)?;

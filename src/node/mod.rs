@@ -4,15 +4,20 @@
 //! shards stand at the same place in the order, and each takes up the new one before it goes on.
 
 mod history;
+mod incidents;
+mod monitor;
 mod peer;
 mod replica;
 mod report;
 mod script_monitor;
 mod session;
+mod timing;
 
 use std::sync::Arc;
 
 pub use history::{History, Id, Offset};
+pub use incidents::{Incidents, Reason, Record, Refused, SPIKE_EVENTS, SlowCommand, Spike};
+pub use monitor::{Monitor, MonitorLease};
 pub use peer::{Address, Peer};
 pub use replica::{Replica, SyncKind};
 pub use report::{
@@ -20,6 +25,7 @@ pub use report::{
 };
 pub use script_monitor::{KillRefusal, RunningScript, ScriptKind, ScriptMonitor};
 pub use session::{ClientId, ReplyMode, Session};
+pub use timing::{Mark, Stopwatch, Timings};
 
 use crate::config::{Config, Endpoint};
 use crate::memory;
@@ -46,6 +52,8 @@ pub struct Node {
     pub syncs: SyncCounts,
     pub script: Arc<ScriptMonitor>,
     pub departures: Arc<Departures>,
+    pub incidents: Arc<Incidents>,
+    pub monitors: Vec<Arc<Monitor>>,
 }
 
 /// The conditions for refusing writes that change by themselves. They are read once for a whole batch,
@@ -100,12 +108,19 @@ impl Node {
             syncs: SyncCounts::default(),
             script: Arc::default(),
             departures: Arc::default(),
+            incidents: Arc::default(),
+            monitors: Vec::new(),
         }
     }
 
     #[inline]
     pub fn is_replica(&self) -> bool {
         self.config.replicaof.is_some()
+    }
+
+    #[inline]
+    pub fn is_monitored(&self) -> bool {
+        self.monitors.iter().any(|monitor| monitor.is_active())
     }
 
     /// Whether commands that depend on the data must be refused.

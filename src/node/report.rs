@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::ops::AddAssign;
-use std::time::Duration;
 
 use hdrhistogram::Histogram;
 
-use super::{ClientId, Offset, Session};
+use super::{ClientId, Offset, Session, Stopwatch, Timings};
 use crate::store::KeyStats;
 use crate::time::Moment;
 
@@ -20,6 +19,7 @@ pub fn new_latencies() -> Latencies {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Stats {
     pub connections: u64,
+    pub rejected_connections: u64,
     pub commands: u64,
     pub commands_per_second: u64,
     pub bytes_in: u64,
@@ -35,6 +35,7 @@ pub struct Stats {
 impl AddAssign for Stats {
     fn add_assign(&mut self, other: Stats) {
         self.connections += other.connections;
+        self.rejected_connections += other.rejected_connections;
         self.commands += other.commands;
         self.commands_per_second += other.commands_per_second;
         self.bytes_in += other.bytes_in;
@@ -51,29 +52,13 @@ impl AddAssign for Stats {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 pub struct CallCounts {
     pub calls: u64,
     pub rejected: u64,
     pub failed: u64,
-    timed_calls: u64,
-    timed: Duration,
-}
-
-impl CallCounts {
-    /// Reading the clock would be a large part of a quick command, so only some of those are timed.
-    #[inline]
-    pub fn is_next_timed(&self) -> bool {
-        self.calls.is_multiple_of(32) || self.timed.as_nanos() > u128::from(self.timed_calls) * 5000
-    }
-
-    pub fn add_timed(&mut self, took: Duration) {
-        (self.timed_calls, self.timed) = (self.timed_calls + 1, self.timed + took);
-    }
-
-    pub fn mean_micros(&self) -> f64 {
-        self.timed.as_secs_f64() * 1e6 / self.timed_calls.max(1) as f64
-    }
+    pub nanos: u64,
+    pub timings: Option<Timings>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -83,6 +68,7 @@ pub struct CommandStats {
     pub errors: u64,
     pub errors_by_code: BTreeMap<String, u64>,
     pub evicted_scripts: u64,
+    pub stopwatch: Stopwatch,
 }
 
 impl CommandStats {
@@ -92,9 +78,14 @@ impl CommandStats {
     #[inline]
     pub fn of(&mut self, command: usize) -> &mut CallCounts {
         if command >= self.commands.len() {
-            self.commands.resize(command + 1, CallCounts::default());
+            self.make_room(command);
         }
         &mut self.commands[command]
+    }
+
+    #[cold]
+    fn make_room(&mut self, command: usize) {
+        self.commands.resize_with(command + 1, CallCounts::default);
     }
 
     pub fn count_error(&mut self, error: &[u8]) {
@@ -114,14 +105,22 @@ impl CommandStats {
         }
     }
 
+    pub fn total(reports: &[Report]) -> CommandStats {
+        let mut total = CommandStats::default();
+        reports.iter().for_each(|report| total.add(&report.commands));
+        total
+    }
+
     pub fn add(&mut self, other: &CommandStats) {
         for (command, counts) in other.commands.iter().enumerate() {
             let total = self.of(command);
             total.calls += counts.calls;
             total.rejected += counts.rejected;
             total.failed += counts.failed;
-            total.timed_calls += counts.timed_calls;
-            total.timed += counts.timed;
+            total.nanos += counts.nanos;
+            if let Some(timings) = &counts.timings {
+                total.timings.get_or_insert_default().add(timings);
+            }
         }
         self.errors += other.errors;
         self.evicted_scripts += other.evicted_scripts;
@@ -148,6 +147,11 @@ pub struct ClientRow {
     pub queued: Option<usize>,
     pub input_len: usize,
     pub output_len: usize,
+    pub queued_bytes: usize,
+    pub watched_keys: usize,
+    /// Whether a key that it watches has changed.
+    pub is_watch_broken: bool,
+    pub is_monitor: bool,
 }
 
 impl ClientRow {
@@ -160,6 +164,10 @@ impl ClientRow {
             queued: None,
             input_len: 0,
             output_len: 0,
+            queued_bytes: 0,
+            watched_keys: 0,
+            is_watch_broken: false,
+            is_monitor: false,
         }
     }
 }

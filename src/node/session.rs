@@ -1,6 +1,7 @@
 //! What the server remembers about one client connection.
 
 use super::{Offset, Peer};
+use crate::access::Login;
 use crate::protocol::Protocol;
 use crate::time::Moment;
 
@@ -18,6 +19,7 @@ pub enum ReplyMode {
 pub struct Session {
     pub id: ClientId,
     pub peer: Peer,
+    pub login: Login,
     pub db: usize,
     pub protocol: Protocol,
     pub reply_mode: ReplyMode,
@@ -38,6 +40,7 @@ impl Session {
         Session {
             id,
             peer,
+            login: Login::default(),
             db: 0,
             protocol: Protocol::Resp2,
             reply_mode: ReplyMode::On,

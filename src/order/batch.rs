@@ -72,6 +72,8 @@ pub struct Task {
     key: Option<u32>,
     pub reply_len: usize,
     pub failed: bool,
+    /// How long it ran, unless it was refused.
+    pub nanos: Option<u64>,
 }
 
 impl Batch {
@@ -120,6 +122,11 @@ impl Batch {
             spans: (first_span + command.name_words) as u32..self.spans.len() as u32,
             homes: 0..0,
         });
+    }
+
+    /// Has each command run beside its connection, where it is held against its user's latest rules.
+    pub fn check_again(&mut self) {
+        self.ops.iter_mut().for_each(|op| op.is_plain = false);
     }
 
     /// Closes the run of the commands pushed since the last one, which were parsed from `input`.
@@ -201,15 +208,22 @@ impl Batch {
             for (nth, &home) in homes.iter().enumerate() {
                 let key = (homes.len() > 1).then(|| (nth * op.command.args_per_key().unwrap_or(1)) as u32);
                 let part = &mut parts[usize::from(home)];
-                part.tasks.push(Task { op: index as u32, key, reply_len: 0, failed: false });
+                part.tasks.push(Task { op: index as u32, key, reply_len: 0, failed: false, nanos: None });
                 part.writes |= op.writes;
             }
         }
     }
 
     /// Moves the replies of `run` from the parts to `output`. Runs must be taken in order.
-    pub fn merge(&self, run: &Run, parts: &mut [Part], output: &mut Output) {
-        for op in &self.ops[run.ops.clone()] {
+    /// `timed` is given the index of each command that ran, and the nanoseconds of all its tasks.
+    pub fn merge(
+        &self,
+        run: &Run,
+        parts: &mut [Part],
+        output: &mut Output,
+        mut timed: impl FnMut(usize, u64),
+    ) {
+        for (op, index) in self.ops[run.ops.clone()].iter().zip(run.ops.clone()) {
             let homes = self.homes_of(op);
             let first = &parts[usize::from(homes[0])];
             // The tasks of a command fail alike or not at all, so the first speaks for the rest.
@@ -221,10 +235,11 @@ impl Batch {
             if merge == Merge::Concatenate {
                 Reply::new(output, op.protocol).array(homes.len());
             }
-            let mut sum = 0;
+            let (mut sum, mut nanos) = (0, Some(0));
             for (nth, &home) in homes.iter().enumerate() {
                 let part = &mut parts[usize::from(home)];
                 let len = part.tasks[part.merged].reply_len;
+                nanos = nanos.zip(part.tasks[part.merged].nanos).map(|(so_far, more)| so_far + more);
                 part.merged += 1;
                 match merge {
                     Merge::AllOk if nth == 0 => part.replies.move_to(output, len),
@@ -236,6 +251,7 @@ impl Batch {
                     Merge::Sum => sum += usize::from(part.replies.get_u32().to_be_bytes() == *b":1\r\n"),
                 }
             }
+            nanos.inspect(|&nanos| timed(index, nanos));
             if merge == Merge::Sum {
                 Reply::new(output, op.protocol).count(sum);
             }

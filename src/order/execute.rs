@@ -6,7 +6,7 @@ use arrayvec::ArrayVec;
 
 use super::batch::Op;
 use super::{Batch, Part, Run};
-use crate::commands::{Context, Conversation, Error, Flags, Next};
+use crate::commands::{Context, Conversation, Error, Flags, Next, Origin, Sighting};
 use crate::protocol::{Args, Output, Reply};
 use crate::store::Keyspace;
 
@@ -31,6 +31,7 @@ impl Executor {
     ) -> Next {
         let mut next = Next::Continue;
         context.keys.touches = !conversation.session.no_touch;
+        context.tools.stats.stopwatch.start();
         for index in run.ops.clone() {
             self.look_ahead(&context.keys, index, (index..batch.len()).map(|index| batch.call(index)));
             let (op, args) = batch.call(index);
@@ -38,7 +39,19 @@ impl Executor {
             let reply = Reply::new(output, op.protocol);
             context.keys.db = op.db;
             let outcome = match op.is_plain {
-                true => context.run_data(op.command, args, reply, true),
+                true => {
+                    let (outcome, nanos) = context.run_data(op.command, args, reply, true);
+                    let (stats, node) = (&mut context.tools.stats, &**context.node);
+                    if let Some(nanos) = nanos.filter(|&nanos| stats.add_time(op.command, nanos, node)) {
+                        let (command, now) = (op.command, context.place.now);
+                        Sighting { command, args, origin: Origin::Client, node, now }.observe(
+                            nanos,
+                            conversation,
+                            stats,
+                        );
+                    }
+                    outcome
+                }
                 false => context.run(op.command, args, reply, conversation).map(|after| next = after),
             };
             if let Err(error) = outcome {
@@ -63,11 +76,13 @@ impl Executor {
         let now = Instant::now();
         if now - *self.scripts_began.get_or_insert(now) >= Duration::from_millis(1) {
             (context.pulse)();
+            context.tools.stats.stopwatch.start();
             self.scripts_began = Some(now);
         }
     }
 
     pub fn run_part(&mut self, context: &mut Context, batch: &Batch, part: &mut Part) {
+        context.tools.stats.stopwatch.start();
         for index in 0..part.tasks.len() {
             self.look_ahead(
                 &context.keys,
@@ -78,9 +93,10 @@ impl Executor {
             let (op, args) = batch.task_call(task);
             let output = if op.muted { &mut self.unheard } else { &mut part.replies };
             (context.keys.db, context.keys.touches) = (op.db, op.touches);
-            if let Err(error) =
-                context.run_data(op.command, args, Reply::new(output, op.protocol), task.is_first())
-            {
+            let outcome;
+            (outcome, task.nanos) =
+                context.run_data(op.command, args, Reply::new(output, op.protocol), task.is_first());
+            if let Err(error) = outcome {
                 report(context, error, op, output, task.is_first());
                 task.failed = true;
             }

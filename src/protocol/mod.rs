@@ -15,4 +15,4 @@ pub use inline::split as split_inline;
 pub use input::Input;
 pub use output::Output;
 pub use reply::{Protocol, Reply, encode_request};
-pub use request::{Parser, ProtocolError, Request};
+pub use request::{Parser, ProtocolError, Request, check_small};

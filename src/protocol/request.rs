@@ -18,6 +18,8 @@ pub enum ProtocolError {
     InvalidLength,
     ExpectedBulk(u8),
     MissingTerminator,
+    UnauthenticatedCount,
+    UnauthenticatedLength,
 }
 
 impl fmt::Display for ProtocolError {
@@ -31,6 +33,8 @@ impl fmt::Display for ProtocolError {
             Self::LengthLineTooBig => "too big bulk count string",
             Self::InvalidLength => "invalid bulk length",
             Self::MissingTerminator => "invalid CRLF in request",
+            Self::UnauthenticatedCount => "unauthenticated multibulk length",
+            Self::UnauthenticatedLength => "unauthenticated bulk length",
             Self::ExpectedBulk(found) => return write!(f, "expected '$', got '{}'", char::from(*found)),
         })
     }
@@ -118,6 +122,31 @@ impl Parser {
         }
         Ok(Some(at))
     }
+}
+
+/// Refuses the request at `start` if it claims more than a client needs to authenticate. Its other faults
+/// are left to the parser.
+#[cold]
+pub fn check_small(input: &[u8], start: usize) -> Result<(), ProtocolError> {
+    const MAX_WORDS: i64 = 10;
+    const MAX_WORD_LEN: i64 = 16 * 1024;
+    let claim = |at: usize, kind: u8| {
+        input.get(at).filter(|&&first| first == kind)?;
+        let (number, end) = number_line(input, at, ProtocolError::InvalidLength).ok()??;
+        Some((number.filter(|&number| number >= 0)?, end))
+    };
+    let Some((count, mut at)) = claim(start, b'*') else { return Ok(()) };
+    if count > MAX_WORDS {
+        return Err(ProtocolError::UnauthenticatedCount);
+    }
+    for _ in 0..count {
+        match claim(at, b'$') {
+            None => break,
+            Some((len, _)) if len > MAX_WORD_LEN => return Err(ProtocolError::UnauthenticatedLength),
+            Some((len, body)) => at = body + len as usize + 2,
+        }
+    }
+    Ok(())
 }
 
 /// The start and length of the body of the bulk string at `at`.

@@ -141,8 +141,16 @@ impl Feed {
         sent
     }
 
+    pub fn unsent(&self) -> usize {
+        self.sender.unsent() + self.behind_snapshot.as_ref().map_or(0, Output::len)
+    }
+
+    pub fn last_heard(&self) -> Moment {
+        self.last_heard
+    }
+
     pub fn is_too_far_behind(&mut self, limit: &OutputLimit, now: Moment) -> bool {
-        let unsent = self.sender.unsent() + self.behind_snapshot.as_ref().map_or(0, Output::len);
+        let unsent = self.unsent();
         self.largest_frame = self.largest_frame.min(unsent);
         if self.head_start > unsent && self.replica.acknowledged().is_some() {
             self.head_start = unsent;

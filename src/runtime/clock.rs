@@ -15,6 +15,10 @@ pub fn moment() -> Moment {
     Moment(1) + read(ClockId::Monotonic)
 }
 
+pub fn thread_cpu_time() -> Duration {
+    read(ClockId::ThreadCPUTime)
+}
+
 pub fn now() -> Now {
     Now { moment: moment(), since_epoch: read(ClockId::Realtime) }
 }

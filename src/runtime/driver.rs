@@ -352,6 +352,10 @@ impl Host for Driver {
         event_loop::take_events(shard);
     }
 
+    fn cpu_time(&self) -> std::time::Duration {
+        super::clock::thread_cpu_time()
+    }
+
     fn stop_server(&mut self) {
         // Nobody listens once the process is already on its way out.
         let _ = self.stop_requests.send(());

@@ -9,6 +9,7 @@ mod executor;
 mod linger;
 mod listener;
 mod mailbox;
+mod metrics;
 mod ring;
 
 use std::hash::{BuildHasher, RandomState};
@@ -43,12 +44,14 @@ impl Server {
         let files = getrlimit(Resource::Nofile);
         // If this fails, the limit that the server was given still holds.
         let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+        config.load_users()?;
         ring::probe()?;
         let (listeners, addresses): (Vec<_>, Vec<_>) = listener::bind_all(&config)?.into_iter().unzip();
         config.port = addresses[0].port();
 
         let shards = config.shards;
         let common = Arc::new(Common::new(shards, std::array::from_fn(|_| random_seed())));
+        metrics::serve(&config, &common)?;
         let node =
             Arc::new(Node::new(config, clock::now().moment, &mut fastrand::Rng::with_seed(random_seed())));
         let mailboxes: Result<Arc<[Mailbox]>, _> = (0..shards).map(|_| Mailbox::new()).collect();

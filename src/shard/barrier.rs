@@ -122,6 +122,9 @@ impl<H: Host> Shard<H> {
         if node.is_replica() && !old.is_replica() {
             self.evict_waiters();
         }
+        if !node.config.access.users.is_same_as(&old.config.access.users) {
+            self.adopt_users();
+        }
         change.directives.iter().for_each(|directive| self.obey(directive));
     }
 

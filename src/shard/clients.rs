@@ -80,6 +80,12 @@ impl Client {
         Reply::new(&mut self.sender.queued, protocol)
     }
 
+    /// Whether it has yet to authenticate.
+    #[inline]
+    pub fn is_stranger(&self) -> bool {
+        self.conversation.as_ref().is_some_and(|conversation| conversation.session.login.must_authenticate())
+    }
+
     fn blocked_since(&self) -> Option<Moment> {
         match &self.state {
             State::Blocked { waiter, .. } => Some(waiter.since),
@@ -203,6 +209,7 @@ impl<H: Host> Shard<H> {
         }));
         self.clients.len += 1;
         self.stats.connections += 1;
+        self.admit_client(socket);
     }
 
     #[inline]
@@ -224,6 +231,8 @@ impl<H: Host> Shard<H> {
         if matches!(client.state, State::Idle) {
             client.state = State::Runnable;
             self.runnable.push_back(socket);
+        } else if client.input.len() > INPUT_HIGH_WATER && client.is_stranger() {
+            self.pace_reading(socket, true);
         }
     }
 

@@ -11,7 +11,7 @@ use super::work::Work;
 use super::{Host, Shard};
 use crate::commands::{Command, Error, Flags, Handler, Next, Refusal, run_session};
 use crate::order::Batch;
-use crate::protocol::{Args, Output, Reply};
+use crate::protocol::{Args, Output, Reply, check_small};
 use crate::replication::SocketId;
 
 /// These bound the time between two looks at the sockets, and one connection's share of it.
@@ -95,6 +95,7 @@ impl<H: Host> Shard<H> {
         let client = &mut self.clients[socket];
         match stop {
             Stop::NoWholeCommand if client.hung_up => client.leave_after(Next::Close),
+            Stop::Congested if client.is_stranger() => self.disconnect(socket),
             Stop::Congested => client.state = State::Congested,
             Stop::Yielded => self.resume_client(socket),
             Stop::NeedsBarrier => {
@@ -126,13 +127,10 @@ impl<H: Host> Shard<H> {
                 break;
             }
             let first_span = batch.spans.len();
-            let request = match client.parser.parse(
-                &client.input,
-                *used,
-                max_bulk,
-                &mut batch.spans,
-                &mut batch.unquoted,
-            ) {
+            let is_small = if client.is_stranger() { check_small(&client.input, *used) } else { Ok(()) };
+            let request = match is_small.and_then(|()| {
+                client.parser.parse(&client.input, *used, max_bulk, &mut batch.spans, &mut batch.unquoted)
+            }) {
                 Ok(Some(request)) => request,
                 Ok(None) => return Stop::NoWholeCommand,
                 Err(_) if has_ops => break,
@@ -154,8 +152,9 @@ impl<H: Host> Shard<H> {
                 continue;
             }
             let conversation = client.conversation.as_mut().expect("it is not running");
-            let resolved =
-                self.resolver.resolve(words).and_then(|command| conversation.screen(command, busy));
+            let resolved = self.resolver.resolve(words).and_then(|command| {
+                conversation.screen(command, words, (&self.node, &self.now), busy, !has_ops)
+            });
             let needs_ticket = |command: &&Command| {
                 !matches!(command.handler, Some(Handler::Session(_))) && !conversation.queues(command)
             };

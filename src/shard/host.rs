@@ -1,6 +1,7 @@
 //! What a shard needs from the world around it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Message, Shard};
 use crate::commands::Dialer;
@@ -23,6 +24,11 @@ pub trait Host: Network + Sized {
     fn hand_over(&mut self, socket: SocketId, to: ShardId, replica: Arc<Replica>);
 
     fn stop_server(&mut self);
+
+    /// What the calling thread has used.
+    fn cpu_time(&self) -> Duration {
+        Duration::ZERO
+    }
 
     /// Frees something large, if possible on another thread.
     fn dispose(&mut self, _garbage: Garbage) {}

@@ -14,7 +14,7 @@ use super::message::{Body, Step};
 use super::running::Terms;
 use super::work::{Plan, Work};
 use super::{Host, Shard};
-use crate::commands::{Flags, Next};
+use crate::commands::{Flags, Next, Origin, Sighting};
 use crate::node::Report;
 use crate::order::{Advance, Claim, Part};
 use crate::replication::FollowerTask;
@@ -195,7 +195,20 @@ impl<H: Host> Shard<H> {
             let work = Arc::into_inner(work).expect("each shard lets go of the work before it answers");
             if let Work::Commands(batch) = &work {
                 for run in batch.runs() {
-                    batch.merge(run, &mut self.parts, &mut self.clients[run.socket].sender.queued);
+                    let (client, stats) = (&mut self.clients[run.socket], &mut self.command_stats);
+                    let (conversation, node, now) =
+                        (client.conversation.as_mut().expect("nothing is being run"), &*self.node, self.now);
+                    batch.merge(run, &mut self.parts, &mut client.sender.queued, |index, nanos| {
+                        let (op, args) = batch.call(index);
+                        let command = op.command;
+                        if stats.add_time(command, nanos, node) {
+                            Sighting { command, args, origin: Origin::Client, node, now }.observe(
+                                nanos,
+                                conversation,
+                                stats,
+                            );
+                        }
+                    });
                     self.end_run(run.socket, Next::Continue, false);
                 }
                 shards.iter().for_each(|shard| self.parts[shard].clear());

@@ -3,6 +3,7 @@
 //! It is a state machine. Its host feeds it events through the `handle_*` methods, calls [`Shard::turn`],
 //! and may sleep until the moment that [`Shard::rest`] gives. Each file here adds one job to it.
 
+mod access;
 mod barrier;
 mod blocking;
 mod clients;
@@ -11,7 +12,9 @@ mod gather;
 mod host;
 mod jobs;
 mod message;
+mod monitors;
 mod running;
+mod sample;
 mod streaming;
 mod waiting;
 mod work;
@@ -24,8 +27,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use arc_swap::ArcSwapOption;
 pub use host::Host;
 pub use message::Message;
+pub use sample::{LinkSample, Sample};
 
 use self::clients::Clients;
 use self::custody::Custody;
@@ -53,6 +58,7 @@ pub struct Common {
     hasher: KeyHasher,
     last_client_id: AtomicU64,
     backlog_written: Arc<AtomicU64>,
+    samples: Vec<ArcSwapOption<Sample>>,
 }
 
 impl Common {
@@ -63,6 +69,7 @@ impl Common {
             hasher: KeyHasher::new(hash_seed),
             last_client_id: AtomicU64::new(0),
             backlog_written: Arc::default(),
+            samples: (0..shards).map(|_| ArcSwapOption::empty()).collect(),
         }
     }
 
@@ -121,6 +128,8 @@ pub struct Shard<H: Host> {
     command_stats: CommandStats,
     wait_latencies: Latencies,
     rate_sample: (Moment, u64),
+    /// For when the slice is away.
+    keys_last_seen: usize,
 }
 
 impl<H: Host> Shard<H> {
@@ -170,6 +179,7 @@ impl<H: Host> Shard<H> {
             command_stats: CommandStats::default(),
             wait_latencies: new_latencies(),
             rate_sample: (node.started, 0),
+            keys_last_seen: 0,
             common,
             node,
         }
@@ -259,6 +269,9 @@ impl<H: Host> Shard<H> {
         self.announce_waiters();
         // Frames go first, so that replicas work while clients read their replies.
         self.flush_links();
+        if self.node.is_monitored() {
+            self.feed_monitors();
+        }
         self.flush_clients();
     }
 
@@ -285,6 +298,7 @@ impl<H: Host> Shard<H> {
             follower.tick(timeout, now);
         }
         self.tick_clients();
+        self.publish_sample();
 
         let (sampled_at, commands_then) = self.rate_sample;
         if now.since(sampled_at) >= Duration::from_secs(1) {

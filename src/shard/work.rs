@@ -56,7 +56,9 @@ impl<H: Host> Shard<H> {
             Work::Commands(batch) if batch.demand.barrier => (whole, Advance::CloseGate),
             Work::Commands(batch) => {
                 let writes = is_primary && batch.writes();
-                let is_whole = events.contains(EventClass::KEY_MISS) || writes && !events.is_empty();
+                let is_whole = events.contains(EventClass::KEY_MISS)
+                    || writes && !events.is_empty()
+                    || self.node.is_monitored();
                 let route = if is_whole {
                     whole
                 } else {

@@ -41,6 +41,8 @@ pub struct Retry {
     pub args: Words,
     pub db: usize,
     pub protocol: Protocol,
+    /// The id of the user whose rules it must still meet.
+    pub user: Option<u64>,
 }
 
 pub struct Blocked {

@@ -9,7 +9,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::{Command, Outcome, ServerCall};
 use crate::memory;
-use crate::node::{CallCounts, CommandStats, REDIS_VERSION, Stats, new_latencies};
+use crate::node::{CallCounts, CommandStats, REDIS_VERSION, Reason, Stats, new_latencies};
 use crate::store::{DATABASES, Topic};
 
 type Section = (&'static str, fn(&mut Fields, &ServerCall));
@@ -45,7 +45,9 @@ pub fn info(call: &mut ServerCall) -> Outcome {
     let asks_for = |title: &str| call.args.clone().any(|word| word.eq_ignore_ascii_case(title.as_bytes()));
     let (everything, usual) =
         (asks_for("all") || asks_for("everything"), call.args.is_empty() || asks_for("default"));
-    let is_wanted = |title: &str| everything || asks_for(title) || usual && title != "Commandstats";
+    let is_wanted = |title: &str| {
+        everything || asks_for(title) || usual && !["Commandstats", "Latencystats"].contains(&title)
+    };
     let is_known = |title: &str| !call.reports.is_empty() || !NEED_REPORTS.contains(&title);
     let sections =
         SECTIONS.iter().filter(|(title, _)| is_wanted(title) && is_known(title)).map(|(title, fill)| {
@@ -123,12 +125,16 @@ fn stats(fields: &mut Fields, call: &ServerCall) {
     fields.add("total_net_output_bytes", total.bytes_out + total.replication_bytes_out);
     fields.add("total_net_repl_input_bytes", total.replication_bytes_in);
     fields.add("total_net_repl_output_bytes", total.replication_bytes_out);
+    fields.add("rejected_connections", total.rejected_connections);
     fields.add("sync_full", call.node.syncs.full);
     fields.add("sync_partial_ok", call.node.syncs.partial_ok);
     fields.add("sync_partial_err", call.node.syncs.partial_err);
     fields.add("expired_keys", total.keys.expired);
     fields.add("evicted_keys", 0);
-    fields.add("evicted_scripts", command_totals(call).evicted_scripts);
+    fields.add(
+        "evicted_scripts",
+        call.reports.iter().map(|report| report.commands.evicted_scripts).sum::<u64>(),
+    );
     for (name, topic) in [
         ("pubsub_channels", Topic::Channel),
         ("pubsub_patterns", Topic::Pattern),
@@ -138,9 +144,12 @@ fn stats(fields: &mut Fields, call: &ServerCall) {
     }
     fields.add("keyspace_hits", total.keys.hits);
     fields.add("keyspace_misses", total.keys.misses);
-    fields.add("total_error_replies", command_totals(call).errors);
+    fields.add("total_error_replies", call.reports.iter().map(|report| report.commands.errors).sum::<u64>());
     fields.add("client_query_buffer_limit_disconnections", total.query_limit_disconnections);
     fields.add("client_output_buffer_limit_disconnections", total.output_limit_disconnections);
+    for (name, reason) in ["auth", "cmd", "key", "channel"].into_iter().zip(Reason::ALL) {
+        fields.add(format_args!("acl_access_denied_{name}"), call.node.incidents.refusals_for(reason));
+    }
     fields.add("wait_calls", call.reports.iter().map(|report| report.wait_latencies.len()).sum::<u64>());
     fields.add("wait_timeouts", total.wait_timeouts);
 }
@@ -150,39 +159,47 @@ fn cpu(fields: &mut Fields, _: &ServerCall) {
     fields.add("used_cpu_total", format_args!("{}.{:06}", used.tv_sec, used.tv_nsec / 1000));
 }
 
-fn command_totals(call: &ServerCall) -> CommandStats {
-    let mut total = CommandStats::default();
-    call.reports.iter().for_each(|report| total.add(&report.commands));
-    total
-}
-
 fn command_stats(fields: &mut Fields, call: &ServerCall) {
-    for (command, counts) in Command::all()
-        .zip(command_totals(call).commands)
-        .filter(|(_, counts)| *counts != CallCounts::default())
-    {
-        let (CallCounts { calls, rejected, failed, .. }, mean) = (counts, counts.mean_micros());
-        let time = format!("usec={:.0},usec_per_call={mean:.2}", mean * calls as f64);
-        fields.add(
-            format_args!("cmdstat_{}", command.name),
-            format_args!("calls={calls},{time},rejected_calls={rejected},failed_calls={failed}"),
-        );
+    for (command, counts) in Command::all().zip(CommandStats::total(call.reports).commands) {
+        let (CallCounts { calls, rejected, failed, .. }, micros) = (&counts, counts.nanos / 1000);
+        if calls + rejected + failed > 0 {
+            let time = format!(
+                "usec={micros},usec_per_call={:.2}",
+                counts.nanos as f64 / 1e3 / *calls.max(&1) as f64
+            );
+            fields.add(
+                format_args!("cmdstat_{}", command.name),
+                format_args!("calls={calls},{time},rejected_calls={rejected},failed_calls={failed}"),
+            );
+        }
     }
 }
 
 fn error_stats(fields: &mut Fields, call: &ServerCall) {
-    for (code, count) in command_totals(call).errors_by_code {
+    for (code, count) in CommandStats::total(call.reports).errors_by_code {
         fields.add(format_args!("errorstat_{code}"), format_args!("count={count}"));
     }
 }
 
+/// For `WAIT` it gives the time that clients waited, as its own work is next to none.
 fn latencies(fields: &mut Fields, call: &ServerCall) {
+    let monitoring = &call.node.config.monitoring;
+    if !monitoring.tracks_latency || monitoring.percentiles.is_empty() {
+        return;
+    }
+    let mut add = |name: &str, micros_at: &dyn Fn(f64) -> f64| {
+        let points = monitoring.percentiles.iter().map(|&point| format!("p{point}={:.3}", micros_at(point)));
+        fields.add(format_args!("latency_percentiles_usec_{name}"), points.collect::<Vec<_>>().join(","));
+    };
+    for (command, counts) in Command::all().zip(CommandStats::total(call.reports).commands) {
+        if let Some(timings) = counts.timings.filter(|_| command.name != "wait") {
+            add(command.name, &|point| timings.at_percentile(point) as f64 / 1e3);
+        }
+    }
     let mut waits = new_latencies();
     call.reports.iter().for_each(|report| waits += &report.wait_latencies);
     if !waits.is_empty() {
-        let points =
-            [50.0, 99.0, 99.9].map(|point| format!("p{point}={}.000", waits.value_at_percentile(point)));
-        fields.add("latency_percentiles_usec_wait", points.join(","));
+        add("wait", &|point| waits.value_at_percentile(point) as f64);
     }
 }
 

@@ -6,7 +6,7 @@ use super::catalog::register_function;
 use super::convert::push_reply;
 use super::fault::{Fallible, Fault, push_error};
 use super::vm::{Index, Lua, Native, Value, upvalue};
-use crate::commands::{Command, Error};
+use crate::commands::Error;
 use crate::node::REDIS_VERSION;
 use crate::protocol::{Protocol, Words, format_double};
 
@@ -218,15 +218,11 @@ fn set_repl(lua: Lua) -> Fallible<Index> {
     }
 }
 
-/// The only user may run every command.
 fn acl_check_cmd(lua: Lua) -> Fallible<Index> {
     let mut request = Words::default();
     read_request(lua, &mut request).map_err(Fault::Reply)?;
-    if Command::named(request.args().at(0)).is_none() {
-        return Err(Fault::reply(format_args!(
-            "Invalid command passed to {}.acl_check_cmd()",
-            own_name(lua)
-        )));
-    }
-    lua.give(Value::Boolean(true))
+    let verdict = lua.with_run(|run| run.may_run(request.args())).ok_or_else(|| {
+        Fault::reply(format_args!("Invalid command passed to {}.acl_check_cmd()", own_name(lua)))
+    })?;
+    lua.give(Value::Boolean(verdict.map_err(Fault::Reply)?))
 }

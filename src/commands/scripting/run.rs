@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::catalog::Function;
 use super::fault::{Fallible, Fault};
 use super::shebang::ScriptFlags;
-use crate::commands::{Command, Context, Conversation, Error, Flags, Outcome, Refusal};
+use crate::commands::{Command, Context, Conversation, Error, Flags, Origin, Outcome, Refusal};
 use crate::node::{RunningScript, ScriptKind};
 use crate::protocol::{Args, Output, Protocol, Reply, Words};
 use crate::time::Moment;
@@ -134,6 +134,18 @@ impl<'a, 'k> Run<'a, 'k> {
         outcome.inspect_err(|error| self.context.tools.stats.count_error(error.as_ref()))
     }
 
+    /// Whether the script's user may run these words. `None` if they are no command.
+    pub fn may_run(&mut self, words: Args) -> Option<Result<bool, Error>> {
+        Some(match (self.context.tools.resolver.resolve(words), &self.purpose) {
+            (Err(Refusal { command: None, .. }), _) => return None,
+            (Err(_), _) => Err(Error::new("Wrong number of args for redis.acl_check_cmd()")),
+            (Ok(command), Purpose::Call(call)) => {
+                Ok(call.conversation.may_run(command, words.after(command.name_words)))
+            }
+            (Ok(_), Purpose::Load { .. }) => Ok(false),
+        })
+    }
+
     fn reject(&mut self, command: &Command, error: Error) -> Error {
         self.context.tools.stats.of(command.id).rejected += 1;
         error
@@ -145,7 +157,7 @@ impl<'a, 'k> Run<'a, 'k> {
         let Purpose::Call(call) = &mut self.purpose else { unreachable!("it was admitted") };
         let args = self.scratch.request.args().after(command.name_words);
         let mut reply = Reply::new(&mut self.scratch.reply, self.protocol);
-        self.context.run_nested(command, args, &mut reply, call.conversation).map(|_| ())
+        self.context.run_nested(command, args, &mut reply, call.conversation, Origin::Script).map(|_| ())
     }
 
     #[inline]

@@ -1,9 +1,11 @@
 //! The table of settings. Adding one means a row in its group and a field in `Config`.
 
+mod access;
 mod encodings;
 mod general;
 mod inert;
 mod limits;
+pub(super) mod monitoring;
 mod network;
 mod persistence;
 mod process;
@@ -20,6 +22,8 @@ const MAX_INT: usize = i32::MAX as usize;
 const GROUPS: &[&[Setting]] = &[
     general::ROWS,
     network::ROWS,
+    access::ROWS,
+    monitoring::ROWS,
     limits::ROWS,
     persistence::ROWS,
     replication::ROWS,

@@ -125,7 +125,7 @@ impl Server {
 
     #[track_caller]
     pub fn info(&self, name: &str) -> String {
-        let info = self.client().call("INFO").to_string();
+        let info = self.client().call("INFO ALL").to_string();
         field(&info, name).unwrap_or_else(|| panic!("no {name} in {info}")).to_owned()
     }
 

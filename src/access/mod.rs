@@ -1,0 +1,16 @@
+//! Users and what they may do, in the rule language of Redis's ACL.
+//!
+//! A [`User`] never changes. An edit makes a new [`Users`] at a barrier, and each connection's [`Login`]
+//! then takes up its user's new version. So a check reads only what its own thread holds.
+
+mod catalog;
+mod login;
+mod selector;
+mod user;
+mod users;
+
+pub use catalog::{CATEGORIES, category};
+pub use login::Login;
+pub use selector::{KeyUse, Selector, Subject};
+pub use user::{RuleError, User, UserId};
+pub use users::{DEFAULT_USER, Users};

@@ -1,0 +1,91 @@
+//! The Prometheus endpoint: a few plain threads, each of which answers one request at a time.
+
+mod page;
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::{StartError, clock};
+use crate::config::Config;
+use crate::shard::Common;
+
+const THREADS: usize = 4;
+const MAX_REQUEST: usize = 8192;
+const MAX_HEADERS: usize = 64;
+/// For the whole of a request and its response.
+const TIME_LIMIT: Duration = Duration::from_secs(3);
+
+/// Does nothing unless `metrics-port` is set.
+pub fn serve(config: &Config, common: &Arc<Common>) -> Result<(), StartError> {
+    let address = SocketAddr::new(config.monitoring.metrics_ip(), config.monitoring.metrics_port);
+    if address.port() == 0 {
+        return Ok(());
+    }
+    let failed =
+        |error| format!("cannot serve metrics on {address}: {error}; check metrics-bind and metrics-port");
+    let listener = Arc::new(TcpListener::bind(address).map_err(failed)?);
+    for _ in 0..THREADS {
+        let (listener, common) = (listener.clone(), common.clone());
+        let accept_forever = move || {
+            for stream in listener.incoming() {
+                match stream {
+                    // A peer that is slow or gone is simply let go.
+                    Ok(stream) => drop(answer(stream, &common)),
+                    Err(_) => thread::sleep(Duration::from_millis(20)),
+                }
+            }
+        };
+        thread::Builder::new().name("metrics".into()).spawn(accept_forever).map_err(failed)?;
+    }
+    tracing::info!("Serving metrics on http://{address}/metrics");
+    Ok(())
+}
+
+fn time_left(deadline: Instant) -> io::Result<Option<Duration>> {
+    deadline.checked_duration_since(Instant::now()).map(Some).ok_or(ErrorKind::TimedOut.into())
+}
+
+/// The status to refuse the request with, if any.
+fn read_request(stream: &mut TcpStream, deadline: Instant) -> io::Result<Option<&'static str>> {
+    let (mut bytes, mut len) = ([0; MAX_REQUEST], 0);
+    while len < MAX_REQUEST {
+        stream.set_read_timeout(time_left(deadline)?)?;
+        match stream.read(&mut bytes[len..])? {
+            0 => return Err(ErrorKind::UnexpectedEof.into()),
+            more => len += more,
+        }
+        let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
+        let mut request = httparse::Request::new(&mut headers);
+        return Ok(
+            match (request.parse(&bytes[..len]), request.path.and_then(|path| path.split('?').next())) {
+                (Ok(httparse::Status::Partial), _) => continue,
+                (Err(_), _) => Some("400 Bad Request"),
+                (_, Some("/metrics")) => (request.method != Some("GET")).then_some("405 Method Not Allowed"),
+                _ => Some("404 Not Found"),
+            },
+        );
+    }
+    Ok(Some("431 Request Header Fields Too Large"))
+}
+
+fn answer(mut stream: TcpStream, common: &Common) -> io::Result<()> {
+    let deadline = Instant::now() + TIME_LIMIT;
+    let (status, body) = match read_request(&mut stream, deadline)? {
+        Some(refusal) => (refusal, "Only GET /metrics is served here.\n".into()),
+        None => ("200 OK", page::render(common, clock::moment())),
+    };
+    let response = format!(
+        "HTTP/1.1 {status}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\nContent-Length: {}\r\n\
+         Allow: GET\r\nConnection: close\r\n\r\n{body}",
+        body.len()
+    );
+    let mut rest = response.as_bytes();
+    while !rest.is_empty() {
+        stream.set_write_timeout(time_left(deadline)?)?;
+        rest = &rest[stream.write(rest)?..];
+    }
+    Ok(())
+}

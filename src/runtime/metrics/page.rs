@@ -1,0 +1,156 @@
+//! The metrics, in Prometheus's text format.
+
+use std::fmt::{Display, Write};
+use std::sync::Arc;
+
+use crate::memory;
+use crate::node::{LinkState, Node, Offset, Replica, new_latencies};
+use crate::shard::{Common, LinkSample, Sample};
+use crate::time::Moment;
+
+const WAIT_BOUNDS_MICROS: [u64; 16] = [
+    25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 25_000, 50_000, 100_000, 250_000, 1_000_000, 2_500_000,
+    10_000_000,
+];
+
+type Labels = Vec<(&'static str, String)>;
+
+/// Its name, its help, and how its value is found.
+type Metric<T> = (&'static str, &'static str, fn(&T, Moment) -> f64);
+
+#[rustfmt::skip]
+const OF_SHARDS: &[Metric<Sample>] = &[
+    ("shard_cpu_seconds_total", "CPU time of the shard's thread.", |shard, _| shard.cpu_time.as_secs_f64()),
+    ("shard_commands_total", "Commands from the shard's connections.", |shard, _| shard.stats.commands as f64),
+    ("shard_received_bytes_total", "Bytes from the shard's clients.", |shard, _| shard.stats.bytes_in as f64),
+    ("shard_sent_bytes_total", "Bytes to the shard's clients.", |shard, _| shard.stats.bytes_out as f64),
+    ("shard_connections", "Clients that the shard serves.", |shard, _| shard.connected as f64),
+    ("shard_waiters", "Clients that wait for replicas.", |shard, _| shard.waiters as f64),
+    ("shard_keys", "Keys in the shard's slice.", |shard, _| shard.keys as f64),
+    ("shard_sample_age_seconds", "Time since the shard last gave its figures.", |shard, now| now.since(shard.taken).as_secs_f64()),
+];
+
+#[rustfmt::skip]
+const OF_LINKS: &[Metric<LinkSample>] = &[
+    ("link_unsent_bytes", "Bytes that the shard has yet to send to the replica.", |link, _| link.unsent as f64),
+    ("link_silence_seconds", "Time since the shard heard from the replica.", |link, now| now.since(link.last_heard).as_secs_f64()),
+];
+
+#[derive(Default)]
+struct Page(String);
+
+impl Page {
+    fn heading(&mut self, name: &str, help: &str, kind: &str) {
+        write!(self.0, "# HELP quorate_{name} {help}\n# TYPE quorate_{name} {kind}\n")
+            .expect("it takes any text");
+    }
+
+    fn line(&mut self, name: &str, labels: &Labels, value: impl Display) {
+        let escaped = |text: &str| text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+        let pairs: Vec<_> =
+            labels.iter().map(|(label, text)| format!("{label}=\"{}\"", escaped(text))).collect();
+        let labels = if pairs.is_empty() { String::new() } else { format!("{{{}}}", pairs.join(",")) };
+        writeln!(self.0, "quorate_{name}{labels} {value}").expect("it takes any text");
+    }
+
+    fn family(&mut self, name: &str, help: &str, series: impl IntoIterator<Item = (Labels, impl Display)>) {
+        self.heading(name, help, if name.ends_with("_total") { "counter" } else { "gauge" });
+        series.into_iter().for_each(|(labels, value)| self.line(name, &labels, value));
+    }
+
+    fn single(&mut self, name: &str, help: &str, value: impl Display) {
+        self.family(name, help, [(Labels::new(), value)]);
+    }
+}
+
+/// Two replicas can share an address behind NAT, and a repeated series would fail the whole scrape.
+fn labels_of(replica: &Replica) -> Labels {
+    vec![("replica", replica.address.to_string()), ("client", replica.session.id.to_string())]
+}
+
+fn of_shard(shard: usize, mut labels: Labels) -> Labels {
+    labels.push(("shard", shard.to_string()));
+    labels
+}
+
+pub fn render(common: &Common, now: Moment) -> String {
+    let shards: Vec<(usize, Arc<Sample>)> =
+        common.samples().enumerate().filter_map(|(shard, sample)| Some((shard, sample?))).collect();
+    let mut page = Page::default();
+    let Some((_, latest)) = shards.iter().max_by_key(|(_, sample)| sample.taken) else { return page.0 };
+    server(&mut page, &latest.node, common.offset(), now);
+    waits(&mut page, &shards);
+    for (name, help, value) in OF_SHARDS {
+        page.family(
+            name,
+            help,
+            shards.iter().map(|(id, shard)| (of_shard(*id, Vec::new()), value(shard, now))),
+        );
+    }
+    for (name, help, value) in OF_LINKS {
+        let links = shards.iter().flat_map(|(id, shard)| shard.links.iter().map(move |link| (*id, link)));
+        let live = links.filter(|(_, link)| !link.replica.is_dropped());
+        page.family(
+            name,
+            help,
+            live.map(|(id, link)| (of_shard(id, labels_of(&link.replica)), value(link, now))),
+        );
+    }
+    page.0
+}
+
+fn server(page: &mut Page, node: &Node, offset: Offset, now: Moment) {
+    let role = if node.is_replica() { "replica" } else { "primary" };
+    let identity = vec![("version", env!("CARGO_PKG_VERSION").into()), ("role", role.into())];
+    page.family("info", "The server's version and role.", [(identity, 1)]);
+    page.single("uptime_seconds", "Time since the start.", now.since(node.started).as_secs());
+    page.single("memory_used_bytes", "Memory that is allocated.", memory::allocated());
+    page.single("memory_limit_bytes", "maxmemory, or 0.", node.config.maxmemory);
+    page.single("offset", "Batches of writes that have taken effect.", offset.0);
+    let link = (node.config.replicaof.as_ref())
+        .map(|primary| (vec![("primary", primary.to_string())], u8::from(node.link == LinkState::Up)));
+    page.family("primary_link_up", "Whether this replica is in step with its primary.", link);
+    let mut of_replicas = |name, help, value: &dyn Fn(&Replica) -> f64| {
+        page.family(name, help, node.live_replicas().map(|replica| (labels_of(replica), value(replica))));
+    };
+    of_replicas("replica_online", "Whether the replica counts in WAIT.", &|replica| {
+        u8::from(replica.confirmed().is_some()).into()
+    });
+    of_replicas("replica_lag_batches", "Batches that the replica has not acknowledged.", &|replica| {
+        offset.0.saturating_sub(replica.acknowledged().unwrap_or(replica.start).0) as f64
+    });
+    of_replicas("replica_silence_seconds", "Time since any link heard from the replica.", &|replica| {
+        now.since(replica.last_heard()).as_secs_f64()
+    });
+}
+
+fn waits(page: &mut Page, shards: &[(usize, Arc<Sample>)]) {
+    let timeouts: u64 = shards.iter().map(|(_, shard)| shard.stats.wait_timeouts).sum();
+    page.single("wait_timeouts_total", "Waits for replicas that timed out.", timeouts);
+    let mut waits = new_latencies();
+    shards.iter().for_each(|(_, shard)| waits += &shard.wait_latencies);
+    page.heading("wait_seconds", "How long clients waited for replicas.", "histogram");
+    let counts =
+        WAIT_BOUNDS_MICROS.map(|micros| ((micros as f64 / 1e6).to_string(), waits.count_between(0, micros)));
+    for (bound, count) in counts.into_iter().chain([("+Inf".into(), waits.len())]) {
+        page.line("wait_seconds_bucket", &vec![("le", bound)], count);
+    }
+    // In whole numbers, as a rounding error could make the sum fall, which reads as a restart.
+    let micros = waits
+        .iter_recorded()
+        .map(|step| waits.median_equivalent(step.value_iterated_to()) * step.count_at_value());
+    page.line("wait_seconds_sum", &Labels::new(), micros.sum::<u64>() as f64 / 1e6);
+    page.line("wait_seconds_count", &Labels::new(), waits.len());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_label_cannot_break_out_of_its_quotes() {
+        let mut page = Page::default();
+        page.line("up", &vec![("primary", "a\"} 1\nb\\".into())], 0);
+        assert_eq!(page.0, "quorate_up{primary=\"a\\\"} 1\\nb\\\\\"} 0\n");
+    }
+}

@@ -1,0 +1,39 @@
+//! Passes the lines of `MONITOR` on to their connections.
+
+use super::{Host, Shard};
+use crate::node::Monitor;
+
+impl<H: Host> Shard<H> {
+    #[cold]
+    pub(super) fn feed_monitors(&mut self) {
+        let node = self.node.clone();
+        for monitor in node.monitors.iter().filter(|monitor| monitor.is_active() && monitor.has_lines()) {
+            let (shard, socket) = (monitor.recipient.shard, monitor.recipient.socket);
+            if shard != self.id {
+                self.host.wake(shard);
+                continue;
+            }
+            // While it runs a script of its own, the lines could land in the middle of a reply.
+            let Some(client) = self.clients.get_mut(socket).filter(|client| client.conversation.is_some())
+            else {
+                continue;
+            };
+            while client.sender.unsent() <= Monitor::MAX_BEHIND
+                && let Some(lines) = monitor.take()
+            {
+                client.sender.queued.put_shared(lines);
+            }
+            self.clients.mark_dirty(socket);
+            let client = &mut self.clients[socket];
+            if monitor.has_overflowed() || client.sender.unsent() > Monitor::MAX_BEHIND {
+                tracing::warn!(
+                    "Client {} is disconnected: it fell behind MONITOR",
+                    client.session().peer.remote
+                );
+                client.conversation_mut().engagements.monitor = None;
+                self.stats.output_limit_disconnections += 1;
+                self.disconnect(socket);
+            }
+        }
+    }
+}
