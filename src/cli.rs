@@ -7,6 +7,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use quorate::config::{Config, Loader, SETTINGS, Setting};
 use quorate::runtime::StartError;
 
+const CHECK: &str = "check";
 const DEMO: &str = "demo";
 const FILE: &str = "CONFIG_FILE";
 
@@ -36,6 +37,10 @@ impl Options {
         })
     }
 
+    pub fn check(&self) -> bool {
+        self.matches.get_flag(CHECK)
+    }
+
     pub fn demo(&self) -> bool {
         self.matches.get_flag(DEMO)
     }
@@ -61,6 +66,7 @@ impl Options {
 }
 
 fn command() -> Command {
+    let check = "Report what on this host would stop the start or hurt latency, and exit.";
     let demo = "Start a primary and a replica on loopback, show WAIT at work, and serve until interrupted.";
     let option = |setting: &Setting| {
         let default = if setting.default.is_empty() {
@@ -80,6 +86,7 @@ fn command() -> Command {
         .about(env!("CARGO_PKG_DESCRIPTION"))
         .override_usage("quorate [CONFIG_FILE] [--SETTING VALUE...]...")
         .arg(Arg::new(FILE).value_parser(value_parser!(PathBuf)).help("A redis.conf. Options override it."))
+        .arg(Arg::new(CHECK).long(CHECK).action(ArgAction::SetTrue).conflicts_with(DEMO).help(check))
         .arg(Arg::new(DEMO).long(DEMO).action(ArgAction::SetTrue).conflicts_with(FILE).help(demo))
         .args(SETTINGS.iter().copied().filter(|setting| !setting.is_inert()).map(option))
         .after_help(format!("These settings of Redis and Valkey are accepted, and have no effect:\n{inert}"))

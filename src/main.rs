@@ -1,5 +1,6 @@
 //! The `quorate` program.
 
+mod check;
 mod cli;
 mod demo;
 mod process;
@@ -37,6 +38,9 @@ fn main() -> ExitCode {
 fn run() -> Result<(), StartError> {
     let options = cli::Options::parse()?;
     let config = options.config()?;
+    if options.check() {
+        return check::run(&config);
+    }
     // This may fork, so it comes before any thread.
     let mut process = if options.demo() { Process::for_demo() } else { Process::set_up(&config)? };
     let (stop_requests, stop_requested) = mpsc::channel();

@@ -10,6 +10,7 @@ mod linger;
 mod listener;
 mod mailbox;
 mod metrics;
+pub mod preflight;
 mod ring;
 
 use std::hash::{BuildHasher, RandomState};

@@ -1,6 +1,5 @@
 //! Starting, failing to start, and stopping.
 
-use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use rustix::process::Signal;
@@ -43,34 +42,10 @@ fn a_bad_option_is_named_with_its_cure() {
     }
 }
 
-/// Makes `io_uring_setup` fail in the child, as a container's default profile does.
-#[allow(unsafe_code)]
-fn block_io_uring(command: &mut Command) {
-    use libc::*;
-    let step = |code: u32, jf, k| sock_filter { code: code as u16, jt: 0, jf, k };
-    let mut filter = [
-        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
-        step(BPF_JMP | BPF_JEQ | BPF_K, 1, SYS_io_uring_setup as u32),
-        step(BPF_RET | BPF_K, 0, SECCOMP_RET_ERRNO | EPERM as u32),
-        step(BPF_RET | BPF_K, 0, SECCOMP_RET_ALLOW),
-    ];
-    let install = move || {
-        rustix::thread::set_no_new_privs(true)?;
-        let program = sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
-        // SAFETY: the program and its filter outlive the call, which copies them.
-        match unsafe { prctl(PR_SET_SECCOMP, c_ulong::from(SECCOMP_MODE_FILTER), &raw const program) } {
-            0 => Ok(()),
-            _ => Err(std::io::Error::last_os_error()),
-        }
-    };
-    // SAFETY: between fork and exec it makes two system calls, and neither allocates nor locks.
-    unsafe { command.pre_exec(install) };
-}
-
 #[test]
 fn blocked_io_uring_is_named_with_its_cure() {
     let mut command = quorate("--port 0");
-    block_io_uring(&mut command);
+    seccomp::block_io_uring(&mut command);
     assert_fails_in_one_line(command, "io_uring is not available", "seccomp profile");
 }
 

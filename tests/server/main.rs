@@ -9,6 +9,7 @@ mod blocking;
 mod combinations;
 mod config_file;
 mod connection;
+mod deployment;
 mod differential;
 mod directives;
 mod dump_restore;

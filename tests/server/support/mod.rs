@@ -6,6 +6,7 @@ mod load;
 mod process;
 mod proxy;
 mod reply;
+pub mod seccomp;
 mod server;
 pub mod stream_info;
 

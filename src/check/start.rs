@@ -1,0 +1,83 @@
+//! What the server needs in order to start, tried as the user that runs the check.
+
+use std::io;
+use std::path::Path;
+
+use quorate::config::Config;
+use quorate::runtime::{StartError, preflight};
+use rustix::fs::{Access, access};
+use rustix::process::{Resource, getrlimit};
+
+use super::Finding::{self, Failure, Fine, Warning};
+
+/// glommio refuses to run with less.
+const MIN_LOCKED_KIB: u64 = 512;
+/// Enough for a shard's rings.
+const LOCKED_KIB_PER_SHARD: u64 = 128;
+/// For 10,000 clients and the server's own files.
+const WANTED_FILES: u64 = 11_000;
+
+pub fn examine(config: &Config) -> Vec<(&'static str, Finding)> {
+    let tried =
+        |result: Result<(), StartError>, fine: &str| result.map_or_else(Failure, |()| Fine(fine.into()));
+    // As at a start, relative paths count from here.
+    let dir = std::env::set_current_dir(&config.dir).and_then(|()| may_write(&config.dir));
+    let mut findings = vec![
+        ("io_uring", tried(preflight::try_io_uring(), "available")),
+        ("listening", tried(preflight::try_listening(config), "every address is free")),
+        ("locked memory", locked_memory(config.shards)),
+        ("open files", open_files()),
+        ("dir", writable(&config.dir, dir, Failure, "give it to this user, or name another")),
+    ];
+    let (logfile, pidfile) = (&config.process.logfile, &config.process.pidfile);
+    for (topic, path, fault) in [("logfile", logfile, Failure as fn(_) -> _), ("pidfile", pidfile, Warning)] {
+        if !path.as_os_str().is_empty() {
+            let path = config.dir.join(path);
+            let result = may_write(if path.exists() { &path } else { path.parent().unwrap_or(&path) });
+            findings
+                .push((topic, writable(&path, result, fault, "name a place that this user can write to")));
+        }
+    }
+    if let Some(file) = &config.file {
+        let path = file.path.canonicalize().unwrap_or_else(|_| file.path.clone());
+        let directory = path.parent().unwrap_or(&path);
+        let cure = "CONFIG REWRITE needs that, and Sentinel relies on it: give the directory to this user";
+        findings.push(("config file", writable(directory, may_write(directory), Warning, cure)));
+    }
+    findings
+}
+
+fn may_write(path: &Path) -> io::Result<()> {
+    Ok(access(path, Access::WRITE_OK)?)
+}
+
+fn writable(path: &Path, result: io::Result<()>, fault: fn(String) -> Finding, cure: &str) -> Finding {
+    match result {
+        Ok(()) => Fine(format!("{} is writable", path.display())),
+        Err(error) => fault(format!("cannot write to {}: {error}; {cure}", path.display())),
+    }
+}
+
+fn locked_memory(shards: usize) -> Finding {
+    let Some(kib) = getrlimit(Resource::Memlock).current.map(|bytes| bytes / 1024) else {
+        return Fine("no limit".into());
+    };
+    let wanted = MIN_LOCKED_KIB.max(LOCKED_KIB_PER_SHARD * shards as u64);
+    let fault = format!("the limit is {kib} KiB; raise it to {wanted} with ulimit -l or LimitMEMLOCK");
+    match kib {
+        ..MIN_LOCKED_KIB => Failure(fault),
+        _ if kib < wanted => Warning(fault),
+        _ => Fine(format!("the limit is {kib} KiB")),
+    }
+}
+
+/// The server raises its own limit to the hard one.
+fn open_files() -> Finding {
+    match getrlimit(Resource::Nofile).maximum {
+        None => Fine("no limit".into()),
+        Some(files @ WANTED_FILES..) => Fine(format!("the limit is {files}")),
+        Some(files) => Warning(format!(
+            "the limit of {files} is too low for 10,000 clients; raise it to {WANTED_FILES} with ulimit -Hn or LimitNOFILE"
+        )),
+    }
+}

@@ -1,0 +1,12 @@
+//! The steps of a start that can be tried and undone.
+
+use super::{StartError, listener, ring};
+use crate::config::Config;
+
+pub fn try_io_uring() -> Result<(), StartError> {
+    ring::probe()
+}
+
+pub fn try_listening(config: &Config) -> Result<(), StartError> {
+    listener::bind_all(config).map(drop)
+}
