@@ -25,6 +25,7 @@ pub fn examine(config: &Config) -> Vec<(&'static str, Finding)> {
     let mut findings = vec![
         ("io_uring", tried(preflight::try_io_uring(), "available")),
         ("listening", tried(preflight::try_listening(config), "every address is free")),
+        ("users", tried(config.clone().load_users(), "their rules are valid")),
         ("locked memory", locked_memory(config.shards)),
         ("open files", open_files()),
         ("dir", writable(&config.dir, dir, Failure, "give it to this user, or name another")),

@@ -26,7 +26,8 @@ pub fn rewrite(config: &Config) -> Result<(), String> {
         Err(error) => return Err(failed(error)),
     };
     let old = if metadata.is_some() { file::read(&path).map_err(failed)? } else { Vec::new() };
-    let new = revise(file, &old, config)?;
+    // A new line can change what an untouched one means, as `requirepass` does for the default `user`.
+    let new = revise(file, &revise(file, &old, config)?, config)?;
     if new != old || metadata.is_none() {
         replace(&path, metadata, &new).map_err(failed)?;
         tracing::info!("Saved the settings in {}", file.path.display());

@@ -192,6 +192,35 @@ fn a_restart_from_a_rewritten_file_has_the_same_settings() {
 }
 
 #[test]
+fn a_rewrite_leaves_no_line_that_revives_an_old_password() {
+    let site = Site::new(&format!(
+        "{HEAD}requirepass old\nuser default on >old ~* &* +@all\nuser ann on >a +ping\n"
+    ));
+    let (server, new) = (site.start(""), "a \"b\"\nport 1 #");
+    let mut c = server.client();
+    c.check("AUTH old", "OK");
+    c.check(["CONFIG", "SET", "requirepass", new], "OK");
+    c.check("CONFIG REWRITE", "OK");
+    let restarted = site.start("--port 0");
+    let mut c = restarted.client();
+    assert!(c.call("AUTH old").to_string().starts_with("-WRONGPASS"));
+    c.check(["AUTH", new], "OK");
+    c.check("AUTH ann a", "OK");
+}
+
+#[test]
+fn an_included_user_is_neither_repeated_nor_silently_revived() {
+    let site = Site::new(&format!("{HEAD}include $DIR/users\n")).with("users", "user ann on nopass");
+    let server = site.start("");
+    server.check("ACL SETUSER bob", "OK");
+    server.check("CONFIG REWRITE", "OK");
+    site.start("--port 0").check("ACL USERS", "[ann, bob, default]");
+    server.check("ACL DELUSER ann", "1");
+    let reply = server.client().call("CONFIG REWRITE").to_string();
+    assert!(reply.ends_with("users:1: an included user has changed; move it to the main file"), "{reply}");
+}
+
+#[test]
 fn sentinels_transaction_saves_the_new_role() {
     let (primary, site) = (Server::start(1), Site::new(&format!("{HEAD}# role\n")));
     let server = site.start("--shards 4");
