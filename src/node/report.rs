@@ -29,6 +29,13 @@ pub struct Stats {
     pub query_limit_disconnections: u64,
     pub output_limit_disconnections: u64,
     pub wait_timeouts: u64,
+    pub batches_alone: u64,
+    pub batches_divided: u64,
+    pub batches_joint: u64,
+    pub shard_messages: u64,
+    pub shard_sleeps: u64,
+    /// The sleeps that another thread cut short.
+    pub shard_wakeups: u64,
     pub keys: KeyStats,
 }
 
@@ -45,6 +52,12 @@ impl AddAssign for Stats {
         self.query_limit_disconnections += other.query_limit_disconnections;
         self.output_limit_disconnections += other.output_limit_disconnections;
         self.wait_timeouts += other.wait_timeouts;
+        self.batches_alone += other.batches_alone;
+        self.batches_divided += other.batches_divided;
+        self.batches_joint += other.batches_joint;
+        self.shard_messages += other.shard_messages;
+        self.shard_sleeps += other.shard_sleeps;
+        self.shard_wakeups += other.shard_wakeups;
         self.keys.hits += other.keys.hits;
         self.keys.misses += other.keys.misses;
         self.keys.expired += other.keys.expired;

@@ -35,6 +35,7 @@ fn enter_ring(shard: &mut Shard<Driver>, linger: &mut Linger) {
     }
     driver.ring.enter(Some(until.since(clock::moment())));
     linger.note_sleep(idle_since);
+    shard.count_sleep(shard.host.mailbox().is_called());
 }
 
 pub fn take_events(shard: &mut Shard<Driver>) {

@@ -59,6 +59,7 @@ impl<H: Host> Shard<H> {
         let Some(plan) = self.plan(&mut work, is_retry) else { return true };
         if let Some(stamp) = self.ticket_to_run_alone(plan, work.is_small()) {
             let terms = self.terms(&work, plan, stamp);
+            self.stats.batches_alone += 1;
             self.run_whole(&work, plan.route.shards, terms);
             self.give_back(plan.route.shards);
             self.finish(work);
@@ -148,6 +149,7 @@ impl<H: Host> Shard<H> {
                 };
                 self.tell(shard, Body::Turn { claim, turn: Some((stamp, step)) });
             }
+            self.stats.batches_divided += 1;
             self.job = Some(Job::Divided { work, shards, missing: shards });
         } else {
             let with_clients =
@@ -159,6 +161,7 @@ impl<H: Host> Shard<H> {
                 };
                 self.tell(shard, Body::Turn { claim, turn: Some((stamp, step)) });
             }
+            self.stats.batches_joint += 1;
             self.job = Some(Job::Collecting { work, terms, shards, missing: shards });
         }
         true

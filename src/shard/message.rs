@@ -65,7 +65,13 @@ impl<H: Host> Shard<H> {
         }
     }
 
+    pub fn count_sleep(&mut self, was_called: bool) {
+        self.stats.shard_sleeps += 1;
+        self.stats.shard_wakeups += u64::from(was_called);
+    }
+
     pub(super) fn tell(&mut self, to: ShardId, body: Body) {
+        self.stats.shard_messages += u64::from(to != self.id);
         if to == self.id { self.handle_message(Message(body)) } else { self.host.post(to, Message(body)) }
     }
 }

@@ -24,6 +24,7 @@ mod process;
 mod pubsub;
 mod replication;
 mod scripting;
+mod shard_counters;
 mod streams;
 mod transactions;
 mod wait;

@@ -152,6 +152,12 @@ fn stats(fields: &mut Fields, call: &ServerCall) {
     }
     fields.add("wait_calls", call.reports.iter().map(|report| report.wait_latencies.len()).sum::<u64>());
     fields.add("wait_timeouts", total.wait_timeouts);
+    fields.add("batches_alone", total.batches_alone);
+    fields.add("batches_divided", total.batches_divided);
+    fields.add("batches_joint", total.batches_joint);
+    fields.add("shard_messages", total.shard_messages);
+    fields.add("shard_sleeps", total.shard_sleeps);
+    fields.add("shard_wakeups", total.shard_wakeups);
 }
 
 fn cpu(fields: &mut Fields, _: &ServerCall) {
