@@ -83,6 +83,7 @@ pub const ROWS: &[Setting] = &[
 
     text("server-cpulist", "", HOST).alias("server_cpulist"),
     text("bio-cpulist", "", HOST).alias("bio_cpulist"),
+    text("aof-rewrite-cpulist", "", HOST).alias("aof_rewrite_cpulist"),
     text("bgsave-cpulist", "", HOST).alias("bgsave_cpulist"),
     text("oom-score-adj", "no", HOST),
     text("oom-score-adj-values", "0 200 800", HOST),
@@ -164,6 +165,8 @@ pub const ROWS: &[Setting] = &[
     number("stream-idmp-duration", "100", ABSENT),
     number("stream-idmp-maxsize", "100", ABSENT),
     switch("vset-force-single-threaded-execution", "no", ABSENT),
+    number("slowlog-entry-max-argc", "32", ABSENT),
+    number("slowlog-entry-max-string-len", "128", ABSENT),
     text("rdma-bind", "", ABSENT),
     number("rdma-completion-vector", "-1", ABSENT),
     number("rdma-rx-size", "1048576", ABSENT),

@@ -45,9 +45,9 @@ impl Monitoring {
 
 #[rustfmt::skip]
 pub const ROWS: &[Setting] = &[
-    row("slowlog-log-slower-than", "MICROSECONDS", "10000", "How long a command must take to enter SLOWLOG. -1 turns it off.")
+    row("slowlog-log-slower-than", "MICROSECONDS", "10000", "How long a command must take to enter SLOWLOG. -1 turns it off.").alias("commandlog-execution-slower-than")
         .field(|config| config.monitoring.slow_micros.to_string(), set_slow),
-    row("slowlog-max-len", "N", "128", "How many commands SLOWLOG keeps.").field(
+    row("slowlog-max-len", "N", "128", "How many commands SLOWLOG keeps.").alias("commandlog-slow-execution-max-len").field(
         |config| config.monitoring.slowlog_len.to_string(),
         |config, text| values::integer(text, 0..=MAX_INT).map(|len| config.monitoring.slowlog_len = len),
     ),

@@ -20,5 +20,7 @@ pub const ROWS: &[Setting] = &[
     row("client-default-resp", "2", "2", "A connection always starts in RESP2."),
     row("bind-source-addr", "\"\"", "", "Outgoing connections cannot be given a source address."),
     row("socket-mark-id", "0", "0", "Sockets cannot be marked.").at_start(),
+    row("unixsocketgroup", "\"\"", "", "The Unix socket has the server's group, or that of a setgid directory.").at_start(),
+    row("tls-auto-reload-interval", "0", "0", "Certificates are not read again on a timer."),
     row("rdma-port", "0", "0", "RDMA is not supported.").at_start(),
 ];
