@@ -16,8 +16,10 @@ pub fn start(
     mut config: Config,
     stop_requests: &StopRequests,
 ) -> Result<Vec<Server>, StartError> {
-    if let Some(setting) = ["bind", "replicaof", "daemonize", "supervised", "pidfile", "logfile"]
+    let network = ["bind", "replicaof", "tls-port", "tls-replication", "unixsocket"];
+    if let Some(setting) = network
         .into_iter()
+        .chain(["daemonize", "supervised", "pidfile", "logfile"])
         .find(|setting| options.has(setting))
     {
         return Err(format!("--demo runs its own pair of servers on loopback; leave out --{setting}"));
@@ -26,11 +28,12 @@ pub fn start(
         config.port = 0;
     }
     let primary = Server::start(config.clone(), stop_requests)?;
-    let address = primary.addresses[0];
+    let address = primary.listeners.plain_addresses()[0];
     config.port = 0;
     config.replicaof = Some(Endpoint { host: address.ip().to_string(), port: address.port() });
     let replica = Server::start(config, stop_requests)?;
-    play(address, replica.addresses[0]).map_err(|error| format!("the demo failed: {error}"))?;
+    play(address, replica.listeners.plain_addresses()[0])
+        .map_err(|error| format!("the demo failed: {error}"))?;
     Ok(vec![primary, replica])
 }
 

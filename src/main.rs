@@ -62,12 +62,11 @@ fn run() -> Result<(), StartError> {
 fn serve(config: Config, stop_requests: &StopRequests) -> Result<Server, StartError> {
     let shards = config.shards;
     let server = Server::start(config, stop_requests)?;
-    let addresses: Vec<_> = server.addresses.iter().map(ToString::to_string).collect();
     tracing::info!(
         "Quorate {}, shards: {shards}. Data is kept in memory only; dir is not written to",
         env!("CARGO_PKG_VERSION")
     );
-    tracing::info!("Ready to accept connections on {}", addresses.join(" and "));
+    tracing::info!("Ready to accept connections on {}", server.listeners);
     Ok(server)
 }
 

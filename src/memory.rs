@@ -1,4 +1,4 @@
-//! The allocator, with a running total of the bytes in use.
+//! The allocator, with a running total of the bytes in use, and the part of them that `maxmemory` leaves out.
 #![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout};
@@ -11,12 +11,21 @@ use mimalloc::MiMalloc;
 const REPORT_FROM: usize = 32 * 1024;
 
 static TOTAL: AtomicIsize = AtomicIsize::new(0);
+static EXEMPT: AtomicIsize = AtomicIsize::new(0);
 
 thread_local! {
     static UNREPORTED: Cell<isize> = const { Cell::new(0) };
 }
 
 pub struct CountingAllocator;
+
+/// What a request takes: mimalloc has four sizes of block to each doubling, in steps of 16 bytes or more.
+/// Of a large block only the pages in use take memory.
+#[inline]
+fn block_size(size: usize) -> isize {
+    let step = if size <= 8 { 8 } else { (1 << (size - 1).ilog2() >> 2).clamp(16, 4096) };
+    ((size + (step - 1)) & !(step - 1)) as isize
+}
 
 #[inline]
 fn count(change: isize) {
@@ -31,28 +40,28 @@ fn count(change: isize) {
 unsafe impl GlobalAlloc for CountingAllocator {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        count(layout.size() as isize);
+        count(block_size(layout.size()));
         // SAFETY: as above.
         unsafe { MiMalloc.alloc(layout) }
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        count(layout.size() as isize);
+        count(block_size(layout.size()));
         // SAFETY: as above.
         unsafe { MiMalloc.alloc_zeroed(layout) }
     }
 
     #[inline]
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
-        count(-(layout.size() as isize));
+        count(-block_size(layout.size()));
         // SAFETY: as above.
         unsafe { MiMalloc.dealloc(memory, layout) }
     }
 
     #[inline]
     unsafe fn realloc(&self, memory: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
-        count(new_size as isize - layout.size() as isize);
+        count(block_size(new_size) - block_size(layout.size()));
         // SAFETY: as above.
         unsafe { MiMalloc.realloc(memory, layout, new_size) }
     }
@@ -62,7 +71,80 @@ pub fn allocated() -> usize {
     TOTAL.load(Ordering::Relaxed).max(0) as usize
 }
 
+/// Adds this thread's latest changes to the total.
+pub fn settle() {
+    TOTAL.fetch_add(UNREPORTED.take(), Ordering::Relaxed);
+}
+
+pub fn exempt() -> usize {
+    EXEMPT.load(Ordering::Relaxed).max(0) as usize
+}
+
+/// What is held against `maxmemory`.
+pub fn counted() -> usize {
+    allocated().saturating_sub(exempt())
+}
+
+/// While it lives, this many bytes do not count toward `maxmemory`. It is for memory that evicting keys
+/// would only add to, or that is about to be freed anyway.
+#[derive(Default)]
+pub struct Exempt {
+    bytes: usize,
+    reported: usize,
+}
+
+impl Exempt {
+    pub fn of(bytes: usize) -> Exempt {
+        let mut exempt = Exempt::default();
+        exempt.report(bytes);
+        exempt
+    }
+
+    #[inline]
+    pub fn set(&mut self, bytes: usize) {
+        self.bytes = bytes;
+        if bytes.abs_diff(self.reported) >= REPORT_FROM {
+            self.report(bytes);
+        }
+    }
+
+    pub fn add(&mut self, bytes: usize) {
+        self.set(self.bytes + bytes);
+    }
+
+    fn report(&mut self, bytes: usize) {
+        EXEMPT.fetch_add(bytes as isize - self.reported as isize, Ordering::Relaxed);
+        (self.bytes, self.reported) = (bytes, bytes);
+    }
+}
+
+impl Drop for Exempt {
+    fn drop(&mut self) {
+        self.report(0);
+    }
+}
+
 pub fn resident() -> Option<usize> {
     let pages: usize = std::fs::read_to_string("/proc/self/statm").ok()?.split(' ').nth(1)?.parse().ok()?;
     Some(pages * rustix::param::page_size())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_counts_as_the_block_that_it_gets() {
+        for size in 1..=32 * 1024 {
+            let layout = Layout::from_size_align(size, 4).unwrap();
+            // SAFETY: the layout is not empty, and the block is measured before it is freed.
+            let usable = unsafe {
+                let block = MiMalloc.alloc(layout);
+                let usable = MiMalloc.usable_size(block);
+                MiMalloc.dealloc(block, layout);
+                usable
+            };
+            assert_eq!(block_size(size), usable as isize, "{size}");
+        }
+    }
 }

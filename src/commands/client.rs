@@ -2,7 +2,7 @@
 
 use super::call::{integer, keyword};
 use super::{Error, Next, Outcome, ServerCall, SessionCall};
-use crate::node::{ClientId, ClientKind, ClientRow, Directive, Node, ReplyMode, Report};
+use crate::node::{Address, ClientId, ClientKind, ClientRow, Directive, Node, ReplyMode, Report};
 use crate::protocol::parse_integer;
 use crate::time::Moment;
 
@@ -118,6 +118,7 @@ pub(super) fn describe(row: &ClientRow, now: Moment) -> String {
         (row.queued.is_some(), 'x'),
         (row.blocked, 'b'),
         (row.is_watch_broken, 'd'),
+        (matches!(session.peer.remote, Address::Unix(_)), 'U'),
         (session.no_evict, 'e'),
         (session.no_touch, 'T'),
     ];

@@ -5,7 +5,7 @@ use super::row::*;
 use super::{DataCall, Error, Outcome};
 use crate::protocol::Args;
 use crate::rdb::{self, Loaded, Reader};
-use crate::store::{EventClass, Thresholds};
+use crate::store::{EventClass, Thresholds, Use};
 use crate::time::UnixMs;
 
 /// An entry records no longer an idle time.
@@ -31,22 +31,22 @@ struct Options {
     replaces: bool,
     is_absolute: bool,
     idle_seconds: Option<i64>,
+    frequency: Option<u8>,
 }
 
 impl Options {
     fn parse(mut args: Args) -> Outcome<Options> {
-        let (mut options, mut has_frequency) = (Options::default(), false);
+        let mut options = Options::default();
         while let Some(option) = args.next() {
             match (&keyword(option)[..], args.len()) {
                 (b"replace", _) => options.replaces = true,
                 (b"absttl", _) => options.is_absolute = true,
-                (b"idletime", 1..) if !has_frequency => match integer(args.word())? {
+                (b"idletime", 1..) if options.frequency.is_none() => match integer(args.word())? {
                     ..0 => return Err(Error::new("Invalid IDLETIME value, must be >= 0")),
                     seconds => options.idle_seconds = Some(seconds.min(MAX_IDLE_SECONDS)),
                 },
-                // As in Redis without an LFU policy, it has no effect.
                 (b"freq", 1..) if options.idle_seconds.is_none() => match integer(args.word())? {
-                    0..=255 => has_frequency = true,
+                    count @ 0..=255 => options.frequency = Some(count as u8),
                     _ => return Err(Error::new("Invalid FREQ value, must be >= 0 and <= 255")),
                 },
                 _ => return Err(Error::SYNTAX),
@@ -80,8 +80,13 @@ fn restore(call: &mut DataCall) -> Outcome {
         Loaded::Text(text) => keys.put(key, &text, deadline),
         Loaded::Collection(value) => keys.put_collection(key, value, deadline),
     }
-    if let Some((entry, seconds)) = keys.peek(key).zip(options.idle_seconds) {
-        entry.touch(UnixMs(now.0 - 1000 * seconds));
+    // As in Redis, each has an effect only under a policy that keeps it.
+    match (keys.peek(key), keys.usage().lfu, options.idle_seconds, options.frequency) {
+        (Some(entry), None, Some(seconds), _) => {
+            entry.touch(Use { now: UnixMs(now.0 - 1000 * seconds), lfu: None })
+        }
+        (Some(entry), Some(_), _, Some(count)) => entry.set_frequency(count, now),
+        _ => {}
     }
     keys.notify(EventClass::GENERIC, "restore", key);
     Ok(())

@@ -21,7 +21,7 @@ pub fn exists(call: &mut DataCall) -> Outcome {
 
 pub fn touch(call: &mut DataCall) -> Outcome {
     let found = call.args.filter_map(|key| call.keys.inspect(key));
-    call.reply.count(found.inspect(|entry| entry.touch(call.keys.now)).count());
+    call.reply.count(found.inspect(|entry| entry.touch(call.keys.usage())).count());
     Ok(())
 }
 

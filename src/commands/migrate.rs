@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::call::{integer, keyword};
 use super::row::*;
 use super::{CompoundCall, Context, Error, Outcome};
-use crate::config::Endpoint;
+use crate::config::{Endpoint, Tls};
 use crate::protocol::{Args, encode_request, parse_integer};
 use crate::rdb;
 use crate::time::Moment;
@@ -25,7 +25,7 @@ pub trait Conduit: Read + Write {}
 impl<T: Read + Write> Conduit for T {}
 
 /// Opens one within the timeout, and keeps calling its last argument meanwhile.
-pub type Dialer = fn(&Endpoint, Duration, &mut dyn FnMut() -> Moment) -> io::Result<Box<dyn Conduit>>;
+pub type Dialer = fn(&Endpoint, &Tls, Duration, &mut dyn FnMut() -> Moment) -> io::Result<Box<dyn Conduit>>;
 
 #[derive(Default)]
 struct Options<'a> {
@@ -78,8 +78,9 @@ fn migrate(call: &mut CompoundCall) -> Outcome {
 
     let port = parse_integer(args.at(1)).and_then(|port| port.try_into().ok());
     let endpoint = port.and_then(|port| Endpoint::new(&String::from_utf8_lossy(args.at(0)), port).ok());
-    let conduit =
-        endpoint.and_then(|endpoint| (context.tools.dialer)(&endpoint, timeout, context.pulse).ok());
+    let conduit = endpoint.and_then(|endpoint| {
+        (context.tools.dialer)(&endpoint, &context.node.config.tls, timeout, context.pulse).ok()
+    });
     let conduit = conduit.ok_or(Error::coded("IOERR error or timeout connecting to the client"))?;
     let mut target = Target { conduit, timeout };
     if !options.credentials.is_empty() {

@@ -4,7 +4,7 @@ use super::call::integer;
 use super::row::*;
 use super::{DataCall, Error, Outcome};
 use crate::protocol::{Reply, parse_integer};
-use crate::store::Entry;
+use crate::store::{Entry, Use};
 
 const ABOUT_KEY: Flags = flags!(READONLY KEYSPACE);
 
@@ -14,7 +14,7 @@ pub const COMMANDS: &[Command] = &[
         data("object|encoding", 3, encoding, ABOUT_KEY, &[key(2, "RO")], "Names the nearest Redis encoding to the value's form."),
         data("object|idletime", 3, idletime, ABOUT_KEY, &[key(2, "RO")], "Gives the seconds since the key was last used."),
         data("object|refcount", 3, refcount, ABOUT_KEY, &[key(2, "RO")], "Gives 1 if the key exists."),
-        data("object|freq", 3, freq, ABOUT_KEY, &[key(2, "RO")], "Fails, as there is no LFU policy."),
+        data("object|freq", 3, freq, ABOUT_KEY, &[key(2, "RO")], "Gives the key's count of uses under an LFU policy."),
         Command { flags: flags!(LOADING STALE KEYSPACE), ..help("object|help") },
     ], "Inspects how a value is stored."),
     family("memory", &[
@@ -44,8 +44,11 @@ fn encoding(call: &mut DataCall) -> Outcome {
 }
 
 fn idletime(call: &mut DataCall) -> Outcome {
-    let now = call.keys.now;
+    let Use { now, lfu } = call.keys.usage();
     describe(call, |reply, entry| {
+        if lfu.is_some() {
+            return Err(not_tracked("selected, idle time"));
+        }
         reply.integer(entry.idle_seconds(now).into());
         Ok(())
     })
@@ -59,12 +62,19 @@ fn refcount(call: &mut DataCall) -> Outcome {
 }
 
 fn freq(call: &mut DataCall) -> Outcome {
-    describe(call, |_, _| {
-        Err(Error::new(
-            "An LFU maxmemory policy is not selected, access frequency not tracked. Please note that when switching \
-             between policies at runtime LRU and LFU data will take some time to adjust.",
-        ))
+    let Use { now, lfu } = call.keys.usage();
+    describe(call, |reply, entry| {
+        let lfu = lfu.ok_or_else(|| not_tracked("not selected, access frequency"))?;
+        reply.integer(entry.frequency(now, lfu).into());
+        Ok(())
     })
+}
+
+fn not_tracked(middle: &str) -> Error {
+    Error::new(format_args!(
+        "An LFU maxmemory policy is {middle} not tracked. Please note that when switching between policies at \
+         runtime LRU and LFU data will take some time to adjust."
+    ))
 }
 
 fn usage(call: &mut DataCall) -> Outcome {

@@ -7,6 +7,7 @@ mod process;
 mod rewrite;
 mod setting;
 mod settings;
+mod tls;
 mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,6 +22,7 @@ pub use rewrite::rewrite;
 pub use setting::{Change, Setting};
 pub use settings::SETTINGS;
 pub use settings::monitoring::Monitoring;
+pub use tls::Tls;
 pub use values::{BindAddress, Endpoint, OutputLimit, OutputLimits};
 
 use crate::store::Rules;
@@ -32,7 +34,19 @@ pub struct Config {
     pub process: ProcessConfig,
     pub databases: usize,
     pub port: u16,
+    /// Whether `port` was given as anything but 0.
+    wants_plain_port: bool,
     pub bind: Vec<BindAddress>,
+    pub unix_socket: Option<PathBuf>,
+    pub unix_socket_mode: u32,
+    pub tcp_backlog: i32,
+    pub tcp_keepalive: Duration,
+    pub tls: Tls,
+    pub max_clients: usize,
+    /// The most that the limit on open files allows, once the server has started.
+    pub room_for_clients: Option<usize>,
+    /// Zero is no limit.
+    pub idle_timeout: Duration,
     pub dir: PathBuf,
     pub shards: usize,
     pub replicaof: Option<Endpoint>,

@@ -1,7 +1,6 @@
 //! The forms that settings' values take, and how each is read and shown.
 
 use std::fmt;
-use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
@@ -80,13 +79,15 @@ impl Endpoint {
 
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.host, self.port)
+        let Endpoint { host, port } = self;
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct BindAddress {
-    pub ip: IpAddr,
+    /// An IP address, a name, `*` or `::*`.
+    pub host: String,
     /// Written with a leading `-`: the server starts even if the host lacks the address.
     pub optional: bool,
 }
@@ -95,32 +96,35 @@ impl FromStr for BindAddress {
     type Err = String;
 
     fn from_str(text: &str) -> Parsed<BindAddress> {
-        let ip = match text.strip_prefix('-').unwrap_or(text) {
-            "*" => "0.0.0.0",
-            "::*" => "::",
-            "localhost" => "127.0.0.1",
-            ip => ip,
+        let host = match text.strip_prefix('-').unwrap_or(text) {
+            all @ ("*" | "::*") => all.into(),
+            host => Endpoint::new(host, 0)?.host,
         };
-        let ip = ip.parse().map_err(|_| format!("{text:?} is not an IP address"))?;
-        Ok(BindAddress { ip, optional: text.starts_with('-') })
+        Ok(BindAddress { host, optional: text.starts_with('-') })
     }
 }
 
 impl fmt::Display for BindAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", if self.optional { "-" } else { "" }, self.ip)
+        write!(f, "{}{}", if self.optional { "-" } else { "" }, self.host)
     }
 }
 
 /// How much unsent output a peer may have. Zero turns a limit off.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct OutputLimit {
-    hard: usize,
+    pub hard: usize,
     soft: usize,
     soft_for: Duration,
 }
 
 impl OutputLimit {
+    /// With the hard limit that much higher.
+    #[inline]
+    pub fn forgiving(&self, bytes: usize) -> OutputLimit {
+        OutputLimit { hard: if self.hard == 0 { 0 } else { self.hard + bytes }, ..*self }
+    }
+
     /// `over_soft_since` is the peer's own memory of when it passed the soft limit.
     #[inline]
     pub fn is_exceeded(&self, unsent: usize, over_soft_since: &mut Option<Moment>, now: Moment) -> bool {

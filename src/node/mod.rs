@@ -130,13 +130,19 @@ impl Node {
     }
 
     #[inline]
+    pub fn is_over_maxmemory(&self) -> bool {
+        self.config.maxmemory > 0 && memory::counted() > self.config.maxmemory
+    }
+
+    /// Under a policy that evicts, only a shard can tell that memory has run out.
+    #[inline]
     pub fn admission(&self, now: Moment) -> Admission {
-        let Config { maxmemory, min_replicas, min_replicas_max_lag: max_lag, .. } = self.config;
+        let Config { min_replicas, min_replicas_max_lag: max_lag, .. } = self.config;
         let is_good = |replica: &&Arc<Replica>| {
             replica.confirmed().is_some() && now.since(replica.last_heard()) <= max_lag
         };
         Admission {
-            out_of_memory: maxmemory > 0 && memory::allocated() > maxmemory,
+            out_of_memory: self.is_over_maxmemory() && !self.config.rules.eviction.policy.evicts(),
             too_few_replicas: min_replicas > 0
                 && !max_lag.is_zero()
                 && self.replicas.iter().filter(is_good).count() < min_replicas,

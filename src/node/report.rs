@@ -61,6 +61,7 @@ impl AddAssign for Stats {
         self.keys.hits += other.keys.hits;
         self.keys.misses += other.keys.misses;
         self.keys.expired += other.keys.expired;
+        self.keys.evicted += other.keys.evicted;
         self.keys.changes += other.keys.changes;
     }
 }

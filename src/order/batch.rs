@@ -1,10 +1,12 @@
 //! The commands that share a ticket, how they divide among shards, and how their replies come together.
 
 use std::ops::Range;
+use std::sync::atomic::AtomicUsize;
 
 use bytes::{Buf, Bytes};
 
 use super::Interests;
+use super::meter::ReplyMeter;
 use crate::commands::{Command, Demand, Flags, Handler, Merge, Reach};
 use crate::node::Session;
 use crate::protocol::{Args, Output, Protocol, Reply, Span};
@@ -40,6 +42,7 @@ pub struct Op {
     /// Its words after the command's name.
     spans: Range<u32>,
     homes: Range<u32>,
+    metered: AtomicUsize,
 }
 
 /// The commands of one connection.
@@ -47,6 +50,7 @@ pub struct Run {
     pub socket: SocketId,
     pub ops: Range<usize>,
     pub writes: bool,
+    pub meter: ReplyMeter,
     input: Bytes,
 }
 
@@ -67,7 +71,7 @@ pub struct Part {
 }
 
 pub struct Task {
-    op: u32,
+    pub(super) op: u32,
     /// Where its one key is among the arguments, if the command was divided.
     key: Option<u32>,
     pub reply_len: usize,
@@ -121,6 +125,7 @@ impl Batch {
             run: (!inline).then_some(self.runs.len() as u32),
             spans: (first_span + command.name_words) as u32..self.spans.len() as u32,
             homes: 0..0,
+            metered: AtomicUsize::new(0),
         });
     }
 
@@ -134,7 +139,7 @@ impl Batch {
         let ops = self.runs.last().map_or(0, |run| run.ops.end)..self.ops.len();
         let writes = self.ops[ops.clone()].iter().any(|op| op.writes);
         self.bytes += input.len();
-        self.runs.push(Run { socket, ops, writes, input });
+        self.runs.push(Run { socket, ops, writes, meter: ReplyMeter::default(), input });
     }
 
     /// Empties it for the next use. Room that one huge command took is given back.
@@ -160,6 +165,14 @@ impl Batch {
     pub fn task_call(&self, task: &Task) -> (&Op, Args<'_>) {
         let (op, args) = self.call(task.op as usize);
         (op, task.key.map_or(args, |key| args.window(key as usize, op.command.args_per_key().unwrap_or(1))))
+    }
+
+    /// Counts `len` more bytes of one command's reply. Returns its run, if that has passed `limit`.
+    #[cold]
+    pub(super) fn meter(&self, index: usize, len: usize, limit: usize) -> Option<&Run> {
+        let run = &self.runs[self.runs.partition_point(|run| run.ops.end <= index)];
+        run.meter.add(&self.ops[index].metered, len, limit);
+        run.meter.has_overflowed().then_some(run)
     }
 
     /// `interests` is given if any connection is blocked.
@@ -227,7 +240,10 @@ impl Batch {
             let homes = self.homes_of(op);
             let first = &parts[usize::from(homes[0])];
             // The tasks of a command fail alike or not at all, so the first speaks for the rest.
-            let stands_alone = homes.len() == 1 || op.muted || first.tasks[first.merged].failed;
+            let stands_alone = homes.len() == 1
+                || op.muted
+                || run.meter.has_overflowed()
+                || first.tasks[first.merged].failed;
             let merge = match op.command.reach {
                 Reach::EachKey(merge) if !stands_alone => merge,
                 _ => Merge::AllOk,

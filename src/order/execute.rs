@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use arrayvec::ArrayVec;
 
 use super::batch::Op;
+use super::meter::METER_STEP;
 use super::{Batch, Part, Run};
 use crate::commands::{Context, Conversation, Error, Flags, Next, Origin, Sighting};
 use crate::protocol::{Args, Output, Reply};
@@ -16,6 +17,8 @@ pub struct Executor {
     /// The calls before this one have had their keys prefetched.
     prefetched: usize,
     unheard: Output,
+    /// How much of the output has been counted.
+    metered: usize,
     scripts_began: Option<Instant>,
 }
 
@@ -32,7 +35,11 @@ impl Executor {
         let mut next = Next::Continue;
         context.keys.touches = !conversation.session.no_touch;
         context.tools.stats.stopwatch.start();
+        self.metered = output.len();
         for index in run.ops.clone() {
+            if index > run.ops.start && self.meter(context, batch, index - 1, output).is_some() {
+                return next;
+            }
             self.look_ahead(&context.keys, index, (index..batch.len()).map(|index| batch.call(index)));
             let (op, args) = batch.call(index);
             let output = if op.muted { &mut self.unheard } else { &mut *output };
@@ -68,7 +75,25 @@ impl Executor {
                 self.pulse_between_scripts(context);
             }
         }
+        self.meter(context, batch, run.ops.end - 1, output);
         next
+    }
+
+    /// Call after each command. Returns its run, if that has made more replies than its connection may have.
+    #[inline]
+    fn meter<'b>(
+        &mut self,
+        context: &Context,
+        batch: &'b Batch,
+        index: usize,
+        output: &Output,
+    ) -> Option<&'b Run> {
+        let len = output.len() - self.metered;
+        if len < METER_STEP {
+            return None;
+        }
+        self.metered += len;
+        batch.meter(index, len, context.node.config.output_limits.normal.hard)
     }
 
     /// Scripts that are each too quick to pulse could together hold up the shard's timeouts.
@@ -83,6 +108,8 @@ impl Executor {
 
     pub fn run_part(&mut self, context: &mut Context, batch: &Batch, part: &mut Part) {
         context.tools.stats.stopwatch.start();
+        // Of a run that has overflowed only the writes go on, as other shards may have done their share.
+        let mut overflowed_until = 0;
         for index in 0..part.tasks.len() {
             self.look_ahead(
                 &context.keys,
@@ -91,7 +118,12 @@ impl Executor {
             );
             let (task, before) = (&mut part.tasks[index], part.replies.len());
             let (op, args) = batch.task_call(task);
-            let output = if op.muted { &mut self.unheard } else { &mut part.replies };
+            let has_overflowed = (task.op as usize) < overflowed_until;
+            if has_overflowed && !op.writes {
+                continue;
+            }
+            let is_muted = op.muted || has_overflowed;
+            let output = if is_muted { &mut self.unheard } else { &mut part.replies };
             (context.keys.db, context.keys.touches) = (op.db, op.touches);
             let outcome;
             (outcome, task.nanos) =
@@ -101,8 +133,11 @@ impl Executor {
                 task.failed = true;
             }
             task.reply_len = part.replies.len() - before;
-            if op.muted {
+            if is_muted {
                 self.unheard.clear();
+            }
+            if let Some(run) = self.meter(context, batch, task.op as usize, &part.replies) {
+                overflowed_until = run.ops.end;
             }
         }
     }

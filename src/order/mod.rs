@@ -9,6 +9,7 @@ mod board;
 mod execute;
 mod interest;
 mod line;
+mod meter;
 
 pub use batch::{Batch, Part, Route, Run};
 pub use board::{Advance, Board, Claim, Stamp, Ticket};

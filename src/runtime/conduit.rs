@@ -1,4 +1,4 @@
-//! The plain connection that `MIGRATE` talks over while it holds every slice.
+//! The blocking connection that `MIGRATE` talks over while it holds every slice.
 
 use std::io::{self, ErrorKind};
 use std::net::{TcpStream, ToSocketAddrs};
@@ -6,8 +6,10 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
+use rustls::StreamOwned;
+
 use crate::commands::Conduit;
-use crate::config::Endpoint;
+use crate::config::{Endpoint, Tls};
 use crate::time::Moment;
 
 /// How long the shard leaves its own sockets alone at a time.
@@ -15,6 +17,7 @@ const MOMENT: Duration = Duration::from_millis(1);
 
 pub fn dial(
     to: &Endpoint,
+    tls: &Tls,
     timeout: Duration,
     pulse: &mut dyn FnMut() -> Moment,
 ) -> io::Result<Box<dyn Conduit>> {
@@ -36,5 +39,8 @@ pub fn dial(
     socket.set_nodelay(true)?;
     socket.set_read_timeout(Some(MOMENT))?;
     socket.set_write_timeout(Some(MOMENT))?;
-    Ok(Box::new(socket))
+    if !tls.for_migration {
+        return Ok(Box::new(socket));
+    }
+    Ok(Box::new(StreamOwned::new(tls.connect(&to.host).map_err(io::Error::other)?, socket)))
 }

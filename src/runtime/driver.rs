@@ -1,15 +1,17 @@
 //! A shard's sockets on its ring: the real `Host`.
 //!
 //! A socket's record, with the bytes being sent from it, stays until the kernel has finished every
-//! operation on it, however early the shard closes it.
+//! operation on it, however early the shard closes it. TLS ends here: the shard sees plain bytes.
 #![allow(unsafe_code)]
 
+use std::fmt::Display;
 use std::io::{self, IoSlice};
 use std::mem;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::os::fd::AsRawFd;
 use std::sync::{Arc, mpsc};
 use std::thread;
+use std::time::Duration;
 
 use bytes::Buf;
 use io_uring::opcode;
@@ -18,9 +20,11 @@ use slab::Slab;
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::buffers::Buffers;
+use super::door::Pass;
 use super::mailbox::{Mail, Mailbox};
 use super::ring::{Completion, Operation, Ring};
-use super::{StopRequests, conduit, event_loop, listener};
+use super::tls::Session;
+use super::{StopRequests, clock, conduit, event_loop, listener};
 use crate::commands::Dialer;
 use crate::config::Endpoint;
 use crate::node::{Peer, Replica};
@@ -28,12 +32,14 @@ use crate::protocol::Output;
 use crate::replication::{Network, SocketId};
 use crate::shard::{Host, Message, Shard};
 use crate::store::{Garbage, ShardId};
+use crate::time::Moment;
 
 const MAX_SLICES: usize = 64;
 
 /// What a completion means to the shard.
 pub enum Event {
-    Connected(Peer),
+    /// With the host that was dialed.
+    Connected(Peer, String),
     Sent,
     Closed(Option<io::Error>),
 }
@@ -48,11 +54,26 @@ pub struct Driver {
     mailboxes: Arc<[Mailbox]>,
     stop_requests: StopRequests,
     sockets: Slab<Connection>,
+    /// Where TLS is decrypted to.
+    plain: Vec<u8>,
+    quiet_about_tls_until: Moment,
+}
+
+/// A connection that no shard has at present.
+pub struct Wire {
+    pub pass: Option<Pass>,
+    pub socket: Socket,
+    pub tls: Option<Box<Session>>,
+    /// Records that the TLS session has made and the socket has not taken.
+    pub unsent: Output,
 }
 
 #[derive(Default)]
 struct Connection {
+    /// Dropped before the socket, so a peer that has seen the close finds its place free.
+    pass: Option<Pass>,
     socket: Option<Socket>,
+    tls: Option<Box<Session>>,
     fate: Fate,
     outgoing: Output,
     vectored: Option<Box<Vectored>>,
@@ -79,6 +100,7 @@ struct Vectored {
 /// Present while a name is being looked up or an address tried.
 #[derive(Default)]
 struct Dial {
+    host: String,
     trying: Option<SockAddr>,
     untried: std::vec::IntoIter<SocketAddr>,
 }
@@ -108,6 +130,8 @@ impl Driver {
             mailboxes,
             stop_requests,
             sockets: Slab::new(),
+            plain: Vec::new(),
+            quiet_about_tls_until: Moment::default(),
         })
     }
 
@@ -115,10 +139,80 @@ impl Driver {
         &self.mailboxes[self.id]
     }
 
-    pub fn adopt(&mut self, socket: Socket) -> SocketId {
-        let id = self.sockets.insert(Connection { socket: Some(socket), ..Connection::default() });
+    pub fn adopt(&mut self, Wire { pass, socket, tls, unsent: outgoing }: Wire) -> SocketId {
+        let id = self.sockets.insert(Connection {
+            pass,
+            socket: Some(socket),
+            tls,
+            outgoing,
+            ..Connection::default()
+        });
         self.set_reading(id, true);
+        self.send_records(id);
         id
+    }
+
+    /// For a socket that has just connected, before the shard hears of it.
+    pub fn equip(
+        &mut self,
+        id: SocketId,
+        peer: Peer,
+        keepalive: Duration,
+        tls: Option<Box<Session>>,
+    ) -> io::Result<()> {
+        let connection = &mut self.sockets[id];
+        listener::keep_alive(connection.socket.as_ref().expect("it connected"), peer, keepalive)?;
+        connection.tls = tls;
+        self.send_records(id);
+        Ok(())
+    }
+
+    #[inline]
+    pub fn handle_received(shard: &mut Shard<Driver>, id: SocketId, bytes: &[u8]) {
+        match &shard.host.sockets[id] {
+            Connection { tls: Some(_), .. } => Driver::handle_records(shard, id, bytes),
+            Connection { fate: Fate::Open, .. } if !bytes.is_empty() => shard.handle_bytes(id, bytes),
+            _ => {}
+        }
+    }
+
+    /// A session that is being handed over must still see every record, or it could read no later one.
+    fn handle_records(shard: &mut Shard<Driver>, id: SocketId, bytes: &[u8]) {
+        let mut plain = mem::take(&mut shard.host.plain);
+        let end = shard.host.sockets[id].tls.as_mut().and_then(|tls| tls.decrypt(bytes, &mut plain));
+        if shard.host.is_open(id) && !plain.is_empty() {
+            shard.handle_bytes(id, &plain);
+        }
+        plain.clear();
+        shard.host.plain = plain;
+        if !shard.host.is_open(id) {
+            return;
+        }
+        shard.host.send_records(id);
+        if let Some(error) = end {
+            error.iter().for_each(|error| shard.host.report_tls_failure(id, error));
+            shard.handle_closed(id, error.as_ref().map(|error| error as &dyn Display));
+        }
+    }
+
+    /// Once a second at most, as anyone who can reach the port can cause it. The follower reports its own.
+    fn report_tls_failure(&mut self, id: SocketId, error: &io::Error) {
+        let (Connection { pass, socket, .. }, now) = (&self.sockets[id], clock::moment());
+        let peer = socket.as_ref().and_then(|socket| socket.peer_addr().ok()?.as_socket());
+        if let Some(peer) = peer.filter(|_| pass.is_some() && now >= self.quiet_about_tls_until) {
+            self.quiet_about_tls_until = now + Duration::from_secs(1);
+            tracing::warn!("TLS with {peer} failed: {error}");
+        }
+    }
+
+    /// Starts sending whatever a TLS session has ready, unless a send is under way.
+    fn send_records(&mut self, id: SocketId) {
+        if let Connection { tls: Some(tls), is_sending: false, outgoing, .. } = &mut self.sockets[id] {
+            tls.encrypt(outgoing);
+            if !outgoing.is_empty() {
+                self.start_send(id);
+            }
+        }
     }
 
     pub fn is_open(&self, id: SocketId) -> bool {
@@ -171,13 +265,20 @@ impl Driver {
         connection.is_sending = false;
         match result {
             Ok(sent) => connection.outgoing.advance(sent),
+            // What is left goes along with a socket that is handed over.
+            Err(error) if error.raw_os_error() == Some(libc::ECANCELED) => return None,
             Err(error) => {
                 connection.outgoing.clear();
                 return Some(Event::Closed(Some(error)));
             }
         }
         if connection.outgoing.is_empty() {
-            return Some(Event::Sent);
+            let Some(tls) = &mut connection.tls else { return Some(Event::Sent) };
+            let event = tls.has_sent_output().then_some(Event::Sent);
+            if self.is_open(id) {
+                self.send_records(id);
+            }
+            return event;
         }
         if self.is_open(id) {
             self.start_send(id);
@@ -216,7 +317,8 @@ impl Driver {
         let failure = addresses.map_or_else(
             |error| error,
             |addresses| {
-                self.sockets[id].dial = Some(Box::new(Dial { trying: None, untried: addresses.into_iter() }));
+                self.sockets[id].dial.as_mut().expect("it is being looked up").untried =
+                    addresses.into_iter();
                 io::Error::other("the name has no address")
             },
         );
@@ -234,7 +336,7 @@ impl Driver {
         {
             Ok(peer) => {
                 self.set_reading(id, true);
-                return Some(Event::Connected(peer));
+                return Some(Event::Connected(peer, dial.host));
             }
             Err(error) => error,
         };
@@ -282,17 +384,33 @@ impl Driver {
         if connection.is_receiving || connection.is_sending || connection.dial.is_some() {
             return;
         }
-        if let Connection { fate: Fate::HandedOver(to, replica), socket: Some(socket), .. } =
-            self.sockets.remove(id)
-        {
-            self.mailboxes[to].post(Mail::Link(socket, replica));
+        match self.sockets.remove(id) {
+            Connection {
+                fate: Fate::HandedOver(to, replica),
+                socket: Some(socket),
+                mut pass,
+                tls,
+                outgoing,
+                ..
+            } => {
+                pass.iter_mut().for_each(Pass::leave_seat);
+                self.mailboxes[to].post(Mail::Link(Wire { pass, socket, tls, unsent: outgoing }, replica));
+            }
+            Connection { socket: Some(socket), tls: Some(mut tls), pass, mut outgoing, .. } => {
+                drop(pass);
+                tls.close(&mut outgoing);
+                // A courtesy to a peer that is reading. Nothing waits for one that is not.
+                let _ = socket.send_with_flags(outgoing.chunk(), libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL);
+            }
+            _ => {}
         }
     }
 }
 
 impl Network for Driver {
     fn dial(&mut self, to: &Endpoint) -> SocketId {
-        let id = self.sockets.insert(Connection { dial: Some(Box::default()), ..Connection::default() });
+        let dial = Some(Box::new(Dial { host: to.host.clone(), ..Dial::default() }));
+        let id = self.sockets.insert(Connection { dial, ..Connection::default() });
         let (mailboxes, own, Endpoint { host, port }) = (self.mailboxes.clone(), self.id, to.clone());
         let deliver = move |addresses| mailboxes[own].post(Mail::Resolved(id, addresses));
         match host.parse::<IpAddr>() {
@@ -310,6 +428,10 @@ impl Network for Driver {
     #[inline]
     fn send(&mut self, id: SocketId, output: &mut Output) {
         let connection = &mut self.sockets[id];
+        if let Some(tls) = &mut connection.tls {
+            tls.take_output(output);
+            return self.send_records(id);
+        }
         assert!(!connection.is_sending, "the last send has not completed");
         mem::swap(&mut connection.outgoing, output);
         self.start_send(id);

@@ -1,11 +1,17 @@
 //! A shard's main task: completions and mail in, one turn, sends out, and sleep when there is nothing.
 
 use std::fmt::Display;
+use std::io;
 
 use super::clock;
-use super::driver::{Driver, Event};
+use super::driver::{Driver, Event, Wire};
 use super::linger::Linger;
+use super::listener::{self, Arrival};
 use super::mailbox::Mail;
+use super::tls::Session;
+use crate::config::Config;
+use crate::node::Peer;
+use crate::protocol::Output;
 use crate::replication::SocketId;
 use crate::shard::Shard;
 
@@ -48,9 +54,7 @@ pub fn take_events(shard: &mut Shard<Driver>) {
         let socket = completion.socket;
         if let Some(buffer) = completion.buffer {
             buffers.consume(buffer, *completion.result.as_ref().unwrap_or(&0), |bytes| {
-                if shard.host.is_open(socket) && !bytes.is_empty() {
-                    shard.handle_bytes(socket, bytes);
-                }
+                Driver::handle_received(shard, socket, bytes)
             });
         }
         let event = shard.host.complete(completion);
@@ -68,7 +72,10 @@ fn pass_on(shard: &mut Shard<Driver>, socket: SocketId, event: Option<Event>) {
     match event {
         None => {}
         Some(Event::Sent) => shard.handle_sent(socket),
-        Some(Event::Connected(peer)) => shard.handle_connected(socket, peer),
+        Some(Event::Connected(peer, host)) => match finish_dial(shard, socket, peer, &host) {
+            Ok(()) => shard.handle_connected(socket, peer),
+            Err(error) => shard.handle_closed(socket, Some(&error)),
+        },
         Some(Event::Closed(error)) => {
             shard.handle_closed(socket, error.as_ref().map(|error| error as &dyn Display))
         }
@@ -78,12 +85,13 @@ fn pass_on(shard: &mut Shard<Driver>, socket: SocketId, event: Option<Event>) {
 fn open(shard: &mut Shard<Driver>, mail: Mail) {
     match mail {
         Mail::Shard(message) => shard.handle_message(message),
-        Mail::Accepted(socket, peer) => {
-            let socket = shard.host.adopt(socket);
-            shard.handle_accepted(socket, peer);
+        Mail::Accepted(arrival) => {
+            if let Err(error) = welcome(shard, arrival) {
+                tracing::warn!("Cannot set up a new connection: {error}");
+            }
         }
-        Mail::Link(socket, replica) => {
-            let socket = shard.host.adopt(socket);
+        Mail::Link(wire, replica) => {
+            let socket = shard.host.adopt(wire);
             shard.handle_link(socket, replica);
         }
         Mail::Resolved(socket, addresses) => {
@@ -92,4 +100,30 @@ fn open(shard: &mut Shard<Driver>, mail: Mail) {
         }
         Mail::Stop => shard.host.is_stopping = true,
     }
+}
+
+fn welcome(
+    shard: &mut Shard<Driver>,
+    Arrival { socket, peer, uses_tls, mut pass }: Arrival,
+) -> io::Result<()> {
+    let config = &shard.node().config;
+    listener::keep_alive(&socket, peer, config.tcp_keepalive)?;
+    let tls =
+        uses_tls.then(|| config.tls.accept().map(Session::new)).transpose().map_err(io::Error::other)?;
+    let has_seat = pass.take_seat(config.max_clients);
+    let socket = shard.host.adopt(Wire { pass: Some(pass), socket, tls, unsent: Output::default() });
+    if has_seat {
+        shard.handle_accepted(socket, peer)
+    } else {
+        shard.handle_surplus(socket, peer)
+    }
+    Ok(())
+}
+
+/// What the shard sends meanwhile waits for the handshake, whose failure it hears as a closed socket.
+fn finish_dial(shard: &mut Shard<Driver>, socket: SocketId, peer: Peer, host: &str) -> io::Result<()> {
+    let Config { tls, tcp_keepalive, .. } = &shard.node().config;
+    let (session, keepalive) =
+        (tls.for_replication.then(|| tls.connect(host).map(Session::new)), *tcp_keepalive);
+    shard.host.equip(socket, peer, keepalive, session.transpose().map_err(io::Error::other)?)
 }

@@ -2,8 +2,9 @@
 //!
 //! A ring would keep the port open for a moment after the process dies, and fail a quick restart.
 
+use std::fmt;
 use std::io::{self, ErrorKind};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::thread;
@@ -12,96 +13,206 @@ use std::time::Duration;
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 
 use super::StartError;
+use super::door::{Door, Pass};
 use super::mailbox::{Mail, Mailbox};
-use crate::config::Config;
+use super::unix_socket::SocketFile;
+use crate::config::{BindAddress, Config};
 use crate::node::{Address, Peer};
 
-const ACCEPT_QUEUE: i32 = 4096;
-/// Finds clients whose host has vanished.
-const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
-    .with_time(Duration::from_secs(300))
-    .with_interval(Duration::from_secs(100))
-    .with_retries(3);
+/// A connection on its way from a listener to its shard.
+pub struct Arrival {
+    pub socket: Socket,
+    pub peer: Peer,
+    pub uses_tls: bool,
+    pub pass: Pass,
+}
 
-/// At least one listener, all on the same port.
-pub fn bind_all(config: &Config) -> Result<Vec<(Socket, SocketAddr)>, StartError> {
-    let mut listeners: Vec<(Socket, SocketAddr)> = Vec::new();
+struct Listener {
+    socket: Socket,
+    address: Address,
+    uses_tls: bool,
+}
+
+/// Shown as the list of places. Dropping it removes the Unix socket's file.
+pub struct Listeners {
+    all: Vec<Arc<Listener>>,
+    door: Arc<Door>,
+    _socket_file: Option<SocketFile>,
+}
+
+impl Listeners {
+    /// Loads the certificates, and leaves in `config` the ports and the number of clients that it settled on.
+    pub fn open(config: &mut Config) -> Result<Listeners, StartError> {
+        config.tls.load()?;
+        let (door, mut all) = (Door::fitted(config)?, Vec::new());
+        let mut open_port = |port, uses_tls| {
+            let bound = bind_all(config, port, uses_tls)?;
+            let port = bound.first().map(|first| first.address.port());
+            all.extend(bound);
+            Ok::<_, StartError>(port)
+        };
+        let plain_port = config.plain_port().map(|port| open_port(port, false)).transpose()?.flatten();
+        let tls_port = config.tls.port.map(|port| open_port(port, true)).transpose()?.flatten();
+        (config.port, config.tls.port) = (plain_port.unwrap_or(0), tls_port);
+        let mut socket_file = None;
+        if let Some(path) = &config.unix_socket {
+            let (socket, file) = SocketFile::listen(path, config.unix_socket_mode, config.tcp_backlog)?;
+            let address = Address::Unix(path.display().to_string().leak());
+            all.push(Listener { socket, address, uses_tls: false });
+            socket_file = Some(file);
+        }
+        if all.is_empty() {
+            return Err("cannot listen on any address; give --bind an address that this host has".into());
+        }
+        Ok(Listeners { all: all.into_iter().map(Arc::new).collect(), door, _socket_file: socket_file })
+    }
+
+    pub fn plain_addresses(&self) -> Vec<SocketAddr> {
+        let plain = |listener: &Arc<Listener>| match listener.address {
+            Address::Ip(address) if !listener.uses_tls => Some(address),
+            _ => None,
+        };
+        self.all.iter().filter_map(plain).collect()
+    }
+
+    pub fn accept_all(&self, mailboxes: &Arc<[Mailbox]>) -> io::Result<()> {
+        for listener in &self.all {
+            let (listener, door, mailboxes) = (listener.clone(), self.door.clone(), mailboxes.clone());
+            thread::Builder::new().name("accept".into()).spawn(move || listener.serve(&door, &mailboxes))?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Listeners {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let place = |listener: &Arc<Listener>| match listener.address {
+            Address::Unix(path) => path.into(),
+            address if listener.uses_tls => format!("{address} (TLS)"),
+            address => address.to_string(),
+        };
+        f.write_str(&self.all.iter().map(place).collect::<Vec<_>>().join(" and "))
+    }
+}
+
+/// All on the same port.
+fn bind_all(config: &Config, wanted_port: u16, uses_tls: bool) -> Result<Vec<Listener>, StartError> {
+    let mut listeners: Vec<Listener> = Vec::new();
     for bind in &config.bind {
-        let address =
-            SocketAddr::new(bind.ip, listeners.first().map_or(config.port, |(_, first)| first.port()));
-        match listen(address) {
-            Ok(listener) => listeners.push(listener),
-            // A port that the system picked for one address need not be free on another.
-            Err(error) if bind.optional && (error.kind() != ErrorKind::AddrInUse || config.port == 0) => {}
-            Err(error) => {
-                let cure = match error.kind() {
-                    ErrorKind::AddrInUse => {
-                        "stop the program that has the port, or choose another with --port"
-                    }
-                    ErrorKind::PermissionDenied => "choose a port from 1024 up with --port",
-                    _ => "give --bind an address that this host has",
-                };
-                return Err(format!("cannot listen on {address}: {error}; {cure}"));
+        let (ips, mut has_one) = (resolve(bind)?, false);
+        for (nth, mut address) in ips.iter().copied().enumerate() {
+            address.set_port(listeners.first().map_or(wanted_port, |first| first.address.port()));
+            if listeners.iter().any(|known| known.address == Address::Ip(address)) {
+                has_one = true;
+                continue;
+            }
+            // A name needs only one of its addresses, as `localhost` has an IPv6 one on hosts without IPv6.
+            let is_optional = bind.optional || has_one || nth + 1 < ips.len();
+            match listen(address, config.tcp_backlog) {
+                Ok((socket, bound)) => {
+                    listeners.push(Listener { socket, address: Address::Ip(bound), uses_tls });
+                    has_one = true;
+                }
+                // A port that the system picked for one address need not be free on another.
+                Err(error) if is_optional && (error.kind() != ErrorKind::AddrInUse || wanted_port == 0) => {}
+                Err(error) => return Err(cannot_listen(address, &error, uses_tls)),
             }
         }
-    }
-    if listeners.is_empty() {
-        return Err("cannot listen on any address; give --bind an address that this host has".into());
     }
     Ok(listeners)
 }
 
+/// IPv4 comes first.
+fn resolve(BindAddress { host, optional }: &BindAddress) -> Result<Vec<SocketAddr>, StartError> {
+    let found = match host.as_str() {
+        "*" => (IpAddr::from([0u8; 4]), 0).to_socket_addrs().map(Vec::from_iter),
+        "::*" => (IpAddr::from([0u8; 16]), 0).to_socket_addrs().map(Vec::from_iter),
+        host => (host, 0).to_socket_addrs().map(Vec::from_iter),
+    };
+    match found {
+        Ok(mut addresses) => {
+            addresses.sort_by_key(SocketAddr::is_ipv6);
+            Ok(addresses)
+        }
+        Err(_) if *optional => Ok(Vec::new()),
+        Err(error) => {
+            Err(format!("cannot listen on {host}: {error}; give --bind an address that this host has"))
+        }
+    }
+}
+
+fn cannot_listen(address: SocketAddr, error: &io::Error, uses_tls: bool) -> StartError {
+    let option = if uses_tls { "--tls-port" } else { "--port" };
+    let cure = match error.kind() {
+        ErrorKind::AddrInUse => {
+            format!("stop the program that has the port, or choose another with {option}")
+        }
+        ErrorKind::PermissionDenied => format!("choose a port from 1024 up with {option}"),
+        _ => "give --bind an address that this host has".into(),
+    };
+    format!("cannot listen on {address}: {error}; {cure}")
+}
+
 /// Without `SO_REUSEPORT`, with which a second server would silently share the port.
-fn listen(address: SocketAddr) -> io::Result<(Socket, SocketAddr)> {
+fn listen(address: SocketAddr, backlog: i32) -> io::Result<(Socket, SocketAddr)> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     socket.set_reuse_address(true)?;
     if address.is_ipv6() {
         socket.set_only_v6(true)?;
     }
     socket.bind(&address.into())?;
-    socket.listen(ACCEPT_QUEUE)?;
+    socket.listen(backlog)?;
     let bound = socket.local_addr()?.as_socket().unwrap_or(address);
     Ok((socket, bound))
 }
 
-pub fn accept_all(listeners: Vec<Socket>, mailboxes: &Arc<[Mailbox]>) -> io::Result<()> {
-    for listener in listeners {
-        let mailboxes = mailboxes.clone();
-        thread::Builder::new().name("accept".into()).spawn(move || accept_forever(&listener, &mailboxes))?;
-    }
-    Ok(())
-}
-
-fn accept_forever(listener: &Socket, mailboxes: &[Mailbox]) {
-    let mut is_failing = false;
-    for mailbox in mailboxes.iter().cycle() {
-        match listener.accept() {
-            Ok((socket, _)) => {
-                is_failing = false;
-                // This fails only for a peer that has already gone.
-                if let Ok(peer) = prepare(&socket) {
-                    mailbox.post(Mail::Accepted(socket, peer));
+impl Listener {
+    fn serve(&self, door: &Arc<Door>, mailboxes: &[Mailbox]) {
+        let mut is_failing = false;
+        for mailbox in mailboxes.iter().cycle() {
+            door.await_room();
+            match self.socket.accept() {
+                Ok((socket, _)) => {
+                    is_failing = false;
+                    let peer = match self.address {
+                        Address::Ip(_) => prepare(&socket),
+                        path => Ok(Peer { remote: path, local: path, fd: socket.as_raw_fd() }),
+                    };
+                    // This fails only for a peer that has already gone.
+                    if let Ok(peer) = peer {
+                        let (uses_tls, pass) = (self.uses_tls, door.pass());
+                        mailbox.post(Mail::Accepted(Arrival { socket, peer, uses_tls, pass }));
+                    }
                 }
-            }
-            Err(error) if matches!(error.kind(), ErrorKind::ConnectionAborted | ErrorKind::Interrupted) => {}
-            Err(error) => {
-                if !std::mem::replace(&mut is_failing, true) {
-                    tracing::warn!("Cannot accept connections for now: {error}");
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::ConnectionAborted | ErrorKind::Interrupted) => {}
+                Err(error) => {
+                    if !std::mem::replace(&mut is_failing, true) {
+                        tracing::warn!("Cannot accept connections for now: {error}");
+                    }
+                    thread::sleep(Duration::from_millis(20));
                 }
-                thread::sleep(Duration::from_millis(20));
             }
         }
     }
 }
 
-/// Sets a connected socket's options.
+/// Readies a connected TCP socket.
 pub fn prepare(socket: &Socket) -> io::Result<Peer> {
     socket.set_tcp_nodelay(true)?;
-    socket.set_tcp_keepalive(&KEEPALIVE)?;
     let (remote, local) = socket
         .peer_addr()?
         .as_socket()
         .zip(socket.local_addr()?.as_socket())
         .ok_or(ErrorKind::Unsupported)?;
     Ok(Peer { remote: Address::Ip(remote), local: Address::Ip(local), fd: socket.as_raw_fd() })
+}
+
+/// Finds a peer whose host has vanished, within twice `silence`.
+pub fn keep_alive(socket: &Socket, peer: Peer, silence: Duration) -> io::Result<()> {
+    if silence.is_zero() || matches!(peer.remote, Address::Unix(_)) {
+        return Ok(());
+    }
+    let interval = (silence / 3).max(Duration::from_secs(1));
+    socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(silence).with_interval(interval).with_retries(3))
 }

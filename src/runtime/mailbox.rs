@@ -9,9 +9,10 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use crossbeam_queue::SegQueue;
 use crossbeam_utils::CachePadded;
 use rustix::event::{EventfdFlags, eventfd};
-use socket2::Socket;
 
-use crate::node::{Peer, Replica};
+use super::driver::Wire;
+use super::listener::Arrival;
+use crate::node::Replica;
 use crate::replication::SocketId;
 use crate::shard::Message;
 
@@ -21,8 +22,8 @@ const ASLEEP: u8 = 2;
 
 pub enum Mail {
     Shard(Message),
-    Accepted(Socket, Peer),
-    Link(Socket, Arc<Replica>),
+    Accepted(Arrival),
+    Link(Wire, Arc<Replica>),
     Resolved(SocketId, io::Result<Vec<SocketAddr>>),
     Stop,
 }

@@ -3,6 +3,7 @@
 mod buffers;
 mod clock;
 mod conduit;
+mod door;
 mod driver;
 mod event_loop;
 mod executor;
@@ -12,16 +13,16 @@ mod mailbox;
 mod metrics;
 pub mod preflight;
 mod ring;
+mod tls;
+mod unix_socket;
 
 use std::hash::{BuildHasher, RandomState};
-use std::net::SocketAddr;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-
 use self::driver::Driver;
+use self::listener::Listeners;
 use self::mailbox::{Mail, Mailbox};
 use crate::config::Config;
 use crate::node::Node;
@@ -34,7 +35,7 @@ pub type StartError = String;
 pub type StopRequests = mpsc::Sender<()>;
 
 pub struct Server {
-    pub addresses: Vec<SocketAddr>,
+    pub listeners: Listeners,
     mailboxes: Arc<[Mailbox]>,
     threads: Vec<JoinHandle<()>>,
 }
@@ -42,13 +43,9 @@ pub struct Server {
 impl Server {
     /// Returns once every shard is ready for connections.
     pub fn start(mut config: Config, stop_requests: &StopRequests) -> Result<Server, StartError> {
-        let files = getrlimit(Resource::Nofile);
-        // If this fails, the limit that the server was given still holds.
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
         config.load_users()?;
         ring::probe()?;
-        let (listeners, addresses): (Vec<_>, Vec<_>) = listener::bind_all(&config)?.into_iter().unzip();
-        config.port = addresses[0].port();
+        let listeners = Listeners::open(&mut config)?;
 
         let shards = config.shards;
         let common = Arc::new(Common::new(shards, std::array::from_fn(|_| random_seed())));
@@ -72,8 +69,8 @@ impl Server {
             })
         };
         let threads = (0..shards).map(start_shard).collect::<Result<_, _>>().map_err(cannot_start_shard)?;
-        listener::accept_all(listeners, &mailboxes).map_err(cannot_start_shard)?;
-        Ok(Server { addresses, mailboxes, threads })
+        listeners.accept_all(&mailboxes).map_err(cannot_start_shard)?;
+        Ok(Server { listeners, mailboxes, threads })
     }
 
     /// Lets each shard send what it has ready. Sockets and memory go when the process exits.

@@ -1,6 +1,7 @@
 //! The steps of a start that can be tried and undone.
 
-use super::{StartError, listener, ring};
+use super::listener::Listeners;
+use super::{StartError, ring};
 use crate::config::Config;
 
 pub fn try_io_uring() -> Result<(), StartError> {
@@ -8,5 +9,5 @@ pub fn try_io_uring() -> Result<(), StartError> {
 }
 
 pub fn try_listening(config: &Config) -> Result<(), StartError> {
-    listener::bind_all(config).map(drop)
+    Listeners::open(&mut config.clone()).map(drop)
 }

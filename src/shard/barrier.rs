@@ -101,6 +101,7 @@ impl<H: Host> Shard<H> {
         self.kit().node = node.clone();
         self.has_left_barrier = true;
         self.rules = Rc::new(node.config.rules);
+        self.reconsider_eviction();
         self.backlog.resize(node.config.backlog_size);
         if (node.era, node.recording) != (old.era, old.recording) {
             self.backlog.restart_at(change.offset);

@@ -5,6 +5,7 @@ use std::ops::{Index, IndexMut};
 use std::time::Duration;
 
 use super::blocking::KeyWait;
+use super::limits::Outflow;
 use super::{Host, Shard, TICK};
 use crate::commands::{Conversation, Next};
 use crate::node::{ClientId, ClientRow, Peer, Session};
@@ -24,12 +25,13 @@ const CORK: Duration = Duration::from_millis(1);
 pub(super) struct Client {
     /// Out while its commands are being run.
     pub conversation: Option<Box<Conversation>>,
-    peer: Peer,
+    pub peer: Peer,
     /// Held from before a blocking command is run until it has its reply.
     pub interest: Option<Interest>,
     pub input: Input<{ 64 * 1024 }>,
     pub parser: Parser,
     pub sender: Sender,
+    pub outflow: Outflow,
     pub state: State,
     /// The peer sends no more. What it has sent still runs.
     pub hung_up: bool,
@@ -162,10 +164,13 @@ impl Clients {
     }
 
     pub fn sockets_of(&self, is_wanted: impl Fn(ClientId) -> bool) -> Vec<SocketId> {
-        let has_wanted_id = |socket: &SocketId| {
-            self.by_socket[*socket].as_ref().is_some_and(|client| is_wanted(client.session().id))
-        };
-        (0..self.by_socket.len()).filter(has_wanted_id).collect()
+        self.sockets_where(|client| is_wanted(client.session().id))
+    }
+
+    pub fn sockets_where(&self, is_wanted: impl Fn(&Client) -> bool) -> Vec<SocketId> {
+        (0..self.by_socket.len())
+            .filter(|&socket| self.by_socket[socket].as_deref().is_some_and(&is_wanted))
+            .collect()
     }
 }
 
@@ -198,6 +203,7 @@ impl<H: Host> Shard<H> {
             input: Input::default(),
             parser: Parser::default(),
             sender: Sender::default(),
+            outflow: Outflow::default(),
             state: State::Idle,
             hung_up: false,
             deaf: false,
@@ -333,13 +339,9 @@ impl<H: Host> Shard<H> {
             client.conversation.as_ref().is_some_and(|conversation| conversation.engagements.is_subscribed());
         let limits = &self.node.config.output_limits;
         let limit = if is_subscriber { &limits.pubsub } else { &limits.normal };
+        let limit = limit.forgiving(client.outflow.forgiven(&client.sender));
         if limit.is_exceeded(client.sender.unsent(), &mut client.over_soft_limit_since, now) && !client.deaf {
-            tracing::warn!(
-                "Client {} is disconnected: it passed client-output-buffer-limit",
-                client.peer.remote
-            );
-            self.stats.output_limit_disconnections += 1;
-            self.disconnect(socket);
+            self.drop_for_output(socket);
         } else if was_over_soft_limit || client.over_soft_limit_since.is_some() {
             self.clients.watched.push(socket);
         }
@@ -355,7 +357,9 @@ impl<H: Host> Shard<H> {
             }
             return;
         } else {
-            self.stats.bytes_out += client.sender.flush(socket, &mut self.host) as u64;
+            let sent = client.sender.flush(socket, &mut self.host);
+            client.outflow.note_flush(&client.sender, sent, now);
+            self.stats.bytes_out += sent as u64;
         }
 
         match client.state {

@@ -12,7 +12,7 @@ use crate::store::{Garbage, ShardId};
 
 pub trait Host: Network + Sized {
     /// For `MIGRATE`.
-    const DIALER: Dialer = |_, _, _| Err(std::io::ErrorKind::Unsupported.into());
+    const DIALER: Dialer = |_, _, _, _| Err(std::io::ErrorKind::Unsupported.into());
 
     /// Messages may overtake one another, but none may be lost.
     fn post(&mut self, to: ShardId, message: Message);

@@ -73,6 +73,11 @@ impl<H: Host> Shard<H> {
         if mem::take(&mut self.owes_interlude) {
             return Some(Work::Interlude);
         }
+        // The second look lets eviction go on when it has given way and nothing else wants the turn.
+        self.eviction_work().or_else(|| self.work_in_turn()).or_else(|| self.eviction_work())
+    }
+
+    fn work_in_turn(&mut self) -> Option<Work> {
         let sources = [Self::gather, Self::follower_work, Self::sweep_work];
         (0..sources.len()).find_map(|_| {
             self.next_source = (self.next_source + 1) % sources.len();
@@ -101,7 +106,7 @@ impl<H: Host> Shard<H> {
     }
 
     pub(super) fn consider_sweep(&mut self) {
-        if self.custody != Custody::Home || !mem::take(&mut self.sweep_due) || self.node.is_replica() {
+        if self.custody != Custody::Home || !mem::take(&mut self.sweep_due) || !self.may_delete_keys() {
             return;
         }
         let (own, now) = (self.id, self.now.unix_ms());
@@ -212,6 +217,9 @@ impl<H: Host> Shard<H> {
                             );
                         }
                     });
+                    if run.meter.has_overflowed() {
+                        self.drop_for_output(run.socket);
+                    }
                     self.end_run(run.socket, Next::Continue, false);
                 }
                 shards.iter().for_each(|shard| self.parts[shard].clear());

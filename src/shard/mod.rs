@@ -8,9 +8,11 @@ mod barrier;
 mod blocking;
 mod clients;
 mod custody;
+mod eviction;
 mod gather;
 mod host;
 mod jobs;
+mod limits;
 mod message;
 mod monitors;
 mod running;
@@ -34,7 +36,9 @@ pub use sample::{LinkSample, Sample};
 
 use self::clients::Clients;
 use self::custody::Custody;
+use self::eviction::{Evictor, RanOutAt};
 use self::jobs::Job;
+use self::limits::Deadlines;
 use self::message::Step;
 use self::running::Kit;
 use crate::commands::{Resolver, Tools};
@@ -56,6 +60,7 @@ pub struct Common {
     board: Board,
     interests: Arc<Interests>,
     hasher: KeyHasher,
+    ran_out_at: RanOutAt,
     last_client_id: AtomicU64,
     backlog_written: Arc<AtomicU64>,
     samples: Vec<ArcSwapOption<Sample>>,
@@ -67,6 +72,7 @@ impl Common {
             board: Board::new(shards),
             interests: Arc::default(),
             hasher: KeyHasher::new(hash_seed),
+            ran_out_at: RanOutAt::default(),
             last_client_id: AtomicU64::new(0),
             backlog_written: Arc::default(),
             samples: (0..shards).map(|_| ArcSwapOption::empty()).collect(),
@@ -103,6 +109,7 @@ pub struct Shard<H: Host> {
     /// Whether to look for expired keys when the slice is next at home.
     sweep_due: bool,
     wants_sweep: bool,
+    evictor: Evictor,
     owes_interlude: bool,
     has_left_barrier: bool,
     spare_batch: Batch,
@@ -110,6 +117,7 @@ pub struct Shard<H: Host> {
     has_announced_busy: bool,
 
     clients: Clients,
+    deadlines: Deadlines,
     runnable: VecDeque<SocketId>,
     resolver: Resolver,
     waiters: Waiters,
@@ -159,12 +167,14 @@ impl<H: Host> Shard<H> {
             next_source: 0,
             sweep_due: false,
             wants_sweep: false,
+            evictor: Evictor::default(),
             owes_interlude: false,
             has_left_barrier: false,
             spare_batch: Batch::default(),
             parts: (0..shards).map(|_| Part::default()).collect(),
             has_announced_busy: false,
             clients: Clients::default(),
+            deadlines: Deadlines::default(),
             runnable: VecDeque::new(),
             resolver: Resolver::default(),
             waiters: Waiters::default(),
@@ -273,6 +283,7 @@ impl<H: Host> Shard<H> {
             self.feed_monitors();
         }
         self.flush_clients();
+        self.exempt_buffers();
     }
 
     /// The moment until which it has nothing to do, unless an event comes first. `None` if it is busy.
@@ -299,6 +310,7 @@ impl<H: Host> Shard<H> {
         }
         self.tick_clients();
         self.publish_sample();
+        self.drop_overdue_clients();
 
         let (sampled_at, commands_then) = self.rate_sample;
         if now.since(sampled_at) >= Duration::from_secs(1) {

@@ -82,6 +82,7 @@ impl<H: Host> Shard<H> {
                 self.apply(delivery, shards, terms);
                 self.relay(delivery, self.placement.all());
             }
+            Work::Evict => self.evict(shards, terms),
             Work::Interlude => {}
             Work::Transition { .. } => unreachable!("it runs at a barrier"),
         }
@@ -102,6 +103,9 @@ impl<H: Host> Shard<H> {
             });
             let client = &mut self.clients[run.socket];
             (client.conversation, client.sender.queued) = (Some(conversation), output);
+            if run.meter.has_overflowed() {
+                self.drop_for_output(run.socket);
+            }
             self.end_run(run.socket, next, batch.call(run.ops.end - 1).0.muted);
             self.deliver_notices();
         }

@@ -14,6 +14,7 @@ const SMALL_BATCH_BYTES: usize = 64 * 1024;
 pub(super) enum Work {
     Commands(Batch),
     Sweep,
+    Evict,
     /// Follows a barrier, and only waits to hear from every shard. Otherwise this one could close the gate
     /// again and again before the others had woken to take a ticket.
     Interlude,
@@ -47,6 +48,12 @@ pub(super) struct Plan {
 }
 
 impl<H: Host> Shard<H> {
+    /// Whether it may expire and evict keys of its own accord.
+    #[inline]
+    pub(super) fn may_delete_keys(&self) -> bool {
+        !self.node.is_replica()
+    }
+
     /// Decided anew at each try for a ticket, as the role may have changed. `None` if the work has lapsed.
     pub(super) fn plan(&self, work: &mut Work, is_retry: bool) -> Option<Plan> {
         let (is_primary, interests) = (!self.node.is_replica(), &self.common.interests);
@@ -67,7 +74,8 @@ impl<H: Host> Shard<H> {
                 (route, if writes { Advance::Next } else { Advance::Stay })
             }
             Work::Interlude => (whole, Advance::Stay),
-            Work::Sweep if !is_primary => return None,
+            Work::Sweep | Work::Evict if !self.may_delete_keys() => return None,
+            Work::Evict => (whole, self.evictor.advance()),
             Work::Sweep if interests.any() || !events.is_empty() => (whole, Advance::Next),
             Work::Sweep => (Route { shards: ShardSet::of(self.id), joint: true }, Advance::Next),
             Work::Apply { generation, .. } | Work::Transition { generation, .. }
@@ -109,7 +117,7 @@ impl<H: Host> Shard<H> {
         if let Work::Commands(batch) = work {
             self.host.witness(&self.node, stamp, batch.runs());
         }
-        Terms { stamp, advance: plan.advance, admission: self.node.admission(self.now.moment) }
+        Terms { stamp, advance: plan.advance, admission: self.admission() }
     }
 
     pub(super) fn finish(&mut self, work: Work) {
@@ -125,7 +133,7 @@ impl<H: Host> Shard<H> {
                     follower.handle_task_done();
                 }
             }
-            Work::Sweep | Work::Interlude => {}
+            Work::Sweep | Work::Evict | Work::Interlude => {}
         }
     }
 }

@@ -94,7 +94,7 @@ impl<T: Collection> Drop for Editor<'_, '_, T> {
         if self.wakes_blocked {
             self.keys.wake_blocked(db, self.key);
         }
-        let entry = self.keys.stored(db, self.key).inspect(|entry| entry.touch(self.keys.now));
+        let entry = self.keys.stored(db, self.key).inspect(|entry| entry.touch(self.keys.usage()));
         let is_empty = entry.is_some_and(|entry| entry.collection().is_ok_and(T::is_empty));
         if !self.event.is_empty() {
             self.notify(self.event);

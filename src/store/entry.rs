@@ -5,7 +5,7 @@
 //! allocation:
 //!
 //! ```text
-//! value length: 11 bits | last use: 21 bits | key length: u8 | key | value | deadline: i64, if volatile
+//! value length: 11 bits | usage: 21 bits | key length: u8 | key | value | deadline: i64, if volatile
 //! ```
 //!
 //! Anything longer, and any collection, is a [`Boxed`], whose value is shared rather than copied.
@@ -37,7 +37,7 @@ pub struct Entry(NonNull<u8>);
 
 // SAFETY: an entry owns its allocation as a `Box` would, and what it holds is `Send`.
 unsafe impl Send for Entry {}
-// SAFETY: only the time of last use changes through a shared reference, and that is atomic.
+// SAFETY: only the record of use changes through a shared reference, and that is atomic.
 unsafe impl Sync for Entry {}
 
 /// Starts with the same word as the packed form.
@@ -65,6 +65,8 @@ impl AsRef<[u8]> for SharedValue {
 }
 
 impl Entry {
+    pub(super) const USAGE_BITS: u32 = u32::BITS - LENGTH_BITS;
+
     #[inline]
     pub fn new(key: &[u8], value: &[u8], deadline: Option<UnixMs>) -> Entry {
         if key.len() > MAX_PACKED_KEY || value.len() > MAX_PACKED_VALUE {
@@ -178,20 +180,24 @@ impl Entry {
         size_of::<Entry>() + self.key().len() + body
     }
 
-    /// Records a use, to the second.
+    /// From a few samples, if it is a collection.
+    pub fn estimated_size(&self) -> usize {
+        self.memory_usage(8)
+    }
+
+    /// The record that eviction goes by. It is zero in a new entry.
     #[inline]
-    pub fn touch(&self, now: UnixMs) {
+    pub(super) fn usage(&self) -> u32 {
+        self.header().load(Relaxed) >> LENGTH_BITS
+    }
+
+    #[inline]
+    pub(super) fn set_usage(&self, usage: u32) {
         let old = self.header().load(Relaxed);
-        let new = old & MAX_PACKED_VALUE as u32 | ((now.0 / 1000) as u32) << LENGTH_BITS;
+        let new = old & MAX_PACKED_VALUE as u32 | usage << LENGTH_BITS;
         if new != old {
             self.header().store(new, Relaxed);
         }
-    }
-
-    /// Starts again from zero after 24 days.
-    pub fn idle_seconds(&self, now: UnixMs) -> u32 {
-        ((now.0 / 1000) as u32).wrapping_sub(self.header().load(Relaxed) >> LENGTH_BITS)
-            & u32::MAX >> LENGTH_BITS
     }
 
     #[inline]
@@ -259,10 +265,11 @@ impl Entry {
         });
     }
 
-    /// Puts another entry in this one's place in its table.
+    /// Puts another entry in this one's place in its table, with this one's record of use.
     #[inline]
     pub fn replace(&mut self, mut successor: Entry) -> Entry {
         successor.set_tag(self.tag());
+        successor.set_usage(self.usage());
         std::mem::replace(self, successor)
     }
 

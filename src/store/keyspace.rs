@@ -2,6 +2,7 @@
 //! Every write passes through here or an [`Editor`], which is where it joins the replication stream,
 //! breaks watches and wakes blocked connections.
 
+mod evict;
 mod messages;
 mod replay;
 
@@ -13,8 +14,8 @@ use arrayvec::ArrayVec;
 use super::effect::OpenEdit;
 use super::events::Event;
 use super::{
-    Collection, Commons, DATABASES, Editor, Effect, Entry, EventClass, Journal, Placement, ShardId, ShardSet,
-    Slice, Table, Thresholds, Value, Watch, WrongType,
+    Collection, Commons, DATABASES, Editor, Effect, Entry, EventClass, Eviction, Journal, Placement, ShardId,
+    ShardSet, Slice, Table, Thresholds, Use, Value, Watch, WrongType,
 };
 use crate::time::UnixMs;
 
@@ -23,6 +24,7 @@ pub struct KeyStats {
     pub hits: u64,
     pub misses: u64,
     pub expired: u64,
+    pub evicted: u64,
     pub changes: u64,
 }
 
@@ -40,6 +42,7 @@ pub struct Workspace {
 pub struct Rules {
     pub thresholds: Thresholds,
     pub events: EventClass,
+    pub eviction: Eviction,
 }
 
 pub struct Keyspace<'a> {
@@ -139,6 +142,12 @@ impl<'a> Keyspace<'a> {
         &self.rules.thresholds
     }
 
+    /// What a use of a key at this instant is recorded as.
+    #[inline]
+    pub fn usage(&self) -> Use {
+        self.rules.eviction.use_at(self.now)
+    }
+
     /// Grows with each change to the data, so a difference tells whether something wrote.
     pub fn changes(&self) -> u64 {
         self.space.stats.changes
@@ -173,7 +182,7 @@ impl<'a> Keyspace<'a> {
     pub fn read(&self, key: &[u8]) -> Option<&Entry> {
         self.inspect(key).inspect(|entry| {
             if self.touches {
-                entry.touch(self.now);
+                entry.touch(self.usage());
             }
         })
     }
@@ -235,7 +244,7 @@ impl<'a> Keyspace<'a> {
 
     /// Replaces whatever the key holds.
     pub fn put_collection(&mut self, key: &[u8], value: Value, deadline: Option<UnixMs>) {
-        let (db, now) = (self.db, self.now);
+        let (db, usage) = (self.db, self.usage());
         if self.is_new(db, key) {
             self.notify(EventClass::NEW, "new", key);
         }
@@ -248,7 +257,7 @@ impl<'a> Keyspace<'a> {
             open.extend_to_end(&mut journal.effects);
             deadline.inspect(|_| journal.record(&Effect::SetDeadline { db, key, deadline }));
         }
-        self.slice_of(key).insert(db, key, Some(Entry::of_collection(key, value, deadline)), now);
+        self.slice_of(key).insert(db, key, Some(Entry::of_collection(key, value, deadline)), usage);
         self.space.stats.changes += 1;
         self.signal(db, key);
     }
@@ -302,25 +311,25 @@ impl<'a> Keyspace<'a> {
 
     #[inline]
     fn apply(&mut self, effect: &Effect) {
-        let (thresholds, now) = (self.thresholds(), self.now);
+        let (thresholds, usage) = (self.thresholds(), self.usage());
         match (*effect, effect.target()) {
             (Effect::Copy { db, key, to_db, to_key }, _) => {
                 let source = self.shards.contains(self.shard_of(key)).then(|| self.stored(db, key)).flatten();
                 let copy = source.map(|entry| entry.relabelled(to_key, entry.deadline()));
-                self.slice_of(to_key).insert(to_db, to_key, copy, now);
+                self.slice_of(to_key).insert(to_db, to_key, copy, usage);
                 self.signal(to_db, to_key);
             }
             (_, Some((db, key))) => {
                 let slice = self.slice_of(key);
-                slice.apply(effect, thresholds, now);
+                slice.apply(effect, thresholds, usage);
                 slice.watches.touch(db, key);
                 self.wake_blocked(db, key);
             }
             (Effect::Publish { .. } | Effect::Notify { .. }, _) => _ = self.deliver(effect),
             (Effect::Library { .. } | Effect::FlushLibraries, _) => {
-                self.slice_mut(0).apply(effect, thresholds, now)
+                self.slice_mut(0).apply(effect, thresholds, usage)
             }
-            _ => self.shards.iter().for_each(|shard| self.slice_mut(shard).apply(effect, thresholds, now)),
+            _ => self.shards.iter().for_each(|shard| self.slice_mut(shard).apply(effect, thresholds, usage)),
         }
     }
 
@@ -340,9 +349,9 @@ impl<'a> Keyspace<'a> {
 
     /// Breaks no watch: `EXEC` compares the deadline instead, as a read would not have deleted the key.
     fn expire(&mut self, db: usize, key: &[u8]) {
-        let (effect, thresholds, now) = (Effect::Delete { db, key }, self.thresholds(), self.now);
+        let (effect, thresholds, usage) = (Effect::Delete { db, key }, self.thresholds(), self.usage());
         self.space.journal.record(&effect);
-        self.slice_of(key).apply(&effect, thresholds, now);
+        self.slice_of(key).apply(&effect, thresholds, usage);
         self.space.stats.expired += 1;
         self.wake_blocked(db, key);
         self.notify_in(db, EventClass::EXPIRED, "expired", key);

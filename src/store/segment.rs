@@ -25,6 +25,8 @@ pub struct Segment {
     pub prefix: usize,
     /// No entry's deadline is earlier.
     pub earliest: UnixMs,
+    /// How many entries have a deadline.
+    pub volatile: u32,
 }
 
 /// How a table holds its segments.
@@ -49,8 +51,16 @@ impl Holder for Arc<Segment> {
 impl Segment {
     /// `entries` are tagged and in tag order.
     pub fn new(depth: u32, prefix: usize, earliest: UnixMs, entries: Vec<Entry>) -> Segment {
-        let mut segment =
-            Segment { slots: Vec::new(), homes: 0, len: entries.len() as u32, depth, prefix, earliest };
+        let volatile = entries.iter().filter(|entry| entry.is_volatile()).count() as u32;
+        let mut segment = Segment {
+            slots: Vec::new(),
+            homes: 0,
+            len: entries.len() as u32,
+            depth,
+            prefix,
+            earliest,
+            volatile,
+        };
         segment.lay_out(entries.into_iter());
         segment
     }

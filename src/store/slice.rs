@@ -7,8 +7,9 @@ use super::snapshot::Snapshot;
 use super::watches::Watches;
 use super::{
     Collection, Commons, DATABASES, Effect, Entry, KeyHasher, Notice, Recipient, SnapshotId, Table,
-    Thresholds,
+    Thresholds, Use,
 };
+use crate::memory::Exempt;
 use crate::time::UnixMs;
 
 /// Something that is slow to free, and so is freed off the shard's thread.
@@ -51,20 +52,20 @@ impl Slice {
         &self.tables[db]
     }
 
-    /// Changes the stored data, and nothing else. `now` counts as the key's last use.
+    /// Changes the stored data, and nothing else. It counts as a use of the key.
     #[inline]
-    pub fn apply(&mut self, effect: &Effect, thresholds: &Thresholds, now: UnixMs) {
+    pub fn apply(&mut self, effect: &Effect, thresholds: &Thresholds, usage: Use) {
         match *effect {
             Effect::Put { db, key, value, deadline } => {
-                let (create, mut bulky) = (|| used(Entry::new(key, value, deadline), now), None);
-                let overwrite = |entry: &mut Entry| match entry.is_bulky() {
-                    true => bulky = Some(entry.replace(create())),
-                    false => {
-                        entry.overwrite(value, deadline);
-                        entry.touch(now);
+                let (create, mut bulky) = (|| Entry::new(key, value, deadline), None);
+                let overwrite = |entry: &mut Entry| {
+                    match entry.is_bulky() {
+                        true => bulky = Some(entry.replace(create())),
+                        false => entry.overwrite(value, deadline),
                     }
+                    entry.touch(usage);
                 };
-                self.table_for_write(db, key).upsert(key, overwrite, || Some(create()));
+                self.table_for_write(db, key).upsert(key, overwrite, || Some(used(create(), usage)));
                 self.dispose(bulky);
             }
             Effect::Delete { db, key } => {
@@ -72,14 +73,16 @@ impl Slice {
                 self.dispose(removed);
             }
             Effect::SetDeadline { db, key, deadline } => {
-                let relabel =
-                    |entry: &mut Entry| drop(entry.replace(used(entry.relabelled(key, deadline), now)));
+                let relabel = |entry: &mut Entry| {
+                    entry.replace(entry.relabelled(key, deadline));
+                    entry.touch(usage);
+                };
                 self.table_for_write(db, key).upsert(key, relabel, || None);
             }
             Effect::Splice { db, key, at, bytes } => {
                 let splice = |entry: &mut Entry| {
                     entry.splice(at, bytes);
-                    entry.touch(now);
+                    entry.touch(usage);
                 };
                 let create = || {
                     let mut entry = Entry::new(key, b"", None);
@@ -90,7 +93,7 @@ impl Slice {
             }
             Effect::Edit { db, key, kind, edits } => {
                 kind.replay(self, db, key, edits, thresholds);
-                self.tables[db].get(key).inspect(|entry| entry.touch(now));
+                self.tables[db].get(key).inspect(|entry| entry.touch(usage));
             }
             Effect::Flush { db } => self.replace_table(db, Table::new(self.hasher.clone())),
             Effect::Swap { db, other } => {
@@ -117,10 +120,10 @@ impl Slice {
         }
     }
 
-    pub(super) fn insert(&mut self, db: usize, key: &[u8], entry: Option<Entry>, now: UnixMs) {
+    pub(super) fn insert(&mut self, db: usize, key: &[u8], entry: Option<Entry>, usage: Use) {
         let table = self.table_for_write(db, key);
         let old = table.remove(key);
-        table.upsert(key, |_| (), || entry.map(|entry| used(entry, now)));
+        table.upsert(key, |_| (), || entry.map(|entry| used(entry, usage)));
         self.dispose(old);
     }
 
@@ -159,7 +162,8 @@ impl Slice {
         // Garbage waits for the end of the batch, and one batch can make a huge string again and again.
         let room = |entry: &Entry| if entry.any_collection().is_some() { 1024 } else { 4 };
         if let Some(entry) = entry.filter(|entry| entry.is_bulky() && self.garbage.len() < room(entry)) {
-            self.garbage.push(Box::new(entry));
+            let exempt = Exempt::of(entry.estimated_size());
+            self.garbage.push(Box::new((entry, exempt)));
         }
     }
 
@@ -169,7 +173,8 @@ impl Slice {
         self.watches.touch_where(db, |key| old.get(key).or(self.tables[db].get(key)).is_some());
         self.commons.blocked.signal_all(db);
         if !old.is_empty() {
-            self.garbage.push(Box::new(old));
+            let exempt = Exempt::of(old.estimated_size());
+            self.garbage.push(Box::new((old, exempt)));
         }
     }
 
@@ -222,8 +227,8 @@ impl Slice {
 }
 
 #[inline]
-fn used(entry: Entry, now: UnixMs) -> Entry {
-    entry.touch(now);
+fn used(entry: Entry, usage: Use) -> Entry {
+    entry.touch(usage);
     entry
 }
 
@@ -258,7 +263,7 @@ mod tests {
             1000..1500 => Effect::Splice { db, key, at: rng.usize(..30), bytes: value },
             _ => Effect::Put { db, key, value, deadline },
         };
-        slice.apply(&effect, &Thresholds::default(), UnixMs(0));
+        slice.apply(&effect, &Thresholds::default(), Use::default());
     }
 
     #[test]
@@ -277,7 +282,8 @@ mod tests {
                 running.retain_mut(|(id, expected, copy)| {
                     let mut chunk = Vec::new();
                     let complete = slice.read_snapshot(*id, &mut chunk, 1000);
-                    Effects(&chunk).for_each(|effect| copy.apply(&effect, &Thresholds::default(), UnixMs(0)));
+                    Effects(&chunk)
+                        .for_each(|effect| copy.apply(&effect, &Thresholds::default(), Use::default()));
                     assert!(!complete || contents(copy) == *expected, "seed {seed}");
                     !complete
                 });

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use super::collection::Rebuilder;
 use super::effect::OpenEdit;
 use super::{DATABASES, Effect, Entry, KeyHasher, Libraries, Table};
+use crate::memory::Exempt;
 
 /// Longer values go out in pieces of this size, to keep each step short.
 const PIECE: usize = 256 * 1024;
@@ -29,6 +30,9 @@ pub struct Snapshot {
     /// For each live table, the database that it was when the snapshot began.
     origins: [usize; DATABASES],
     libraries: Option<Libraries>,
+    /// Evicting a key only moves it here, so neither of these counts toward `maxmemory`.
+    set_aside_size: Exempt,
+    lasting_size: Exempt,
 }
 
 impl Snapshot {
@@ -44,6 +48,8 @@ impl Snapshot {
             rebuilder: None,
             origins: std::array::from_fn(|db| db),
             libraries: Some(libraries),
+            set_aside_size: Exempt::default(),
+            lasting_size: Exempt::default(),
         }
     }
 
@@ -53,16 +59,22 @@ impl Snapshot {
             return;
         }
         let first_write = || {
-            self.set_aside.extend(live.get(key).map(|old| (db, old.clone())));
-            Some(Entry::new(key, b"", None))
+            if let Some(old) = live.get(key) {
+                self.set_aside_size.add(old.estimated_size() + size_of::<(usize, Entry)>());
+                self.set_aside.push_back((db, old.clone()));
+            }
+            let mark = Entry::new(key, b"", None);
+            self.lasting_size.add(mark.estimated_size());
+            Some(mark)
         };
         self.written_keys[db].upsert(key, |_| (), first_write);
     }
 
     pub fn on_flush(&mut self, db: usize, flushed: &Arc<Table>) {
         let db = self.origins[db];
-        if db >= self.db {
-            self.frozen[db].get_or_insert_with(|| flushed.clone());
+        if db >= self.db && self.frozen[db].is_none() {
+            self.lasting_size.add(flushed.estimated_size());
+            self.frozen[db] = Some(flushed.clone());
         }
     }
 
@@ -137,6 +149,9 @@ impl Snapshot {
         if is_complete {
             (self.emitted, self.rebuilder) = (0, None);
             self.set_aside.pop_front();
+            if self.set_aside.is_empty() {
+                self.set_aside_size.set(0);
+            }
         }
     }
 }

@@ -64,10 +64,12 @@ impl Deadlines {
     fn replace(&mut self, old: Option<UnixMs>, new: Option<UnixMs>, segment: &mut Segment) {
         if let Some(old) = old {
             self.count -= 1;
+            segment.volatile -= 1;
             self.sum -= i128::from(old.0);
         }
         if let Some(new) = new {
             self.count += 1;
+            segment.volatile += 1;
             self.sum += i128::from(new.0);
             segment.earliest = segment.earliest.min(new);
         }
@@ -309,6 +311,22 @@ impl<S: Holder> Table<S> {
         None
     }
 
+    /// Up to `count` neighbours from a random place. Hash order makes them as good as separate picks.
+    pub fn sample(
+        &self,
+        count: usize,
+        volatile_only: bool,
+        rng: &mut fastrand::Rng,
+    ) -> impl Iterator<Item = &Entry> + use<'_, S> {
+        let (first, tag, segments) = (rng.usize(..self.segments.len()), rng.u16(..), self.segments.len());
+        (0..=segments)
+            .map(move |step| (self.segment((first + step) % segments), if step == 0 { tag } else { 0 }))
+            .filter(move |(segment, _)| !volatile_only || segment.volatile > 0)
+            .flat_map(|(segment, tag)| segment.entries_from(tag))
+            .filter(move |entry| !volatile_only || entry.is_volatile())
+            .take(count.min(if volatile_only { self.deadlines.count } else { self.len }))
+    }
+
     /// Moves the sweep on to a segment that may hold expired keys, if a bounded look finds one.
     pub fn seek_due(&mut self, now: UnixMs) -> bool {
         let reach = if self.deadlines.count == 0 { 0 } else { self.segments.len().min(4096) };
@@ -334,6 +352,10 @@ impl<S: Holder> Table<S> {
             volatile().filter_map(Entry::deadline).filter(|&at| at >= now).min().unwrap_or(NEVER);
         self.next_to_sweep = (self.next_to_sweep + 1) % self.segments.len();
         seen
+    }
+
+    pub fn estimated_size(&self) -> usize {
+        self.memory_usage(32)
     }
 
     /// Bytes on the heap, estimated from about `samples` entries.
@@ -404,6 +426,20 @@ mod tests {
         }
         assert!((0..100u32).all(|key| seen.contains(&key.to_be_bytes()[..])));
         assert_eq!((table.len(), table.segments.len(), table.directory.len()), (100, 1, 1));
+    }
+
+    #[test]
+    fn a_sample_finds_the_few_volatile_keys_after_splits_and_merges() {
+        let (mut table, mut rng) = (table(), fastrand::Rng::with_seed(5));
+        (0..50_000).for_each(|key| put(&mut table, key, Some(UnixMs(1))));
+        (3..5000).for_each(|key| put(&mut table, key, None));
+        (5000..50_000u32).for_each(|key| drop(table.remove(&key.to_be_bytes())));
+        assert_eq!(table.segments.iter().map(|segment| segment.volatile).sum::<u32>(), 3);
+        for _ in 0..50 {
+            let found: HashSet<_> = table.sample(5, true, &mut rng).map(|entry| entry.key()[3]).collect();
+            assert_eq!(found, HashSet::from([0, 1, 2]));
+            assert_eq!(table.sample(5, false, &mut rng).count(), 5);
+        }
     }
 
     #[test]

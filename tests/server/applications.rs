@@ -5,23 +5,28 @@ use std::process::Command;
 
 use crate::support::*;
 
+/// Runs one of `tests/clients` to its end.
 #[track_caller]
-fn run(script: &str) {
+pub fn run_script(script: &str, variables: &[(&str, String)]) {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let installed = root.join("target/clients");
     assert!(installed.exists(), "the clients are missing: use tests/run");
-    let primary = Server::start(4);
-    let replica = primary.replica(3);
-
     let mut command = Command::new(if script.ends_with(".py") {
         installed.join("python/bin/python")
     } else {
         "node".into()
     });
-    command.arg(root.join("tests/clients").join(script)).env("PORT", primary.port.to_string());
+    command.arg(root.join("tests/clients").join(script)).envs(variables.iter().cloned());
     command.env("NODE_PATH", installed.join("node_modules")).env("PYTHONDONTWRITEBYTECODE", "1");
     let mut process = Process::spawn(command);
     assert!(process.await_exit().success() && process.output().lines().any(|line| line == "done"));
+}
+
+#[track_caller]
+fn run(script: &str) {
+    let primary = Server::start(4);
+    let replica = primary.replica(3);
+    run_script(script, &[("PORT", primary.port.to_string())]);
 
     // Keys that are about to expire would go between the two readings.
     let mut client = primary.client();

@@ -75,22 +75,6 @@ fn a_client_that_does_not_read_holds_up_only_itself() {
 }
 
 #[test]
-fn a_client_past_a_buffer_limit_is_disconnected() {
-    let server = Server::start(2);
-    fill(&server, "key", 1, 5_000_000);
-    let limits =
-        ["CONFIG", "SET", "client-query-buffer-limit", "1mb", "client-output-buffer-limit", "normal 1mb 0 0"];
-    server.client().check(limits, "OK");
-    let (mut reader, mut writer) = (server.client(), server.client());
-    reader.send("GET key:0");
-    reader.expect_closed();
-    writer.send_bytes(format!("*1\r\n$2000000\r\n{}", "x".repeat((1 << 20) - 13)));
-    writer.expect_closed();
-    assert_eq!(server.number("client_output_buffer_limit_disconnections"), 1);
-    assert_eq!(server.number("client_query_buffer_limit_disconnections"), 1);
-}
-
-#[test]
 fn a_client_that_half_closes_still_gets_its_replies() {
     for shards in SHARD_COUNTS {
         let server = Server::start(shards);

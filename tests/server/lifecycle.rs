@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use crate::support::*;
 
 #[track_caller]
-fn assert_fails_in_one_line(command: Command, cause: &str, cure: &str) {
+pub fn assert_fails_in_one_line(command: Command, cause: &str, cure: &str) {
     let mut process = Process::spawn(command);
     assert_eq!(process.await_exit().code(), Some(1));
     let output = process.output();

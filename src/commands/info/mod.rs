@@ -73,7 +73,7 @@ fn server(fields: &mut Fields, call: &ServerCall) {
     fields.add("multiplexing_api", "io_uring");
     fields.add("process_id", std::process::id());
     fields.add("run_id", call.node.run_id);
-    fields.add("tcp_port", call.node.config.port);
+    fields.add("tcp_port", call.node.config.plain_port().or(call.node.config.tls.port).unwrap_or(0));
     fields.add("server_time_usec", call.now.since_epoch.as_micros());
     fields.add("uptime_in_seconds", uptime);
     fields.add("uptime_in_days", uptime / 86_400);
@@ -82,6 +82,7 @@ fn server(fields: &mut Fields, call: &ServerCall) {
 
 fn clients(fields: &mut Fields, call: &ServerCall) {
     fields.add("connected_clients", call.reports.iter().map(|report| report.connected).sum::<usize>());
+    fields.add("maxclients", call.node.config.max_clients);
     fields.add("blocked_clients", call.reports.iter().map(|report| report.blocked).sum::<usize>());
     let awaited_keys = || call.keys.commons().blocked.awaited_keys();
     fields.add("total_blocking_keys", awaited_keys().count());
@@ -111,7 +112,8 @@ fn memory(fields: &mut Fields, call: &ServerCall) {
     fields.add("number_of_functions", functions);
     fields.add("number_of_libraries", libraries);
     fields.add("maxmemory", call.node.config.maxmemory);
-    fields.add("maxmemory_policy", "noeviction");
+    fields.add("maxmemory_policy", call.node.config.rules.eviction.policy);
+    fields.add("mem_not_counted_for_evict", memory::exempt());
     fields.add("mem_allocator", "mimalloc");
 }
 
@@ -130,7 +132,7 @@ fn stats(fields: &mut Fields, call: &ServerCall) {
     fields.add("sync_partial_ok", call.node.syncs.partial_ok);
     fields.add("sync_partial_err", call.node.syncs.partial_err);
     fields.add("expired_keys", total.keys.expired);
-    fields.add("evicted_keys", 0);
+    fields.add("evicted_keys", total.keys.evicted);
     fields.add(
         "evicted_scripts",
         call.reports.iter().map(|report| report.commands.evicted_scripts).sum::<u64>(),

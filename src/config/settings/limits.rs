@@ -1,7 +1,10 @@
 //! Limits on clients and on memory.
 
-use super::{MIB, Setting, row};
-use crate::config::values;
+use std::time::Duration;
+
+use super::{MAX_INT, MIB, Setting, row};
+use crate::config::Config;
+use crate::config::values::{self, Parsed};
 use crate::store::MAX_VALUE_LEN;
 
 #[rustfmt::skip]
@@ -9,7 +12,7 @@ pub const ROWS: &[Setting] = &[
     row(
         "client-output-buffer-limit",
         "CLASS HARD SOFT SECONDS",
-        "normal 0 0 0 replica 256mb 0 0 pubsub 32mb 8mb 60",
+        "normal 256mb 0 0 replica 256mb 0 0 pubsub 32mb 8mb 60",
         "How much unsent output gets a client or replica disconnected. 0 is no limit.",
     )
     .accumulates(4)
@@ -28,9 +31,45 @@ pub const ROWS: &[Setting] = &[
         |config| config.query_buffer_limit.to_string(),
         |config, text| values::size(text, MIB..=3072 * MIB).map(|size| config.query_buffer_limit = size),
     ),
-    row("maxmemory", "SIZE", "0", "Past this much allocated memory, commands that add data are refused. 0 is no limit.").field(
+    row("maxmemory", "SIZE", "0", "Past this much allocated memory, keys are evicted or commands that add data are refused. 0 is no limit.").field(
         |config| config.maxmemory.to_string(),
         |config, text| values::size(text, 0..=isize::MAX as usize).map(|size| config.maxmemory = size),
     ),
-    row("maxmemory-policy", "noeviction", "noeviction", "Only \"noeviction\" is supported: this version never evicts a key."),
+    row("maxmemory-policy", "POLICY", "noeviction", "Which keys go: noeviction, allkeys-lru, -lfu or -random, or volatile-lru, -lfu, -random or -ttl.").field(
+        |config| config.rules.eviction.policy.to_string(),
+        |config, text| text.parse().map(|policy| config.rules.eviction.policy = policy),
+    ),
+    row("maxmemory-samples", "N", "5", "How many keys are looked at for each that is evicted.").field(
+        |config| config.rules.eviction.samples.to_string(),
+        |config, text| values::integer(text, 1..=64).map(|samples| config.rules.eviction.samples = samples),
+    ),
+    row("lfu-log-factor", "N", "10", "The higher, the more uses it takes to raise a key's LFU count.").field(
+        |config| config.rules.eviction.lfu.log_factor.to_string(),
+        |config, text| values::integer(text, 0..=MAX_INT).map(|factor| config.rules.eviction.lfu.log_factor = factor as u32),
+    ),
+    row("lfu-decay-time", "MINUTES", "1", "The idle time that takes one off a key's LFU count. 0 is never.").field(
+        |config| config.rules.eviction.lfu.decay_minutes.to_string(),
+        |config, text| values::integer(text, 0..=MAX_INT).map(|minutes| config.rules.eviction.lfu.decay_minutes = minutes as u32),
+    ),
+    row("maxmemory-eviction-tenacity", "N", "10", "It has no effect: eviction always keeps pace with the writes.")
+        .inert(|text| values::integer(text, 0..=100).map(drop)),
+    row("maxmemory-clients", "0", "0", "Only 0 is supported: use maxclients and the limits on each client's buffers."),
+    row("replica-ignore-maxmemory", "yes", "yes", "Only \"yes\" is supported: a replica is always an exact copy.").alias("slave-ignore-maxmemory"),
+    row("maxclients", "N", "16384", "The most clients at once. It is lowered at start to fit the limit on open files.")
+        .field(|config| config.max_clients.to_string(), set_max_clients),
+    row("timeout", "SECONDS", "0", "How long a client may be idle before it is disconnected. 0 is no limit.").field(
+        |config| config.idle_timeout.as_secs().to_string(),
+        |config, text| values::integer(text, 0..=MAX_INT).map(|secs| config.idle_timeout = Duration::from_secs(secs as u64)),
+    ),
 ];
+
+fn set_max_clients(config: &mut Config, text: &str) -> Parsed<()> {
+    let wanted = values::integer(text, 1..=u32::MAX as usize)?;
+    if let Some(room) = config.room_for_clients.filter(|&room| wanted > room) {
+        return Err(format!(
+            "The operating system is not able to handle the specified number of clients, try with {room}"
+        ));
+    }
+    config.max_clients = wanted;
+    Ok(())
+}

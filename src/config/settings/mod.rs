@@ -10,6 +10,7 @@ mod network;
 mod persistence;
 mod process;
 mod replication;
+mod tls;
 mod unsupported;
 
 use std::sync::LazyLock;
@@ -24,6 +25,7 @@ const GROUPS: &[&[Setting]] = &[
     network::ROWS,
     access::ROWS,
     monitoring::ROWS,
+    tls::ROWS,
     limits::ROWS,
     persistence::ROWS,
     replication::ROWS,

@@ -1,35 +1,66 @@
 //! Where and how the server listens.
 
-use super::{Setting, row};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::{MAX_INT, Setting, row};
 use crate::config::Config;
 use crate::config::values::{self, Parsed};
 
+/// The most that Linux takes.
+const MAX_KEEPALIVE_SECONDS: usize = i16::MAX as usize;
+
 #[rustfmt::skip]
 pub const ROWS: &[Setting] = &[
-    row("port", "PORT", "6379", "The TCP port for clients and replicas. 0 takes any free port.")
-        .at_start()
-        .field(
-            |config| config.port.to_string(),
-            |config, text| values::integer(text, 0..=65535).map(|port| config.port = port as u16),
-        ),
-    row(
-        "bind",
-        "ADDRESS...",
-        "127.0.0.1 -::1",
-        "The addresses to listen on. One with a leading - may be missing.",
-    )
-    .at_start()
-    .field(|config| config.bind.iter().map(ToString::to_string).collect::<Vec<_>>().join(" "), set_bind),
+    row("port", "PORT", "6379", "The port for plain TCP, or any for a free one. 0 is none beside a tls-port or unixsocket, and otherwise any.").at_start().field(
+        |config| config.port.to_string(),
+        |config, text| port(text).map(|port| (config.port, config.wants_plain_port) = (port.unwrap_or(0), port.is_some())),
+    ),
+    row("bind", "ADDRESS...", "127.0.0.1 -::1", "The addresses or host names to listen on. One with a leading - may be missing.").at_start().field(
+        |config| config.bind.iter().map(ToString::to_string).collect::<Vec<_>>().join(" "),
+        |config, text| text.split_whitespace().map(str::parse).collect::<Parsed<_>>().map(|bind| config.bind = bind),
+    ),
+    row("unixsocket", "PATH", "", "A Unix socket to listen on as well.").at_start().field(
+        |config| config.unix_socket.as_ref().map_or_else(String::new, |path| path.display().to_string()),
+        |config, text| {
+            config.unix_socket = (!text.is_empty()).then(|| PathBuf::from(text));
+            Ok(())
+        },
+    ),
+    row("unixsocketperm", "OCTAL", "0", "Its permissions. 0 leaves them to the umask.").at_start().field(
+        |config| format!("{:o}", config.unix_socket_mode),
+        |config, text| {
+            let mode = u32::from_str_radix(text, 8).ok().filter(|&mode| mode <= 0o777);
+            mode.map(|mode| config.unix_socket_mode = mode).ok_or_else(|| "give an octal mode from 0 to 777".into())
+        },
+    ),
+    row("tcp-backlog", "N", "4096", "How many connections may wait to be accepted. The sysctl net.core.somaxconn caps it.").at_start().field(
+        |config| config.tcp_backlog.to_string(),
+        |config, text| values::integer(text, 0..=MAX_INT).map(|len| config.tcp_backlog = len as i32),
+    ),
+    row("tcp-keepalive", "SECONDS", "300", "The silence after which a new connection's peer is probed. 0 is never.").field(
+        |config| config.tcp_keepalive.as_secs().to_string(),
+        |config, text| values::integer(text, 0..=MAX_KEEPALIVE_SECONDS).map(|secs| config.tcp_keepalive = Duration::from_secs(secs as u64)),
+    ),
 ];
 
-impl Config {
-    /// The port that peers should dial.
-    pub fn announced_port(&self) -> u16 {
-        self.port
+/// `None` for no port, and zero for any.
+pub(super) fn port(text: &str) -> Parsed<Option<u16>> {
+    if text.eq_ignore_ascii_case("any") {
+        return Ok(Some(0));
     }
+    values::integer(text, 0..=65535).map(|port| Some(port as u16).filter(|&port| port != 0))
 }
 
-fn set_bind(config: &mut Config, text: &str) -> Parsed<()> {
-    config.bind = text.split_whitespace().map(str::parse).collect::<Parsed<_>>()?;
-    if config.bind.is_empty() { Err("give at least one address".into()) } else { Ok(()) }
+impl Config {
+    /// The port to open for plain TCP, with zero for any.
+    pub fn plain_port(&self) -> Option<u16> {
+        let is_only_way_in = self.tls.port.is_none() && self.unix_socket.is_none();
+        (self.port != 0 || self.wants_plain_port || is_only_way_in).then_some(self.port)
+    }
+
+    /// The port that peers should dial.
+    pub fn announced_port(&self) -> u16 {
+        self.tls.port.filter(|_| self.tls.for_replication || self.port == 0).unwrap_or(self.port)
+    }
 }

@@ -24,14 +24,14 @@ impl Keyspace<'_> {
 
     /// Like `replay`, for a piece of a snapshot, which is kept out of sight.
     pub fn stage(&mut self, effects: &[u8], slots: SlotRange) {
-        let (thresholds, now) = (self.thresholds(), self.now);
+        let (thresholds, usage) = (self.thresholds(), self.usage());
         for effect in self.within_view(effects, slots) {
             let shard = match (effect, effect.target()) {
                 (_, Some((_, key))) => self.shard_of(key),
                 (Effect::Library { .. }, _) => 0,
                 _ => continue,
             };
-            self.slice_mut(shard).incoming().apply(&effect, thresholds, now);
+            self.slice_mut(shard).incoming().apply(&effect, thresholds, usage);
         }
     }
 

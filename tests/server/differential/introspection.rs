@@ -50,7 +50,7 @@ const SCRIPT: &str = "
     CONFIG SET repl-timeout 7 repl-backlog-size x; CONFIG GET repl-timeout; CONFIG SET repl-backlog-size 2mb
     CONFIG GET repl-backlog-size; CONFIG SET replica-serve-stale-data x; CONFIG SET proto-max-bulk-len 2m
     CONFIG GET proto-max-bulk-len; CONFIG SET client-output-buffer-limit x; CONFIG SET client-output-buffer-limit x_1_1_1
-    CONFIG SET client-output-buffer-limit normal_x_1_1; CONFIG SET client-output-buffer-limit replica_1mb_2kb_3
+    CONFIG SET client-output-buffer-limit normal_x_1_1; CONFIG SET client-output-buffer-limit normal_0_0_0_replica_1mb_2kb_3
     CONFIG GET client-output-buffer-limit; CONFIG REWRITE; CONFIG RESETSTAT; CONFIG RESETSTAT x
     COMMAND NOPE; COMMAND INFO nope; COMMAND DOCS nope; COMMAND COUNT x; COMMAND LIST x; COMMAND LIST FILTERBY x y
     COMMAND LIST FILTERBY PATTERN getdel; COMMAND LIST FILTERBY ACLCAT nope; COMMAND LIST FILTERBY MODULE x

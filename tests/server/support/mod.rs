@@ -1,5 +1,6 @@
 //! What the tests share: processes, a client, a proxy for replication links, and ways to compare data.
 
+mod certificates;
 mod client;
 mod dump;
 mod load;
@@ -16,10 +17,11 @@ use std::time::{Duration, Instant};
 
 use quorate::store::Placement;
 
+pub use certificates::Authority;
 pub use client::{Client, Request};
 pub use dump::{Dump, assert_same_data, dump};
 pub use load::{fill, while_writing};
-pub use process::{Process, quorate, redis_program};
+pub use process::{Process, output_of, quorate, redis_program};
 pub use proxy::Proxy;
 pub use reply::Reply;
 pub use server::Server;

@@ -25,6 +25,13 @@ pub fn redis_program(name: &str, options: &str) -> Command {
     command
 }
 
+/// Runs a program to its end, however that is, and gives what it printed.
+pub fn output_of(command: Command) -> String {
+    let mut process = Process::spawn(command);
+    process.await_exit();
+    process.output().trim().into()
+}
+
 pub struct Process {
     child: Child,
     output: NamedTempFile,

@@ -1,0 +1,158 @@
+//! The TLS settings, and the rustls configurations that are loaded from them.
+
+mod algorithms;
+mod files;
+mod verifier;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rustls::client::Resumption;
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::ServerName;
+use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
+use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig, ServerConnection};
+
+pub(super) use self::algorithms::{tls12_suites, tls13_suites, versions};
+use self::verifier::PeerVerifier;
+use super::values::Parsed;
+
+#[derive(Clone, Debug, Default)]
+pub struct Tls {
+    /// Zero stands for any free port until the server listens.
+    pub port: Option<u16>,
+    pub for_replication: bool,
+    pub for_migration: bool,
+    pub(super) identity: Identity,
+    pub(super) client_identity: Identity,
+    pub(super) ca_file: Option<PathBuf>,
+    pub(super) ca_dir: Option<PathBuf>,
+    pub(super) client_auth: ClientAuth,
+    pub(super) peer_name: Option<ServerName<'static>>,
+    pub(super) protocols: String,
+    pub(super) ciphers: String,
+    pub(super) ciphersuites: String,
+    pub(super) prefers_own_ciphers: bool,
+    loaded: Option<Loaded>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Identity {
+    pub cert_file: Option<PathBuf>,
+    pub key_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum ClientAuth {
+    #[default]
+    Required,
+    Optional,
+    Off,
+}
+
+#[derive(Clone, Debug)]
+struct Loaded {
+    server: Option<Arc<ServerConfig>>,
+    client: Option<Arc<ClientConfig>>,
+}
+
+impl Tls {
+    /// Reads the files that the settings call for. After a failure, what was loaded before stays.
+    pub fn load(&mut self) -> Parsed<()> {
+        let server = self.port.map(|_| self.server_config()).transpose()?;
+        let client =
+            (self.for_replication || self.for_migration).then(|| self.client_config()).transpose()?;
+        self.loaded = Some(Loaded { server: server.map(Arc::new), client: client.map(Arc::new) });
+        Ok(())
+    }
+
+    /// Whether the server has started, and so a change must be loaded at once.
+    pub(super) fn is_loaded(&self) -> bool {
+        self.loaded.is_some()
+    }
+
+    pub fn accept(&self) -> Result<ServerConnection, rustls::Error> {
+        let config = self.loaded.as_ref().and_then(|loaded| loaded.server.clone());
+        ServerConnection::new(config.expect("it is loaded whenever there is a TLS port"))
+    }
+
+    pub fn connect(&self, host: &str) -> Result<ClientConnection, rustls::Error> {
+        let config = self.loaded.as_ref().and_then(|loaded| loaded.client.clone());
+        // A proxy may route by the name. An address in its place sends none.
+        let name = ServerName::try_from(host.to_owned()).unwrap_or(std::net::Ipv4Addr::UNSPECIFIED.into());
+        ClientConnection::new(config.expect("it is loaded whenever something dials with TLS"), name)
+    }
+
+    #[expect(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but it builds quickly with gcc alone"
+    )]
+    fn provider(&self) -> Parsed<Arc<CryptoProvider>> {
+        let cipher_suites = [tls13_suites(&self.ciphersuites)?, tls12_suites(&self.ciphers)?].concat();
+        Ok(Arc::new(CryptoProvider { cipher_suites, ..rustls::crypto::ring::default_provider() }))
+    }
+
+    fn authorities(&self, cure: &str) -> Parsed<RootCertStore> {
+        if self.ca_file.is_none() && self.ca_dir.is_none() {
+            return Err(format!("there is nothing to check certificates against; {cure}"));
+        }
+        files::authorities(self.ca_file.as_deref(), self.ca_dir.as_deref())
+    }
+
+    fn server_config(&self) -> Parsed<ServerConfig> {
+        let (provider, (chain, key)) = (self.provider()?, files::identity(&self.identity, "tls")?);
+        let verifier = if self.client_auth == ClientAuth::Off {
+            WebPkiClientVerifier::no_client_auth()
+        } else {
+            let roots =
+                self.authorities("set tls-ca-cert-file or tls-ca-cert-dir, or tls-auth-clients no")?;
+            let mut builder = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
+            if self.client_auth == ClientAuth::Optional {
+                builder = builder.allow_unauthenticated();
+            }
+            // Naming a whole directory of authorities would swell every handshake.
+            builder.clear_root_hint_subjects().build().map_err(|error| error.to_string())?
+        };
+        let mut config = ServerConfig::builder_with_provider(provider)
+            .with_protocol_versions(&versions(&self.protocols)?)
+            .map_err(|error| error.to_string())?
+            .with_client_cert_verifier(verifier)
+            .with_single_cert(chain, key)
+            .map_err(|error| unusable_pair("tls", error))?;
+        config.ignore_client_order = self.prefers_own_ciphers;
+        // A cache of sessions would be a lock that all shards share.
+        (config.session_storage, config.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
+        Ok(config)
+    }
+
+    fn client_config(&self) -> Parsed<ClientConfig> {
+        let provider = self.provider()?;
+        let verifier = PeerVerifier {
+            roots: self.authorities("set tls-ca-cert-file or tls-ca-cert-dir")?,
+            name: self.peer_name.clone(),
+            algorithms: provider.signature_verification_algorithms,
+        };
+        let builder = ClientConfig::builder_with_provider(provider)
+            .with_protocol_versions(&versions(&self.protocols)?)
+            .map_err(|error| error.to_string())?
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(verifier));
+        let identities = [(&self.client_identity, "tls-client"), (&self.identity, "tls")];
+        let mut config = match identities.into_iter().find(|(identity, _)| **identity != Identity::default())
+        {
+            Some((identity, prefix)) => {
+                let (chain, key) = files::identity(identity, prefix)?;
+                builder.with_client_auth_cert(chain, key).map_err(|error| unusable_pair(prefix, error))?
+            }
+            None => builder.with_no_client_auth(),
+        };
+        config.resumption = Resumption::disabled();
+        Ok(config)
+    }
+}
+
+fn unusable_pair(prefix: &str, error: rustls::Error) -> String {
+    format!(
+        "cannot use {prefix}-cert-file with {prefix}-key-file: {error}; give an X.509 version 3 certificate and its own key"
+    )
+}

@@ -1,0 +1,102 @@
+//! The limits that end a client's connection: no room, too much unread output, and idleness.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::clients::{Client, State};
+use super::{Host, Shard};
+use crate::commands::Next;
+use crate::node::{ClientId, Peer};
+use crate::replication::{Sender, SocketId};
+use crate::time::Moment;
+
+/// How long a refused connection has to finish a TLS handshake and hear why.
+const REFUSAL_TIME: Duration = Duration::from_secs(1);
+const IDLE_CHECK_EVERY: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(super) struct Deadlines {
+    refused: VecDeque<(Moment, SocketId, ClientId)>,
+    next_idle_check: Moment,
+}
+
+/// What a client's output has been doing.
+#[derive(Default)]
+pub(super) struct Outflow {
+    left_queued: usize,
+    largest_burst: usize,
+    last_sent: Moment,
+}
+
+impl Outflow {
+    /// The most that was queued between two flushes. The client could not have read it sooner, so it does
+    /// not count toward the hard limit. `ReplyMeter` bounds what one batch may add.
+    #[inline]
+    pub fn forgiven(&mut self, sender: &Sender) -> usize {
+        let burst = sender.queued.len().saturating_sub(self.left_queued);
+        self.largest_burst = self.largest_burst.max(burst).min(sender.unsent());
+        self.largest_burst
+    }
+
+    #[inline]
+    pub fn note_flush(&mut self, sender: &Sender, sent: usize, now: Moment) {
+        self.left_queued = sender.queued.len();
+        if sent > 0 {
+            self.last_sent = now;
+        }
+    }
+}
+
+impl<H: Host> Shard<H> {
+    /// In place of `handle_accepted`, for a connection beyond `maxclients`.
+    pub fn handle_surplus(&mut self, socket: SocketId, peer: Peer) {
+        self.handle_accepted(socket, peer);
+        self.stats.connections -= 1;
+        self.stats.rejected_connections += 1;
+        let client = &mut self.clients[socket];
+        client.sender.queued.clear();
+        client.reply().error("ERR max number of clients reached");
+        client.leave_after(Next::Close);
+        self.deadlines.refused.push_back((self.now.moment + REFUSAL_TIME, socket, client.session().id));
+        self.clients.mark_dirty(socket);
+    }
+
+    #[cold]
+    pub(super) fn drop_for_output(&mut self, socket: SocketId) {
+        let address = self.clients[socket].peer.remote;
+        tracing::warn!("Client {address} is disconnected: it passed client-output-buffer-limit");
+        self.stats.output_limit_disconnections += 1;
+        self.disconnect(socket);
+    }
+
+    pub(super) fn drop_overdue_clients(&mut self) {
+        let (now, timeout) = (self.now.moment, self.node.config.idle_timeout);
+        while let Some((_, socket, id)) =
+            self.deadlines.refused.pop_front_if(|(deadline, ..)| *deadline <= now)
+        {
+            let conversation = self.clients.get_mut(socket).and_then(|client| client.conversation.as_ref());
+            if conversation.is_some_and(|conversation| conversation.session.id == id) {
+                self.disconnect(socket);
+            }
+        }
+        if timeout.is_zero() || now < self.deadlines.next_idle_check {
+            return;
+        }
+        self.deadlines.next_idle_check = now + IDLE_CHECK_EVERY;
+        let is_overdue =
+            |client: &Client| client.idle_since().is_some_and(|since| now.since(since) > timeout);
+        self.clients.sockets_where(is_overdue).into_iter().for_each(|socket| self.disconnect(socket));
+    }
+}
+
+impl Client {
+    /// `None` while it is the one that waits: for its turn, for a reply or for messages.
+    fn idle_since(&self) -> Option<Moment> {
+        if !matches!(self.state, State::Idle | State::Congested) {
+            return None;
+        }
+        let engagements = &self.conversation().engagements;
+        let listens = (engagements.is_subscribed() || engagements.monitor.is_some()) && !self.is_leaving();
+        (!listens).then(|| self.session().last_active.max(self.outflow.last_sent))
+    }
+}
