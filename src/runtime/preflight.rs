@@ -1,7 +1,7 @@
 //! The steps of a start that can be tried and undone.
 
 use super::listener::Listeners;
-use super::{StartError, ring};
+use super::{StartError, metrics, ring};
 use crate::config::Config;
 
 pub fn try_io_uring() -> Result<(), StartError> {
@@ -9,5 +9,6 @@ pub fn try_io_uring() -> Result<(), StartError> {
 }
 
 pub fn try_listening(config: &Config) -> Result<(), StartError> {
-    Listeners::open(&mut config.clone()).map(drop)
+    let _held = Listeners::open(&mut config.clone())?;
+    metrics::listen(config).map(drop)
 }

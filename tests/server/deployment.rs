@@ -42,6 +42,8 @@ fn the_check_names_everything_that_would_stop_the_start() {
     let (passed, report) = run(command);
     assert_eq!((passed, failures(&report)), (false, vec!["io_uring", "listening", "logfile"]), "{report}");
     assert!(report.contains("seccomp profile") && report.contains("choose another with --port"), "{report}");
+    let (_, report) = run(quorate(&format!("--check --port 0 --metrics-port {}", other.port)));
+    assert_eq!(failures(&report), ["listening"], "{report}");
 }
 
 /// Here a call that the profile lacks kills the server, where in a container it might fail unnoticed.

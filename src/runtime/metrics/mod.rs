@@ -18,15 +18,19 @@ const MAX_HEADERS: usize = 64;
 /// For the whole of a request and its response.
 const TIME_LIMIT: Duration = Duration::from_secs(3);
 
-/// Does nothing unless `metrics-port` is set.
-pub fn serve(config: &Config, common: &Arc<Common>) -> Result<(), StartError> {
+/// `None` unless `metrics-port` is set.
+pub fn listen(config: &Config) -> Result<Option<(TcpListener, SocketAddr)>, StartError> {
     let address = SocketAddr::new(config.monitoring.metrics_ip(), config.monitoring.metrics_port);
-    if address.port() == 0 {
-        return Ok(());
-    }
-    let failed =
-        |error| format!("cannot serve metrics on {address}: {error}; check metrics-bind and metrics-port");
-    let listener = Arc::new(TcpListener::bind(address).map_err(failed)?);
+    let listener =
+        (address.port() != 0).then(|| TcpListener::bind(address)).transpose().map_err(|error| {
+            format!("cannot serve metrics on {address}: {error}; check metrics-bind and metrics-port")
+        })?;
+    Ok(listener.map(|listener| (listener, address)))
+}
+
+pub fn serve(config: &Config, common: &Arc<Common>) -> Result<(), StartError> {
+    let Some((listener, address)) = listen(config)? else { return Ok(()) };
+    let (listener, failed) = (Arc::new(listener), |error| format!("cannot serve metrics: {error}"));
     for _ in 0..THREADS {
         let (listener, common) = (listener.clone(), common.clone());
         let accept_forever = move || {
