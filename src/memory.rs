@@ -10,6 +10,7 @@ use mimalloc::MiMalloc;
 /// A thread keeps changes up to this size to itself, so that threads seldom touch the shared total.
 const REPORT_FROM: usize = 32 * 1024;
 
+static PEAK: AtomicIsize = AtomicIsize::new(0);
 static TOTAL: AtomicIsize = AtomicIsize::new(0);
 static EXEMPT: AtomicIsize = AtomicIsize::new(0);
 
@@ -27,11 +28,19 @@ fn block_size(size: usize) -> isize {
     ((size + (step - 1)) & !(step - 1)) as isize
 }
 
+#[cold]
+fn add_to_total(change: isize) {
+    let total = TOTAL.fetch_add(change, Ordering::Relaxed) + change;
+    if total > PEAK.load(Ordering::Relaxed) {
+        PEAK.fetch_max(total, Ordering::Relaxed);
+    }
+}
+
 #[inline]
 fn count(change: isize) {
     let mut unreported = UNREPORTED.get() + change;
     if unreported.unsigned_abs() >= REPORT_FROM {
-        TOTAL.fetch_add(std::mem::take(&mut unreported), Ordering::Relaxed);
+        add_to_total(std::mem::take(&mut unreported));
     }
     UNREPORTED.set(unreported);
 }
@@ -67,13 +76,17 @@ unsafe impl GlobalAlloc for CountingAllocator {
     }
 }
 
+pub fn peak() -> usize {
+    allocated().max(PEAK.load(Ordering::Relaxed) as usize)
+}
+
 pub fn allocated() -> usize {
     TOTAL.load(Ordering::Relaxed).max(0) as usize
 }
 
 /// Adds this thread's latest changes to the total.
 pub fn settle() {
-    TOTAL.fetch_add(UNREPORTED.take(), Ordering::Relaxed);
+    add_to_total(UNREPORTED.take());
 }
 
 pub fn exempt() -> usize {

@@ -96,7 +96,8 @@ pub fn getredir(call: &mut SessionCall) -> Outcome {
 }
 
 pub fn info(call: &mut SessionCall) -> Outcome {
-    call.reply.verbatim(&describe(&call.engagements.row(call.session), call.now.moment));
+    let row = ClientRow { output_len: call.reply.queued(), ..call.engagements.row(call.session) };
+    call.reply.verbatim(&describe(&row, call.now.moment));
     Ok(())
 }
 
@@ -104,6 +105,7 @@ pub(super) fn describe(row: &ClientRow, now: Moment) -> String {
     let ClientRow {
         session,
         input_len,
+        input_room,
         output_len,
         queued_bytes,
         subscriptions: [channels, patterns, shard_channels],
@@ -125,7 +127,7 @@ pub(super) fn describe(row: &ClientRow, now: Moment) -> String {
     let flags: String = marks.iter().filter(|(is_set, _)| *is_set).map(|(_, mark)| mark).collect();
     format!(
         "id={} addr={} laddr={} fd={} name={} age={} idle={} flags={} db={} sub={channels} psub={patterns} ssub={shard_channels} multi={queued} \
-         qbuf={input_len} qbuf-free=0 argv-mem=0 multi-mem={queued_bytes} rbs=0 rbp=0 obl=0 oll=0 omem={output_len} tot-mem={} \
+         qbuf={input_len} qbuf-free={input_room} argv-mem=0 multi-mem={queued_bytes} rbs=0 rbp=0 obl=0 oll=0 omem={output_len} tot-mem={} \
          events={} cmd={} user={} redir=-1 resp={} lib-name={} lib-ver={}\n",
         session.id,
         session.peer.remote,
@@ -136,7 +138,7 @@ pub(super) fn describe(row: &ClientRow, now: Moment) -> String {
         now.since(session.last_active).as_secs(),
         if flags.is_empty() { "N" } else { &flags },
         session.db,
-        input_len + output_len + queued_bytes,
+        input_len + input_room + output_len + queued_bytes,
         if *output_len > 0 { "rw" } else { "r" },
         session.last_command,
         String::from_utf8_lossy(session.login.name()),

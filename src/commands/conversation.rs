@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::transaction::{Transaction, Watching};
 use super::{Command, Error, Flags, Handler, Origin, Reach, Refusal};
-use crate::node::{ClientKind, ClientRow, MonitorLease, Node, Session};
+use crate::node::{Census, ClientKind, ClientRow, MonitorLease, Node, Session};
 use crate::protocol::{Args, Protocol};
 use crate::store::{Departure, Placement, Recipient, ShardSet, Topic};
 use crate::time::Now;
@@ -57,12 +57,26 @@ impl Engagements {
         self.subscriptions.iter().any(|names| !names.is_empty())
     }
 
+    fn queued_bytes(&self) -> usize {
+        self.transaction.as_ref().map_or(0, Transaction::memory_usage)
+    }
+
+    /// For a connection whose buffers hold this much.
+    pub fn census(&self, input: usize, input_room: usize, output: usize) -> Census {
+        Census {
+            subscribers: self.is_subscribed().into(),
+            watchers: self.watching.is_some().into(),
+            buffered: input + input_room + output + self.queued_bytes(),
+            longest_input: input,
+            longest_output: output,
+        }
+    }
+
     pub fn row(&self, session: &Session) -> ClientRow {
         ClientRow {
             subscriptions: self.subscriptions.each_ref().map(HashSet::len),
             queued: self.transaction.as_ref().map(Transaction::len),
-            queued_bytes: self.transaction.as_ref().map_or(0, Transaction::memory_usage),
-            watched_keys: self.watching.as_ref().map_or(0, Watching::len),
+            queued_bytes: self.queued_bytes(),
             is_watch_broken: self.watching.as_ref().is_some_and(Watching::is_broken),
             is_monitor: self.monitor.is_some(),
             ..ClientRow::new(

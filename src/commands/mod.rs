@@ -25,6 +25,7 @@ mod introspection;
 mod keys;
 mod lcs;
 mod list;
+mod memory;
 mod migrate;
 mod monitoring;
 mod object;

@@ -2,7 +2,7 @@
 
 use super::call::integer;
 use super::row::*;
-use super::{DataCall, Error, Outcome};
+use super::{DataCall, Error, Outcome, memory};
 use crate::protocol::{Reply, parse_integer};
 use crate::store::{Entry, Use};
 
@@ -19,6 +19,10 @@ pub const COMMANDS: &[Command] = &[
     ], "Inspects how a value is stored."),
     family("memory", &[
         data("memory|usage", -3, usage, flags!(READONLY), &[key(2, "RO")], "Estimates the bytes that a key takes, from some SAMPLES."),
+        server("memory|stats", 2, memory::stats, flags!(), "Gives the figures for the whole server."),
+        server("memory|doctor", 2, memory::doctor, flags!(), "Says in words what stands out."),
+        session("memory|malloc-stats", 2, memory::malloc_stats, flags!(), "Gives the allocator's own statistics."),
+        session("memory|purge", 2, memory::purge, flags!(), "Asks the allocator to return free memory to the system."),
         help("memory|help"),
     ], "Inspects the use of memory."),
 ];

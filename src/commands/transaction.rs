@@ -54,10 +54,6 @@ pub struct Watching {
 }
 
 impl Watching {
-    pub fn len(&self) -> usize {
-        self.keys.len()
-    }
-
     pub fn is_broken(&self) -> bool {
         self.watch.is_broken()
     }

@@ -104,16 +104,21 @@ impl Config {
     ///
     /// Quotes mean nothing there, as in Redis, so a password may contain them.
     pub fn read_users(&self, text: &[u8]) -> Result<Users, (usize, String)> {
-        if text.contains(&0) {
-            return Err((1, "it is not plain text; save the file as UTF-8".into()));
-        }
         let (mut numbers, mut declarations) = (Vec::new(), Vec::new());
         for (line, number) in file::lines(text).zip(1..) {
             let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
             match words.next() {
+                _ if line.contains(&0) => {
+                    return Err((number, "it is not plain text; save the file as UTF-8".into()));
+                }
                 None | Some([b'#', ..]) => continue,
                 Some(word) if word.eq_ignore_ascii_case(b"user") => declarations.push(words.collect()),
-                Some(_) => return Err((number, "the line should start with the keyword user".into())),
+                Some(_) => {
+                    return Err((
+                        number,
+                        "the line should start with the keyword user and a plain space".into(),
+                    ));
+                }
             }
             numbers.push(number);
         }

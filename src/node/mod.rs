@@ -21,7 +21,8 @@ pub use monitor::{Monitor, MonitorLease};
 pub use peer::{Address, Peer};
 pub use replica::{Replica, SyncKind};
 pub use report::{
-    CallCounts, ClientKind, ClientRow, CommandStats, Directive, Latencies, Report, Stats, new_latencies,
+    CallCounts, Census, ClientKind, ClientRow, CommandStats, Directive, Latencies, Report, Stats,
+    new_latencies,
 };
 pub use script_monitor::{KillRefusal, RunningScript, ScriptKind, ScriptMonitor};
 pub use session::{ClientId, ReplyMode, Session};

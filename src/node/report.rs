@@ -160,9 +160,9 @@ pub struct ClientRow {
     /// How many commands it has queued, if it is in a transaction.
     pub queued: Option<usize>,
     pub input_len: usize,
+    pub input_room: usize,
     pub output_len: usize,
     pub queued_bytes: usize,
-    pub watched_keys: usize,
     /// Whether a key that it watches has changed.
     pub is_watch_broken: bool,
     pub is_monitor: bool,
@@ -177,16 +177,43 @@ impl ClientRow {
             subscriptions: [0; 3],
             queued: None,
             input_len: 0,
+            input_room: 0,
             output_len: 0,
             queued_bytes: 0,
-            watched_keys: 0,
             is_watch_broken: false,
             is_monitor: false,
         }
     }
 }
 
+/// Figures over many connections.
+#[derive(Clone, Copy, Default)]
+pub struct Census {
+    pub subscribers: usize,
+    pub watchers: usize,
+    pub buffered: usize,
+    pub longest_input: usize,
+    pub longest_output: usize,
+}
+
+impl Census {
+    pub fn join(self, other: Census) -> Census {
+        Census {
+            subscribers: self.subscribers + other.subscribers,
+            watchers: self.watchers + other.watchers,
+            buffered: self.buffered + other.buffered,
+            longest_input: self.longest_input.max(other.longest_input),
+            longest_output: self.longest_output.max(other.longest_output),
+        }
+    }
+
+    pub fn total(reports: &[Report]) -> Census {
+        reports.iter().map(|report| report.census).fold(Census::default(), Census::join)
+    }
+}
+
 pub struct Report {
+    pub census: Census,
     pub stats: Stats,
     pub commands: CommandStats,
     pub wait_latencies: Latencies,

@@ -1,9 +1,10 @@
 //! Times every command for the price of one read of the cycle counter.
 
 use std::fmt;
+use std::sync::LazyLock;
 
 /// One command's end is the next one's start.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Stopwatch {
     clock: quanta::Clock,
     last: Mark,
@@ -11,6 +12,14 @@ pub struct Stopwatch {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Mark(u64);
+
+impl Default for Stopwatch {
+    fn default() -> Stopwatch {
+        // Making one asks the CPU about itself, which is slow in a virtual machine.
+        static CLOCK: LazyLock<quanta::Clock> = LazyLock::new(quanta::Clock::new);
+        Stopwatch { clock: CLOCK.clone(), last: Mark::default() }
+    }
+}
 
 impl Stopwatch {
     #[inline]

@@ -18,6 +18,11 @@ impl<const KEPT: usize> Input<KEPT> {
         self.peak = self.peak.max(self.bytes.len());
     }
 
+    /// How much more it can take without growing.
+    pub fn room(&self) -> usize {
+        self.bytes.capacity() - self.bytes.len()
+    }
+
     /// Takes the first `len` bytes without copying them.
     #[inline]
     pub fn take(&mut self, len: usize) -> Bytes {

@@ -44,3 +44,117 @@ impl<H: Host> Shard<H> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use bytes::Buf;
+
+    use super::*;
+    use crate::config::{Config, Endpoint, Setting};
+    use crate::node::{Address, Node, Peer, Replica};
+    use crate::protocol::Output;
+    use crate::replication::Network;
+    use crate::shard::{Common, Message};
+    use crate::store::ShardId;
+    use crate::time::Moment;
+
+    /// Has one connection, and holds messages until the test passes them on.
+    #[derive(Default)]
+    struct Bench {
+        sent: String,
+        is_closed: bool,
+        posted: Vec<(ShardId, Message)>,
+    }
+
+    impl Network for Bench {
+        fn dial(&mut self, _: &Endpoint) -> SocketId {
+            unreachable!("it is a primary")
+        }
+
+        fn send(&mut self, _: SocketId, output: &mut Output) {
+            self.sent += str::from_utf8(&output.copy_to_bytes(output.len())).unwrap();
+        }
+
+        fn set_reading(&mut self, _: SocketId, _: bool) {}
+
+        fn close(&mut self, _: SocketId) {
+            self.is_closed = true;
+        }
+    }
+
+    impl Host for Bench {
+        fn post(&mut self, to: ShardId, message: Message) {
+            self.posted.push((to, message));
+        }
+
+        fn wake(&mut self, _: ShardId) {}
+
+        fn hand_over(&mut self, _: SocketId, _: ShardId, _: Arc<Replica>) {}
+
+        fn stop_server(&mut self) {}
+    }
+
+    /// Two shards, each with a connection from `remote`.
+    fn start(remote: &str, settings: &[(&str, &str)]) -> [Shard<Bench>; 2] {
+        let mut config = Config::new();
+        for (name, value) in settings.iter().chain(&[("shards", "2")]) {
+            Setting::named(name).unwrap().set(&mut config, value).unwrap();
+        }
+        let common = Arc::new(Common::new(2, [0; 4]));
+        let node = Arc::new(Node::new(config, Moment(0), &mut fastrand::Rng::with_seed(0)));
+        let address = Address::Ip(remote.parse().unwrap());
+        [0, 1].map(|id| {
+            let mut shard = Shard::new(id, common.clone(), node.clone(), Bench::default(), 0);
+            shard.handle_accepted(0, Peer { remote: address, local: address, fd: 0 });
+            shard
+        })
+    }
+
+    fn settle(shards: &mut [Shard<Bench>; 2]) {
+        for id in [0, 1].repeat(20) {
+            shards[id].turn();
+            if !shards[id].host.is_closed {
+                shards[id].handle_sent(0);
+            }
+            for (to, message) in std::mem::take(&mut shards[id].host.posted) {
+                shards[to].handle_message(message);
+            }
+        }
+    }
+
+    #[test]
+    fn protected_mode_turns_other_hosts_away_until_there_is_a_password() {
+        for (remote, settings, expected) in [
+            ("192.0.2.1:5000", &[][..], "-DENIED Redis is running in protected mode"),
+            ("[2001:db8::1]:5000", &[], "-DENIED"),
+            ("192.0.2.1:5000", &[("requirepass", "sesame")], "-NOAUTH"),
+            ("192.0.2.1:5000", &[("protected-mode", "no")], "+PONG"),
+            ("127.0.0.1:5000", &[], "+PONG"),
+            ("[::ffff:127.0.0.1]:5000", &[], "+PONG"),
+        ] {
+            let mut shards = start(remote, settings);
+            shards[0].handle_bytes(0, b"PING\r\n");
+            settle(&mut shards);
+            let Bench { sent, is_closed, .. } = &shards[0].host;
+            assert!(sent.starts_with(expected) && sent.lines().count() == 1, "{remote}: {sent}");
+            assert_eq!(*is_closed, expected.starts_with("-DENIED"));
+        }
+    }
+
+    #[test]
+    fn a_command_read_before_a_change_of_rules_and_run_after_it_meets_the_new_ones() {
+        let mut shards = start("127.0.0.1:5000", &[]);
+        shards[0].handle_bytes(0, b"MULTI\r\nACL SETUSER default -get\r\nSET k secret\r\nEXEC\r\n");
+        shards[0].turn();
+        shards[1].handle_bytes(0, b"GET k\r\nSTRLEN k\r\n");
+        shards[1].turn();
+        assert!(matches!(shards[1].job, Some(Job::Postponed(_))));
+        settle(&mut shards);
+        assert_eq!(
+            shards[1].host.sent,
+            "-NOPERM User default has no permissions to run the 'get' command\r\n:6\r\n"
+        );
+    }
+}

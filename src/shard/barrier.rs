@@ -30,6 +30,7 @@ impl<H: Host> Shard<H> {
             stats: Stats { keys, ..self.stats },
             commands,
             wait_latencies: self.wait_latencies.clone(),
+            census: self.clients.census(),
             connected: self.clients.len(),
             blocked: self.waiters.len() + self.key_waits.len(),
             backlog_floor: if self.node.recording { self.backlog.floor() } else { stamp.offset },

@@ -8,7 +8,7 @@ use super::blocking::KeyWait;
 use super::limits::Outflow;
 use super::{Host, Shard, TICK};
 use crate::commands::{Conversation, Next};
-use crate::node::{ClientId, ClientRow, Peer, Session};
+use crate::node::{Census, ClientId, ClientRow, Peer, Session};
 use crate::order::Interest;
 use crate::protocol::{Input, Parser, Reply};
 use crate::replication::{Sender, SocketId, Waiter};
@@ -158,9 +158,18 @@ impl Clients {
         self.by_socket.iter().flatten().map(|client| ClientRow {
             blocked: client.blocked_since().is_some(),
             input_len: client.input.len(),
+            input_room: client.input.room(),
             output_len: client.sender.unsent(),
             ..client.conversation().engagements.row(client.session())
         })
+    }
+
+    pub fn census(&self) -> Census {
+        let each = self.by_socket.iter().flatten().map(|client| {
+            let input = &client.input;
+            client.conversation().engagements.census(input.len(), input.room(), client.sender.unsent())
+        });
+        each.fold(Census::default(), Census::join)
     }
 
     pub fn sockets_of(&self, is_wanted: impl Fn(ClientId) -> bool) -> Vec<SocketId> {

@@ -1,5 +1,6 @@
 //! Passes the lines of `MONITOR` on to their connections.
 
+use super::custody::Custody;
 use super::{Host, Shard};
 use crate::node::Monitor;
 
@@ -13,11 +14,19 @@ impl<H: Host> Shard<H> {
                 self.host.wake(shard);
                 continue;
             }
+            // The barrier may have taken away its right to hear them.
+            if self.custody == Custody::AtBarrier {
+                continue;
+            }
             // While it runs a script of its own, the lines could land in the middle of a reply.
             let Some(client) = self.clients.get_mut(socket).filter(|client| client.conversation.is_some())
             else {
                 continue;
             };
+            if client.is_leaving() {
+                client.conversation_mut().engagements.monitor = None;
+                continue;
+            }
             while client.sender.unsent() <= Monitor::MAX_BEHIND
                 && let Some(lines) = monitor.take()
             {

@@ -56,6 +56,11 @@ fn ioredis_connects_with_its_defaults() {
 }
 
 #[test]
+fn redis_py_logs_in_and_reads_the_reports() {
+    run("redis_py_access.py");
+}
+
+#[test]
 fn rq_works_through_its_jobs() {
     run("rq_jobs.py");
 }

@@ -2,6 +2,7 @@
 
 mod support;
 
+mod access;
 mod applications;
 mod arguments;
 mod bad_input;
@@ -21,6 +22,7 @@ mod lifecycle;
 mod limits;
 mod lists_and_sets;
 mod migrate;
+mod monitoring;
 mod network;
 mod order;
 mod process;

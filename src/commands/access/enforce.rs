@@ -157,7 +157,14 @@ pub fn authorize_retry(
 pub fn log_in(call: &mut SessionCall, name: &[u8], password: &[u8]) -> Outcome {
     let Some(login) = Login::authenticate(&call.node.config.access.users, name, password) else {
         let client = client_info(call.session, call.engagements, call.command, call.now);
-        log(call.node, call.now, (Reason::Auth, b"AUTH"), name, "toplevel", client);
+        log(
+            call.node,
+            call.now,
+            (Reason::Auth, call.command.name.to_ascii_uppercase().as_bytes()),
+            name,
+            "toplevel",
+            client,
+        );
         return Err(Error::coded("WRONGPASS invalid username-password pair or user is disabled."));
     };
     call.session.login = login;

@@ -4,12 +4,14 @@ mod persistence;
 mod replication;
 
 use std::fmt::{Display, Write};
+use std::path::Path;
 
 use rustix::time::{ClockId, clock_gettime};
 
+use super::memory::{buffers, human, ratio};
 use super::{Command, Outcome, ServerCall};
 use crate::memory;
-use crate::node::{CallCounts, CommandStats, REDIS_VERSION, Reason, Stats, new_latencies};
+use crate::node::{CallCounts, Census, CommandStats, REDIS_VERSION, Reason, Stats, new_latencies};
 use crate::store::{DATABASES, Topic};
 
 type Section = (&'static str, fn(&mut Fields, &ServerCall));
@@ -22,6 +24,7 @@ const SECTIONS: &[Section] = &[
     ("Stats", stats),
     ("Replication", replication::fill),
     ("CPU", cpu),
+    ("Modules", |_, _| ()),
     ("Commandstats", command_stats),
     ("Errorstats", error_stats),
     ("Latencystats", latencies),
@@ -77,6 +80,11 @@ fn server(fields: &mut Fields, call: &ServerCall) {
     fields.add("server_time_usec", call.now.since_epoch.as_micros());
     fields.add("uptime_in_seconds", uptime);
     fields.add("uptime_in_days", uptime / 86_400);
+    let path = |path: Option<&Path>| {
+        path.map_or(String::new(), |path| path.to_string_lossy().replace(char::is_control, " "))
+    };
+    fields.add("executable", path(std::env::current_exe().ok().as_deref()));
+    fields.add("config_file", path(call.node.config.file.as_ref().map(|file| file.path.as_path())));
     fields.add("shards", call.node.config.shards);
 }
 
@@ -88,25 +96,38 @@ fn clients(fields: &mut Fields, call: &ServerCall) {
     fields.add("total_blocking_keys", awaited_keys().count());
     fields
         .add("total_blocking_keys_on_nokey", awaited_keys().filter(|&minds_deletion| minds_deletion).count());
+    let census = Census::total(call.reports);
+    fields.add("pubsub_clients", census.subscribers);
+    fields.add("watching_clients", census.watchers);
+    fields.add("tracking_clients", 0);
+    fields.add("client_recent_max_input_buffer", census.longest_input);
+    fields.add("client_recent_max_output_buffer", census.longest_output);
 }
 
 fn memory(fields: &mut Fields, call: &ServerCall) {
-    for (name, bytes) in [("used_memory", Some(memory::allocated())), ("used_memory_rss", memory::resident())]
-    {
+    let (used, peak, resident) = (memory::allocated(), memory::peak(), memory::resident());
+    let installed = rustix::system::sysinfo();
+    for (name, bytes) in [
+        ("used_memory", Some(used)),
+        ("used_memory_rss", resident),
+        ("used_memory_peak", Some(peak)),
+        ("total_system_memory", Some(installed.totalram as usize * installed.mem_unit as usize)),
+    ] {
         let Some(bytes) = bytes else { continue };
-        let (unit, shift) = if bytes >= 1 << 30 {
-            ('G', 30)
-        } else if bytes >= 1 << 20 {
-            ('M', 20)
-        } else {
-            ('K', 10)
-        };
         fields.add(name, bytes);
-        fields.add(
-            format_args!("{name}_human"),
-            format_args!("{:.2}{unit}", bytes as f64 / f64::from(1 << shift)),
-        );
+        fields.add(format_args!("{name}_human"), human(bytes));
     }
+    fields.add("used_memory_peak_perc", format_args!("{:.2}%", ratio(used, peak) * 100.0));
+    if let Some(resident) = resident {
+        fields.add("mem_fragmentation_ratio", format_args!("{:.2}", ratio(resident, used)));
+        fields.add("mem_fragmentation_bytes", resident as i64 - used as i64);
+    }
+    let names = ["mem_replication_backlog", "mem_clients_slaves", "mem_clients_normal"];
+    names
+        .into_iter()
+        .zip(buffers(call).into_iter().flatten())
+        .for_each(|(name, bytes)| fields.add(name, bytes));
+    fields.add("maxmemory_human", human(call.node.config.maxmemory));
     let (libraries, functions) = call.node.script.library_counts();
     fields.add("number_of_cached_scripts", call.keys.commons().scripts.len());
     fields.add("number_of_functions", functions);
@@ -165,6 +186,13 @@ fn stats(fields: &mut Fields, call: &ServerCall) {
 fn cpu(fields: &mut Fields, _: &ServerCall) {
     let used = clock_gettime(ClockId::ProcessCPUTime);
     fields.add("used_cpu_total", format_args!("{}.{:06}", used.tv_sec, used.tv_nsec / 1000));
+    // They are the 12th to 15th figures after the program's name, which may hold anything.
+    let stat = std::fs::read_to_string("/proc/self/stat").unwrap_or_default();
+    let ticks = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).flat_map(str::parse::<f64>);
+    for (name, ticks) in ["user", "sys", "user_children", "sys_children"].into_iter().zip(ticks) {
+        let seconds = ticks / rustix::param::clock_ticks_per_second() as f64;
+        fields.add(format_args!("used_cpu_{name}"), format_args!("{seconds:.6}"));
+    }
 }
 
 fn command_stats(fields: &mut Fields, call: &ServerCall) {

@@ -46,7 +46,7 @@ impl Server {
         valkey
     }
 
-    fn peer(program: impl Fn() -> Command) -> Server {
+    pub fn peer(program: impl Fn() -> Command) -> Server {
         // It cannot pick a port itself, and a free one may be taken before it binds.
         let attempt = |_| {
             let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
