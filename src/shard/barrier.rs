@@ -23,6 +23,7 @@ impl<H: Host> Shard<H> {
     pub(super) fn report(&mut self, stamp: Stamp, with_clients: bool) -> Report {
         let (keys, mut commands) = (self.kit().space.stats, self.kit().tools.stats.clone());
         commands.add(&self.command_stats);
+        let census = self.clients.census(self.now.moment);
         let primary = self.follower.as_ref().and_then(Follower::session);
         let rows =
             self.clients.rows().chain(primary.map(|session| ClientRow::new(session, ClientKind::Primary)));
@@ -30,7 +31,7 @@ impl<H: Host> Shard<H> {
             stats: Stats { keys, ..self.stats },
             commands,
             wait_latencies: self.wait_latencies.clone(),
-            census: self.clients.census(),
+            census,
             connected: self.clients.len(),
             blocked: self.waiters.len() + self.key_waits.len(),
             backlog_floor: if self.node.recording { self.backlog.floor() } else { stamp.offset },

@@ -117,6 +117,7 @@ pub(super) struct Clients {
     /// Sockets that each tick must look at.
     watched: Vec<SocketId>,
     uncork_at: Option<Moment>,
+    last_census: Option<(Moment, Census)>,
 }
 
 impl Clients {
@@ -164,12 +165,19 @@ impl Clients {
         })
     }
 
-    pub fn census(&self) -> Census {
+    /// Every barrier asks for it, so many connections are walked only once in a tick.
+    pub fn census(&mut self, now: Moment) -> Census {
+        const FEW: usize = 128;
+        if let Some((_, census)) =
+            self.last_census.filter(|(taken, _)| self.len > FEW && now.since(*taken) < TICK)
+        {
+            return census;
+        }
         let each = self.by_socket.iter().flatten().map(|client| {
             let input = &client.input;
             client.conversation().engagements.census(input.len(), input.room(), client.sender.unsent())
         });
-        each.fold(Census::default(), Census::join)
+        self.last_census.insert((now, each.fold(Census::default(), Census::join))).1
     }
 
     pub fn sockets_of(&self, is_wanted: impl Fn(ClientId) -> bool) -> Vec<SocketId> {
