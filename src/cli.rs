@@ -9,6 +9,8 @@ use quorate::runtime::StartError;
 
 const CHECK: &str = "check";
 const DEMO: &str = "demo";
+const INSPECT: &str = "inspect";
+const SALVAGE: &str = "salvage";
 const FILE: &str = "CONFIG_FILE";
 
 type Given = (&'static Setting, Vec<String>);
@@ -43,6 +45,14 @@ impl Options {
 
     pub fn demo(&self) -> bool {
         self.matches.get_flag(DEMO)
+    }
+
+    pub fn inspects(&self) -> bool {
+        self.matches.get_flag(INSPECT)
+    }
+
+    pub fn salvage_target(&self) -> Option<&PathBuf> {
+        self.matches.get_one(SALVAGE)
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -88,6 +98,20 @@ fn command() -> Command {
         .arg(Arg::new(FILE).value_parser(value_parser!(PathBuf)).help("A redis.conf. Options override it."))
         .arg(Arg::new(CHECK).long(CHECK).action(ArgAction::SetTrue).conflicts_with(DEMO).help(check))
         .arg(Arg::new(DEMO).long(DEMO).action(ArgAction::SetTrue).conflicts_with(FILE).help(demo))
+        .arg(
+            Arg::new(INSPECT)
+                .long(INSPECT)
+                .action(ArgAction::SetTrue)
+                .help("Check the files in --dir, and change nothing."),
+        )
+        .arg(
+            Arg::new(SALVAGE)
+                .long(SALVAGE)
+                .value_name("FILE")
+                .value_parser(value_parser!(PathBuf))
+                .conflicts_with(INSPECT)
+                .help("Write what can be read from --dir as a new RDB file."),
+        )
         .args(SETTINGS.iter().copied().filter(|setting| !setting.is_inert()).map(option))
         .after_help(format!("These settings of Redis and Valkey are accepted, and have no effect:\n{inert}"))
 }

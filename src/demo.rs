@@ -2,20 +2,22 @@
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use quorate::config::{Config, Endpoint};
 use quorate::protocol::encode_request;
-use quorate::runtime::{Server, StartError, StopRequests};
+use quorate::runtime::{Event, Server, StartError};
+use tempfile::TempDir;
 
 use crate::cli::Options;
 
-/// The ports are free ones, unless `--port` names the primary's.
+/// The ports are free ones, unless `--port` names the primary's. The data goes with the directories.
 pub fn start(
     options: &Options,
     mut config: Config,
-    stop_requests: &StopRequests,
-) -> Result<Vec<Server>, StartError> {
+    events: &mpsc::Sender<Event>,
+) -> Result<(Vec<Server>, [TempDir; 2]), StartError> {
     let network = ["bind", "replicaof", "tls-port", "tls-replication", "unixsocket"];
     if let Some(setting) = network
         .into_iter()
@@ -27,14 +29,22 @@ pub fn start(
     if !options.has("port") {
         config.port = 0;
     }
-    let primary = Server::start(config.clone(), stop_requests)?;
+    let parent = if options.has("dir") { config.dir.clone() } else { std::env::temp_dir() };
+    let make = || {
+        TempDir::with_prefix_in("quorate-demo-", &parent)
+            .map_err(|error| format!("cannot write to {}: {error}", parent.display()))
+    };
+    let scratch = [make()?, make()?];
+    config.dir = scratch[0].path().into();
+    let primary = Server::start(config.clone(), events)?;
+    config.dir = scratch[1].path().into();
     let address = primary.listeners.plain_addresses()[0];
     config.port = 0;
     config.replicaof = Some(Endpoint { host: address.ip().to_string(), port: address.port() });
-    let replica = Server::start(config, stop_requests)?;
+    let replica = Server::start(config, events)?;
     play(address, replica.listeners.plain_addresses()[0])
         .map_err(|error| format!("the demo failed: {error}"))?;
-    Ok(vec![primary, replica])
+    Ok((vec![primary, replica], scratch))
 }
 
 fn play(primary: SocketAddr, replica: SocketAddr) -> io::Result<()> {

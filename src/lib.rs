@@ -19,6 +19,7 @@ pub mod config;
 
 pub mod node;
 
+pub mod log;
 pub mod replication;
 
 pub mod commands;
@@ -26,5 +27,7 @@ pub mod commands;
 pub mod order;
 
 pub mod shard;
+
+pub mod disk;
 
 pub mod runtime;

@@ -6,12 +6,15 @@ mod demo;
 mod process;
 
 use std::process::ExitCode;
-use std::sync::mpsc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
 
 use quorate::config::Config;
+use quorate::disk;
 use quorate::memory::CountingAllocator;
-use quorate::runtime::{Server, StartError, StopRequests};
-use signal_hook::consts::{SIGINT, SIGTERM};
+use quorate::runtime::{Event, Server, StartError};
+use quorate::shard::Signal;
+use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
 use crate::process::Process;
@@ -41,37 +44,62 @@ fn run() -> Result<(), StartError> {
     if options.check() {
         return check::run(&config);
     }
+    if options.inspects() {
+        let (report, is_sound) = disk::inspect(&config)?;
+        println!("{report}");
+        return if is_sound {
+            Ok(())
+        } else {
+            Err("the files are not sound; --salvage FILE writes what can be read".into())
+        };
+    }
+    if let Some(target) = options.salvage_target() {
+        return disk::salvage(&config, target).map(|report| println!("{report}"));
+    }
     // This may fork, so it comes before any thread.
     let mut process = if options.demo() { Process::for_demo() } else { Process::set_up(&config)? };
-    let (stop_requests, stop_requested) = mpsc::channel();
-    watch_signals(stop_requests.clone()).map_err(|error| format!("cannot watch for signals: {error}"))?;
+    let ((events, happenings), is_starting) = (mpsc::channel(), Arc::new(AtomicBool::new(true)));
+    watch_signals(events.clone(), &is_starting)
+        .map_err(|error| format!("cannot watch for signals: {error}"))?;
 
-    let servers = if options.demo() {
-        demo::start(&options, config, &stop_requests)?
+    let (servers, _scratch) = if options.demo() {
+        is_starting.store(false, Ordering::SeqCst);
+        demo::start(&options, config, &events).map(|(servers, scratch)| (servers, Some(scratch)))?
     } else {
-        vec![serve(config, &stop_requests)?]
+        (vec![serve(config, &events, &is_starting)?], None)
     };
     process.announce_ready();
-    stop_requested.recv().expect("a sender is still held here");
-    process.announce_stopping();
-    tracing::info!("Shutting down");
+    while let Ok(Event::Signal(signal)) = happenings.recv()
+        && !options.demo()
+    {
+        process.announce_stopping();
+        servers.iter().for_each(|server| server.shut_down(signal));
+    }
+    tracing::info!("Stopped");
     servers.into_iter().for_each(Server::stop);
     Ok(())
 }
 
-fn serve(config: Config, stop_requests: &StopRequests) -> Result<Server, StartError> {
-    let shards = config.shards;
-    let server = Server::start(config, stop_requests)?;
-    tracing::info!(
-        "Quorate {}, shards: {shards}. Data is kept in memory only; dir is not written to",
-        env!("CARGO_PKG_VERSION")
-    );
+fn serve(
+    config: Config,
+    events: &mpsc::Sender<Event>,
+    is_starting: &AtomicBool,
+) -> Result<Server, StartError> {
+    let server = Server::start(config, events)?;
+    is_starting.store(false, Ordering::SeqCst);
     tracing::info!("Ready to accept connections on {}", server.listeners);
     Ok(server)
 }
 
-fn watch_signals(stop_requests: StopRequests) -> std::io::Result<()> {
+/// While the server starts, a signal ends it at once: it has taken no write, and loading is safe to cut short.
+fn watch_signals(events: mpsc::Sender<Event>, is_starting: &Arc<AtomicBool>) -> std::io::Result<()> {
+    // A file that is too large must fail its write, and not end the process.
+    signal_hook::flag::register(SIGXFSZ, Arc::default())?;
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_conditional_shutdown(signal, 0, is_starting.clone())?;
+    }
     let mut signals = Signals::new([SIGINT, SIGTERM])?;
-    let forward = move || signals.forever().try_for_each(|_| stop_requests.send(()));
+    let event = |number| Event::Signal(if number == SIGINT { Signal::Interrupt } else { Signal::Terminate });
+    let forward = move || signals.forever().try_for_each(|number| events.send(event(number)));
     std::thread::Builder::new().name("signals".into()).spawn(forward).map(drop)
 }

@@ -95,6 +95,7 @@ impl Context<'_> {
                 previous = Some(blocked);
             }
         }
+        self.seal_notices();
         self.tools.stats.stopwatch.start();
     }
 
@@ -129,9 +130,6 @@ impl Context<'_> {
         let wrote_at =
             self.place.writes_at.filter(|_| self.keys.changes() > changes_before).map(|offset| offset.0);
         self.keys.commons_mut().blocked.remove(blocked);
-        self.keys
-            .slice_mut(blocked.recipient.shard)
-            .notices
-            .push((blocked.recipient, Notice::Served { reply: output, wrote_at }));
+        self.keys.leave_notice(blocked.recipient, Notice::Served { reply: output, wrote_at });
     }
 }

@@ -1,19 +1,21 @@
 //! What each kind of command is given, and the readers for its arguments.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use arrayvec::ArrayVec;
+use bytes::Bytes;
 
 use super::blocking::Block;
 use super::conversation::Engagements;
 use super::{Command, Context, Conversation, Error, Outcome};
-use crate::config::Config;
+use crate::config::{Config, StopRequest};
 use crate::node::{Directive, Node, Offset, Replica, Report, Session};
 use crate::protocol::{Args, Reply, parse_double, parse_integer};
+use crate::replication::Need;
 use crate::store::{Blocked, Entry, Keyspace, ShardId};
-use crate::time::Now;
+use crate::time::{Moment, Now};
 
 /// For a command that reads or writes keys. `args` starts after the command's name, in every call.
 pub struct DataCall<'a, 'k> {
@@ -73,9 +75,9 @@ pub enum Next {
     #[default]
     Continue,
     Close,
-    /// Block, and reply with the count of replicas.
+    /// Block, and reply with the count of copies.
     Wait {
-        replicas: usize,
+        need: Need,
         timeout: Option<Duration>,
     },
     /// Block until a notice brings the reply.
@@ -88,7 +90,20 @@ pub enum Next {
         replica: Arc<Replica>,
         shard: ShardId,
     },
-    StopServer,
+    Await(Awaited),
+    /// Shut down, or with `None` give that up.
+    Stop(Option<StopRequest>),
+}
+
+/// What a connection can wait for from the disk's threads.
+pub enum Awaited {
+    /// For `Chore::ended` to be this.
+    Save(u64),
+    Transfer {
+        bytes: mpsc::Receiver<Bytes>,
+        last_moved: Moment,
+    },
+    Stop,
 }
 
 pub fn integer(word: &[u8]) -> Outcome<i64> {

@@ -9,6 +9,10 @@ use crate::node::{REDIS_VERSION, ReplyMode};
 use crate::protocol::{Protocol, parse_integer};
 
 pub fn ping(call: &mut SessionCall) -> Outcome {
+    // So that Sentinel replaces a primary that can take no write.
+    if let Some(why) = call.node.storage_fault().filter(|_| !call.node.is_replica()) {
+        return Err(Error::cannot_store(why));
+    }
     match call.args.len() {
         0 | 1 if call.reply.protocol == Protocol::Resp2 && call.engagements.is_subscribed() => {
             call.reply.bulks([b"pong", call.args.next().unwrap_or_default()]);

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::blocking::Block;
 use super::scripting::Engine;
 use super::{
-    Command, CompoundCall, Conversation, DataCall, Dialer, Error, Handler, Next, Outcome, Resolver,
-    ServerCall, SessionCall, Sighting,
+    Command, CompoundCall, Conversation, DataCall, Dialer, Error, Flags, Handler, Next, Outcome, Reach,
+    Resolver, ServerCall, SessionCall, Sighting, write_confirmations,
 };
 use crate::node::{Admission, CommandStats, Directive, Mark, Node, Offset, Report};
 use crate::protocol::{Args, Reply};
@@ -44,6 +44,10 @@ pub struct Place {
     pub offset_before: Offset,
     /// The offset of its writes, if it may write.
     pub writes_at: Option<Offset>,
+    /// Whether a read must find out which write it depends on.
+    pub tracks_reads: bool,
+    /// No reply needs to be held for a write up to here.
+    pub released: Offset,
 }
 
 /// Who called a command.
@@ -65,6 +69,8 @@ pub struct Context<'a> {
     /// Changes to it count only at a barrier.
     pub node: &'a mut Arc<Node>,
     pub place: Place,
+    /// The latest write that the reply of the command being run gives away.
+    pub depends_on: Offset,
     pub tools: &'a mut Tools,
     pub barrier: &'a mut Barrier,
     /// Lets the shard look after its sockets in the middle of a long script. Returns the time.
@@ -96,9 +102,9 @@ impl Context<'_> {
         origin: Origin,
     ) -> Outcome<Next> {
         match self.dispatch(command, args, reply.reborrow(), conversation, origin, None)? {
-            Next::Wait { .. } => {
+            Next::Wait { need, .. } => {
                 let position = conversation.session.position(self.node.era, || self.place.offset_before);
-                reply.count(self.node.confirmations(position));
+                write_confirmations(reply, self.node, need, position, None);
                 Ok(Next::Continue)
             }
             next => Ok(next),
@@ -139,11 +145,47 @@ impl Context<'_> {
         let Some(Handler::Data(handler)) = command.handler else {
             unreachable!("it was routed as a data command")
         };
+        self.note_dependence(command, args);
         let (keys, config, rng) = (&mut self.keys, &self.node.config, &mut self.tools.rng);
         let outcome =
             handler(&mut DataCall { command, args, reply: { reply }.reborrow(), keys, config, rng, block });
         self.keys.publish_events();
         outcome
+    }
+
+    /// A write that fails or changes nothing counts too, as its reply depends on what came before.
+    #[inline]
+    fn note_dependence(&mut self, command: &Command, args: Args) {
+        let last_write = if command.has(Flags::WRITE) {
+            self.place.offset_before.next().0
+        } else if !self.place.tracks_reads {
+            return;
+        } else if command.has(Flags::SCRIPTING) {
+            self.keys.last_write_to_libraries()
+        } else if !matches!(command.handler, Some(Handler::Data(_))) {
+            return;
+        } else if command.reach == Reach::AllShards {
+            self.keys.last_write()
+        } else {
+            command.keys_in(args).map(|key| self.keys.last_write_to(key)).max().unwrap_or(0)
+        };
+        self.depends_on = self.depends_on.max(Offset(last_write));
+    }
+
+    /// Ends a command, and gives the offset for which its reply must be held, if any.
+    #[inline]
+    pub fn take_dependence(&mut self) -> Option<Offset> {
+        let offset = std::mem::take(&mut self.depends_on);
+        self.keys.seal_notices(offset.0);
+        (offset > self.place.released).then_some(offset)
+    }
+
+    /// For pushes and replies that the batch as a whole has brought about.
+    #[inline]
+    pub fn seal_notices(&mut self) {
+        self.keys.publish_events();
+        self.depends_on = Offset(0);
+        self.keys.seal_notices(self.place.writes_at.unwrap_or_default().0);
     }
 
     fn dispatch(
@@ -173,6 +215,9 @@ impl Context<'_> {
             self.keys.commons_mut().clear_departed(&self.node.departures);
         }
         (self.keys.db, self.keys.touches) = (conversation.session.db, !conversation.session.no_touch);
+        if let Some(Handler::Compound(_)) = command.handler {
+            self.note_dependence(command, args);
+        }
         let (mut next, reply) = (Next::Continue, reply.reborrow());
         let outcome = match command.handler {
             Some(Handler::Compound(handler)) => handler(&mut CompoundCall {

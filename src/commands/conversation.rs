@@ -40,6 +40,12 @@ pub struct Demand {
 }
 
 impl Demand {
+    /// Whether it takes an offset on a primary.
+    #[inline]
+    pub fn writes(&self) -> bool {
+        self.flags.intersects(Flags::WRITE | Flags::MAY_REPLICATE)
+    }
+
     pub(super) fn add(&mut self, command: &Command, args: Args, placement: Placement) {
         if command.reach == Reach::AllShards {
             self.shards = placement.all();

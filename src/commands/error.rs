@@ -26,10 +26,20 @@ impl Error {
     pub const PRIMARY_DOWN: Error =
         Error::coded("MASTERDOWN Link with MASTER is down and replica-serve-stale-data is set to 'no'.");
 
+    pub const LOADING: Error = Error::coded("LOADING Redis is loading the dataset in memory");
+    pub const STOOD_DOWN: Error = Error::coded(
+        "STOODDOWN a replica has data that this primary lacks. Promote that replica, or send REPLICAOF NO ONE here to go on without its data",
+    );
     pub const NOT_A_FLOAT: Error = Error::coded("ERR value is not a valid float");
     pub const NO_SUCH_KEY: Error = Error::coded("ERR no such key");
     pub const OUT_OF_MEMORY: Error = Error::coded("OOM command not allowed when used memory > 'maxmemory'.");
     pub const TOO_FEW_REPLICAS: Error = Error::coded("NOREPLICAS Not enough good replicas to write.");
+
+    pub fn cannot_store(why: &str) -> Error {
+        Error::from_bytes(format!(
+            "MISCONF {why}. Writes are refused until that is mended; see the server's log."
+        ))
+    }
 
     pub fn busy(kind: ScriptKind) -> Error {
         let cure = if kind == ScriptKind::Eval { "SCRIPT" } else { "FUNCTION" };

@@ -84,6 +84,8 @@ bitflags::bitflags! {
         const WHILE_SUBSCRIBED = 1 << 36;
         /// Changes how its connection's other commands are read, so it shares no batch with them.
         const ALONE = 1 << 37;
+        /// Runs even under `CLIENT PAUSE ALL`.
+        const NEVER_PAUSED = 1 << 44;
     }
 }
 
@@ -191,11 +193,17 @@ impl Flags {
     #[inline]
     pub fn refusal(self, node: &Node, admission: Admission) -> Option<Error> {
         let writes = self.contains(Flags::WRITE);
-        if node.is_replica() {
+        if node.is_loading() {
+            (!self.contains(Flags::LOADING)).then_some(Error::LOADING)
+        } else if node.has_stood_down {
+            (!self.contains(Flags::STALE)).then_some(Error::STOOD_DOWN)
+        } else if node.is_replica() {
             let is_too_stale = node.is_too_stale() && !self.contains(Flags::STALE);
             if writes { Some(Error::READ_ONLY) } else { is_too_stale.then_some(Error::PRIMARY_DOWN) }
         } else if admission.out_of_memory && self.contains(Flags::DENYOOM) {
             Some(Error::OUT_OF_MEMORY)
+        } else if admission.cannot_store && writes {
+            Some(Error::cannot_store(node.storage_fault().unwrap_or("the disk has failed")))
         } else {
             (admission.too_few_replicas && writes).then_some(Error::TOO_FEW_REPLICAS)
         }

@@ -3,8 +3,8 @@
 use super::row::*;
 use super::{
     access, bitmap, client, config, connection, dump, expiry, geo, hash, hyperloglog, info, introspection,
-    keys, lcs, list, migrate, monitoring, object, pubsub, replication, scan, scripting, server, set, sort,
-    stream, strings, transaction, zset,
+    keys, lcs, list, migrate, monitoring, object, persistence, pubsub, replsync, role, scan, scripting,
+    server, set, sort, stream, strings, transaction, wait, zset,
 };
 
 #[rustfmt::skip]
@@ -25,6 +25,10 @@ pub const FAMILIES: &[&[Command]] = &[
     object::COMMANDS,
     pubsub::COMMANDS,
     transaction::COMMANDS,
+    wait::COMMANDS,
+    role::COMMANDS,
+    replsync::COMMANDS,
+    persistence::COMMANDS,
     access::COMMANDS,
     monitoring::COMMANDS,
 ];
@@ -95,17 +99,11 @@ const COMMANDS: &[Command] = &[
     session("quit", -1, connection::quit, GREETING.union(flags!(NOT_QUEUED WHILE_SUBSCRIBED)), "Ends the connection."),
     family("client", CLIENT, "Inspects and manages connections."),
 
-    session("wait", 3, replication::wait, flags!(CONNECTION), "Blocks until replicas have applied this connection's writes."),
-    server("replicaof", 3, replication::replicaof, flags!(ADMIN NOSCRIPT STALE), "Follows a primary, or with NO ONE becomes one."),
-    server("slaveof", 3, replication::replicaof, flags!(ADMIN NOSCRIPT STALE), "An older name for REPLICAOF."),
-    server("role", 1, replication::role, ALWAYS.union(flags!(FAST DANGEROUS ADMIN_CATEGORY)), "Gives the server's role and offset."),
-    family("replsync", REPLSYNC, "The handshake between a replica and its primary."),
 
     server("info", -1, info::info, flags!(LOADING STALE DANGEROUS), "Describes the server's state."),
     family("config", CONFIG, "Reads and changes settings."),
     Command { subcommands: COMMAND, ..session("command", -1, introspection::info, ABOUT_COMMANDS, "Describes the commands.") },
     session("time", 1, server::time, flags!(LOADING STALE FAST), "Gives the server's clock."),
-    session("shutdown", -1, server::shutdown, OPERATOR.union(flags!(NO_MULTI ALLOW_BUSY)), "Stops the server."),
 ];
 
 #[rustfmt::skip]
@@ -123,6 +121,8 @@ const CLIENT: &[Command] = &[
     server("client|list", -2, client::list, ALL_CONNECTIONS, "Describes all connections, or those of a TYPE or ID."),
     server("client|kill", -3, client::kill, ALL_CONNECTIONS, "Closes connections by ID, TYPE, ADDR, LADDR or USER."),
     server("client|unblock", -3, client::unblock, ALL_CONNECTIONS, "Releases a blocked connection with a TIMEOUT or an ERROR."),
+    server("client|pause", -3, role::pause, OWN_CONNECTION.union(flags!(ADMIN)), "Holds WRITE commands, or ALL, for some milliseconds."),
+    server("client|unpause", 2, role::unpause, OWN_CONNECTION.union(flags!(ADMIN NEVER_PAUSED)), "Ends a pause."),
     Command { flags: ABOUT_COMMANDS, ..help("client|help") },
 ];
 
@@ -144,11 +144,4 @@ const COMMAND: &[Command] = &[
     session("command|getkeys", -3, introspection::getkeys, ABOUT_COMMANDS, "Picks the keys out of a command line."),
     session("command|getkeysandflags", -3, introspection::getkeysandflags, ABOUT_COMMANDS, "Picks out the keys and says how each is used."),
     Command { flags: ABOUT_COMMANDS, ..help("command|help") },
-];
-
-#[rustfmt::skip]
-const REPLSYNC: &[Command] = &[
-    server("replsync|open", -3, replication::open, OPERATOR.union(flags!(NO_MULTI)), "Starts a sync and becomes its first link."),
-    session("replsync|join", 4, replication::join, OPERATOR.union(flags!(NO_MULTI)), "Becomes a further link of a sync."),
-    help("replsync|help"),
 ];

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::row::*;
 use super::{CompoundCall, Conversation, Demand, Error, Next, Origin, Outcome, Reach, Refusal, SessionCall};
-use crate::node::Node;
+use crate::node::{Node, Offset};
 use crate::protocol::{Args, Words};
 use crate::store::{Entry, Placement, ShardSet, Watch};
 use crate::time::{Moment, UnixMs};
@@ -162,6 +162,7 @@ fn exec(call: &mut CompoundCall) -> Outcome {
     let has_expired =
         |watching: &Watching| watching.first_deadline.is_some_and(|deadline| context.keys.now > deadline);
     if watching.is_some_and(|watching| watching.is_broken() || has_expired(&watching)) {
+        context.depends_on = Offset(context.keys.last_write());
         call.reply.null_array();
         return Ok(());
     }

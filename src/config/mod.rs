@@ -21,7 +21,9 @@ pub use process::{LogLevel, ProcessConfig, Supervision};
 pub use rewrite::rewrite;
 pub use setting::{Change, Setting};
 pub use settings::SETTINGS;
+pub use settings::failover::FailoverConfig;
 pub use settings::monitoring::Monitoring;
+pub use settings::persistence::{Fsync, Persistence, StopRequest};
 pub use tls::Tls;
 pub use values::{BindAddress, Endpoint, OutputLimit, OutputLimits};
 
@@ -63,6 +65,8 @@ pub struct Config {
     /// How long a script runs before other clients get `BUSY`.
     pub busy_threshold: Duration,
     pub rules: Rules,
+    pub persistence: Persistence,
+    pub failover: FailoverConfig,
     pub access: Access,
     pub monitoring: Monitoring,
     /// Values of the settings that have no effect, kept for `CONFIG GET`.

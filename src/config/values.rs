@@ -53,7 +53,7 @@ fn within(value: i128, range: RangeInclusive<usize>) -> Parsed<usize> {
         .ok_or_else(|| format!("argument must be between {} and {} inclusive", range.start(), range.end()))
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Endpoint {
     pub host: String,
     pub port: u16,

@@ -3,20 +3,29 @@
 //! Every shard has its own reference to one immutable [`Node`]. A change is made to a copy while all
 //! shards stand at the same place in the order, and each takes up the new one before it goes on.
 
+mod changes;
+mod export;
 mod history;
 mod incidents;
+mod log_progress;
 mod monitor;
 mod peer;
 mod replica;
 mod report;
+mod role;
 mod script_monitor;
 mod session;
+mod storage;
 mod timing;
 
+use std::cmp::Reverse;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-pub use history::{History, Id, Offset};
+pub use export::{Export, Intake, Piece};
+pub use history::{Ancestor, Fork, History, Id, Offset, Position};
 pub use incidents::{Incidents, Reason, Record, Refused, SPIKE_EVENTS, SlowCommand, Spike};
+pub use log_progress::{LogProgress, Stage};
 pub use monitor::{Monitor, MonitorLease};
 pub use peer::{Address, Peer};
 pub use replica::{Replica, SyncKind};
@@ -24,11 +33,16 @@ pub use report::{
     CallCounts, Census, ClientKind, ClientRow, CommandStats, Directive, Latencies, Report, Stats,
     new_latencies,
 };
+pub use role::{Acquaintance, ClientPause, Failover, FailoverKind, Pause, StopPhase, Stopping, Succession};
 pub use script_monitor::{KillRefusal, RunningScript, ScriptKind, ScriptMonitor};
 pub use session::{ClientId, ReplyMode, Session};
+pub use storage::{
+    Chore, DiskEvent, DiskJob, Generation, LastStop, Loading, Log, LogFile, Pipe, Recovered, Running,
+    Standing, Storage,
+};
 pub use timing::{Mark, Stopwatch, Timings};
 
-use crate::config::{Config, Endpoint};
+use crate::config::{Config, Endpoint, Fsync};
 use crate::memory;
 use crate::store::Departures;
 use crate::time::Moment;
@@ -51,6 +65,27 @@ pub struct Node {
     /// Whether writes are kept in the backlog. A server that has never replicated skips that work.
     pub recording: bool,
     pub syncs: SyncCounts,
+    /// Counts the barriers.
+    pub serial: u64,
+    pub storage: Storage,
+    /// The highest offset that `sync-replicas` replicas have had at any time.
+    confirmed: Arc<AtomicU64>,
+    pub acquaintances: Vec<Acquaintance>,
+    /// The other replicas of its primary.
+    pub siblings: Vec<Endpoint>,
+    pub succession: Option<Succession>,
+    /// Those that the last succession had to do without.
+    pub unreachable: Vec<Endpoint>,
+    pub failover: Option<Failover>,
+    pub client_pause: Option<ClientPause>,
+    pub stopping: Option<Stopping>,
+    /// As of the last barrier, and there is one between any two attempts to sync.
+    pub holds_data: bool,
+    /// Whether a command has allowed the next sync to replace the data with anything.
+    pub may_wipe: bool,
+    pub may_stand_down_until: Moment,
+    pub has_stood_down: bool,
+    pub wants_config_rewritten: bool,
     pub script: Arc<ScriptMonitor>,
     pub departures: Arc<Departures>,
     pub incidents: Arc<Incidents>,
@@ -63,6 +98,7 @@ pub struct Node {
 pub struct Admission {
     pub out_of_memory: bool,
     pub too_few_replicas: bool,
+    pub cannot_store: bool,
 }
 
 /// The state of a replica's connection to its primary.
@@ -107,6 +143,21 @@ impl Node {
             link_generation: 0,
             replicas: Vec::new(),
             syncs: SyncCounts::default(),
+            serial: 0,
+            storage: Storage::default(),
+            confirmed: Arc::default(),
+            acquaintances: Vec::new(),
+            siblings: Vec::new(),
+            succession: None,
+            unreachable: Vec::new(),
+            failover: None,
+            client_pause: None,
+            stopping: None,
+            holds_data: false,
+            may_wipe: false,
+            may_stand_down_until: Moment(0),
+            has_stood_down: false,
+            wants_config_rewritten: false,
             script: Arc::default(),
             departures: Arc::default(),
             incidents: Arc::default(),
@@ -114,9 +165,77 @@ impl Node {
         }
     }
 
+    /// Whether its data comes from another server, as it also does while it catches up to be a primary.
     #[inline]
     pub fn is_replica(&self) -> bool {
-        self.config.replicaof.is_some()
+        self.config.replicaof.is_some() || self.succession.is_some()
+    }
+
+    /// The primary that `INFO` and `ROLE` name.
+    pub fn shown_primary(&self) -> Option<&Endpoint> {
+        self.config.replicaof.as_ref().or_else(|| self.succession.as_ref()?.former.as_ref())
+    }
+
+    /// A restarted primary is not ready until it has asked its replicas too.
+    #[inline]
+    pub fn is_loading(&self) -> bool {
+        self.storage.loading.is_some()
+            || self.succession.as_ref().is_some_and(|plan| plan.fork == Fork::Restart)
+    }
+
+    pub fn position(&self, offset: Offset) -> Position {
+        Position { history: self.history.clone(), offset }
+    }
+
+    pub fn standing(&self, offset: Offset) -> Standing {
+        let replicas = self.acquaintances.iter().map(|known| known.address.clone()).collect();
+        Standing { position: self.position(offset), replicas, siblings: self.siblings.clone() }
+    }
+
+    pub fn has_standing_of(&self, other: &Node) -> bool {
+        (&self.history, &self.siblings) == (&other.history, &other.siblings)
+            && self.knows_same_replicas(other)
+    }
+
+    pub fn knows_same_replicas(&self, other: &Node) -> bool {
+        let [ours, theirs] = [self, other].map(|node| node.acquaintances.iter().map(|known| &known.address));
+        ours.eq(theirs)
+    }
+
+    #[inline]
+    pub fn pause(&self, now: Moment) -> Pause {
+        match self.client_pause.filter(|pause| now < pause.until) {
+            Some(pause) if pause.of_reads_too => Pause::Everything,
+            Some(_) => Pause::Stream,
+            None if self.failover.is_some() || self.stopping.is_some() => Pause::Stream,
+            None if self.succession.is_some() && !self.is_loading() => Pause::Succession,
+            None if self.storage.is_log_clogged() && !self.is_replica() && !self.storage.is_log_failing() => {
+                Pause::Writes
+            }
+            None => Pause::Nothing,
+        }
+    }
+
+    /// Whether a read must wait for the writes that it would show.
+    #[inline]
+    pub fn tracks_reads(&self) -> bool {
+        let persistence = &self.config.persistence;
+        (self.config.failover.sync_replicas > 0
+            || persistence.is_log_on && persistence.fsync == Fsync::Always)
+            && !self.is_replica()
+    }
+
+    /// Why writes cannot be stored, if they cannot.
+    #[inline]
+    pub fn storage_fault(&self) -> Option<&'static str> {
+        let persistence = &self.config.persistence;
+        let has_save_failed = self.storage.save.last_error.is_some() && persistence.failed_save_stops_writes;
+        if self.storage.is_log_failing() {
+            Some("Errors writing to the AOF file: the log cannot be written or synced")
+        } else {
+            (has_save_failed && !persistence.save_rules.is_empty())
+                .then_some("the last dump could not be saved, and stop-writes-on-bgsave-error is set")
+        }
     }
 
     #[inline]
@@ -139,15 +258,22 @@ impl Node {
     #[inline]
     pub fn admission(&self, now: Moment) -> Admission {
         let Config { min_replicas, min_replicas_max_lag: max_lag, .. } = self.config;
-        let is_good = |replica: &&Arc<Replica>| {
-            replica.confirmed().is_some() && now.since(replica.last_heard()) <= max_lag
-        };
         Admission {
             out_of_memory: self.is_over_maxmemory() && !self.config.rules.eviction.policy.evicts(),
             too_few_replicas: min_replicas > 0
                 && !max_lag.is_zero()
-                && self.replicas.iter().filter(is_good).count() < min_replicas,
+                && self.good_replicas(now) < min_replicas
+                || self.config.failover.sync_replicas > 0
+                    && self.confirmations(Offset(0)) < self.config.failover.sync_replicas,
+            cannot_store: self.storage_fault().is_some(),
         }
+    }
+
+    /// Those that count for `min-replicas-to-write`.
+    pub fn good_replicas(&self, now: Moment) -> usize {
+        let is_recent =
+            |replica: &Replica| now.since(replica.last_heard()) <= self.config.min_replicas_max_lag;
+        self.replicas.iter().filter(|replica| replica.confirmed().is_some() && is_recent(replica)).count()
     }
 
     pub fn live_replicas(&self) -> impl Iterator<Item = &Arc<Replica>> {
@@ -159,22 +285,31 @@ impl Node {
         self.replicas.iter().filter(|replica| replica.confirmed() >= Some(position)).count()
     }
 
-    pub fn follow(&mut self, primary: Option<Endpoint>) {
-        self.recording |= primary.is_some();
-        self.config.replicaof = primary;
-        self.link = LinkState::Down { since: None };
-        self.link_generation += 1;
+    /// How many replicas have synced it to disk.
+    pub fn synced_copies(&self, position: Offset) -> usize {
+        self.replicas.iter().filter(|replica| replica.synced() >= Some(position)).count()
     }
 
-    /// Replicas learn a history's name in the handshake, so they must reconnect when it changes.
-    pub fn set_history(&mut self, history: History) {
-        if history.id != self.history.id {
-            self.drop_replicas("the replication history has changed");
+    /// What `progress` gives for each replica, from the highest down.
+    pub fn ranked(&self, progress: fn(&Replica) -> Option<Offset>) -> Vec<Offset> {
+        let mut offsets: Vec<Offset> = self.replicas.iter().filter_map(|replica| progress(replica)).collect();
+        offsets.sort_unstable_by_key(|&offset| Reverse(offset));
+        offsets
+    }
+
+    /// The writes up to here have met `sync-replicas`, which a replica that leaves later does not undo.
+    #[inline]
+    pub fn confirmed_offset(&self) -> Offset {
+        let needed = self.config.failover.sync_replicas;
+        if needed == 0 || self.is_replica() {
+            return Offset::MAX;
         }
-        self.history = history;
-    }
-
-    pub fn drop_replicas(&mut self, why: &str) {
-        self.replicas.drain(..).for_each(|replica| replica.drop_links(why));
+        let known = self.confirmed.load(Ordering::SeqCst);
+        match self.ranked(Replica::confirmed).get(needed - 1) {
+            Some(&Offset(now)) if now > known => {
+                Offset(now.max(self.confirmed.fetch_max(now, Ordering::SeqCst)))
+            }
+            _ => Offset(known),
+        }
     }
 }

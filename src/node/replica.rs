@@ -1,10 +1,10 @@
 //! One attached replica, as all the shards that feed it see it. Only atomics change.
 
-use std::net::SocketAddr;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 
 use super::{Id, Offset, Session};
+use crate::config::Endpoint;
 use crate::time::Moment;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,7 +18,7 @@ pub struct Replica {
     pub token: u64,
     pub run_id: Id,
     /// Where it serves clients.
-    pub address: SocketAddr,
+    pub address: Endpoint,
     /// The connection that opened the sync, which stands for all the links in `CLIENT LIST`.
     pub session: Session,
     pub sync: SyncKind,
@@ -26,6 +26,8 @@ pub struct Replica {
     pub start: Offset,
     /// One more than the highest offset acknowledged; zero until it has finished its sync.
     acknowledged: AtomicU64,
+    /// The same for what it has synced to disk; zero while it has no log.
+    synced: AtomicU64,
     /// One more than the offset at which it may have died; zero if there is no doubt.
     doubted: AtomicU64,
     dropped: AtomicBool,
@@ -38,7 +40,7 @@ impl Replica {
     pub fn new(
         token: u64,
         run_id: Id,
-        port: u16,
+        address: Endpoint,
         session: Session,
         sync: SyncKind,
         start: Offset,
@@ -46,12 +48,13 @@ impl Replica {
         Replica {
             token,
             run_id,
-            address: SocketAddr::new(session.peer.remote.ip(), port),
+            address,
             last_heard: AtomicU64::new(session.last_active.0),
             session,
             sync,
             start,
             acknowledged: AtomicU64::new(0),
+            synced: AtomicU64::new(0),
             doubted: AtomicU64::new(0),
             dropped: AtomicBool::new(false),
             debt: AtomicI64::new(0),
@@ -65,7 +68,29 @@ impl Replica {
     /// The offset up to which it counts for `WAIT`.
     #[inline]
     pub fn confirmed(&self) -> Option<Offset> {
-        self.acknowledged().filter(|&offset| !self.is_dropped() && Some(offset) > self.doubted_at())
+        self.acknowledged_beyond_doubt().filter(|_| !self.is_dropped())
+    }
+
+    #[inline]
+    pub fn acknowledged_beyond_doubt(&self) -> Option<Offset> {
+        self.acknowledged().filter(|&offset| Some(offset) > self.doubted_at())
+    }
+
+    /// The offset up to which it counts for `WAITAOF`.
+    pub fn synced(&self) -> Option<Offset> {
+        self.synced.load(SeqCst).checked_sub(1).map(Offset).min(self.confirmed())
+    }
+
+    /// Returns whether that is more than before.
+    #[inline]
+    pub fn note_synced(&self, offset: Option<Offset>) -> bool {
+        let (known, told) = (self.synced.load(SeqCst), offset.map_or(0, |offset| offset.0 + 1));
+        if told > known {
+            self.synced.fetch_max(told, SeqCst);
+        } else if told == 0 && known > 0 {
+            self.synced.store(0, SeqCst);
+        }
+        told > known
     }
 
     /// Returns the offset up to which it counted before.

@@ -224,6 +224,8 @@ pub struct Report {
     pub backlog_len: usize,
     /// From the shard that follows the primary, while it is connected.
     pub primary_last_heard: Option<Moment>,
+    /// From the same shard, while it is not.
+    pub link_failure: Option<String>,
     /// Filled only for the commands that ask for it.
     pub clients: Vec<ClientRow>,
 }
@@ -237,4 +239,7 @@ pub enum Directive {
         with_error: bool,
     },
     ResetStats,
+    /// All that are not links, each once its output has gone.
+    DisconnectClients,
+    StopFailed,
 }

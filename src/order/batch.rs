@@ -8,7 +8,7 @@ use bytes::{Buf, Bytes};
 use super::Interests;
 use super::meter::ReplyMeter;
 use crate::commands::{Command, Demand, Flags, Handler, Merge, Reach};
-use crate::node::Session;
+use crate::node::{Offset, Session};
 use crate::protocol::{Args, Output, Protocol, Reply, Span};
 use crate::replication::SocketId;
 use crate::store::{Placement, ShardSet, slot_of};
@@ -76,8 +76,16 @@ pub struct Task {
     key: Option<u32>,
     pub reply_len: usize,
     pub failed: bool,
+    pub depends_on: Option<Offset>,
     /// How long it ran, unless it was refused.
     pub nanos: Option<u64>,
+}
+
+/// A reply in a connection's output that must not be sent before the write at `offset` is safe.
+pub struct Dependent {
+    pub start: usize,
+    pub len: usize,
+    pub offset: Offset,
 }
 
 impl Batch {
@@ -120,7 +128,7 @@ impl Batch {
             protocol: session.protocol,
             muted: session.take_mute() && !command.has(Flags::NEVER_MUTED),
             touches: !session.no_touch,
-            writes: demand.flags.intersects(Flags::WRITE | Flags::MAY_REPLICATE),
+            writes: demand.writes(),
             is_plain,
             run: (!inline).then_some(self.runs.len() as u32),
             spans: (first_span + command.name_words) as u32..self.spans.len() as u32,
@@ -140,6 +148,25 @@ impl Batch {
         let writes = self.ops[ops.clone()].iter().any(|op| op.writes);
         self.bytes += input.len();
         self.runs.push(Run { socket, ops, writes, meter: ReplyMeter::default(), input });
+    }
+
+    /// Takes out the runs that have such a command.
+    pub fn split_off(&mut self, is_taken: impl Fn(&Op) -> bool) -> Batch {
+        let mut taken = Batch {
+            spans: self.spans.clone(),
+            unquoted: self.unquoted.clone(),
+            demand: self.demand,
+            ..Batch::default()
+        };
+        let mut ops = std::mem::take(&mut self.ops).into_iter();
+        for run in std::mem::take(&mut self.runs) {
+            let own: Vec<Op> = ops.by_ref().take(run.ops.len()).collect();
+            let batch = if own.iter().any(&is_taken) { &mut taken } else { &mut *self };
+            let index = batch.runs.len() as u32;
+            batch.ops.extend(own.into_iter().map(|op| Op { run: op.run.map(|_| index), ..op }));
+            batch.end_run(run.socket, run.input);
+        }
+        taken
     }
 
     /// Empties it for the next use. Room that one huge command took is given back.
@@ -221,7 +248,14 @@ impl Batch {
             for (nth, &home) in homes.iter().enumerate() {
                 let key = (homes.len() > 1).then(|| (nth * op.command.args_per_key().unwrap_or(1)) as u32);
                 let part = &mut parts[usize::from(home)];
-                part.tasks.push(Task { op: index as u32, key, reply_len: 0, failed: false, nanos: None });
+                part.tasks.push(Task {
+                    op: index as u32,
+                    key,
+                    reply_len: 0,
+                    failed: false,
+                    depends_on: None,
+                    nanos: None,
+                });
                 part.writes |= op.writes;
             }
         }
@@ -234,6 +268,7 @@ impl Batch {
         run: &Run,
         parts: &mut [Part],
         output: &mut Output,
+        dependents: &mut Vec<Dependent>,
         mut timed: impl FnMut(usize, u64),
     ) {
         for (op, index) in self.ops[run.ops.clone()].iter().zip(run.ops.clone()) {
@@ -248,6 +283,7 @@ impl Batch {
                 Reach::EachKey(merge) if !stands_alone => merge,
                 _ => Merge::AllOk,
             };
+            let (start, mut depends_on) = (output.len(), None);
             if merge == Merge::Concatenate {
                 Reply::new(output, op.protocol).array(homes.len());
             }
@@ -256,6 +292,7 @@ impl Batch {
                 let part = &mut parts[usize::from(home)];
                 let len = part.tasks[part.merged].reply_len;
                 nanos = nanos.zip(part.tasks[part.merged].nanos).map(|(so_far, more)| so_far + more);
+                depends_on = depends_on.max(part.tasks[part.merged].depends_on);
                 part.merged += 1;
                 match merge {
                     Merge::AllOk if nth == 0 => part.replies.move_to(output, len),
@@ -271,6 +308,11 @@ impl Batch {
             if merge == Merge::Sum {
                 Reply::new(output, op.protocol).count(sum);
             }
+            dependents.extend(depends_on.map(|offset| Dependent {
+                start,
+                len: output.len() - start,
+                offset,
+            }));
         }
     }
 }

@@ -66,6 +66,7 @@ struct Desk {
     owner_waits: AtomicBool,
     /// The positions that the shard's waiters stand at, from the first up to but excluding the second.
     awaited: [AtomicU64; 2],
+    awaits_syncs: AtomicBool,
 }
 
 fn unpack(word: u128) -> (u64, u64) {
@@ -158,6 +159,17 @@ impl Board {
         let [from, until] = &self.desks[shard].awaited;
         from.store(positions.map_or(0, |range| range.start().0), SeqCst);
         until.store(positions.map_or(0, |range| range.end().next().0), SeqCst);
+    }
+
+    /// The same for waiters that need a replica's disk, which are woken for by every sync that one reports.
+    pub fn announce_sync_waiters(&self, shard: ShardId, has_any: bool) {
+        if self.awaits_syncs(shard) != has_any {
+            self.desks[shard].awaits_syncs.store(has_any, SeqCst);
+        }
+    }
+
+    pub fn awaits_syncs(&self, shard: ShardId) -> bool {
+        self.desks[shard].awaits_syncs.load(SeqCst)
     }
 
     /// Whether a replica that moves from `before` to `after` may release one of the shard's waiters.

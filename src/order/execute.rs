@@ -6,7 +6,7 @@ use arrayvec::ArrayVec;
 
 use super::batch::Op;
 use super::meter::METER_STEP;
-use super::{Batch, Part, Run};
+use super::{Batch, Dependent, Part, Run};
 use crate::commands::{Context, Conversation, Error, Flags, Next, Origin, Sighting};
 use crate::protocol::{Args, Output, Reply};
 use crate::store::Keyspace;
@@ -19,6 +19,8 @@ pub struct Executor {
     unheard: Output,
     /// How much of the output has been counted.
     metered: usize,
+    /// Those of the last run.
+    pub dependents: Vec<Dependent>,
     scripts_began: Option<Instant>,
 }
 
@@ -43,6 +45,7 @@ impl Executor {
             self.look_ahead(&context.keys, index, (index..batch.len()).map(|index| batch.call(index)));
             let (op, args) = batch.call(index);
             let output = if op.muted { &mut self.unheard } else { &mut *output };
+            let start = output.len();
             let reply = Reply::new(output, op.protocol);
             context.keys.db = op.db;
             let outcome = match op.is_plain {
@@ -63,6 +66,9 @@ impl Executor {
             };
             if let Err(error) = outcome {
                 report(context, error, op, output, true);
+            }
+            if let Some(offset) = context.take_dependence().filter(|_| !op.muted) {
+                self.dependents.push(Dependent { start, len: output.len() - start, offset });
             }
             if let Some(offset) = context.place.writes_at.filter(|_| op.writes) {
                 conversation.session.last_write = Some((context.node.era, offset));
@@ -132,7 +138,7 @@ impl Executor {
                 report(context, error, op, output, task.is_first());
                 task.failed = true;
             }
-            task.reply_len = part.replies.len() - before;
+            (task.reply_len, task.depends_on) = (part.replies.len() - before, context.take_dependence());
             if is_muted {
                 self.unheard.clear();
             }

@@ -38,12 +38,10 @@ impl<Step> Line<Step> {
         }
     }
 
-    pub fn has_ready(&self) -> bool {
-        self.waiting.front().is_some_and(|first| first.claims_before <= self.arrived)
-    }
-
-    pub fn pop_ready(&mut self) -> Option<(Stamp, Step)> {
-        self.has_ready().then(|| self.waiting.pop_front()).flatten().map(|first| (first.stamp, first.step))
+    pub fn pop_ready(&mut self, may_take: impl FnOnce(&Step) -> bool) -> Option<(Stamp, Step)> {
+        self.waiting
+            .pop_front_if(|first| first.claims_before <= self.arrived && may_take(&first.step))
+            .map(|first| (first.stamp, first.step))
     }
 
     /// How many claims have been served, if that is all that have arrived.

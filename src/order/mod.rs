@@ -11,7 +11,7 @@ mod interest;
 mod line;
 mod meter;
 
-pub use batch::{Batch, Part, Route, Run};
+pub use batch::{Batch, Dependent, Part, Route, Run};
 pub use board::{Advance, Board, Claim, Stamp, Ticket};
 pub use execute::Executor;
 pub use interest::{Interest, Interests};

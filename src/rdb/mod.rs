@@ -3,9 +3,12 @@
 //! We write version 10, which Redis 7.0 and later and Valkey all load. Input is never trusted: memory is
 //! taken for bytes that are there, not for lengths that are claimed.
 
+mod file_reader;
+mod file_writer;
 mod item;
 mod listpack;
 mod lzf;
+mod opcodes;
 mod payload;
 mod primitives;
 mod read;
@@ -14,19 +17,20 @@ mod tags;
 mod write;
 mod ziplist;
 
+pub use file_reader::{FileError, Record, read_file};
+pub use file_writer::{FileWriter, Records};
 pub use payload::{seal, unseal};
 pub use primitives::{Reader, write_length, write_string};
 pub use read::{Loaded, read_value};
-pub use write::{tag_of, write_value};
-
-/// The version that we write.
-pub const VERSION: u16 = 10;
+pub use write::Dialect;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Error {
     /// The input ends early.
     Truncated,
     Malformed,
+    /// A collection with no items, which no key can hold.
+    Empty,
     /// It holds the thing named, which Quorate cannot.
     Unsupported(&'static str),
 }
@@ -39,8 +43,8 @@ fn ensure(holds: bool) -> Result<()> {
 
 /// A value as `DUMP` gives it.
 pub fn dump(entry: &crate::store::Entry) -> Vec<u8> {
-    let mut payload = vec![tag_of(entry)];
-    write_value(&mut payload, entry);
+    let mut payload = vec![write::tag_in(Dialect::Redis70, entry)];
+    write::write_in_steps(&mut payload, entry, Dialect::Redis70, &mut |_| {});
     seal(&mut payload);
     payload
 }

@@ -2,16 +2,16 @@
 
 use crc::{CRC_64_REDIS, Crc, Table};
 
-use super::VERSION;
+use super::Dialect;
 
-static CHECKSUM: Crc<u64, Table<16>> = Crc::<u64, Table<16>>::new(&CRC_64_REDIS);
+pub static CHECKSUM: Crc<u64, Table<16>> = Crc::<u64, Table<16>>::new(&CRC_64_REDIS);
 
-const REDIS_8_8: u16 = 14;
-const VALKEY_9: u16 = 80;
+pub const REDIS_8_8: u16 = 14;
+pub const VALKEY_9: u16 = 80;
 
 /// Appends the footer.
 pub fn seal(body: &mut Vec<u8>) {
-    body.extend(VERSION.to_le_bytes());
+    body.extend((Dialect::Redis70 as u16).to_le_bytes());
     body.extend(CHECKSUM.checksum(body).to_le_bytes());
 }
 

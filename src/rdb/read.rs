@@ -69,7 +69,7 @@ fn build<T: Collection>(
 ) -> Result<Value> {
     let mut builder = Builder { collection: T::default(), thresholds };
     fill(&mut builder)?;
-    ensure(!builder.collection.is_empty()).map(|()| builder.collection.into_value())
+    if builder.collection.is_empty() { Err(Error::Empty) } else { Ok(builder.collection.into_value()) }
 }
 
 /// Reads a string that holds a ziplist or a listpack, as `tag` says, and calls `take` until that is used up.

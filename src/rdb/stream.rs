@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::item::Items;
-use super::{Error, Reader, Result, ensure, listpack, tags, write_length, write_string};
+use super::{Dialect, Error, Reader, Result, ensure, listpack, tags, write_length, write_string};
 use crate::store::types::stream::{Group, MAX_NAME_LEN, Run, Stream, StreamEdit, StreamEntry, StreamId};
 use crate::store::{Collection, Thresholds};
 
@@ -31,10 +31,11 @@ fn write_id(out: &mut Vec<u8>, id: StreamId) {
     write_length(out, id.seq);
 }
 
-pub fn write(out: &mut Vec<u8>, stream: &Stream) {
+pub fn write(out: &mut Vec<u8>, stream: &Stream, dialect: Dialect, step: &mut impl FnMut(&mut Vec<u8>)) {
     write_length(out, stream.entries.chunks().map(|chunk| chunk.len().div_ceil(NODE_ENTRIES) as u64).sum());
     for chunk in stream.entries.chunks() {
         chunk.chunks(NODE_ENTRIES).for_each(|entries| write_node(out, entries));
+        step(out);
     }
     write_length(out, stream.len() as u64);
     [stream.last_id, stream.first_id(), stream.max_deleted].into_iter().for_each(|id| write_id(out, id));
@@ -42,7 +43,8 @@ pub fn write(out: &mut Vec<u8>, stream: &Stream) {
     write_length(out, stream.groups.len() as u64);
     for (name, group) in &stream.groups {
         write_string(out, name);
-        write_group(out, group);
+        write_group(out, group, dialect);
+        step(out);
     }
 }
 
@@ -71,7 +73,7 @@ fn write_node(out: &mut Vec<u8>, entries: &[StreamEntry]) {
     write_string(out, &node.finish());
 }
 
-fn write_group(out: &mut Vec<u8>, group: &Group) {
+fn write_group(out: &mut Vec<u8>, group: &Group, dialect: Dialect) {
     write_id(out, group.last_delivered);
     write_length(out, group.entries_read.unwrap_or(NONE as u64));
     write_length(out, group.pending.len() as u64);
@@ -84,6 +86,9 @@ fn write_group(out: &mut Vec<u8>, group: &Group) {
     for (name, consumer) in &group.consumers {
         write_string(out, name);
         out.extend(consumer.seen_at.to_le_bytes());
+        if dialect == Dialect::Redis72 {
+            out.extend(consumer.active_at.unwrap_or(NONE).to_le_bytes());
+        }
         write_length(out, consumer.pending.len() as u64);
         out.extend(consumer.pending.iter().flat_map(|&id| raw(id)));
     }

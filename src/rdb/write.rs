@@ -3,34 +3,51 @@
 use super::{stream, tags, write_length, write_string};
 use crate::store::{Entry, Value};
 
+/// An RDB version that we write.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Dialect {
+    /// For whatever leaves the server, as Redis 7.0 and later and Valkey all load it.
+    Redis70 = 10,
+    /// For the log's base. It also keeps when a stream's consumers were last active.
+    Redis72 = 11,
+}
+
 /// The byte that goes before the value, and in a file before its key too.
-pub fn tag_of(entry: &Entry) -> u8 {
+pub fn tag_in(dialect: Dialect, entry: &Entry) -> u8 {
     match entry.any_collection() {
         None => tags::STRING,
         Some(Value::Hash(_)) => tags::HASH,
         Some(Value::List(_)) => tags::LIST,
         Some(Value::Set(_)) => tags::SET,
         Some(Value::Zset(_)) => tags::ZSET,
-        Some(Value::Stream(_)) => tags::STREAM_2,
+        Some(Value::Stream(_)) if dialect == Dialect::Redis70 => tags::STREAM_2,
+        Some(Value::Stream(_)) => tags::STREAM_3,
     }
 }
 
-pub fn write_value(out: &mut Vec<u8>, entry: &Entry) {
-    let Some(value) = entry.any_collection() else { return write_string(out, entry.value()) };
-    if !matches!(value, Value::Stream(_)) {
+/// `step` is called after each item, and may empty `out`.
+pub fn write_in_steps(
+    out: &mut Vec<u8>,
+    entry: &Entry,
+    dialect: Dialect,
+    step: &mut impl FnMut(&mut Vec<u8>),
+) {
+    if let Some(value) = entry.any_collection().filter(|value| !matches!(value, Value::Stream(_))) {
         write_length(out, value.items() as u64);
     }
-    match value {
-        Value::Hash(hash) => hash.for_each(|field, value| {
-            write_string(out, field);
-            write_string(out, value);
-        }),
-        Value::List(list) => list.iter().for_each(|item| write_string(out, item)),
-        Value::Set(set) => set.iter().for_each(|member| write_string(out, &member)),
-        Value::Zset(zset) => zset.iter().for_each(|(member, score)| {
-            write_string(out, member);
-            out.extend(score.to_le_bytes());
-        }),
-        Value::Stream(stream) => stream::write(out, stream),
+    let mut item = |text: &[u8], suffix: &[u8]| {
+        write_string(out, text);
+        out.extend_from_slice(suffix);
+        step(out);
+    };
+    match entry.any_collection() {
+        None => item(entry.value(), &[]),
+        Some(Value::Hash(hash)) => {
+            hash.for_each(|field, value| [field, value].into_iter().for_each(|text| item(text, &[])))
+        }
+        Some(Value::List(list)) => list.iter().for_each(|text| item(text, &[])),
+        Some(Value::Set(set)) => set.iter().for_each(|member| item(&member, &[])),
+        Some(Value::Zset(zset)) => zset.iter().for_each(|(member, score)| item(member, &score.to_le_bytes())),
+        Some(Value::Stream(stream)) => stream::write(out, stream, dialect, step),
     }
 }

@@ -47,8 +47,9 @@ impl LinkActor {
             self.unread.extend_from_slice(&self.mailbox.next().await?);
         }
         let (whole, _) = self.unread.as_chunks();
-        let highest = whole.iter().try_fold(None, |highest, &bytes| Some(Ack::decode(bytes)?.0.max(highest)));
+        let highest =
+            whole.iter().try_fold(Ack::default(), |highest, &bytes| Some(Ack::decode(bytes)?.max(highest)));
         self.unread.drain(..whole.len() * Ack::LEN);
-        Some(LinkEvent { token: self.token, ack: highest.map(Ack) })
+        Some(LinkEvent { token: self.token, ack: highest })
     }
 }

@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 
 use super::wire::{Frame, Header, Kind};
+use crate::config::Endpoint;
 use crate::node::{Offset, SyncKind};
 use crate::protocol::Input;
 use crate::store::Effects;
@@ -27,6 +28,10 @@ pub struct Delivery {
 pub struct Assembler {
     links: Vec<Inbound>,
     delivered: Offset,
+    pub sync_wanted: Offset,
+    /// The newest list, until it is taken.
+    pub siblings: Option<Vec<Endpoint>>,
+    siblings_serial: Option<Offset>,
 }
 
 #[derive(Default)]
@@ -55,10 +60,20 @@ impl Inbound {
     }
 }
 
+fn parse_siblings(lines: &[u8]) -> Option<Vec<Endpoint>> {
+    str::from_utf8(lines).ok()?.lines().map(|line| Endpoint::parse_optional(line).ok().flatten()).collect()
+}
+
 impl Assembler {
     pub fn new(links: usize, sync: SyncKind, start: Offset) -> Assembler {
         let inbound = |_| Inbound { in_snapshot: sync == SyncKind::Full, ..Inbound::default() };
-        Assembler { links: (0..links).map(inbound).collect(), delivered: start }
+        Assembler {
+            links: (0..links).map(inbound).collect(),
+            delivered: start,
+            sync_wanted: Offset(0),
+            siblings: None,
+            siblings_serial: None,
+        }
     }
 
     pub fn delivered(&self) -> Offset {
@@ -76,6 +91,18 @@ impl Assembler {
             let bytes = link.input.take(header.message_len());
             match (header.kind, link.in_snapshot) {
                 (Kind::Heartbeat, _) => continue,
+                (Kind::SyncRequest, _) => {
+                    self.sync_wanted = self.sync_wanted.max(header.offset);
+                    continue;
+                }
+                (Kind::Siblings, _) => {
+                    if Some(header.offset) > self.siblings_serial {
+                        let siblings = parse_siblings(&bytes[Header::LEN..])
+                            .ok_or("it sent a malformed list of replicas")?;
+                        (self.siblings, self.siblings_serial) = (Some(siblings), Some(header.offset));
+                    }
+                    continue;
+                }
                 (Kind::SnapshotEnd, true) => {
                     link.in_snapshot = false;
                     continue;

@@ -13,7 +13,7 @@ use futures::channel::mpsc::UnboundedSender;
 use super::wire::{Header, Kind};
 use super::{Actors, Backlog, HEARTBEAT, Network, Sender, SocketId};
 use crate::config::OutputLimit;
-use crate::node::Replica;
+use crate::node::{Node, Offset, Replica};
 use crate::protocol::Output;
 use crate::store::{Slice, SlotRange};
 use crate::time::Moment;
@@ -32,6 +32,7 @@ pub struct Feed {
     /// While the snapshot runs: the frames that follow it.
     behind_snapshot: Option<Output>,
     written_since_chunk: usize,
+    sync_requested: Offset,
     head_start: usize,
     largest_frame: usize,
     reported_debt: i64,
@@ -40,17 +41,29 @@ pub struct Feed {
     last_sent: Moment,
 }
 
+fn siblings_message(node: &Node, replica: &Replica) -> Vec<u8> {
+    let others = node
+        .acquaintances
+        .iter()
+        .map(|known| &known.address)
+        .filter(|&other| *other != replica.address && other.port != 0);
+    let lines: String = others.map(|other| format!("{} {}\n", other.host, other.port)).collect();
+    let header = Header { offset: Offset(node.serial), len: lines.len(), ..Header::bare(Kind::Siblings) };
+    [&header.encode(), lines.as_bytes()].concat()
+}
+
 impl Feed {
-    fn new(replica: Arc<Replica>, now: Moment) -> Feed {
+    fn new(replica: Arc<Replica>, node: &Node, now: Moment) -> Feed {
         let mut sender = Sender::default();
         // The replica keeps quiet until it hears this, so nothing is lost while a socket changes shards.
-        sender.queued.put(&Header::bare(Kind::Heartbeat).encode());
+        sender.queued.put(&siblings_message(node, &replica));
         Feed {
             replica,
             link: None,
             sender,
             behind_snapshot: None,
             written_since_chunk: 0,
+            sync_requested: Offset(0),
             head_start: 0,
             largest_frame: 0,
             reported_debt: 0,
@@ -60,13 +73,13 @@ impl Feed {
         }
     }
 
-    pub fn full(replica: Arc<Replica>, slice: &mut Slice, now: Moment) -> Feed {
+    pub fn full(replica: Arc<Replica>, node: &Node, slice: &mut Slice, now: Moment) -> Feed {
         slice.start_snapshot(replica.token);
-        Feed { behind_snapshot: Some(Output::default()), ..Feed::new(replica, now) }
+        Feed { behind_snapshot: Some(Output::default()), ..Feed::new(replica, node, now) }
     }
 
-    pub fn partial(replica: Arc<Replica>, backlog: &Backlog, now: Moment) -> Feed {
-        let mut feed = Feed::new(replica, now);
+    pub fn partial(replica: Arc<Replica>, node: &Node, backlog: &Backlog, now: Moment) -> Feed {
+        let mut feed = Feed::new(replica, node, now);
         backlog.replay_after(feed.replica.start, &mut feed.sender.queued);
         feed.head_start = feed.sender.unsent();
         feed
@@ -97,6 +110,18 @@ impl Feed {
         self.largest_frame = self.largest_frame.max(len);
         self.written_since_chunk = self.written_since_chunk.saturating_add(len);
         self.behind_snapshot.as_mut().unwrap_or(&mut self.sender.queued)
+    }
+
+    pub fn tell_siblings(&mut self, node: &Node) {
+        self.sender.queued.put(&siblings_message(node, &self.replica));
+    }
+
+    #[inline]
+    pub fn request_sync(&mut self, offset: Offset) {
+        if offset > self.sync_requested {
+            self.sync_requested = offset;
+            self.sender.queued.put(&Header { offset, ..Header::bare(Kind::SyncRequest) }.encode());
+        }
     }
 
     pub fn is_in_snapshot(&self) -> bool {

@@ -5,16 +5,16 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use super::assembler::Assembler;
-use super::handshake::{Grant, Join, Open};
+use super::greeting::{Greeting, Login, Refusal};
+use super::handshake::{CATCHING_UP, Caller, Grant, Intent, Join, Open, WOULD_WIPE};
 use super::wire::Ack;
 use super::{Delivery, HEARTBEAT, Network, Sender, SocketId};
-use crate::config::Endpoint;
-use crate::node::{ClientId, History, Node, Offset, Peer, Session, SyncKind};
+use crate::config::{Config, Endpoint};
+use crate::node::{ClientId, FailoverKind, History, Node, Offset, Peer, Position, Session, SyncKind};
 use crate::time::Moment;
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const SLOWEST_RETRY: Duration = Duration::from_secs(1);
-const MAX_GREETING: usize = 4096;
 
 pub enum FollowerTask {
     Apply(Delivery),
@@ -25,8 +25,15 @@ pub enum FollowerTask {
 pub enum Transition {
     Resumed(History),
     LoadStarted,
-    Loaded(History, Offset),
+    Loaded(Position),
     Lost,
+    /// The other server answered the handshake with an error.
+    Refused,
+    Siblings(Vec<Endpoint>),
+    /// A server that is to be a primary has all that it can get.
+    CaughtUp {
+        unreachable: Vec<Endpoint>,
+    },
 }
 
 pub struct Follower {
@@ -36,6 +43,8 @@ pub struct Follower {
     retry_delay: Duration,
     /// So that a failure that repeats is logged once.
     last_failure: String,
+    /// Whether it is a copy to catch up from, which is given less time and one try.
+    is_source: bool,
 }
 
 struct Attempt {
@@ -45,13 +54,15 @@ struct Attempt {
     links: Vec<Link>,
     stream: Option<Stream>,
     failure: Option<String>,
+    refusal: Option<Refusal>,
+    login: Login,
 }
 
 struct Stream {
     grant: Grant,
     assembler: Assembler,
     phase: Phase,
-    applied: Option<Offset>,
+    ack: Ack,
     /// Acknowledgements go back on the link that spoke last, whose shard is likeliest to have a waiter.
     last_active_link: usize,
 }
@@ -67,6 +78,7 @@ struct Link {
     socket: SocketId,
     sender: Sender,
     stage: LinkStage,
+    is_connected: bool,
     reading: bool,
     last_heard: Moment,
     last_sent: Moment,
@@ -74,25 +86,37 @@ struct Link {
 
 #[derive(PartialEq, Eq)]
 enum LinkStage {
-    Dialing,
-    Greeting(Vec<u8>),
+    Greeting(Greeting),
     /// Accepted, but not yet heard from the shard that will feed it.
     Joined,
     Live,
 }
 
 impl Link {
-    fn dial(to: &Endpoint, request: &[u8], network: &mut impl Network, now: Moment) -> Link {
+    fn dial(to: &Endpoint, login: &Login, request: &[u8], network: &mut impl Network, now: Moment) -> Link {
         let mut sender = Sender::default();
-        sender.queued.put(request);
+        let greeting = Greeting::send(login, request, &mut sender);
         Link {
             socket: network.dial(to),
             sender,
-            stage: LinkStage::Dialing,
+            stage: LinkStage::Greeting(greeting),
+            is_connected: false,
             reading: true,
             last_heard: now,
             last_sent: now,
         }
+    }
+}
+
+fn intent_of(node: &Node) -> Intent {
+    if node.succession.is_some() {
+        Intent::CatchUp
+    } else if node.failover.as_ref().is_some_and(|failover| failover.kind == FailoverKind::Switching) {
+        Intent::Switch
+    } else if node.holds_data && node.config.failover.guards_data && !node.may_wipe {
+        Intent::Guarded
+    } else {
+        Intent::Unguarded
     }
 }
 
@@ -104,7 +128,35 @@ impl Follower {
             retry_at: Moment(0),
             retry_delay: FIRST_RETRY,
             last_failure: String::new(),
+            is_source: false,
         }
+    }
+
+    pub fn for_catching_up(source: Endpoint) -> Follower {
+        Follower { is_source: true, ..Follower::new(source) }
+    }
+
+    /// Why the last attempt ended, until one succeeds.
+    pub fn last_failure(&self) -> Option<&str> {
+        Some(self.last_failure.as_str()).filter(|why| !why.is_empty())
+    }
+
+    fn stream(&self) -> Option<&Stream> {
+        self.attempt.as_ref()?.stream.as_ref()
+    }
+
+    pub fn is_following(&self) -> bool {
+        self.stream().is_some_and(|stream| stream.phase == Phase::Following)
+    }
+
+    /// How far the primary has asked for the log to be synced.
+    pub fn sync_wanted(&self) -> Offset {
+        self.stream().filter(|_| self.is_following()).map_or(Offset(0), |stream| stream.assembler.sync_wanted)
+    }
+
+    /// The offset that the log must reach for there to be more to tell the primary.
+    pub fn awaited_sync(&self) -> Option<Offset> {
+        self.stream()?.ack.synced.map(Offset::next)
     }
 
     /// Stands for all the links in `CLIENT LIST`.
@@ -120,7 +172,7 @@ impl Follower {
 
     pub fn handle_connected(&mut self, socket: SocketId, peer: Peer, now: Moment) {
         if let Some((attempt, index)) = self.link_of(socket) {
-            attempt.links[index].stage = LinkStage::Greeting(Vec::new());
+            attempt.links[index].is_connected = true;
             attempt.session.get_or_insert_with(|| Session::new(attempt.client_id, peer, now));
         }
     }
@@ -150,9 +202,14 @@ impl Follower {
         }
     }
 
-    pub fn tick(&mut self, timeout: Duration, now: Moment) {
+    pub fn tick(&mut self, config: &Config, now: Moment) {
         let Some(attempt) = &mut self.attempt else { return };
-        let ack = Ack(attempt.stream.as_ref().and_then(|stream| stream.applied));
+        let ack = attempt.stream.as_ref().map(|stream| stream.ack).unwrap_or_default();
+        let (timeout, setting) = match self.is_source {
+            // Heartbeats come more often than this.
+            true => (config.failover.catch_up_timeout.max(HEARTBEAT * 2), "catch-up-timeout"),
+            false => (config.repl_timeout, "repl-timeout"),
+        };
         for link in &mut attempt.links {
             if !link.reading {
                 link.last_heard = now;
@@ -160,7 +217,7 @@ impl Follower {
             if now.since(link.last_heard) > timeout {
                 attempt
                     .failure
-                    .get_or_insert_with(|| "it has been silent for longer than repl-timeout".into());
+                    .get_or_insert_with(|| format!("it has been silent for longer than {setting}"));
             }
             if link.stage == LinkStage::Live
                 && now.since(link.last_sent) >= HEARTBEAT
@@ -181,13 +238,11 @@ impl Follower {
         now: Moment,
     ) {
         if self.attempt.is_none() && now >= self.retry_at {
-            let open = Open {
-                run_id: node.run_id,
-                port: node.config.announced_port(),
-                history: node.history.id,
-                offset,
-            };
-            let links = vec![Link::dial(&self.primary, &open.encode(), network, now)];
+            let (open, login) = (
+                Open { caller: Caller::new(node, node.position(offset)), intent: intent_of(node) },
+                Login::new(&node.config),
+            );
+            let links = vec![Link::dial(&self.primary, &login, &open.encode(), network, now)];
             let client_id = new_client_id();
             self.attempt = Some(Attempt {
                 client_id,
@@ -196,6 +251,8 @@ impl Follower {
                 links,
                 stream: None,
                 failure: None,
+                refusal: None,
+                login,
             });
         }
     }
@@ -213,32 +270,49 @@ impl Follower {
         }
         let failure = attempt.failure.take()?;
         let had_begun = attempt.stream.as_ref().is_some_and(|stream| stream.phase != Phase::Joining);
-        if failure != self.last_failure {
+        let refusal = attempt.refusal.take();
+        if failure != self.last_failure && !self.is_source {
             tracing::warn!("The link to {} is down, and will be tried again: {failure}", self.primary);
         }
         self.disconnect(network);
+        let is_put_off = refusal.as_ref().is_some_and(|refusal| refusal.has_code(CATCHING_UP));
+        self.retry_delay = if is_put_off { FIRST_RETRY } else { self.retry_delay };
         (self.retry_at, self.last_failure) = (now + self.retry_delay, failure);
         self.retry_delay = SLOWEST_RETRY.min(self.retry_delay * 2);
-        had_begun.then_some(FollowerTask::Change(Transition::Lost))
+        let refused = refusal.filter(|_| !is_put_off).map(|_| Transition::Refused);
+        // For a source, even a link that never began must make work, so that the next one is tried at once.
+        (had_begun || self.is_source).then_some(Transition::Lost).or(refused).map(FollowerTask::Change)
     }
 
-    /// Acknowledges what the last task applied.
-    pub fn handle_task_done(&mut self) {
-        let Some(Attempt { stream: Some(stream), links, .. }) = &mut self.attempt else { return };
-        if stream.phase == Phase::Following {
-            stream.applied = Some(stream.assembler.delivered());
-            let sender = &mut links[stream.last_active_link].sender;
-            // Only the newest matters, so a primary that does not read costs no memory.
-            sender.queued.clear();
-            sender.queued.put(&Ack(stream.applied).encode());
+    /// Acknowledges what the last task applied. `synced` is how far the log is.
+    pub fn handle_task_done(&mut self, synced: Option<Offset>) {
+        if let Some(applied) =
+            self.stream().filter(|_| self.is_following()).map(|stream| stream.assembler.delivered())
+        {
+            self.acknowledge(applied, synced);
         }
+    }
+
+    #[inline]
+    pub fn note_synced(&mut self, synced: Option<Offset>) {
+        let told = self.stream().map(|stream| stream.ack).unwrap_or_default();
+        if let Some(applied) = told.applied.filter(|_| synced.min(told.applied) != told.synced) {
+            self.acknowledge(applied, synced);
+        }
+    }
+
+    fn acknowledge(&mut self, applied: Offset, synced: Option<Offset>) {
+        let Some(Attempt { stream: Some(stream), links, .. }) = &mut self.attempt else { return };
+        stream.ack = Ack { applied: Some(applied), synced: synced.min(Some(applied)) };
+        let sender = &mut links[stream.last_active_link].sender;
+        // Only the newest matters, so a primary that does not read costs no memory.
+        sender.queued.clear();
+        sender.queued.put(&stream.ack.encode());
     }
 
     pub fn flush(&mut self, network: &mut impl Network, now: Moment) {
         let Some(attempt) = &mut self.attempt else { return };
-        for (index, link) in
-            attempt.links.iter_mut().enumerate().filter(|(_, link)| link.stage != LinkStage::Dialing)
-        {
+        for (index, link) in attempt.links.iter_mut().enumerate().filter(|(_, link)| link.is_connected) {
             if link.sender.flush(link.socket, network) > 0 {
                 link.last_sent = now;
             }
@@ -258,6 +332,15 @@ impl Follower {
     }
 }
 
+fn explain(refusal: &Refusal) -> String {
+    if !refusal.has_code(WOULD_WIPE) {
+        return refusal.reason();
+    }
+    "it lacks data that this replica has, so the data is kept. Promote this replica with REPLICAOF NO ONE, or repeat \
+     REPLICAOF with the primary's address to give the data up"
+        .into()
+}
+
 impl Attempt {
     fn receive(
         &mut self,
@@ -269,20 +352,12 @@ impl Attempt {
         self.links[index].last_heard = now;
         let session = self.session.as_mut().expect("bytes come only after a connection");
         session.last_active = now;
-        if let LinkStage::Greeting(line) = &mut self.links[index].stage {
-            let end = memchr::memchr(b'\n', bytes);
-            line.extend_from_slice(&bytes[..end.unwrap_or(bytes.len())]);
-            let Some(end) = end else {
-                return if line.len() > MAX_GREETING {
-                    Err("it is not a Quorate server".into())
-                } else {
-                    Ok(())
-                };
-            };
-            let line = std::mem::take(line);
-            bytes = &bytes[end + 1..];
+        if let LinkStage::Greeting(greeting) = &mut self.links[index].stage {
+            let status =
+                greeting.receive(&mut bytes).map_err(|refusal| explain(self.refusal.insert(refusal)))?;
+            let Some(status) = status else { return Ok(()) };
             self.links[index].stage = LinkStage::Joined;
-            self.accept_greeting(line.trim_ascii_end(), network, now)?;
+            self.accept_greeting(&status, network, now)?;
         }
         if let Some(stream) = self.stream.as_mut().filter(|_| !bytes.is_empty()) {
             self.links[index].stage = LinkStage::Live;
@@ -294,18 +369,13 @@ impl Attempt {
 
     fn accept_greeting(
         &mut self,
-        line: &[u8],
+        status: &[u8],
         network: &mut impl Network,
         now: Moment,
     ) -> Result<(), String> {
-        let status = match line {
-            [b'+', status @ ..] => status,
-            _ if line.starts_with(b"-ERR unknown command") => return Err("it is not a Quorate server".into()),
-            _ => return Err(format!("it answered \"{}\"", line[..line.len().min(200)].escape_ascii())),
-        };
         let (None, Some(session)) = (&self.stream, &self.session) else { return Ok(()) };
         let grant = Grant::parse(status)?;
-        if grant.sync == SyncKind::Partial && grant.start != self.asked_from {
+        if grant.sync == SyncKind::Partial && grant.start.offset != self.asked_from {
             return Err("it offered to resume at another offset".into());
         }
         // The address that answered, as a name may stand for several.
@@ -313,24 +383,32 @@ impl Attempt {
             Endpoint { host: session.peer.remote.ip().to_string(), port: session.peer.remote.port() };
         let joins =
             (0..grant.links).filter(|&link| link != grant.link).map(|link| Join { token: grant.token, link });
-        self.links.extend(joins.map(|join| Link::dial(&primary, &join.encode(), network, now)));
-        let assembler = Assembler::new(grant.links, grant.sync, grant.start);
-        self.stream =
-            Some(Stream { grant, assembler, phase: Phase::Joining, applied: None, last_active_link: 0 });
+        self.links.extend(joins.map(|join| Link::dial(&primary, &self.login, &join.encode(), network, now)));
+        let assembler = Assembler::new(grant.links, grant.sync, grant.start.offset);
+        self.stream = Some(Stream {
+            grant,
+            assembler,
+            phase: Phase::Joining,
+            ack: Ack::default(),
+            last_active_link: 0,
+        });
         Ok(())
     }
 
     fn poll_task(&mut self) -> Option<FollowerTask> {
         let Stream { grant, assembler, phase, .. } = self.stream.as_mut()?;
+        if let Some(siblings) = assembler.siblings.take() {
+            return Some(FollowerTask::Change(Transition::Siblings(siblings)));
+        }
         let transition;
         (*phase, transition) = match *phase {
             Phase::Joining if self.links.iter().any(|link| link.stage != LinkStage::Live) => return None,
             Phase::Joining if grant.sync == SyncKind::Full => (Phase::Loading, Transition::LoadStarted),
-            Phase::Joining => (Phase::Following, Transition::Resumed(grant.history.clone())),
+            Phase::Joining => (Phase::Following, Transition::Resumed(grant.start.history.clone())),
             Phase::Loading if !assembler.is_past_snapshot() => {
                 return assembler.poll_snapshot().map(FollowerTask::Apply);
             }
-            Phase::Loading => (Phase::Following, Transition::Loaded(grant.history.clone(), grant.start)),
+            Phase::Loading => (Phase::Following, Transition::Loaded(grant.start.clone())),
             Phase::Following => {
                 let batches =
                     assembler.poll_batches().inspect_err(|why| self.failure = Some(why.to_string()));

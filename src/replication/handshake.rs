@@ -1,52 +1,137 @@
-//! The RESP exchange that turns connections on the client port into links.
+//! The RESP exchanges with which servers meet on the client port.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::str::FromStr;
 
 use bytes::Bytes;
 
-use crate::node::{History, Id, Offset, SyncKind};
+use crate::config::Endpoint;
+use crate::node::{Id, Node, Position, SyncKind};
 use crate::protocol::{Args, encode_request};
 use crate::store::MAX_SHARDS;
 
-/// A replica offers the newest version that it speaks, and the primary grants the newest that both do.
+/// A caller offers the newest version that it speaks, and is answered in the newest that both do.
 pub const VERSION: u32 = 1;
+/// The code of the error with which a server that is about to be a primary puts off a replica.
+pub const CATCHING_UP: &str = "CATCHINGUP";
+/// The same for a primary that lacks a replica's data.
+pub const WOULD_WIPE: &str = "WOULDWIPE";
 
 fn number<T: FromStr>(word: &[u8]) -> Option<T> {
     str::from_utf8(word).ok()?.parse().ok()
 }
 
-/// A replica's request on its first link.
-pub struct Open {
-    pub run_id: Id,
-    pub port: u16,
-    pub history: Id,
-    pub offset: Offset,
+fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split(|&byte| byte == b' ')
 }
 
-impl Open {
-    pub fn encode(&self) -> Bytes {
-        let line =
-            format!("REPLSYNC OPEN {VERSION} {} {} {} {}", self.run_id, self.port, self.history, self.offset);
-        encode_request(&line.split(' ').collect::<Vec<_>>())
+fn named<T: Copy>(names: &[(&str, T)], word: &[u8]) -> Option<T> {
+    names.iter().find(|(name, _)| name.as_bytes() == word).map(|&(_, value)| value)
+}
+
+fn name_of<T: PartialEq>(names: &[(&'static str, T)], value: T) -> &'static str {
+    names.iter().find(|(_, known)| *known == value).expect("each has a name").0
+}
+
+/// Reads a status line that starts with a version.
+fn parse_status<'l, T>(
+    line: &'l [u8],
+    fields: impl FnOnce(&mut dyn Iterator<Item = &'l [u8]>) -> Option<T>,
+) -> Result<T, String> {
+    let mut words = words(line);
+    if let Some(granted) = words.next().and_then(number::<u32>).filter(|&granted| granted != VERSION) {
+        return Err(format!("it speaks replication protocol version {granted}, and this server {VERSION}"));
+    }
+    fields(&mut words).ok_or_else(|| "its answer to the handshake is malformed".into())
+}
+
+/// How each request starts: who asks, and what it holds.
+pub struct Caller {
+    pub run_id: Id,
+    host: Option<String>,
+    port: u16,
+    pub position: Position,
+}
+
+impl Caller {
+    pub fn new(node: &Node, position: Position) -> Caller {
+        let settings = &node.config.failover;
+        let port =
+            if settings.announced_port == 0 { node.config.announced_port() } else { settings.announced_port };
+        Caller { run_id: node.run_id, host: settings.announced_host.clone(), port, position }
+    }
+
+    /// Where it serves clients, given where its connection comes from.
+    pub fn address(&self, from: IpAddr) -> Endpoint {
+        Endpoint { host: self.host.clone().unwrap_or_else(|| from.to_string()), port: self.port }
+    }
+
+    fn encode(&self, subcommand: &str, rest: &[&str]) -> Bytes {
+        let Caller { run_id, host, port, position } = self;
+        let fields = [
+            VERSION.to_string(),
+            run_id.to_string(),
+            host.clone().unwrap_or_default(),
+            port.to_string(),
+            position.to_string(),
+        ];
+        let words = ["REPLSYNC", subcommand].into_iter().chain(fields.iter().map(String::as_str));
+        encode_request(&words.chain(rest.iter().copied()).collect::<Vec<_>>())
     }
 
     /// Further words are left for later versions.
-    pub fn parse(mut args: Args) -> Result<Open, String> {
+    fn parse<T>(mut args: Args, rest: impl FnOnce(Caller, Args) -> Option<T>) -> Result<T, String> {
         if args.next().and_then(number::<u32>).is_none_or(|offered| offered < VERSION) {
             return Err(format!(
                 "this primary needs replication protocol version {VERSION}: upgrade the replica"
             ));
         }
-        let mut fields = || {
-            Some(Open {
-                run_id: Id::parse(args.next()?)?,
-                port: number(args.next()?)?,
-                history: Id::parse(args.next()?)?,
-                offset: Offset::parse(args.next()?)?,
-            })
+        let fields = || {
+            let run_id = Id::parse(args.next()?)?;
+            let host = match str::from_utf8(args.next()?).ok()? {
+                "" => None,
+                host => Some(Endpoint::new(host, 0).ok()?.host),
+            };
+            let (port, position) = (number(args.next()?)?, Position::parse(words(args.next()?))?);
+            rest(Caller { run_id, host, port, position }, args)
         };
         fields().ok_or_else(|| "syntax error".into())
+    }
+}
+
+/// A replica's request on its first link.
+pub struct Open {
+    pub caller: Caller,
+    pub intent: Intent,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Intent {
+    /// To follow, if that loses none of its data or a promotion has decided against it.
+    Guarded,
+    /// To follow, whatever that replaces.
+    Unguarded,
+    /// To take what it lacks and leave, so the other server need not have a primary.
+    CatchUp,
+    /// To follow a replica of its own, which is to become the primary first.
+    Switch,
+}
+
+const INTENTS: [(&str, Intent); 4] = [
+    ("guarded", Intent::Guarded),
+    ("unguarded", Intent::Unguarded),
+    ("catch-up", Intent::CatchUp),
+    ("switch", Intent::Switch),
+];
+
+impl Open {
+    pub fn encode(&self) -> Bytes {
+        self.caller.encode("OPEN", &[name_of(&INTENTS, self.intent)])
+    }
+
+    pub fn parse(args: Args) -> Result<Open, String> {
+        Caller::parse(args, |caller, mut rest| Some(Open { caller, intent: named(&INTENTS, rest.next()?)? }))
     }
 }
 
@@ -58,45 +143,28 @@ pub struct Grant {
     pub links: usize,
     /// Which of them this connection has become.
     pub link: usize,
-    pub start: Offset,
-    pub history: History,
+    pub start: Position,
 }
 
 impl fmt::Display for Grant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Grant { sync, token, links, link, start, history } = self;
-        write!(f, "{VERSION} {sync} {token} {links} {link} {start} {}", history.id)?;
-        history.ancestors.iter().try_for_each(|(id, end)| write!(f, " {id} {end}"))
+        let Grant { sync, token, links, link, start } = self;
+        write!(f, "{VERSION} {sync} {token} {links} {link} {start}")
     }
 }
 
 impl Grant {
     pub fn parse(line: &[u8]) -> Result<Grant, String> {
-        let mut words = line.split(|&byte| byte == b' ');
-        if let Some(granted) = words.next().and_then(number::<u32>).filter(|&granted| granted != VERSION) {
-            return Err(format!(
-                "it speaks replication protocol version {granted}, and this server {VERSION}"
-            ));
-        }
-        let mut fields = || {
-            let mut grant = Grant {
-                sync: match words.next()? {
-                    b"full" => SyncKind::Full,
-                    b"partial" => SyncKind::Partial,
-                    _ => return None,
-                },
+        parse_status(line, |words| {
+            let grant = Grant {
+                sync: named(&[("full", SyncKind::Full), ("partial", SyncKind::Partial)], words.next()?)?,
                 token: number(words.next()?)?,
                 links: number(words.next()?)?,
                 link: number(words.next()?)?,
-                start: Offset::parse(words.next()?)?,
-                history: History::new(Id::parse(words.next()?)?),
+                start: Position::parse(words)?,
             };
-            while let Some(id) = words.next() {
-                grant.history.ancestors.push((Id::parse(id)?, Offset::parse(words.next()?)?));
-            }
             Some(grant).filter(|grant| grant.link < grant.links && grant.links <= MAX_SHARDS)
-        };
-        fields().ok_or_else(|| "its answer to the handshake is malformed".into())
+        })
     }
 }
 
@@ -113,5 +181,76 @@ impl Join {
 
     pub fn parse(mut args: Args) -> Option<Join> {
         Some(Join { token: number(args.next()?)?, link: number(args.next()?)? })
+    }
+}
+
+/// A server that is about to be a primary asks another what it holds.
+pub struct Ask {
+    pub caller: Caller,
+    pub purpose: Purpose,
+    /// The primary that the caller had.
+    pub former: Option<Endpoint>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Look,
+    /// A sibling is to leave the former primary for the caller.
+    Recruit,
+    /// The other server is that primary, and is to hand over.
+    Depose,
+}
+
+const PURPOSES: [(&str, Purpose); 3] =
+    [("look", Purpose::Look), ("recruit", Purpose::Recruit), ("depose", Purpose::Depose)];
+
+impl Ask {
+    pub fn encode(&self) -> Bytes {
+        let former = self
+            .former
+            .as_ref()
+            .map_or_else(String::new, |former| format!("{} {}", former.host, former.port));
+        self.caller.encode("ASK", &[name_of(&PURPOSES, self.purpose), &former])
+    }
+
+    pub fn parse(args: Args) -> Result<Ask, String> {
+        Caller::parse(args, |caller, mut rest| {
+            let purpose = named(&PURPOSES, rest.next()?)?;
+            Some(Ask {
+                caller,
+                purpose,
+                former: Endpoint::parse_optional(str::from_utf8(rest.next()?).ok()?).ok()?,
+            })
+        })
+    }
+}
+
+pub struct Answer {
+    pub stance: Stance,
+    pub position: Position,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stance {
+    Primary,
+    Replica,
+    /// A primary that takes no more writes, and will follow the caller once that has the last one.
+    Yielding,
+}
+
+const STANCES: [(&str, Stance); 3] =
+    [("primary", Stance::Primary), ("replica", Stance::Replica), ("yielding", Stance::Yielding)];
+
+impl fmt::Display for Answer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{VERSION} {} {}", name_of(&STANCES, self.stance), self.position)
+    }
+}
+
+impl Answer {
+    pub fn parse(line: &[u8]) -> Result<Answer, String> {
+        parse_status(line, |words| {
+            Some(Answer { stance: named(&STANCES, words.next()?)?, position: Position::parse(words)? })
+        })
     }
 }

@@ -4,10 +4,13 @@
 mod actor;
 mod assembler;
 mod backlog;
+mod canvass;
 mod feed;
 mod follower;
+mod greeting;
 pub mod handshake;
 mod network;
+mod successor;
 mod waiters;
 pub mod wire;
 
@@ -17,7 +20,8 @@ pub use backlog::Backlog;
 pub use feed::Feed;
 pub use follower::{Follower, FollowerTask, Transition};
 pub use network::{Network, Sender, SocketId};
-pub use waiters::{Waiter, Waiters};
+pub use successor::Successor;
+pub use waiters::{Need, Waiter, Waiters};
 
 /// Well under the shortest `repl-timeout`, so the two ends need not agree on anything.
 const HEARTBEAT: std::time::Duration = std::time::Duration::from_millis(300);

@@ -36,12 +36,17 @@ impl Sender {
     /// Returns how many bytes it gave the network.
     #[inline]
     pub fn flush(&mut self, socket: SocketId, network: &mut impl Network) -> usize {
+        self.flush_up_to(usize::MAX, socket, network)
+    }
+
+    #[inline]
+    pub fn flush_up_to(&mut self, limit: usize, socket: SocketId, network: &mut impl Network) -> usize {
         // A bound on one send keeps `unsent` close to the truth.
         const MAX_SEND: usize = 8 << 20;
-        if self.in_flight > 0 || self.queued.is_empty() {
+        if self.in_flight > 0 || self.queued.is_empty() || limit == 0 {
             return 0;
         }
-        self.in_flight = self.queued.len().min(MAX_SEND);
+        self.in_flight = self.queued.len().min(MAX_SEND).min(limit);
         if self.in_flight == self.queued.len() {
             network.send(socket, &mut self.queued);
         } else {

@@ -12,6 +12,10 @@ pub enum Kind {
     SnapshotChunk = 2,
     SnapshotEnd = 3,
     Heartbeat = 4,
+    /// Asks for the log to be synced up to `offset`.
+    SyncRequest = 5,
+    /// The addresses of the other replicas. A list with a higher `offset` is newer.
+    Siblings = 6,
 }
 
 /// Starts each message from a primary. `len` bytes of effects follow it.
@@ -49,7 +53,14 @@ impl Header {
     #[inline]
     pub fn decode(bytes: &[u8; Header::LEN]) -> Option<Header> {
         let mut bytes = &bytes[..];
-        let kinds = [Kind::Frame, Kind::SnapshotChunk, Kind::SnapshotEnd, Kind::Heartbeat];
+        let kinds = [
+            Kind::Frame,
+            Kind::SnapshotChunk,
+            Kind::SnapshotEnd,
+            Kind::Heartbeat,
+            Kind::SyncRequest,
+            Kind::Siblings,
+        ];
         let header = Header {
             kind: *kinds.get(usize::from(bytes.get_u8()).checked_sub(1)?)?,
             parts: bytes.get_u8(),
@@ -79,24 +90,30 @@ impl Frame {
     }
 }
 
-/// The one message from a replica. `None` says only that it is alive, while it has not finished its sync.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ack(pub Option<Offset>);
+/// The one message from a replica. With nothing applied it says only that it is alive, during its sync.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ack {
+    pub applied: Option<Offset>,
+    /// `None` while it has no log.
+    pub synced: Option<Offset>,
+}
 
 impl Ack {
-    pub const LEN: usize = 9;
+    pub const LEN: usize = 17;
 
     pub fn encode(self) -> [u8; Ack::LEN] {
-        let mut bytes = [if self.0.is_some() { b'A' } else { b'H' }; Ack::LEN];
-        bytes[1..].copy_from_slice(&self.0.unwrap_or_default().0.to_le_bytes());
+        let mut bytes = [b'A'; Ack::LEN];
+        let mut out = &mut bytes[1..];
+        [self.applied, self.synced]
+            .into_iter()
+            .for_each(|offset| out.put_u64_le(offset.map_or(0, |offset| offset.0 + 1)));
         bytes
     }
 
-    pub fn decode([kind, offset @ ..]: [u8; Ack::LEN]) -> Option<Ack> {
-        match kind {
-            b'A' => Some(Ack(Some(Offset(u64::from_le_bytes(offset))))),
-            b'H' => Some(Ack(None)),
-            _ => None,
-        }
+    pub fn decode([kind, fields @ ..]: [u8; Ack::LEN]) -> Option<Ack> {
+        let mut fields = &fields[..];
+        let mut offset = || fields.get_u64_le().checked_sub(1).map(Offset);
+        Some(Ack { applied: offset(), synced: offset() })
+            .filter(|ack| kind == b'A' && ack.synced <= ack.applied)
     }
 }

@@ -21,13 +21,16 @@ use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::buffers::Buffers;
 use super::door::Pass;
+use super::log_io::LogIos;
 use super::mailbox::{Mail, Mailbox};
 use super::ring::{Completion, Operation, Ring};
+use super::storage::Surroundings;
 use super::tls::Session;
-use super::{StopRequests, clock, conduit, event_loop, listener};
+use super::{clock, conduit, event_loop, listener};
 use crate::commands::Dialer;
 use crate::config::Endpoint;
-use crate::node::{Peer, Replica};
+use crate::log::LogIo;
+use crate::node::{DiskJob, Peer, Replica};
 use crate::protocol::Output;
 use crate::replication::{Network, SocketId};
 use crate::shard::{Host, Message, Shard};
@@ -52,7 +55,8 @@ pub struct Driver {
     garbage: mpsc::Sender<Garbage>,
     id: ShardId,
     mailboxes: Arc<[Mailbox]>,
-    stop_requests: StopRequests,
+    pub log_ios: LogIos,
+    surroundings: Surroundings,
     sockets: Slab<Connection>,
     /// Where TLS is decrypted to.
     plain: Vec<u8>,
@@ -115,7 +119,7 @@ impl Driver {
     pub fn new(
         id: ShardId,
         mailboxes: Arc<[Mailbox]>,
-        stop_requests: StopRequests,
+        surroundings: Surroundings,
         garbage: mpsc::Sender<Garbage>,
     ) -> io::Result<Driver> {
         let mut ring = Ring::new()?;
@@ -128,7 +132,8 @@ impl Driver {
             garbage,
             id,
             mailboxes,
-            stop_requests,
+            log_ios: LogIos::default(),
+            surroundings,
             sockets: Slab::new(),
             plain: Vec::new(),
             quiet_about_tls_until: Moment::default(),
@@ -232,7 +237,7 @@ impl Driver {
                 self.ring.watch_doorbell(self.mailbox().doorbell());
                 return None;
             }
-            Operation::Doorbell | Operation::Cancel => return None,
+            Operation::Doorbell | Operation::Cancel | Operation::Log => return None,
         };
         self.unless_closed(id, event)
     }
@@ -479,7 +484,18 @@ impl Host for Driver {
     }
 
     fn stop_server(&mut self) {
-        // Nobody listens once the process is already on its way out.
-        let _ = self.stop_requests.send(());
+        self.surroundings.announce_stopped();
+    }
+
+    fn begin_serving(&mut self) {
+        self.surroundings.announce_started(Ok(()));
+    }
+
+    fn start_log_io(&mut self, io: LogIo) {
+        self.log_ios.start(io, &mut self.ring);
+    }
+
+    fn start_disk_job(&mut self, job: DiskJob) {
+        self.surroundings.keeper.start(job);
     }
 }

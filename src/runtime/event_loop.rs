@@ -8,6 +8,7 @@ use super::driver::{Driver, Event, Wire};
 use super::linger::Linger;
 use super::listener::{self, Arrival};
 use super::mailbox::Mail;
+use super::ring::Operation;
 use super::tls::Session;
 use crate::config::Config;
 use crate::node::Peer;
@@ -52,6 +53,11 @@ pub fn take_events(shard: &mut Shard<Driver>) {
     shard.set_now(clock::now());
     for completion in completions.drain(..) {
         let socket = completion.socket;
+        if completion.operation == Operation::Log {
+            let io = shard.host.log_ios.finish(socket);
+            shard.handle_log_io(io, completion.result);
+            continue;
+        }
         if let Some(buffer) = completion.buffer {
             buffers.consume(buffer, *completion.result.as_ref().unwrap_or(&0), |bytes| {
                 Driver::handle_received(shard, socket, bytes)

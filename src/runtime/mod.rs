@@ -9,10 +9,12 @@ mod event_loop;
 mod executor;
 mod linger;
 mod listener;
+mod log_io;
 mod mailbox;
 mod metrics;
 pub mod preflight;
 mod ring;
+mod storage;
 mod tls;
 mod unix_socket;
 
@@ -24,15 +26,23 @@ use std::time::{Duration, Instant};
 use self::driver::Driver;
 use self::listener::Listeners;
 use self::mailbox::{Mail, Mailbox};
+use self::storage::Surroundings;
 use crate::config::Config;
 use crate::node::Node;
-use crate::shard::{Common, Shard};
+use crate::shard::{Common, Errand, Shard, Signal};
 
 /// One line that names the cause and the cure.
 pub type StartError = String;
 
-/// Through which a signal or a client's `SHUTDOWN` asks the process to end.
-pub type StopRequests = mpsc::Sender<()>;
+/// A start that takes longer than this lets clients in, to be told `LOADING`.
+const QUICK_START: Duration = Duration::from_millis(200);
+
+/// What the thread that started the server waits for.
+pub enum Event {
+    Signal(Signal),
+    /// The server has shut down, and the process may end.
+    Stopped,
+}
 
 pub struct Server {
     pub listeners: Listeners,
@@ -41,8 +51,8 @@ pub struct Server {
 }
 
 impl Server {
-    /// Returns once every shard is ready for connections.
-    pub fn start(mut config: Config, stop_requests: &StopRequests) -> Result<Server, StartError> {
+    /// Returns once the data is loaded and clients are served.
+    pub fn start(mut config: Config, events: &mpsc::Sender<Event>) -> Result<Server, StartError> {
         config.load_users()?;
         ring::probe()?;
         let listeners = Listeners::open(&mut config)?;
@@ -50,10 +60,13 @@ impl Server {
         let shards = config.shards;
         let common = Arc::new(Common::new(shards, std::array::from_fn(|_| random_seed())));
         metrics::serve(&config, &common)?;
-        let node =
-            Arc::new(Node::new(config, clock::now().moment, &mut fastrand::Rng::with_seed(random_seed())));
+        let mut node = Node::new(config, clock::now().moment, &mut fastrand::Rng::with_seed(random_seed()));
+        node.storage.loading = Some(Arc::default());
+        let node = Arc::new(node);
         let mailboxes: Result<Arc<[Mailbox]>, _> = (0..shards).map(|_| Mailbox::new()).collect();
         let mailboxes = mailboxes.map_err(cannot_start_shard)?;
+        let (started, outcome) = mpsc::channel();
+        let surroundings = Surroundings::new(&node, mailboxes.clone(), events.clone(), started);
         let (garbage, to_free) = mpsc::channel();
         thread::Builder::new()
             .name("free".into())
@@ -61,16 +74,27 @@ impl Server {
             .map_err(cannot_start_shard)?;
         let start_shard = |id| {
             let garbage = garbage.clone();
-            let (common, node, mailboxes, stop_requests) =
-                (common.clone(), node.clone(), mailboxes.clone(), stop_requests.clone());
+            let (common, node, mailboxes, surroundings) =
+                (common.clone(), node.clone(), mailboxes.clone(), surroundings.clone());
             executor::spawn(format!("shard-{id}"), move || {
-                let driver = Driver::new(id, mailboxes, stop_requests, garbage)?;
+                let driver = Driver::new(id, mailboxes, surroundings, garbage)?;
                 Ok(event_loop::run(Shard::new(id, common, node, driver, random_seed())))
             })
         };
         let threads = (0..shards).map(start_shard).collect::<Result<_, _>>().map_err(cannot_start_shard)?;
+        surroundings.start_loading(node.clone(), common.hasher().clone()).map_err(cannot_start_shard)?;
+        let is_ready = outcome.recv_timeout(QUICK_START).ok().transpose()?.is_some();
         listeners.accept_all(&mailboxes).map_err(cannot_start_shard)?;
+        if !is_ready {
+            tracing::info!("Answering LOADING on {listeners}");
+            outcome.recv().expect("the shards hold senders")?;
+        }
         Ok(Server { listeners, mailboxes, threads })
+    }
+
+    /// `Event::Stopped` follows, unless the data cannot be saved.
+    pub fn shut_down(&self, signal: Signal) {
+        self.mailboxes[0].post(Mail::Shard(Errand::Signal(signal).into()));
     }
 
     /// Lets each shard send what it has ready. Sockets and memory go when the process exits.

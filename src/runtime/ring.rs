@@ -22,10 +22,13 @@ pub enum Operation {
     Connect,
     Doorbell,
     Cancel,
+    /// Its `socket` numbers the log operation instead.
+    Log,
 }
 
 impl Operation {
-    const ALL: [Operation; 5] = [Self::Receive, Self::Send, Self::Connect, Self::Doorbell, Self::Cancel];
+    const ALL: [Operation; 6] =
+        [Self::Receive, Self::Send, Self::Connect, Self::Doorbell, Self::Cancel, Self::Log];
 
     fn label(self, socket: SocketId) -> u64 {
         (socket as u64) << u8::BITS | self as u64

@@ -9,6 +9,7 @@ use super::clients::State;
 use super::{Host, Shard};
 use crate::commands::{Error, write_publication};
 use crate::node::Offset;
+use crate::order::Dependent;
 use crate::protocol::Reply;
 use crate::replication::SocketId;
 use crate::store::{Blocked, Departure, Notice};
@@ -93,13 +94,14 @@ impl<H: Host> Shard<H> {
         else {
             return;
         };
-        for (recipient, notice) in mem::take(&mut slice.notices) {
+        for (recipient, notice, depends_on) in mem::take(&mut slice.notices) {
             let socket = recipient.socket;
             let Some(client) =
                 self.clients.get_mut(socket).filter(|client| client.session().id == recipient.client)
             else {
                 continue;
             };
+            let (start, is_push) = (client.sender.queued.len(), matches!(notice, Notice::Message(_)));
             match notice {
                 Notice::Message(publication)
                     if client.conversation().engagements.is_subscribed() && !client.is_leaving() =>
@@ -120,6 +122,8 @@ impl<H: Host> Shard<H> {
                     self.resume_client(socket);
                 }
             }
+            let len = self.clients[socket].sender.queued.len() - start;
+            self.hold(socket, std::iter::once(Dependent { start, len, offset: Offset(depends_on) }), is_push);
         }
     }
 }

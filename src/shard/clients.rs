@@ -5,13 +5,14 @@ use std::ops::{Index, IndexMut};
 use std::time::Duration;
 
 use super::blocking::KeyWait;
+use super::holding::Holds;
 use super::limits::Outflow;
 use super::{Host, Shard, TICK};
-use crate::commands::{Conversation, Next};
+use crate::commands::{Awaited, Conversation, Next};
 use crate::node::{Census, ClientId, ClientRow, Peer, Session};
 use crate::order::Interest;
 use crate::protocol::{Input, Parser, Reply};
-use crate::replication::{Sender, SocketId, Waiter};
+use crate::replication::{Need, Sender, SocketId, Waiter};
 use crate::store::Recipient;
 use crate::time::Moment;
 
@@ -21,6 +22,9 @@ pub(super) const OUTPUT_HIGH_WATER: usize = 256 * 1024;
 const INPUT_HIGH_WATER: usize = 1 << 20;
 /// Replies ahead of a blocked `WAIT` are held this long at most, to go out in one write with its own.
 const CORK: Duration = Duration::from_millis(1);
+
+/// A peer that has closed its side may still read, but is more likely gone, and replicas may be down for good.
+const HELD_AFTER_HANG_UP: Duration = Duration::from_secs(5);
 
 pub(super) struct Client {
     /// Out while its commands are being run.
@@ -32,6 +36,7 @@ pub(super) struct Client {
     pub parser: Parser,
     pub sender: Sender,
     pub outflow: Outflow,
+    pub holds: Holds,
     pub state: State,
     /// The peer sends no more. What it has sent still runs.
     pub hung_up: bool,
@@ -56,6 +61,12 @@ pub(super) enum State {
         muted: bool,
     },
     OnKeys(KeyWait),
+    Awaiting {
+        awaited: Awaited,
+        muted: bool,
+    },
+    /// Its next command may not run yet.
+    Paused,
     /// Waits for its output to drain.
     Congested,
 }
@@ -157,7 +168,7 @@ impl Clients {
 
     pub fn rows(&self) -> impl Iterator<Item = ClientRow> {
         self.by_socket.iter().flatten().map(|client| ClientRow {
-            blocked: client.blocked_since().is_some(),
+            blocked: client.blocked_since().is_some() || matches!(client.state, State::Paused),
             input_len: client.input.len(),
             input_room: client.input.room(),
             output_len: client.sender.unsent(),
@@ -221,6 +232,7 @@ impl<H: Host> Shard<H> {
             parser: Parser::default(),
             sender: Sender::default(),
             outflow: Outflow::default(),
+            holds: Holds::default(),
             state: State::Idle,
             hung_up: false,
             deaf: false,
@@ -319,6 +331,15 @@ impl<H: Host> Shard<H> {
         watched.dedup();
         for socket in watched {
             let Some(client) = self.clients.get_mut(socket) else { continue };
+            if client.hung_up
+                && client
+                    .holds
+                    .first_since()
+                    .is_some_and(|since| self.now.moment.since(since) > HELD_AFTER_HANG_UP)
+            {
+                self.disconnect(socket);
+                continue;
+            }
             // Only reading shows whether a waiter's peer has gone.
             if client.blocked_since().is_some_and(|since| self.now.moment.since(since) >= TICK) {
                 self.pace_reading(socket, false);
@@ -364,9 +385,10 @@ impl<H: Host> Shard<H> {
         }
 
         let client = &mut self.clients[socket];
-        let may_end_soon = matches!(client.state, State::Blocked { waiter, .. } if waiter.since == now && waiter.replicas <= self.feeds.len());
+        let may_end_soon = matches!(client.state, State::Blocked { waiter, .. } if waiter.since == now && matches!(waiter.need, Need::Applied(replicas) if replicas <= self.feeds.len()));
         if client.deaf {
             client.sender = Sender::default();
+            self.drop_holds(socket);
         } else if may_cork && may_end_soon && !client.sender.queued.is_empty() {
             if !mem::replace(&mut client.is_listed_corked, true) {
                 self.clients.corked.push(socket);
@@ -374,10 +396,15 @@ impl<H: Host> Shard<H> {
             }
             return;
         } else {
-            let sent = client.sender.flush(socket, &mut self.host);
+            let sent = client.sender.flush_up_to(client.holds.sendable(), socket, &mut self.host);
             client.outflow.note_flush(&client.sender, sent, now);
+            client.holds.note_sent(sent);
             self.stats.bytes_out += sent as u64;
+            if client.hung_up && client.holds.first_since().is_some() {
+                self.clients.watched.push(socket);
+            }
         }
+        let client = &mut self.clients[socket];
 
         match client.state {
             State::Running => {}

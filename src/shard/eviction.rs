@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use super::running::Terms;
 use super::work::Work;
 use super::{Host, Shard};
+use crate::log::LogWriter;
 use crate::memory::{self, Exempt};
 use crate::node::Admission;
 use crate::order::Advance;
@@ -107,6 +108,8 @@ impl<H: Host> Shard<H> {
     #[inline]
     pub(super) fn exempt_buffers(&mut self) {
         let unsent: usize = self.feeds.iter().map(Feed::unsent).sum();
-        self.evictor.buffers.set(self.backlog.bytes_held() + unsent);
+        self.evictor
+            .buffers
+            .set(self.backlog.bytes_held() + unsent + self.log.as_ref().map_or(0, LogWriter::unwritten));
     }
 }

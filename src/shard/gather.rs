@@ -7,9 +7,11 @@
 use std::mem;
 
 use super::clients::{OUTPUT_HIGH_WATER, State};
+use super::pausing::holds_back;
 use super::work::Work;
-use super::{Host, Shard};
-use crate::commands::{Command, Error, Flags, Handler, Next, Refusal, run_session};
+use super::{Errand, Host, Shard};
+use crate::commands::{Awaited, Command, Error, Flags, Handler, Next, Refusal, run_session};
+use crate::node::Pause;
 use crate::order::Batch;
 use crate::protocol::{Args, Output, Reply, check_small};
 use crate::replication::SocketId;
@@ -28,6 +30,7 @@ enum Stop {
     Congested,
     /// It is blocked or leaving.
     Held,
+    Paused(Pause),
     /// Its next command needs a batch to itself.
     NeedsBarrier,
     /// The batch is that one command.
@@ -98,6 +101,7 @@ impl<H: Host> Shard<H> {
             Stop::Congested if client.is_stranger() => self.disconnect(socket),
             Stop::Congested => client.state = State::Congested,
             Stop::Yielded => self.resume_client(socket),
+            Stop::Paused(pause) => self.pause_client(socket, pause),
             Stop::NeedsBarrier => {
                 client.state = State::Runnable;
                 self.runnable.push_front(socket);
@@ -117,7 +121,7 @@ impl<H: Host> Shard<H> {
         parsed: &mut usize,
         busy: Option<&Error>,
     ) -> Stop {
-        let (ops_before, max_bulk) = (batch.len(), self.node.config.max_bulk_len);
+        let (ops_before, max_bulk, pause) = (batch.len(), self.node.config.max_bulk_len, self.pause());
         for _ in 0..COMMANDS_PER_RUN {
             let (client, has_ops) = (&mut self.clients[socket], batch.len() > ops_before);
             if !has_ops && client.sender.queued.len() >= OUTPUT_HIGH_WATER {
@@ -155,6 +159,16 @@ impl<H: Host> Shard<H> {
             let resolved = self.resolver.resolve(words).and_then(|command| {
                 conversation.screen(command, words, (&self.node, &self.now), busy, !has_ops)
             });
+            if pause != Pause::Nothing
+                && busy.is_none()
+                && resolved.as_ref().is_ok_and(|command| {
+                    let writes = !conversation.queues(command) && conversation.demand(command).writes();
+                    holds_back(pause, command, writes)
+                })
+            {
+                batch.spans.truncate(first_span);
+                return if has_ops { Stop::Yielded } else { Stop::Paused(pause) };
+            }
             let needs_ticket = |command: &&Command| {
                 !matches!(command.handler, Some(Handler::Session(_))) && !conversation.queues(command)
             };
@@ -251,10 +265,14 @@ impl<H: Host> Shard<H> {
         });
         match outcome {
             Ok(Next::Continue) => return true,
-            Ok(Next::Wait { replicas, timeout }) => return self.wait(socket, replicas, timeout, muted),
-            Ok(Next::StopServer) => {
-                self.host.stop_server();
-                client.leave_after(Next::Close);
+            Ok(Next::Wait { need, timeout }) => return self.wait(socket, need, timeout, muted),
+            Ok(Next::Stop(Some(request))) => {
+                self.errands.push_back(Errand::Stop(request));
+                self.await_disk(socket, Awaited::Stop, muted);
+            }
+            Ok(Next::Stop(None)) => {
+                self.errands.push_back(Errand::AbortStop);
+                return true;
             }
             Ok(next) => client.leave_after(next),
             Err(error) => {

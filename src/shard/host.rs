@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use super::{Message, Shard};
 use crate::commands::Dialer;
-use crate::node::{Node, Replica};
+use crate::log::LogIo;
+use crate::node::{DiskJob, Node, Replica};
 use crate::order::{Run, Stamp};
 use crate::replication::{Network, SocketId};
 use crate::store::{Garbage, ShardId};
@@ -23,7 +24,17 @@ pub trait Host: Network + Sized {
     /// Like `close`, except that the socket lives on and reaches the other shard's `handle_link`.
     fn hand_over(&mut self, socket: SocketId, to: ShardId, replica: Arc<Replica>);
 
+    /// The process may end now.
     fn stop_server(&mut self);
+
+    /// The data has been loaded, and clients are served from now on.
+    fn begin_serving(&mut self) {}
+
+    /// The shard hears `handle_log_io`.
+    fn start_log_io(&mut self, io: LogIo);
+
+    /// Its result comes to the first shard as an `Errand`.
+    fn start_disk_job(&mut self, job: DiskJob);
 
     /// What the calling thread has used.
     fn cpu_time(&self) -> Duration {

@@ -17,7 +17,6 @@ use super::{Host, Shard};
 use crate::commands::{Flags, Next, Origin, Sighting};
 use crate::node::Report;
 use crate::order::{Advance, Claim, Part};
-use crate::replication::FollowerTask;
 use crate::store::{MAX_SHARDS, ShardId, ShardSet, Slice};
 
 pub(super) enum Job {
@@ -51,12 +50,15 @@ impl<H: Host> Shard<H> {
             return false;
         }
         let (had_runnable, is_retry) = (!self.runnable.is_empty(), postponed.is_some());
-        let Some(mut work) =
-            (if let Some(Job::Postponed(work)) = postponed { Some(work) } else { self.next_work() })
-        else {
-            return had_runnable;
+        let Some(mut work) = (if let Some(Job::Postponed(work)) = postponed {
+            self.without_paused(work)
+        } else {
+            self.next_work()
+        }) else {
+            return had_runnable || is_retry;
         };
         let Some(plan) = self.plan(&mut work, is_retry) else { return true };
+        self.begin_logging(plan.advance);
         if let Some(stamp) = self.ticket_to_run_alone(plan, work.is_small()) {
             let terms = self.terms(&work, plan, stamp);
             self.stats.batches_alone += 1;
@@ -73,30 +75,19 @@ impl<H: Host> Shard<H> {
         if mem::take(&mut self.owes_interlude) {
             return Some(Work::Interlude);
         }
+        if let Some(mut batch) = self.unpaused.pop() {
+            batch.check_again();
+            return Some(self.without_paused(Work::Commands(batch)).unwrap_or(Work::Interlude));
+        }
         // The second look lets eviction go on when it has given way and nothing else wants the turn.
         self.eviction_work().or_else(|| self.work_in_turn()).or_else(|| self.eviction_work())
     }
 
     fn work_in_turn(&mut self) -> Option<Work> {
-        let sources = [Self::gather, Self::follower_work, Self::sweep_work];
+        let sources = [Self::gather, Self::follower_work, Self::sweep_work, Self::errand_work];
         (0..sources.len()).find_map(|_| {
             self.next_source = (self.next_source + 1) % sources.len();
             sources[self.next_source](self)
-        })
-    }
-
-    fn follower_work(&mut self) -> Option<Work> {
-        let (follower, generation) = (self.follower.as_mut()?, self.node.link_generation);
-        follower.dial_if_due(
-            &self.node,
-            self.common.offset(),
-            || self.common.new_client_id(),
-            &mut self.host,
-            self.now.moment,
-        );
-        Some(match follower.poll_task(&mut self.host, self.now.moment)? {
-            FollowerTask::Apply(delivery) => Work::Apply { delivery, generation },
-            FollowerTask::Change(transition) => Work::Transition { transition, generation },
         })
     }
 
@@ -133,6 +124,7 @@ impl<H: Host> Shard<H> {
             let must_plan_again = !plan_holds();
             claims.into_iter().for_each(|(shard, claim)| self.tell(shard, Body::Turn { claim, turn: None }));
             self.parts.iter_mut().for_each(Part::clear);
+            self.end_logging();
             self.job = Some(Job::Postponed(work));
             return must_plan_again;
         };
@@ -174,8 +166,11 @@ impl<H: Host> Shard<H> {
 
     /// Takes every step that is due, for as long as the slice is at home.
     pub(super) fn serve_line(&mut self) {
+        // The replies of an earlier batch must be held, or not, by the rules that it ran under.
+        let awaits_parts = |job: &Option<Job>| matches!(job, Some(Job::Divided { .. }));
         while self.custody == Custody::Home
-            && let Some((stamp, step)) = self.line.pop_ready()
+            && let Some((stamp, step)) =
+                self.line.pop_ready(|step| !matches!(step, Step::Barrier { .. }) || !awaits_parts(&self.job))
         {
             match step {
                 Step::Run { origin, work, mut part, frames, terms } => {
@@ -206,17 +201,24 @@ impl<H: Host> Shard<H> {
                     let (client, stats) = (&mut self.clients[run.socket], &mut self.command_stats);
                     let (conversation, node, now) =
                         (client.conversation.as_mut().expect("nothing is being run"), &*self.node, self.now);
-                    batch.merge(run, &mut self.parts, &mut client.sender.queued, |index, nanos| {
-                        let (op, args) = batch.call(index);
-                        let command = op.command;
-                        if stats.add_time(command, nanos, node) {
-                            Sighting { command, args, origin: Origin::Client, node, now }.observe(
-                                nanos,
-                                conversation,
-                                stats,
-                            );
-                        }
-                    });
+                    batch.merge(
+                        run,
+                        &mut self.parts,
+                        &mut client.sender.queued,
+                        &mut self.dependents,
+                        |index, nanos| {
+                            let (op, args) = batch.call(index);
+                            let command = op.command;
+                            if stats.add_time(command, nanos, node) {
+                                Sighting { command, args, origin: Origin::Client, node, now }.observe(
+                                    nanos,
+                                    conversation,
+                                    stats,
+                                );
+                            }
+                        },
+                    );
+                    self.hold_replies(run.socket);
                     if run.meter.has_overflowed() {
                         self.drop_for_output(run.socket);
                     }

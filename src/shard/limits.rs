@@ -92,7 +92,7 @@ impl<H: Host> Shard<H> {
 impl Client {
     /// `None` while it is the one that waits: for its turn, for a reply or for messages.
     fn idle_since(&self) -> Option<Moment> {
-        if !matches!(self.state, State::Idle | State::Congested) {
+        if !matches!(self.state, State::Idle | State::Congested) || self.holds.first_since().is_some() {
             return None;
         }
         let engagements = &self.conversation().engagements;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::barrier::Change;
 use super::running::Terms;
 use super::work::Work;
-use super::{Host, Shard};
+use super::{Errand, Host, Shard};
 use crate::node::Report;
 use crate::order::{Claim, Part, Stamp};
 use crate::store::{ShardId, Slice};
@@ -13,6 +13,8 @@ use crate::store::{ShardId, Slice};
 pub struct Message(pub(super) Body);
 
 pub(super) enum Body {
+    /// From outside the shards.
+    Errand(Errand),
     /// Follows each claim. There is no turn if the claim was withdrawn.
     Turn {
         claim: Claim,
@@ -56,6 +58,7 @@ pub(super) enum Step {
 impl<H: Host> Shard<H> {
     pub fn handle_message(&mut self, Message(body): Message) {
         match body {
+            Body::Errand(errand) => self.errands.push_back(errand),
             Body::Turn { claim, turn } => {
                 self.line.receive(claim, turn, self.common.board.claims_made(self.id))
             }

@@ -4,19 +4,27 @@
 //! and may sleep until the moment that [`Shard::rest`] gives. Each file here adds one job to it.
 
 mod access;
+mod awaiting;
 mod barrier;
 mod blocking;
 mod clients;
 mod custody;
+mod errands;
 mod eviction;
 mod gather;
+mod holding;
 mod host;
 mod jobs;
 mod limits;
+mod logging;
 mod message;
 mod monitors;
+mod pausing;
+mod roles;
 mod running;
 mod sample;
+mod stopping;
+mod storing;
 mod streaming;
 mod waiting;
 mod work;
@@ -30,6 +38,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
+pub use errands::{Errand, Signal};
 pub use host::Host;
 pub use message::Message;
 pub use sample::{LinkSample, Sample};
@@ -37,15 +46,20 @@ pub use sample::{LinkSample, Sample};
 use self::clients::Clients;
 use self::custody::Custody;
 use self::eviction::{Evictor, RanOutAt};
+use self::holding::Held;
 use self::jobs::Job;
 use self::limits::Deadlines;
 use self::message::Step;
+use self::pausing::Paused;
 use self::running::Kit;
 use crate::commands::{Resolver, Tools};
-use crate::node::{ClientId, CommandStats, Latencies, Node, Offset, Peer, Replica, Stats, new_latencies};
-use crate::order::{Batch, Board, Interests, Line, Part};
-use crate::replication::{Actors, Backlog, Feed, Follower, SocketId, Waiters};
-use crate::store::{KeyHasher, Placement, Rules, ShardId, Slice, Workspace};
+use crate::log::LogWriter;
+use crate::node::{
+    ClientId, CommandStats, Export, Latencies, Node, Offset, Peer, Replica, Stats, new_latencies,
+};
+use crate::order::{Batch, Board, Dependent, Interests, Line, Part};
+use crate::replication::{Actors, Backlog, Feed, Follower, SocketId, Successor, Waiters};
+use crate::store::{KeyHasher, Placement, Rules, ShardId, ShardSet, Slice, Workspace};
 use crate::time::{Moment, Now};
 
 /// The pace of heartbeats, timeouts of links and sweeps for expired keys. No command waits for it.
@@ -77,6 +91,10 @@ impl Common {
             backlog_written: Arc::default(),
             samples: (0..shards).map(|_| ArcSwapOption::empty()).collect(),
         }
+    }
+
+    pub fn hasher(&self) -> &KeyHasher {
+        &self.hasher
     }
 
     pub fn offset(&self) -> Offset {
@@ -124,12 +142,30 @@ pub struct Shard<H: Host> {
     /// The connections that are blocked on keys, by deadline.
     key_waits: BTreeSet<(Moment, SocketId)>,
     announced_waiters: Option<RangeInclusive<Offset>>,
+    held: Held,
+    dependents: Vec<Dependent>,
+    paused: Paused,
+    /// Batches that a pause has let go of.
+    unpaused: Vec<Batch>,
+    /// The connections that wait for the disk's threads.
+    awaiting: Vec<SocketId>,
+
+    log: Option<LogWriter>,
+    /// How far its waiters need the log here, and on replicas, to be synced.
+    local_sync_wanted: Offset,
+    replica_sync_wanted: Offset,
+    /// The snapshots that it has yet to finish its part of.
+    exports: Vec<Arc<Export>>,
+    counted_changes: u64,
+    errands: VecDeque<Errand>,
+    next_review: Option<Moment>,
 
     backlog: Backlog,
     feeds: Vec<Feed>,
     early_links: Vec<(SocketId, Arc<Replica>)>,
     actors: Actors,
     follower: Option<Follower>,
+    successor: Option<Successor>,
 
     stats: Stats,
     /// For the commands that need no ticket. The kit counts the others.
@@ -180,11 +216,29 @@ impl<H: Host> Shard<H> {
             waiters: Waiters::default(),
             key_waits: BTreeSet::new(),
             announced_waiters: None,
+            held: Held::default(),
+            dependents: Vec::new(),
+            paused: Paused::default(),
+            unpaused: Vec::new(),
+            awaiting: Vec::new(),
+            log: None,
+            local_sync_wanted: Offset(0),
+            replica_sync_wanted: Offset(0),
+            exports: Vec::new(),
+            counted_changes: 0,
+            errands: VecDeque::new(),
+            next_review: None,
+            successor: None,
             backlog: Backlog::new(common.backlog_written.clone(), node.config.backlog_size),
             feeds: Vec::new(),
             early_links: Vec::new(),
             actors: Actors::default(),
-            follower: node.config.replicaof.clone().filter(|_| id == FOLLOWER_SHARD).map(Follower::new),
+            follower: node
+                .config
+                .replicaof
+                .clone()
+                .filter(|_| id == FOLLOWER_SHARD && !node.is_loading())
+                .map(Follower::new),
             stats: Stats::default(),
             command_stats: CommandStats::default(),
             wait_latencies: new_latencies(),
@@ -207,6 +261,8 @@ impl<H: Host> Shard<H> {
     pub fn handle_connected(&mut self, socket: SocketId, peer: Peer) {
         if let Some(follower) = &mut self.follower {
             follower.handle_connected(socket, peer, self.now.moment);
+        } else if let Some(Successor { canvass: Some(canvass), .. }) = &mut self.successor {
+            canvass.handle_connected(socket, &mut self.host);
         }
     }
 
@@ -221,6 +277,8 @@ impl<H: Host> Shard<H> {
             feed.handle_bytes(bytes, now);
         } else if let Some(follower) = &mut self.follower {
             follower.handle_bytes(socket, bytes, &mut self.host, now);
+        } else if let Some(Successor { canvass: Some(canvass), .. }) = &mut self.successor {
+            canvass.handle_bytes(socket, bytes, &mut self.host, now);
         }
     }
 
@@ -244,6 +302,8 @@ impl<H: Host> Shard<H> {
             feed.replica.drop_links(&why.to_string());
         } else if let Some(follower) = &mut self.follower {
             follower.handle_closed(socket, why);
+        } else if let Some(Successor { canvass: Some(canvass), .. }) = &mut self.successor {
+            canvass.handle_closed(socket, why, &mut self.host, self.now.moment);
         }
     }
 
@@ -268,15 +328,23 @@ impl<H: Host> Shard<H> {
 
     fn mind_timers_and_acks(&mut self) {
         self.take_acknowledgements();
+        self.settle_log();
         self.release_waiters();
+        self.release_holds();
+        self.lift_pause();
         self.time_out_key_waits();
         if self.now.moment >= self.next_tick {
             self.tick();
         }
+        self.mind_errands();
     }
 
     fn flush(&mut self) {
+        self.flush_log();
         self.announce_waiters();
+        if !self.awaiting.is_empty() {
+            self.serve_awaiting(false);
+        }
         // Frames go first, so that replicas work while clients read their replies.
         self.flush_links();
         if self.node.is_monitored() {
@@ -289,14 +357,27 @@ impl<H: Host> Shard<H> {
     /// The moment until which it has nothing to do, unless an event comes first. `None` if it is busy.
     pub fn rest(&mut self) -> Option<Moment> {
         let can_serve_clients = self.may_start_job() || self.node.script.busy_with().is_some();
-        if self.cut_short || !self.runnable.is_empty() && can_serve_clients || self.slice_needs_tending() {
+        let has_errands = !self.errands.is_empty() && self.may_start_job();
+        if self.cut_short
+            || has_errands
+            || !self.runnable.is_empty() && can_serve_clients
+            || self.slice_needs_tending()
+        {
             return None;
         }
         self.park_slice();
         let deadlines = [self.waiters.first_deadline(), self.key_waits.first().copied()];
         let timers =
             deadlines.into_iter().flatten().map(|(deadline, _)| deadline).chain(self.clients.uncork_at());
+        let pause_ends =
+            self.node.client_pause.map(|pause| pause.until).filter(|&until| until > self.now.moment);
+        let timers =
+            timers.chain([self.held.next_timeout, self.next_review, pause_ends].into_iter().flatten());
         Some(timers.fold(self.next_tick, Moment::min))
+    }
+
+    fn wake_all(&mut self, shards: ShardSet) {
+        shards.without(self.id).iter().for_each(|shard| self.host.wake(shard));
     }
 
     fn tick(&mut self) {
@@ -306,9 +387,10 @@ impl<H: Host> Shard<H> {
         self.backlog.trim();
         self.feeds.iter_mut().for_each(|feed| feed.tick(timeout, now));
         if let Some(follower) = &mut self.follower {
-            follower.tick(timeout, now);
+            follower.tick(&self.node.config, now);
         }
         self.tick_clients();
+        self.tick_storage();
         self.publish_sample();
         self.drop_overdue_clients();
 

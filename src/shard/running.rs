@@ -53,13 +53,31 @@ impl<H: Host> Shard<H> {
             Advance::CloseGate if !self.node.is_replica() => (stamp.offset, Some(stamp.offset.next())),
             _ => (stamp.offset, None),
         };
+        let (tracks_reads, released) = (self.node.tracks_reads(), self.held.released);
+        if tracks_reads {
+            for slice in kit.space.slices.iter_mut().flatten() {
+                slice.unconfirmed.begin(writes_at.unwrap_or_default().0, released.0);
+            }
+        }
         let (place, rules) = (
-            Place { shard: self.id, now: self.now, admission, offset_before, writes_at },
+            Place {
+                shard: self.id,
+                now: self.now,
+                admission,
+                offset_before,
+                writes_at,
+                tracks_reads,
+                released,
+            },
             self.rules.clone(),
         );
         let Kit { space, tools, node, barrier } = &mut *kit;
         let keys = Keyspace::new(space, shards, stamp.ticket.time(), &rules);
-        let result = body(&mut Context { keys, node, place, tools, barrier, pulse: &mut || self.pulse() });
+        let mut context =
+            Context { keys, node, place, depends_on: Offset(0), tools, barrier, pulse: &mut || self.pulse() };
+        let result = body(&mut context);
+        context.seal_notices();
+        drop(context);
         self.kit = Some(kit);
         result
     }
@@ -84,7 +102,7 @@ impl<H: Host> Shard<H> {
             }
             Work::Evict => self.evict(shards, terms),
             Work::Interlude => {}
-            Work::Transition { .. } => unreachable!("it runs at a barrier"),
+            Work::Transition { .. } | Work::Errand => unreachable!("it runs at a barrier"),
         }
         if terms.advance == Advance::Next {
             self.emit_frame(terms.stamp.offset, 1, shards);
@@ -98,11 +116,14 @@ impl<H: Host> Shard<H> {
             let client = &mut self.clients[run.socket];
             let mut conversation = client.conversation.take().expect("nothing is being run");
             let mut output = mem::take(&mut client.sender.queued);
+            mem::swap(&mut executor.dependents, &mut self.dependents);
             let next = self.in_context(shards, terms, |context| {
                 executor.run_whole(context, batch, run, &mut conversation, &mut output)
             });
             let client = &mut self.clients[run.socket];
             (client.conversation, client.sender.queued) = (Some(conversation), output);
+            mem::swap(&mut executor.dependents, &mut self.dependents);
+            self.hold_replies(run.socket);
             if run.meter.has_overflowed() {
                 self.drop_for_output(run.socket);
             }
@@ -114,8 +135,10 @@ impl<H: Host> Shard<H> {
     #[inline]
     pub(super) fn end_run(&mut self, socket: SocketId, next: Next, muted: bool) {
         debug_assert!(matches!(self.clients[socket].state, State::Running));
-        if let Next::Block { blocked, timeout } = next {
-            return self.block(socket, blocked, timeout, muted);
+        match next {
+            Next::Block { blocked, timeout } => return self.block(socket, blocked, timeout, muted),
+            Next::Await(awaited) => return self.await_disk(socket, awaited, muted),
+            _ => {}
         }
         let client = &mut self.clients[socket];
         client.interest = None;
@@ -168,7 +191,7 @@ impl<H: Host> Shard<H> {
         H::take_events(self);
         let is_busy = self.node.script.busy_with().is_some();
         if is_busy && !mem::replace(&mut self.has_announced_busy, true) {
-            self.placement.all().without(self.id).iter().for_each(|shard| self.host.wake(shard));
+            self.wake_all(self.placement.all());
         }
         self.has_announced_busy = is_busy;
         self.mind_timers_and_acks();

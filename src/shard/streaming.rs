@@ -10,7 +10,7 @@ use super::{Host, Shard};
 use crate::node::{Offset, Replica, SyncKind};
 use crate::replication::wire::{Header, Kind};
 use crate::replication::{Delivery, Feed, SocketId};
-use crate::store::ShardSet;
+use crate::store::{Scope, ShardSet};
 
 /// From this size on, the backlog and the feeds share one copy of a frame.
 const SHARED_FRAME: usize = 256 * 1024;
@@ -25,11 +25,13 @@ impl<H: Host> Shard<H> {
         let slice =
             self.kit.as_mut().and_then(|kit| kit.space.slices[self.id].as_mut()).expect("the slice is back");
         match replica.sync {
-            SyncKind::Full => self.feeds.push(Feed::full(replica, slice, self.now.moment)),
+            SyncKind::Full => self.feeds.push(Feed::full(replica, &self.node, slice, self.now.moment)),
             SyncKind::Partial if replica.start < self.backlog.floor() => {
                 replica.drop_links("the backlog has moved on")
             }
-            SyncKind::Partial => self.feeds.push(Feed::partial(replica, &self.backlog, self.now.moment)),
+            SyncKind::Partial => {
+                self.feeds.push(Feed::partial(replica, &self.node, &self.backlog, self.now.moment))
+            }
         }
     }
 
@@ -52,9 +54,9 @@ impl<H: Host> Shard<H> {
     /// Readies the journal, leaving room for the header.
     #[inline]
     pub(super) fn begin_frame(&mut self) {
-        let recording = self.node.recording && !self.node.is_replica();
+        let recording = (self.node.recording || self.log.is_some()) && !self.node.is_replica();
         let journal = &mut self.kit().space.journal;
-        journal.recording = recording;
+        (journal.recording, journal.has_messages) = (recording, false);
         journal.effects.resize(Header::LEN, 0);
     }
 
@@ -67,11 +69,12 @@ impl<H: Host> Shard<H> {
         let (slots, len) = (self.placement.slots_of(shards), frame.len() - Header::LEN);
         frame[..Header::LEN]
             .copy_from_slice(&Header { kind: Kind::Frame, parts: parts as u8, slots, offset, len }.encode());
+        let has_messages = self.kit().space.journal.has_messages;
         if frame.len() >= SHARED_FRAME {
             frame.shrink_to_fit();
-            self.publish_shared(offset, frame.into());
+            self.publish_shared(offset, frame.into(), has_messages);
         } else {
-            self.publish(offset, &frame);
+            self.publish(offset, &frame, has_messages);
             self.kit().space.journal.effects = frame;
         }
     }
@@ -82,32 +85,44 @@ impl<H: Host> Shard<H> {
             if !on_behalf_of.contains(self.placement.shard_of_slot(frame.header.slots.first)) {
                 continue;
             }
+            let has_messages = frame.scope == Scope::AllSlices;
             if frame.bytes.len() >= SHARED_FRAME * 16 {
-                self.publish_shared(frame.header.offset, frame.bytes.clone());
+                self.publish_shared(frame.header.offset, frame.bytes.clone(), has_messages);
             } else {
                 // A smaller frame would keep the whole buffer that it arrived in alive.
-                self.publish(frame.header.offset, &frame.bytes);
+                self.publish(frame.header.offset, &frame.bytes, has_messages);
             }
         }
     }
 
     #[inline]
-    fn publish(&mut self, offset: Offset, frame: &[u8]) {
-        self.backlog.push(offset, frame);
+    fn publish(&mut self, offset: Offset, frame: &[u8], has_messages: bool) {
+        self.log_frame(offset, frame, None, has_messages);
+        if self.node.recording {
+            self.backlog.push(offset, frame);
+        }
         self.feeds.iter_mut().for_each(|feed| feed.stream(frame.len()).put(frame));
     }
 
-    fn publish_shared(&mut self, offset: Offset, frame: Bytes) {
+    fn publish_shared(&mut self, offset: Offset, frame: Bytes, has_messages: bool) {
+        self.log_frame(offset, &frame, Some(&frame), has_messages);
         self.feeds.iter_mut().for_each(|feed| feed.stream(frame.len()).put_shared(frame.clone()));
-        self.backlog.push_shared(offset, frame);
+        if self.node.recording {
+            self.backlog.push_shared(offset, frame);
+        }
     }
 
     pub(super) fn slice_needs_tending(&self) -> bool {
-        self.custody == Custody::Home && self.feeds.iter().any(Feed::has_room_for_chunk)
+        self.custody == Custody::Home
+            && (self.feeds.iter().any(Feed::has_room_for_chunk)
+                || self.exports.iter().any(|export| export.has_room()))
     }
 
     /// Takes one step of each snapshot, which needs no ticket, and clears out the garbage.
     pub(super) fn tend_slice(&mut self) {
+        if !self.exports.is_empty() && self.custody == Custody::Home {
+            self.feed_exports();
+        }
         let slice = self.kit.as_mut().and_then(|kit| kit.space.slices[self.id].as_mut());
         let Some(slice) = slice.filter(|_| self.custody == Custody::Home) else { return };
         for feed in self.feeds.iter_mut().filter(|feed| feed.has_room_for_chunk()) {
@@ -115,6 +130,7 @@ impl<H: Host> Shard<H> {
         }
         slice.retain_snapshots(|id| {
             self.feeds.iter().any(|feed| feed.replica.token == id && feed.is_in_snapshot())
+                || self.exports.iter().any(|export| export.id == id)
         });
         slice.garbage.drain(..).for_each(|garbage| self.host.dispose(garbage));
     }
@@ -128,6 +144,7 @@ impl<H: Host> Shard<H> {
                 feed.replica.drop_links("it is further behind than client-output-buffer-limit allows");
                 self.stats.output_limit_disconnections += 1;
             }
+            feed.request_sync(self.replica_sync_wanted);
             let is_dropped = feed.replica.is_dropped();
             match feed.socket() {
                 Some(socket) if is_dropped => self.host.close(socket),
@@ -136,6 +153,7 @@ impl<H: Host> Shard<H> {
             !is_dropped
         });
         if let Some(follower) = &mut self.follower {
+            follower.note_synced(self.node.storage.synced());
             follower.flush(&mut self.host, now);
         }
     }

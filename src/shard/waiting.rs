@@ -1,14 +1,13 @@
-//! `WAIT` on one shard: parking a connection, and releasing it by acknowledgement, timeout or order.
+//! `WAIT` and `WAITAOF` on one shard: parking a connection, and releasing it by acknowledgement, timeout or order.
 
-use std::cmp::Reverse;
 use std::time::Duration;
 
 use super::clients::State;
 use super::{Host, Shard};
-use crate::commands::{Error, Next};
-use crate::node::Offset;
+use crate::commands::{Error, NO_LOG, Next, write_confirmations};
+use crate::node::{Node, Offset, Replica};
 use crate::replication::wire::Ack;
-use crate::replication::{LinkEvent, SocketId, Waiter};
+use crate::replication::{LinkEvent, Need, SocketId, Waiter};
 
 const UNBLOCKED: Error = Error::coded("UNBLOCKED client unblocked via CLIENT UNBLOCK");
 const DEMOTED: Error = Error::coded(
@@ -20,32 +19,44 @@ impl<H: Host> Shard<H> {
     pub(super) fn wait(
         &mut self,
         socket: SocketId,
-        replicas: usize,
+        need: Need,
         timeout: Option<Duration>,
         muted: bool,
     ) -> bool {
-        let (client, since) = (&mut self.clients[socket], self.now.moment);
-        let position = client.session().position(self.node.era, || self.common.offset());
-        let confirmations = self.node.confirmations(position);
-        if confirmations >= replicas {
+        let (client, node, since) = (&mut self.clients[socket], &*self.node, self.now.moment);
+        let position = client.session().position(node.era, || self.common.offset());
+        let need = match need {
+            Need::SyncedHere { then_replicas } if node.storage.synced() >= Some(position) => {
+                Need::Synced(then_replicas)
+            }
+            need => need,
+        };
+        let (needed, replicas) = match need {
+            Need::Applied(needed) => (needed, node.confirmations(position)),
+            Need::Synced(needed) | Need::SyncedHere { then_replicas: needed } => {
+                (needed, node.synced_copies(position))
+            }
+        };
+        if replicas >= needed && !matches!(need, Need::SyncedHere { .. }) {
             self.wait_latencies.saturating_record(0);
             if !muted {
-                client.reply().count(confirmations);
+                write_confirmations(&mut client.reply(), node, need, position, Some(replicas));
             }
             return true;
         }
         if client.hung_up {
             client.leave_after(Next::Close);
-        } else {
-            let waiter = Waiter {
-                socket,
-                replicas,
-                position,
-                since,
-                deadline: timeout.map(|timeout| since + timeout),
-            };
-            self.waiters.insert(&waiter);
-            client.state = State::Blocked { waiter, muted };
+            return false;
+        }
+        let waiter =
+            Waiter { socket, need, position, since, deadline: timeout.map(|timeout| since + timeout) };
+        self.waiters.insert(&waiter);
+        client.state = State::Blocked { waiter, muted };
+        if need >= Need::Synced(0) && position != Offset::DISCARDED {
+            let asked_for = |is_needed: bool| if is_needed { position } else { Offset(0) };
+            self.local_sync_wanted =
+                self.local_sync_wanted.max(asked_for(matches!(need, Need::SyncedHere { .. })));
+            self.replica_sync_wanted = self.replica_sync_wanted.max(asked_for(replicas < needed));
         }
         false
     }
@@ -60,13 +71,17 @@ impl<H: Host> Shard<H> {
             };
             replica.hear(self.now.moment);
             match ack {
-                Some(Ack(None)) => {}
-                Some(Ack(Some(offset))) if offset <= self.common.offset() => {
-                    let before = replica.acknowledge(offset);
-                    let others =
-                        self.placement.all().without(self.id).iter().filter(|_| before < Some(offset));
-                    for shard in others.filter(|&shard| self.common.board.may_release(shard, before, offset))
-                    {
+                Some(Ack { applied: None, .. }) => {}
+                Some(Ack { applied: Some(offset), synced }) if offset <= self.common.offset() => {
+                    let (before, has_synced) = (replica.acknowledge(offset), replica.note_synced(synced));
+                    // Now, as the replica may be gone by the time that the other shards look.
+                    self.node.confirmed_offset();
+                    let board = &self.common.board;
+                    let is_concerned = |&shard: &usize| {
+                        before < Some(offset) && board.may_release(shard, before, offset)
+                            || (has_synced || before.is_none()) && board.awaits_syncs(shard)
+                    };
+                    for shard in self.placement.all().without(self.id).iter().filter(is_concerned) {
                         self.host.wake(shard);
                     }
                 }
@@ -89,29 +104,65 @@ impl<H: Host> Shard<H> {
         if self.waiters.is_empty() {
             return;
         }
-        let mut confirmed: Vec<Offset> =
-            self.node.replicas.iter().filter_map(|replica| replica.confirmed()).collect();
-        confirmed.sort_unstable_by_key(|&offset| Reverse(offset));
-        for socket in self.waiters.satisfied_by(&confirmed).collect::<Vec<_>>() {
+        self.release_by(&self.node.ranked(Replica::confirmed), Need::Applied);
+        if !self.waiters.has_any_for_sync() {
+            return;
+        }
+        let synced_here =
+            self.node.storage.synced().into_iter().flat_map(|synced| self.waiters.synced_here_by(synced));
+        for socket in synced_here.collect::<Vec<_>>() {
+            let State::Blocked { waiter, .. } = &mut self.clients[socket].state else { continue };
+            match waiter.need {
+                Need::SyncedHere { then_replicas: replicas @ 1.. } => {
+                    self.waiters.remove(waiter);
+                    waiter.need = Need::Synced(replicas);
+                    self.waiters.insert(waiter);
+                }
+                _ => self.end_wait(socket, None),
+            }
+        }
+        self.release_by(&self.node.ranked(Replica::synced), Need::Synced);
+    }
+
+    fn release_by(&mut self, ranked: &[Offset], need: fn(usize) -> Need) {
+        for socket in self.waiters.satisfied_by(ranked, need).collect::<Vec<_>>() {
             // From the same reading that released it, so the count cannot fall short of what was asked.
-            self.answer_waiter(
-                socket,
-                |position| Ok(confirmed.partition_point(|&offset| offset >= position)),
-            );
+            self.answer_waiter(socket, |position| {
+                Ok(Some(ranked.partition_point(|&offset| offset >= position)))
+            });
         }
     }
 
-    /// Tells the other shards which acknowledgements this one must be woken for.
+    /// Tells the other shards what this one must be woken for, and then looks again in case it has just come.
     pub(super) fn announce_waiters(&mut self) {
         if self.placement.shards() == 1 {
             return;
         }
-        let positions = self.waiters.positions(self.node.replicas.len());
+        let mut positions = self.waiters.positions(self.node.replicas.len());
+        if let Some((lowest, highest)) =
+            self.held.span().filter(|_| self.node.config.failover.sync_replicas > 0)
+        {
+            positions = Some(
+                positions
+                    .map_or(lowest..=highest, |span| lowest.min(*span.start())..=highest.max(*span.end())),
+            );
+        }
         if positions != self.announced_waiters {
             self.common.board.announce_waiters(self.id, positions.as_ref());
             self.announced_waiters = positions;
         }
+        self.common.board.announce_sync_waiters(self.id, self.waiters.has_any_for_sync());
+        self.announce_log_needs();
         self.release_satisfied();
+        self.release_holds();
+    }
+
+    pub(super) fn review_waiters(&mut self, before: &Node) {
+        if before.config.persistence.is_log_on && !self.node.config.persistence.is_log_on {
+            for socket in self.waiters.synced_here_by(Offset::DISCARDED).collect::<Vec<_>>() {
+                self.end_wait(socket, Some(NO_LOG));
+            }
+        }
     }
 
     pub(super) fn unblock(&mut self, socket: SocketId, with_error: bool) {
@@ -119,7 +170,9 @@ impl<H: Host> Shard<H> {
         self.give_up_keys(socket, with_error.then_some(UNBLOCKED));
     }
 
-    pub(super) fn evict_waiters(&mut self) {
+    pub(super) fn evict_waiters(&mut self, next: &Node) {
+        // The replicas that were there at the barrier count, although it may have cut their links.
+        self.release_by(&next.ranked(Replica::acknowledged_beyond_doubt), Need::Applied);
         while let Some(socket) = self.waiters.any() {
             self.clients[socket].leave_after(Next::Close);
             self.end_wait(socket, Some(DEMOTED));
@@ -131,11 +184,15 @@ impl<H: Host> Shard<H> {
     }
 
     fn end_wait(&mut self, socket: SocketId, error: Option<Error>) {
-        let node = self.node.clone();
-        self.answer_waiter(socket, |position| error.map_or_else(|| Ok(node.confirmations(position)), Err));
+        self.answer_waiter(socket, |_| error.map_or(Ok(None), Err));
     }
 
-    fn answer_waiter(&mut self, socket: SocketId, answer: impl FnOnce(Offset) -> Result<usize, Error>) {
+    /// `answer` may give the count of replicas for the waiter's position.
+    fn answer_waiter(
+        &mut self,
+        socket: SocketId,
+        answer: impl FnOnce(Offset) -> Result<Option<usize>, Error>,
+    ) {
         let client = &mut self.clients[socket];
         let State::Blocked { waiter, muted } = client.state else { return };
         self.waiters.remove(&waiter);
@@ -143,7 +200,9 @@ impl<H: Host> Shard<H> {
         let mut reply = client.reply();
         match answer(waiter.position) {
             _ if muted => {}
-            Ok(count) => reply.count(count),
+            Ok(replicas) => {
+                write_confirmations(&mut reply, &self.node, waiter.need, waiter.position, replicas)
+            }
             Err(error) => reply.error(error),
         }
         self.resume_client(socket);

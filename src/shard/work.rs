@@ -2,7 +2,7 @@
 
 use super::running::Terms;
 use super::{Host, Shard};
-use crate::node::Offset;
+use crate::node::{Offset, Pause};
 use crate::order::{Advance, Batch, Route, Stamp};
 use crate::replication::{Delivery, Transition};
 use crate::store::{EventClass, Scope, ShardSet};
@@ -15,6 +15,8 @@ pub(super) enum Work {
     Commands(Batch),
     Sweep,
     Evict,
+    /// The first in the shard's queue.
+    Errand,
     /// Follows a barrier, and only waits to hear from every shard. Otherwise this one could close the gate
     /// again and again before the others had woken to take a ticket.
     Interlude,
@@ -51,7 +53,7 @@ impl<H: Host> Shard<H> {
     /// Whether it may expire and evict keys of its own accord.
     #[inline]
     pub(super) fn may_delete_keys(&self) -> bool {
-        !self.node.is_replica()
+        !self.node.is_replica() && self.pause() == Pause::Nothing && !self.node.storage.is_log_failing()
     }
 
     /// Decided anew at each try for a ticket, as the role may have changed. `None` if the work has lapsed.
@@ -94,7 +96,7 @@ impl<H: Host> Shard<H> {
                     interests.any() || delivery.frames.iter().any(|frame| frame.scope == Scope::AllSlices);
                 (if is_whole { whole } else { route }, delivery.reaches.map_or(Advance::Stay, Advance::To))
             }
-            Work::Transition { .. } => (whole, Advance::CloseGate),
+            Work::Transition { .. } | Work::Errand => (whole, Advance::CloseGate),
         };
         let could_miss_blocked = advance != Advance::Stay && route != whole && self.placement.shards() > 1;
         Some(match could_miss_blocked {
@@ -121,6 +123,7 @@ impl<H: Host> Shard<H> {
     }
 
     pub(super) fn finish(&mut self, work: Work) {
+        self.end_logging();
         match work {
             Work::Commands(mut batch) => {
                 batch.clear();
@@ -130,10 +133,10 @@ impl<H: Host> Shard<H> {
                 if let Some(follower) =
                     self.follower.as_mut().filter(|_| generation == self.node.link_generation)
                 {
-                    follower.handle_task_done();
+                    follower.handle_task_done(self.node.storage.synced());
                 }
             }
-            Work::Sweep | Work::Evict | Work::Interlude => {}
+            Work::Sweep | Work::Evict | Work::Interlude | Work::Errand => {}
         }
     }
 }

@@ -88,6 +88,7 @@ impl<T: Collection> Drop for Editor<'_, '_, T> {
             return;
         }
         let db = self.keys.db;
+        self.keys.slice_of(self.key).note_write(db, self.key);
         if self.breaks_watches {
             self.keys.slice_of(self.key).watches.touch(db, self.key);
         }

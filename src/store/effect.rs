@@ -68,6 +68,12 @@ impl<'a> Effect<'a> {
         }
     }
 
+    /// Whether it is for subscribers, and changes no data.
+    #[inline]
+    pub fn is_message(&self) -> bool {
+        matches!(self, Effect::Publish { .. } | Effect::Notify { .. })
+    }
+
     #[inline]
     pub fn scope(&self) -> Scope {
         match self {
@@ -256,6 +262,7 @@ pub struct Journal {
     /// Off while nothing would ever read them.
     pub recording: bool,
     pub effects: Vec<u8>,
+    pub has_messages: bool,
 }
 
 impl Journal {
@@ -263,6 +270,7 @@ impl Journal {
     pub(super) fn record(&mut self, effect: &Effect) {
         if self.recording {
             effect.encode(&mut self.effects);
+            self.has_messages |= effect.is_message();
         }
     }
 }

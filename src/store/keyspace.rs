@@ -2,6 +2,7 @@
 //! Every write passes through here or an [`Editor`], which is where it joins the replication stream,
 //! breaks watches and wakes blocked connections.
 
+mod dependence;
 mod evict;
 mod messages;
 mod replay;
@@ -55,6 +56,7 @@ pub struct Keyspace<'a> {
     is_whole: bool,
     announced: EventClass,
     events: RefCell<Vec<Event>>,
+    has_new_notices: bool,
     hits: Cell<u64>,
     misses: Cell<u64>,
     pub now: UnixMs,
@@ -88,6 +90,7 @@ impl<'a> Keyspace<'a> {
             is_whole,
             announced: if is_whole { rules.events.in_effect() } else { EventClass::empty() },
             events: RefCell::default(),
+            has_new_notices: false,
             hits: Cell::new(0),
             misses: Cell::new(0),
             now,
@@ -323,6 +326,7 @@ impl<'a> Keyspace<'a> {
                 let slice = self.slice_of(key);
                 slice.apply(effect, thresholds, usage);
                 slice.watches.touch(db, key);
+                slice.note_write(db, key);
                 self.wake_blocked(db, key);
             }
             (Effect::Publish { .. } | Effect::Notify { .. }, _) => _ = self.deliver(effect),
@@ -335,7 +339,9 @@ impl<'a> Keyspace<'a> {
 
     #[inline]
     pub(super) fn signal(&mut self, db: usize, key: &[u8]) {
-        self.slice_of(key).watches.touch(db, key);
+        let slice = self.slice_of(key);
+        slice.watches.touch(db, key);
+        slice.note_write(db, key);
         self.wake_blocked(db, key);
     }
 

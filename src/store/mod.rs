@@ -18,6 +18,7 @@ mod slice;
 mod snapshot;
 mod table;
 pub mod types;
+mod unconfirmed;
 mod watches;
 
 pub use blocked::{Attempt, Blocked, Retry, WakeOn};

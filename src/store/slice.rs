@@ -4,10 +4,11 @@ use std::mem;
 use std::sync::Arc;
 
 use super::snapshot::Snapshot;
+use super::unconfirmed::Unconfirmed;
 use super::watches::Watches;
 use super::{
-    Collection, Commons, DATABASES, Effect, Entry, KeyHasher, Notice, Recipient, SnapshotId, Table,
-    Thresholds, Use,
+    Collection, Commons, DATABASES, Effect, Entry, KeyHasher, Libraries, Notice, Recipient, SnapshotId,
+    Table, Thresholds, Use,
 };
 use crate::memory::Exempt;
 use crate::time::UnixMs;
@@ -25,7 +26,9 @@ pub struct Slice {
     pub(super) watches: Watches,
     /// Used in the first slice only.
     pub(super) commons: Commons,
-    pub notices: Vec<(Recipient, Notice)>,
+    /// Each with the offset of the write that it depends on, or zero.
+    pub notices: Vec<(Recipient, Notice, u64)>,
+    pub unconfirmed: Unconfirmed,
     pub garbage: Vec<Garbage>,
     /// How many of its shard's claims it has served; see `order::Board`.
     pub claims_served: u64,
@@ -42,6 +45,7 @@ impl Slice {
             watches: Watches::default(),
             commons: Commons::default(),
             notices: Vec::new(),
+            unconfirmed: Unconfirmed::default(),
             garbage: Vec::new(),
             claims_served: 0,
         }
@@ -52,9 +56,33 @@ impl Slice {
         &self.tables[db]
     }
 
+    pub fn libraries(&self) -> &Libraries {
+        &self.commons.libraries
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.tables.iter().all(Table::is_empty) && self.commons.libraries.is_empty()
+    }
+
+    /// For a change that a read could show, which the removal of an expired key is not.
+    #[inline]
+    pub(super) fn note_write(&mut self, db: usize, key: &[u8]) {
+        if self.unconfirmed.is_tracking() {
+            self.unconfirmed.add(self.hasher.hash(key) ^ db as u64);
+        }
+    }
+
+    #[inline]
+    pub(super) fn last_write_to(&mut self, db: usize, key: &[u8]) -> u64 {
+        self.unconfirmed.last_write_to(|| self.hasher.hash(key) ^ db as u64)
+    }
+
     /// Changes the stored data, and nothing else. It counts as a use of the key.
     #[inline]
     pub fn apply(&mut self, effect: &Effect, thresholds: &Thresholds, usage: Use) {
+        if self.unconfirmed.is_tracking() && effect.target().is_none() {
+            self.unconfirmed.add_everything();
+        }
         match *effect {
             Effect::Put { db, key, value, deadline } => {
                 let (create, mut bulky) = (|| Entry::new(key, value, deadline), None);
@@ -202,6 +230,17 @@ impl Slice {
     pub fn read_snapshot(&mut self, id: SnapshotId, out: &mut Vec<u8>, len: usize) -> bool {
         let snapshot = self.snapshots.iter_mut().find(|snapshot| snapshot.id == id);
         snapshot.expect("the snapshot was started").read(&self.tables, out, len)
+    }
+
+    /// Shows the next entries, each with its database, until about where `visit` says no more. Returns the libraries, the first time, and whether the
+    /// snapshot is complete.
+    pub fn visit_snapshot(
+        &mut self,
+        id: SnapshotId,
+        visit: impl FnMut(usize, &Entry) -> bool,
+    ) -> (Libraries, bool) {
+        let snapshot = self.snapshots.iter_mut().find(|snapshot| snapshot.id == id);
+        snapshot.expect("the snapshot was started").visit(&self.tables, visit)
     }
 
     pub fn retain_snapshots(&mut self, wanted: impl Fn(SnapshotId) -> bool) {

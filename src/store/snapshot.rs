@@ -5,6 +5,7 @@
 //! until the cursor is through with it. Snapshots leave no mark on entries, so any number can run at once.
 
 use std::collections::VecDeque;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::collection::Rebuilder;
@@ -14,6 +15,13 @@ use crate::memory::Exempt;
 
 /// Longer values go out in pieces of this size, to keep each step short.
 const PIECE: usize = 256 * 1024;
+
+/// A step of `visit` takes this many entries for each write since the last, within these bounds. So the writes
+/// during a snapshot reach only a small share of the keys.
+const PACE: usize = 8;
+const STEP: RangeInclusive<usize> = 512..=8192;
+
+const STRIDE: usize = 64;
 
 pub type SnapshotId = u64;
 
@@ -33,6 +41,7 @@ pub struct Snapshot {
     /// Evicting a key only moves it here, so neither of these counts toward `maxmemory`.
     set_aside_size: Exempt,
     lasting_size: Exempt,
+    recent_writes: usize,
 }
 
 impl Snapshot {
@@ -50,11 +59,13 @@ impl Snapshot {
             libraries: Some(libraries),
             set_aside_size: Exempt::default(),
             lasting_size: Exempt::default(),
+            recent_writes: 0,
         }
     }
 
     pub fn before_write(&mut self, db: usize, key: &[u8], live: &Table) {
         let db = self.origins[db];
+        self.recent_writes += 1;
         if db < self.db || self.frozen[db].is_some() || db == self.db && live.is_behind(key, self.cursor) {
             return;
         }
@@ -91,7 +102,16 @@ impl Snapshot {
             if !self.set_aside.is_empty() {
                 self.emit_set_aside(out);
             } else if self.db < DATABASES {
-                self.advance(live, out);
+                let mut large = Vec::new();
+                self.advance(live, |db, entry| match entry.value() {
+                    value if value.len() > PIECE / 16 || entry.any_collection().is_some() => {
+                        large.push((db, entry.clone()))
+                    }
+                    value => {
+                        Effect::Put { db, key: entry.key(), value, deadline: entry.deadline() }.encode(out)
+                    }
+                });
+                self.set_aside.extend(large);
             } else {
                 return true;
             }
@@ -99,19 +119,36 @@ impl Snapshot {
         false
     }
 
-    fn advance(&mut self, live: &[Table], out: &mut Vec<u8>) {
+    /// Like `read`, for a caller that encodes the entries itself.
+    pub fn visit(
+        &mut self,
+        live: &[Table],
+        mut visit: impl FnMut(usize, &Entry) -> bool,
+    ) -> (Libraries, bool) {
+        let count = (std::mem::take(&mut self.recent_writes) * PACE).clamp(*STEP.start(), *STEP.end());
+        let mut has_room = true;
+        while let Some((db, entry)) = self.set_aside.pop_front_if(|_| has_room) {
+            has_room = visit(db, &entry);
+        }
+        if self.set_aside.is_empty() {
+            self.set_aside_size.set(0);
+        }
+        for _ in 0..count / STRIDE {
+            if has_room && self.db < DATABASES {
+                self.advance(live, |db, entry| has_room = visit(db, entry));
+            }
+        }
+        (self.libraries.take().unwrap_or_default(), self.db == DATABASES && self.set_aside.is_empty())
+    }
+
+    #[inline]
+    fn advance(&mut self, live: &[Table], mut visit: impl FnMut(usize, &Entry)) {
         let (db, written) = (self.db, &self.written_keys[self.db]);
         let now_at = self.origins.iter().position(|&origin| origin == db).expect("swaps only reorder them");
         let table = self.frozen[db].as_deref().unwrap_or(&live[now_at]);
-        let next = table.walk(self.cursor, 64, |entry| {
-            if !written.is_empty() && written.get(entry.key()).is_some() {
-                return;
-            }
-            match entry.value() {
-                value if value.len() > PIECE / 16 || entry.any_collection().is_some() => {
-                    self.set_aside.push_back((db, entry.clone()))
-                }
-                value => Effect::Put { db, key: entry.key(), value, deadline: entry.deadline() }.encode(out),
+        let next = table.walk(self.cursor, STRIDE, |entry| {
+            if written.is_empty() || written.get(entry.key()).is_none() {
+                visit(db, entry);
             }
         });
         (self.db, self.cursor) = next.map_or((db + 1, 0), |cursor| (db, cursor));

@@ -6,55 +6,6 @@ use crate::support::*;
 
 const BAD_FORMAT: &str = "-ERR Bad data format";
 
-/// Makes values of every type, in every encoding that a server picks. The large ones have `size` items.
-fn populate(server: &Server, size: usize) {
-    let numbers = (0..64).step_by(3).flat_map(|bits| [i64::MAX >> bits, i64::MIN >> bits]);
-    let numbers = numbers.map(|number| number.to_string()).collect::<Vec<_>>().join(" ");
-    let mut requests = vec![
-        format!("MSET int8 -7 int16 300 int32 -70000 int64 5000000000 padded 007 lzf {}", "ab".repeat(200)),
-        format!("RPUSH list {numbers} text {}", "y".repeat(100)),
-        format!("HSET hash {numbers} field value"),
-        format!("SADD intset64 {numbers}"),
-        "SADD intset16 1 -2 300".into(),
-        "SADD intset32 1 -70000".into(),
-        "SADD set a 1 b".into(),
-        "ZADD zset 1 a -2.5 b inf c -inf 7 1e30 e 0.1 f 4503599627370497 g".into(),
-        "XADD emptied MAXLEN 0 5-5 a b".into(),
-        "XGROUP CREATE unused g $ MKSTREAM".into(),
-        format!("XADD stream 1-9 {numbers}"),
-    ];
-    for number in 0..size {
-        let word = format!("{number}{}", "w".repeat(number % 3 * 35));
-        requests.extend([
-            format!("RPUSH large-list {word}"),
-            format!("SADD large-set {word}"),
-            format!("HSET large-hash {word} {number}"),
-            format!("ZADD large-zset {} {word}", number as f64 / 7.0),
-            format!("XADD stream {}-{} {} {word}", 2 + number / 3, number % 3, ["a", "a", "b"][number % 3]),
-        ]);
-    }
-    requests.extend(
-        [
-            "XGROUP CREATE stream unread 0",
-            "XGROUP CREATE stream g 0",
-            "XREADGROUP GROUP g alice COUNT 3 STREAMS stream >",
-            "XREADGROUP GROUP g bob COUNT 2 STREAMS stream >",
-            "XDEL stream 2-1",
-        ]
-        .map(String::from),
-    );
-    if size > 100 {
-        // Around each length at which a listpack spells a size differently.
-        for (index, len) in [63, 64, 125, 126, 4095, 4096, 16377, 16379, 2097147].into_iter().enumerate() {
-            requests.push(format!("XADD sizes {} a {} b c", index + 1, "z".repeat(len)));
-            requests.push(format!("RPUSH sizes-list {} after", "z".repeat(len)));
-        }
-    }
-    let mut client = server.client();
-    client.check(["SET", "", ""], "OK");
-    assert_eq!(client.pipeline(requests).iter().find(|reply| matches!(reply, Reply::Error(_))), None);
-}
-
 fn payloads(server: &Server) -> Vec<(Vec<u8>, Vec<u8>)> {
     let mut client = server.client();
     let keys = client.call("KEYS *").sorted();
@@ -72,16 +23,6 @@ fn copy_all(from: &Server, to: &Server) {
     let mut client = to.client();
     client.check("FLUSHALL", "OK");
     payloads(from).iter().for_each(|(key, payload)| client.check(restore(key, payload), "OK"));
-}
-
-#[track_caller]
-fn assert_holds(server: &Server, expected: &Dump) {
-    let held = dump(server);
-    assert!(held.keys().eq(expected.keys()));
-    for (((_, key), held), expected) in held.iter().zip(expected.values()) {
-        let [one, other] = [held, expected].map(|stored| stored.value.to_string());
-        assert!(held == expected, "{} is {one:.1000}, not {other:.1000}", key.escape_ascii());
-    }
 }
 
 fn sealed(body: &[u8]) -> Vec<u8> {

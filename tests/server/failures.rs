@@ -71,6 +71,7 @@ fn a_sibling_behind_the_promoted_replica_resumes_and_one_ahead_starts_over() {
         proxy.disconnect();
     }
     drop(primary);
+    promoted.check("CONFIG SET catch-up-timeout 0", "OK");
     promoted.promote();
     while_writing(&promoted, || {
         behind.follow(promoted.port);
@@ -154,7 +155,8 @@ fn five_thousand_waiters_are_released_each_by_its_own_position() {
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
     let primary = Server::start(2);
-    let (_replica, proxy) = primary.proxied_replica(2);
+    let (replica, proxy) = primary.proxied_replica(2);
+    replica.check("CONFIG SET repl-timeout 1000", "OK");
     let mut groups = [0, 1].map(|shard| {
         proxy.stall(shard);
         let key = key_on("key", shard, 2);

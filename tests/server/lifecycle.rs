@@ -35,7 +35,7 @@ fn a_bad_option_is_named_with_its_cure() {
         ("--port 65536", "--port", "between 0 and 65535"),
         ("--replicaof localhost", "--replicaof", "port"),
         ("--dir missing", "--dir", "create it"),
-        ("--appendonly yes", "--appendonly", "Only \"no\""),
+        ("--appendfsync sometimes", "--appendfsync", "everysec, always, no"),
         ("--demo --bind 127.0.0.1", "--demo", "leave out --bind"),
     ] {
         assert_fails_in_one_line(quorate(&format!("--port 0 {options}")), cause, cure);
@@ -71,7 +71,7 @@ fn shutdown_sends_the_earlier_replies_and_ends_the_process() {
     for shards in SHARD_COUNTS {
         let mut server = Server::start(shards);
         let mut c = server.client();
-        assert!(c.call("SHUTDOWN SAVE").to_string().starts_with("-ERR Errors trying to SHUTDOWN."));
+        c.check("SHUTDOWN SAVE NOSAVE", "-ERR syntax error");
         c.send_all(["SET a 1", "SHUTDOWN NOSAVE"]);
         c.expect("OK");
         c.expect_closed();

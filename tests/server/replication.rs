@@ -208,7 +208,10 @@ fn a_primary_refuses_an_older_protocol_and_offers_its_own_to_a_newer() {
         "-ERR this primary needs replication protocol version 1: upgrade the replica",
     );
     assert_eq!(primary.syncs(), (0, 0));
-    let grant = primary.client().call(format!("REPLSYNC OPEN 2 {id} 1 {id} 0 more")).to_string();
+    let grant = primary
+        .client()
+        .call(["REPLSYNC", "OPEN", "2", &id, "", "1", &format!("0 {id}"), "unguarded", "more"])
+        .to_string();
     assert!(grant.starts_with("1 full "), "{grant}");
 }
 

@@ -79,6 +79,7 @@ pub enum Input {
 pub fn start(shared: &Shared, machine: MachineId, mut config: Config) {
     let world = &mut *shared.borrow_mut();
     config.replicaof = world.machines[machine].follows.map(endpoint_of);
+    (config.persistence.is_log_on, config.persistence.save_rules) = (false, Vec::new());
     let (process, first) = (world.processes.len(), world.workers.len());
     let workers = first..first + config.shards;
     let common = Arc::new(Common::new(config.shards, std::array::from_fn(|_| world.rng.u64(..))));
@@ -180,7 +181,8 @@ impl World {
         self.ends[end].is_feed = true;
         if self.syncs_seen.insert(replica.token) {
             let is_partial = replica.sync == SyncKind::Partial;
-            let crosses_fork = node.history.ancestors.first().is_some_and(|&(_, fork)| replica.start <= fork);
+            let crosses_fork =
+                node.history.ancestors.first().is_some_and(|parent| replica.start <= parent.end);
             self.checker.report.reach(if is_partial { "partial sync" } else { "full sync" });
             self.checker.report.reach_if(is_partial && crosses_fork, "partial sync across a promotion");
         }

@@ -11,7 +11,8 @@ use std::time::Duration;
 
 use bytes::Buf;
 use quorate::config::Endpoint;
-use quorate::node::{Node, Replica};
+use quorate::log::LogIo;
+use quorate::node::{DiskJob, Node, Replica};
 use quorate::order::{Run, Stamp};
 use quorate::protocol::Output;
 use quorate::replication::{Network, SocketId};
@@ -114,6 +115,14 @@ impl Host for SimulatedHost {
             world.ends[end].worker = Some(worker);
             world.schedule_soon(Event::Deliver(worker, Input::Link(end, replica)));
         });
+    }
+
+    fn start_log_io(&mut self, _: LogIo) {
+        panic!("these servers have no log");
+    }
+
+    fn start_disk_job(&mut self, _: DiskJob) {
+        panic!("these servers store nothing");
     }
 
     fn stop_server(&mut self) {

@@ -68,7 +68,7 @@ impl World {
             && self.ends[end].incoming.is_empty()
             && let Some(offset) = self.saboteur.newest_sent.remove(&other(end))
         {
-            self.transmit(end, &Ack(Some(offset)).encode());
+            self.transmit(end, &Ack { applied: Some(offset), synced: None }.encode());
         }
     }
 }

@@ -2,14 +2,15 @@
 
 use super::Fields;
 use crate::commands::ServerCall;
-use crate::node::{Id, LinkState, SyncKind};
+use crate::config::Endpoint;
+use crate::node::{FailoverKind, Id, LinkState, SyncKind};
 
 pub(super) fn fill(fields: &mut Fields, call: &ServerCall) {
     let node = &*call.node;
     let seconds_since =
         |then: Option<_>| then.map_or(-1, |then| call.now.moment.since(then).as_secs() as i64);
-    fields.add("role", if node.is_replica() { "slave" } else { "master" });
-    if let Some(primary) = &node.config.replicaof {
+    fields.add("role", if node.shown_primary().is_some() { "slave" } else { "master" });
+    if let Some(primary) = node.shown_primary() {
         let last_heard = call.reports.iter().find_map(|report| report.primary_last_heard);
         fields.add("master_host", &primary.host);
         fields.add("master_port", primary.port);
@@ -22,9 +23,13 @@ pub(super) fn fill(fields: &mut Fields, call: &ServerCall) {
             fields
                 .add("master_link_down_since_seconds", seconds_since(node.link.down_since(call.now.moment)));
         }
-        fields.add("slave_priority", 100);
+        if let Some(why) = call.reports.iter().find_map(|report| report.link_failure.as_ref()) {
+            fields.add("master_link_down_reason", why);
+        }
+        fields.add("slave_priority", node.config.failover.priority);
         fields.add("slave_read_only", 1);
-        fields.add("replica_announced", 1);
+        fields.add("replica_announced", u8::from(node.config.failover.is_announced));
+        fields.add("known_siblings", listed(&node.siblings));
     }
     let replicas: Vec<_> = node.live_replicas().collect();
     fields.add("connected_slaves", replicas.len());
@@ -35,7 +40,7 @@ pub(super) fn fill(fields: &mut Fields, call: &ServerCall) {
             (None, SyncKind::Partial) => ("send_bulk", replica.start.0),
         };
         let (ip, port, lag) =
-            (replica.address.ip(), replica.address.port(), seconds_since(Some(replica.last_heard())));
+            (&replica.address.host, replica.address.port, seconds_since(Some(replica.last_heard())));
         fields.add(
             format_args!("slave{index}"),
             format_args!("ip={ip},port={port},state={state},offset={offset},lag={lag}"),
@@ -43,13 +48,31 @@ pub(super) fn fill(fields: &mut Fields, call: &ServerCall) {
     }
     let parent = node.history.ancestors.first();
     let floor = call.reports.iter().map(|report| report.backlog_floor).max().filter(|_| node.recording);
-    fields.add("master_failover_state", "no-failover");
+    fields.add(
+        "master_failover_state",
+        match node.failover.as_ref().map(|failover| failover.kind) {
+            None => "no-failover",
+            Some(FailoverKind::Switching) => "failover-in-progress",
+            Some(_) => "waiting-for-sync",
+        },
+    );
+    fields.add("catch_up_in_progress", u8::from(node.succession.is_some()));
+    fields.add("catch_up_unreachable", listed(&node.unreachable));
+    fields.add("stood_down", u8::from(node.has_stood_down));
+    fields.add("sync_replicas", node.config.failover.sync_replicas);
+    if node.config.min_replicas > 0 && !node.config.min_replicas_max_lag.is_zero() {
+        fields.add("min_slaves_good_slaves", node.good_replicas(call.now.moment));
+    }
     fields.add("master_replid", node.history.id);
-    fields.add("master_replid2", parent.map_or(Id::NONE, |(id, _)| *id));
+    fields.add("master_replid2", parent.map_or(Id::NONE, |parent| parent.id));
     fields.add("master_repl_offset", call.offset);
-    fields.add("second_repl_offset", parent.map_or(-1, |(_, end)| end.next().0 as i64));
+    fields.add("second_repl_offset", parent.map_or(-1, |parent| parent.end.next().0 as i64));
     fields.add("repl_backlog_active", u8::from(node.recording));
     fields.add("repl_backlog_size", node.config.backlog_size);
     fields.add("repl_backlog_first_byte_offset", floor.map_or(0, |floor| floor.next().0));
     fields.add("repl_backlog_histlen", call.reports.iter().map(|report| report.backlog_len).sum::<usize>());
+}
+
+fn listed(addresses: &[Endpoint]) -> String {
+    addresses.iter().map(Endpoint::to_string).collect::<Vec<_>>().join(" ")
 }

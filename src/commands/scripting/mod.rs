@@ -23,6 +23,11 @@ use super::row::*;
 use super::spec::KeySpec;
 use crate::node::ScriptKind;
 
+/// `None` if the source is not that of a Lua library.
+pub fn library_name(source: &[u8]) -> Option<Box<[u8]>> {
+    shebang::parse_library(source).ok().map(|(name, _)| name)
+}
+
 const MANAGING: Flags = flags!(NOSCRIPT SCRIPTING);
 const INTERRUPTING: Flags = MANAGING.union(flags!(ALLOW_BUSY));
 const RUNNING: Flags = MANAGING.union(flags!(STALE NO_MANDATORY_KEYS MAY_REPLICATE));

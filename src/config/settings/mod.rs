@@ -2,12 +2,13 @@
 
 mod access;
 mod encodings;
+pub(super) mod failover;
 mod general;
 mod inert;
 mod limits;
 pub(super) mod monitoring;
 mod network;
-mod persistence;
+pub(super) mod persistence;
 mod process;
 mod replication;
 mod tls;
@@ -29,6 +30,7 @@ const GROUPS: &[&[Setting]] = &[
     limits::ROWS,
     persistence::ROWS,
     replication::ROWS,
+    failover::ROWS,
     encodings::ROWS,
     process::ROWS,
     unsupported::ROWS,

@@ -16,6 +16,7 @@ impl Keyspace<'_> {
                 self.prefetch(window.iter().filter_map(Effect::target));
             }
             window.iter().for_each(|effect| self.apply(effect));
+            self.space.stats.changes += window.iter().filter(|effect| !effect.is_message()).count() as u64;
             if !window.is_full() {
                 return;
             }

@@ -18,6 +18,8 @@ fn command_info_has_the_arity_flags_keys_and_categories_of_redis() {
             let is_moot = |flag: &str| {
                 ["no_async_loading", "skip_slowlog", "skip_monitor"].contains(&flag)
                     || (&name[..], flag) == ("watch", "allow_busy")
+                    // It follows the rules of WAIT.
+                    || (&name[..], flag) == ("waitaof", "noscript")
             };
             if let Reply::Array(flags) = &mut fields[2] {
                 flags.retain(|flag| !is_moot(&flag.to_string()));
@@ -64,7 +66,7 @@ const SCRIPT: &str = "
 
 #[test]
 fn connection_and_server_commands_answer_as_in_redis() {
-    let (redis, server) = (Server::redis(), Server::start(2));
+    let (redis, server) = (Server::redis(), Server::start_with(2, "--save="));
     let (mut theirs, mut ours) = (redis.client(), server.client());
     let mut differences = String::new();
     for line in SCRIPT.split([';', '\n']).map(str::trim).filter(|line| !line.is_empty()) {

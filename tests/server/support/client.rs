@@ -107,6 +107,26 @@ impl Client {
         assert_eq!(self.call(request.clone()).to_string(), expected, "{request}");
     }
 
+    #[track_caller]
+    pub fn check_prefix(&mut self, request: impl Into<Request>, expected: &str) {
+        self.send(request);
+        self.expect_prefix(expected);
+    }
+
+    #[track_caller]
+    pub fn expect_prefix(&mut self, expected: &str) {
+        let reply = self.read().to_string();
+        assert!(reply.starts_with(expected), "{reply} does not start with {expected}");
+    }
+
+    /// `None` if the connection has broken.
+    pub fn try_pipeline(&mut self, requests: impl IntoIterator<Item: Into<Request>>) -> Option<Vec<Reply>> {
+        let mut bytes = Vec::new();
+        let count = requests.into_iter().map(|request| request.into().encode(&mut bytes)).count();
+        self.socket().write_all(&bytes).ok()?;
+        (0..count).map(|_| Reply::read(&mut self.0).ok()).collect()
+    }
+
     /// Repeats the request until it gets this reply.
     #[track_caller]
     pub fn check_eventually(&mut self, request: impl Into<Request>, expected: &str) {

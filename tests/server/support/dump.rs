@@ -79,3 +79,13 @@ pub fn assert_same_data(primary: &Server, replica: &Server) {
         assert_eq!(original.get(place), copy.get(place), "key {} of database {db}", key.escape_ascii());
     }
 }
+
+#[track_caller]
+pub fn assert_holds(server: &Server, expected: &Dump) {
+    let held = dump(server);
+    assert!(held.keys().eq(expected.keys()));
+    for (((_, key), held), expected) in held.iter().zip(expected.values()) {
+        let [one, other] = [held, expected].map(|stored| stored.value.to_string());
+        assert!(held == expected, "{} is {one:.1000}, not {other:.1000}", key.escape_ascii());
+    }
+}

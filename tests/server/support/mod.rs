@@ -19,12 +19,12 @@ use quorate::store::Placement;
 
 pub use certificates::Authority;
 pub use client::{Client, Request};
-pub use dump::{Dump, assert_same_data, dump};
-pub use load::{fill, while_writing};
+pub use dump::{Dump, assert_holds, assert_same_data, dump};
+pub use load::{fill, populate, while_writing};
 pub use process::{Process, output_of, quorate, redis_program};
 pub use proxy::Proxy;
 pub use reply::Reply;
-pub use server::Server;
+pub use server::{Server, files_in, fixed_port};
 
 /// How long anything that must happen is given, on a machine however loaded.
 pub const PATIENCE: Duration = Duration::from_secs(30);

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
+use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions, kill_process, prlimit, waitpid};
 use tempfile::{NamedTempFile, TempDir};
 
 use super::poll;
@@ -38,12 +38,39 @@ pub struct Process {
     pub dir: TempDir,
 }
 
+fn launch(mut command: Command, dir: &Path) -> (Child, NamedTempFile) {
+    let output = NamedTempFile::new().unwrap();
+    let sink = || File::options().append(true).open(&output).unwrap();
+    command.current_dir(dir).stdin(Stdio::null()).stdout(sink()).stderr(sink());
+    (command.spawn().expect("the program starts"), output)
+}
+
 impl Process {
-    pub fn spawn(mut command: Command) -> Process {
-        let (dir, output) = (TempDir::new().unwrap(), NamedTempFile::new().unwrap());
-        let sink = || File::options().append(true).open(&output).unwrap();
-        command.current_dir(&dir).stdin(Stdio::null()).stdout(sink()).stderr(sink());
-        Process { child: command.spawn().expect("the program starts"), output, dir }
+    pub fn spawn(command: Command) -> Process {
+        let dir = TempDir::new().unwrap();
+        let (child, output) = launch(command, dir.path());
+        Process { child, output, dir }
+    }
+
+    /// Kills it if it still runs, and starts `command` in the same directory. The output starts afresh.
+    pub fn respawn(&mut self, command: Command) {
+        self.kill();
+        (self.child, self.output) = launch(command, self.dir.path());
+    }
+
+    pub fn kill(&mut self) {
+        self.child.kill().unwrap();
+        self.child.wait().unwrap();
+    }
+
+    /// Writes fail from this size of file on, as on a full disk.
+    pub fn limit_file_size(&self, bytes: Option<u64>) {
+        prlimit(
+            Some(Pid::from_child(&self.child)),
+            Resource::Fsize,
+            Rlimit { current: bytes, maximum: None },
+        )
+        .unwrap();
     }
 
     /// Standard output and standard error so far.

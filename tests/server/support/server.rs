@@ -1,14 +1,52 @@
 //! A running Quorate, Redis or Valkey on a free port. Dropping it kills it.
 
-use std::net::TcpListener;
+use std::collections::BTreeMap;
+use std::net::{TcpListener, TcpStream};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use rustix::process::Signal;
 
 use super::{Client, Process, Proxy, poll, quorate, redis_program};
 
 pub struct Server {
     pub port: u16,
     pub process: Process,
+}
+
+/// Below those that the system gives to connections.
+const FIXED_PORTS: Range<u16> = 20_000..32_000;
+
+/// A free port that nothing else in this run will be given.
+pub fn fixed_port() -> u16 {
+    static TAKEN: AtomicUsize = AtomicUsize::new(0);
+    let candidate =
+        || (std::process::id() as usize * 499 + TAKEN.fetch_add(1, Ordering::Relaxed)) % FIXED_PORTS.len();
+    let mut ports = std::iter::repeat_with(|| FIXED_PORTS.start + candidate() as u16);
+    // Binding it to find out would let a child that is being started meanwhile hold it for a moment.
+    ports.find(|&port| TcpStream::connect(("127.0.0.1", port)).is_err()).unwrap()
+}
+
+/// With their contents, at any depth.
+pub fn files_in(directory: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let paths = std::fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
+    paths
+        .flat_map(|path| {
+            if path.is_dir() {
+                files_in(&path)
+            } else {
+                [(path.clone(), std::fs::read(path).unwrap())].into()
+            }
+        })
+        .collect()
+}
+
+#[track_caller]
+fn await_port(process: &mut Process) -> u16 {
+    let rest = process.await_output("Ready to accept connections on 127.0.0.1:").expect("it starts");
+    rest.split(' ').next().unwrap().parse().unwrap()
 }
 
 impl Server {
@@ -23,8 +61,58 @@ impl Server {
     /// A Quorate with just the arguments that `command` has.
     pub fn run(command: Command) -> Server {
         let mut process = Process::spawn(command);
-        let rest = process.await_output("Ready to accept connections on 127.0.0.1:").expect("it starts");
-        Server { port: rest.split(' ').next().unwrap().parse().unwrap(), process }
+        Server { port: await_port(&mut process), process }
+    }
+
+    /// On a port that it can take again after a restart.
+    pub fn start_at_fixed_port(shards: usize, options: &str) -> Server {
+        Server::run(quorate(&format!("--port {} --shards {shards} {options}", fixed_port())))
+    }
+
+    /// Kills it if it still runs, and starts it again on the same files: on the same port if that is a fixed one.
+    pub fn restart(&mut self, shards: usize, options: &str) {
+        let port = if FIXED_PORTS.contains(&self.port) { self.port } else { 0 };
+        self.process.respawn(quorate(&format!("--port {port} --shards {shards} {options}")));
+        self.port = await_port(&mut self.process);
+    }
+
+    /// The same, without its files.
+    pub fn restart_empty(&mut self, shards: usize, options: &str) {
+        self.process.kill();
+        std::fs::remove_dir_all(self.path("")).unwrap();
+        std::fs::create_dir(self.path("")).unwrap();
+        self.restart(shards, options);
+    }
+
+    /// Sends SIGTERM, and waits for a clean exit.
+    #[track_caller]
+    pub fn terminate(&mut self) {
+        self.process.signal(Signal::TERM);
+        assert!(self.process.await_exit().success());
+    }
+
+    /// Starts it again, expects that to fail without changing a file, and gives the message.
+    #[track_caller]
+    pub fn fail_to_restart(&mut self, options: &str) -> String {
+        self.process.kill();
+        let before = files_in(&self.path(""));
+        self.process.respawn(quorate(&format!("--port 0 {options}")));
+        assert_eq!(self.process.await_exit().code(), Some(1));
+        assert!(files_in(&self.path("")) == before, "the files have changed");
+        self.process.output().lines().last().unwrap().into()
+    }
+
+    /// Runs BGREWRITEAOF to its end.
+    pub fn compact(&self) {
+        self.await_info("aof_rewrite_in_progress", "0");
+        self.check("BGREWRITEAOF", "Background append only file rewriting started");
+        self.await_info("aof_rewrite_in_progress", "0");
+        assert_eq!(self.info("aof_last_bgrewrite_status"), "ok");
+    }
+
+    /// A file in its data directory.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.process.dir.path().join(name)
     }
 
     /// Redis 7.2, whose behaviour we match.
@@ -44,6 +132,22 @@ impl Server {
         let valkey = Server::peer(|| peer_program("QUORATE_VALKEY_DIR", "valkey", "valkey-server"));
         assert!(valkey.info("valkey_version").starts_with("9.1."), "QUORATE_VALKEY_DIR must hold Valkey 9.1");
         valkey
+    }
+
+    /// Redis 7.2, Redis 8.8 and Valkey, each started with these options.
+    pub fn peers(options: &str) -> impl Iterator<Item = Server> {
+        let programs = [
+            ("QUORATE_REDIS_DIR", "redis", "redis-server"),
+            ("QUORATE_REDIS8_DIR", "redis8", "redis-server"),
+            ("QUORATE_VALKEY_DIR", "valkey", "valkey-server"),
+        ];
+        programs.into_iter().map(move |(variable, peer, name)| {
+            Server::peer(|| {
+                let mut command = peer_program(variable, peer, name);
+                command.args(options.split_whitespace());
+                command
+            })
+        })
     }
 
     pub fn peer(program: impl Fn() -> Command) -> Server {
@@ -96,6 +200,7 @@ impl Server {
 
     pub fn promote(&self) {
         self.check("REPLICAOF NO ONE", "OK");
+        self.await_info("role", "master");
     }
 
     pub fn client(&self) -> Client {
@@ -108,7 +213,7 @@ impl Server {
     pub fn client_on(&self, shard: usize) -> Client {
         loop {
             let mut client = self.client();
-            let info = client.call("INFO").to_string();
+            let info = client.call("INFO server stats").to_string();
             let number = |name| field(&info, name).unwrap().parse::<usize>().unwrap();
             assert!(shard < number("shards"));
             if (number("total_connections_received") - 1) % number("shards") == shard {

@@ -1,0 +1,210 @@
+//! Changes to the data directory, each ordered so that a crash at any point leaves a whole state.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::manifest::{self, DumpPrint, FileId, Listed, Manifest};
+use super::{Naming, Result};
+use crate::config::Config;
+use crate::log::format::{self, Identity};
+use crate::node::{Generation, LogFile, Standing};
+
+pub const LOG_DIRECTORY: &str = "quorate-log";
+/// The log's directory has this name before it has a manifest, and while it is being removed.
+const LOG_IN_TRANSIT: &str = "quorate-log.tmp";
+const DUMP_IN_TRANSIT: &str = "quorate-dump.tmp";
+
+pub struct Directory {
+    pub root: PathBuf,
+    pub dump: PathBuf,
+    lock: Option<File>,
+    /// As it is on disk.
+    pub manifest: Option<Manifest>,
+    pub last_generation: u64,
+    is_closed: bool,
+}
+
+/// The files hold users' data, so others may not read them.
+pub fn create(path: &Path) -> Result<File> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+        _ => File::options().write(true).create_new(true).mode(0o640).open(path),
+    }
+    .cannot("create", path)
+}
+
+pub fn sync(path: &Path) -> Result<()> {
+    File::open(path).and_then(|file| file.sync_all()).cannot("sync", path)
+}
+
+fn rename(from: &Path, to: &Path) -> Result<()> {
+    fs::rename(from, to).cannot("replace", to)?;
+    sync(to.parent().expect("it lies in a directory"))
+}
+
+fn write_synced(path: &Path, bytes: &[u8]) -> Result<File> {
+    let mut file = create(path)?;
+    file.write_all(bytes).and_then(|()| file.sync_all()).cannot("write", path)?;
+    Ok(file)
+}
+
+impl Directory {
+    pub fn new(config: &Config) -> Directory {
+        let (root, dump) = (config.dir.clone(), config.dir.join(&config.persistence.dump_name));
+        Directory { root, dump, lock: None, manifest: None, last_generation: 0, is_closed: false }
+    }
+
+    /// A server that stores nothing never calls this, so any number of those can share a directory.
+    pub fn lock(&mut self) -> Result<()> {
+        if self.is_closed {
+            return Err("the server is stopping".into());
+        }
+        if self.lock.is_none() {
+            let file = File::open(&self.root).cannot("open", &self.root)?;
+            match file.try_lock() {
+                Err(TryLockError::WouldBlock) => {
+                    Err("another server holds it; give each server a --dir of its own".into())
+                }
+                other => other.map_err(|error| error.to_string()),
+            }
+            .cannot("use", &self.root)?;
+            self.lock = Some(file);
+        }
+        Ok(())
+    }
+
+    /// Where the log's files are now.
+    pub fn log(&self) -> PathBuf {
+        self.root.join(if self.manifest.is_some() { LOG_DIRECTORY } else { LOG_IN_TRANSIT })
+    }
+
+    pub fn dump_in_transit(&self) -> PathBuf {
+        self.root.join(DUMP_IN_TRANSIT)
+    }
+
+    /// Makes the files of a new generation. No restart reads them until a manifest lists them.
+    pub fn make_generation(&mut self, shards: usize) -> Result<Generation> {
+        self.lock()?;
+        let (directory, number) = (self.log(), self.last_generation + 1);
+        DirBuilder::new().recursive(true).mode(0o750).create(&directory).cannot("create", &directory)?;
+        let make = |shard| {
+            let name = manifest::log_name(number, shard);
+            let head = format::encode_head(Identity {
+                generation: number,
+                shard: shard as u16,
+                shards: shards as u16,
+            });
+            let file = write_synced(&directory.join(&name), &head)?;
+            Ok(Arc::new(LogFile { file, name: self.root.join(LOG_DIRECTORY).join(name) }))
+        };
+        let files = (0..shards).map(make).collect::<Result<_>>()?;
+        sync(&directory)?;
+        self.last_generation = number;
+        Ok(Generation { number, files })
+    }
+
+    pub fn list_generation(&mut self, number: u64, shards: usize) -> Result<()> {
+        self.amend(|manifest| manifest.generations.push(Listed { number, shards, end: None }))
+    }
+
+    /// Makes the log start anew with that generation, whose base file, if it has one, has been synced.
+    pub fn rebase(&mut self, generation: Listed, has_base: bool, standing: Standing) -> Result<()> {
+        let dumps = match &self.manifest {
+            Some(manifest) => manifest.dumps.clone(),
+            None => DumpPrint::of(&self.dump)?.into_iter().collect(),
+        };
+        sync(&self.log())?;
+        self.commit(Manifest {
+            base: has_base.then_some(generation.number),
+            start: standing.position.offset,
+            generations: vec![generation],
+            standing,
+            is_clean: false,
+            dumps,
+            home: FileId::default(),
+        })
+    }
+
+    /// Does nothing if there is no log.
+    pub fn amend(&mut self, change: impl FnOnce(&mut Manifest)) -> Result<()> {
+        let Some(mut manifest) = self.manifest.clone() else { return Ok(()) };
+        change(&mut manifest);
+        self.commit(manifest)
+    }
+
+    fn commit(&mut self, mut manifest: Manifest) -> Result<()> {
+        self.lock()?;
+        let directory = self.log();
+        manifest.home = FileId::of(&fs::metadata(&directory).cannot("read", &directory)?);
+        let draft = directory.join("manifest.tmp");
+        write_synced(&draft, manifest.encode().as_bytes())?;
+        fs::rename(&draft, directory.join(manifest::NAME)).cannot("replace", &draft)?;
+        if self.manifest.is_none() {
+            sync(&directory)?;
+            fs::rename(&directory, self.root.join(LOG_DIRECTORY)).cannot("rename", &directory)?;
+        }
+        // It is in force from here on, even if a sync fails.
+        let is_first = self.manifest.replace(manifest).is_none();
+        sync(&if is_first { self.root.clone() } else { directory })
+    }
+
+    /// Call only after a commit has succeeded, with no base being written.
+    pub fn unlisted_files(&self) -> Vec<PathBuf> {
+        let listed: Vec<_> = self.manifest.iter().flat_map(Manifest::names).collect();
+        let is_stale = |name: &str| {
+            let is_ours = name.starts_with(|first: char| first.is_ascii_digit()) && name.ends_with(".log")
+                || name.strip_suffix(".rdb").is_some_and(|stem| stem.parse::<u64>().is_ok());
+            is_ours && !listed.iter().any(|known| known == name)
+        };
+        let entries = fs::read_dir(self.log()).into_iter().flatten().flatten();
+        entries
+            .filter(|entry| entry.file_name().to_str().is_some_and(is_stale))
+            .map(|entry| entry.path())
+            .collect()
+    }
+
+    /// Removes what a crash has left half made.
+    pub fn clear_transit(&self) {
+        let _ = (fs::remove_dir_all(self.root.join(LOG_IN_TRANSIT)), fs::remove_file(self.dump_in_transit()));
+    }
+
+    /// Puts the new dump, which has been synced, in place.
+    pub fn install_dump(&mut self) -> Result<()> {
+        self.lock()?;
+        let draft = self.dump_in_transit();
+        let print = DumpPrint::of(&draft)?;
+        self.amend(|manifest| manifest.dumps.extend(print))?;
+        rename(&draft, &self.dump)?;
+        self.amend(|manifest| manifest.dumps = print.into_iter().collect())
+    }
+
+    pub fn remove_log(&mut self) -> Result<()> {
+        if self.manifest.is_some() {
+            self.clear_transit();
+            let (log, transit) = (self.log(), self.root.join(LOG_IN_TRANSIT));
+            fs::rename(&log, transit).cannot("remove", &log)?;
+            self.manifest = None;
+            sync(&self.root)?;
+            self.clear_transit();
+            tracing::info!("The log is off and the dump is newer, so {} has been removed", log.display());
+        }
+        Ok(())
+    }
+
+    /// Records a clean stop. Nothing changes after it.
+    pub fn close(&mut self, standing: Standing) -> Result<()> {
+        let outcome = self.amend(|manifest| {
+            manifest
+                .generations
+                .last_mut()
+                .into_iter()
+                .for_each(|last| last.end = Some(standing.position.offset));
+            (manifest.standing, manifest.is_clean) = (standing, true);
+        });
+        self.is_closed = true;
+        outcome
+    }
+}

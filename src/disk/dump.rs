@@ -1,0 +1,97 @@
+//! Writes a snapshot as RDB, with the server's standing in a field that Redis skips.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use super::manifest::FileId;
+use super::{Naming, Result, directory};
+use crate::log::format::VERSION;
+use crate::node::{Intake, REDIS_VERSION, Standing};
+use crate::rdb::{Dialect, FileWriter};
+
+pub const LABEL_FIELD: &str = "quorate";
+/// Syncing as it goes keeps the log's own syncs from waiting behind gigabytes.
+const SYNC_EVERY: usize = 16 << 20;
+
+#[derive(Serialize, Deserialize)]
+pub struct Label {
+    pub version: u32,
+    pub standing: Standing,
+    pub is_clean: bool,
+    /// The file that it was written to.
+    pub file: FileId,
+}
+
+impl Label {
+    pub fn new(standing: Standing, is_clean: bool) -> Label {
+        Label { version: VERSION, standing, is_clean, file: FileId::default() }
+    }
+}
+
+pub fn begin<W: Write>(out: W, dialect: Dialect, label: Option<&Label>) -> FileWriter<W> {
+    let mut writer = FileWriter::new(out, dialect);
+    writer.field("redis-ver", REDIS_VERSION);
+    writer.field("ctime", &SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().to_string());
+    if let Some(label) = label {
+        writer.field(LABEL_FIELD, &serde_json::to_string(label).expect("it is plain data"));
+    }
+    writer
+}
+
+/// Takes the shards' pieces until the snapshot is complete.
+pub fn pour<W: Write>(
+    intake: &mut Intake,
+    mut writer: FileWriter<W>,
+    wake_shards: impl Fn(),
+) -> io::Result<W> {
+    while let Some(piece) = intake.next_piece(&wake_shards) {
+        piece.libraries.values().for_each(|source| writer.library(source));
+        writer.records(&piece.records)?;
+        piece.entries.into_iter().try_for_each(|(db, entry)| writer.entry(db, &entry))?;
+    }
+    if intake.is_cancelled() { Err(io::Error::other("it is no longer wanted")) } else { writer.finish() }
+}
+
+pub struct PacedFile {
+    file: File,
+    unsynced: usize,
+}
+
+impl Write for PacedFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let len = self.file.write(&bytes[..bytes.len().min(SYNC_EVERY)])?;
+        self.unsynced += len;
+        if self.unsynced >= SYNC_EVERY {
+            self.flush()?;
+        }
+        Ok(len)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.unsynced = 0;
+        self.file.sync_data()
+    }
+}
+
+/// Returns the size of the file, which has been synced. After an error there is no file.
+pub fn write_file(
+    path: &Path,
+    dialect: Dialect,
+    mut label: Option<Label>,
+    fill: impl FnOnce(FileWriter<PacedFile>) -> io::Result<PacedFile>,
+) -> Result<u64> {
+    let file = directory::create(path)?;
+    let write = || {
+        if let Some(label) = &mut label {
+            label.file = FileId::of(&file.metadata()?);
+        }
+        let PacedFile { file, .. } = fill(begin(PacedFile { file, unsynced: 0 }, dialect, label.as_ref()))?;
+        file.sync_all()?;
+        io::Result::Ok(file.metadata()?.len())
+    };
+    write().inspect_err(|_| _ = fs::remove_file(path)).cannot("write", path)
+}

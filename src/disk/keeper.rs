@@ -1,0 +1,190 @@
+//! Does the shards' disk jobs, each on a thread of its own, and tells them how it went.
+
+use std::fs;
+use std::io::{self, BufWriter, Write};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread;
+
+use bytes::Bytes;
+
+use super::directory::Directory;
+use super::dump::{self, Label};
+use super::loader::Loader;
+use super::manifest::{self, Listed};
+use super::{Result, recovery};
+use crate::config::Config;
+use crate::node::{DiskEvent, DiskJob, Generation, History, Id, Intake, Loading, Pipe, Recovered};
+use crate::rdb::Dialect;
+use crate::store::ShardId;
+
+/// How the keeper reaches the shards.
+pub trait Shards: Send + Sync {
+    fn tell(&self, event: DiskEvent);
+    fn wake(&self, shard: ShardId);
+    /// The last job is done, and the process may end.
+    fn finish(&self);
+}
+
+pub struct Keeper {
+    /// No shard ever takes this lock.
+    directory: Mutex<Directory>,
+    shards: Box<dyn Shards>,
+    shard_count: usize,
+}
+
+impl Keeper {
+    pub fn new(config: &Config, shards: Box<dyn Shards>) -> Arc<Keeper> {
+        Arc::new(Keeper { directory: Mutex::new(Directory::new(config)), shards, shard_count: config.shards })
+    }
+
+    fn directory(&self) -> MutexGuard<'_, Directory> {
+        self.directory.lock().expect("a panic ends the process")
+    }
+
+    /// Blocks until the data has been read and the log is ready for writes.
+    pub fn recover(
+        &self,
+        config: &Config,
+        loader: Loader,
+        fresh: History,
+        loading: &Loading,
+    ) -> Result<Recovered> {
+        recovery::recover(&mut self.directory(), config, loader, fresh, loading)
+    }
+
+    pub fn start(self: &Arc<Self>, job: DiskJob) {
+        let (keeper, cannot_start) = (self.clone(), job.failure());
+        if let Err(error) = thread::Builder::new().name("disk".into()).spawn(move || keeper.run(job)) {
+            match cannot_start {
+                Some(event) => self.shards.tell(event(format!("cannot start a thread: {error}"))),
+                None => tracing::error!("Cannot start a thread: {error}"),
+            }
+        }
+    }
+
+    /// Blocks until the job is done.
+    pub fn run(&self, job: DiskJob) {
+        match job {
+            DiskJob::Prepare { epoch, continues_log } => {
+                self.shards.tell(DiskEvent::Prepared { epoch, outcome: self.prepare(continues_log) });
+            }
+            DiskJob::Rebase { epoch, generation, intake } => {
+                self.shards.tell(DiskEvent::Rebased { epoch, outcome: self.rebase(generation, intake) });
+            }
+            DiskJob::Save { intake, is_log_off, is_last } => {
+                self.shards.tell(DiskEvent::Saved(self.save(intake, is_log_off, is_last)));
+            }
+            DiskJob::Transfer { intake, pipe } => self.transfer(intake, pipe),
+            DiskJob::Close(standing) => {
+                if let Err(error) = self.directory().close(standing) {
+                    tracing::warn!("The next start will treat this stop as a crash: {error}");
+                }
+                self.shards.finish();
+            }
+        }
+    }
+
+    fn wake_all(&self) {
+        (0..self.shard_count).for_each(|shard| self.shards.wake(shard));
+    }
+
+    fn prepare(&self, continues_log: bool) -> Result<Generation> {
+        let mut directory = self.directory();
+        let generation = directory.make_generation(self.shard_count)?;
+        if continues_log {
+            directory.list_generation(generation.number, self.shard_count)?;
+        }
+        Ok(generation)
+    }
+
+    fn rebase(&self, number: u64, mut intake: Intake) -> Result<u64> {
+        let (path, standing) =
+            (self.directory().log().join(manifest::base_name(number)), intake.standing.clone());
+        let label = Some(Label::new(standing.clone(), false));
+        let size = dump::write_file(&path, Dialect::Redis72, label, |writer| {
+            dump::pour(&mut intake, writer, || self.wake_all())
+        })?;
+        let mut directory = self.directory();
+        if intake.is_cancelled() {
+            let _ = fs::remove_file(path);
+            return Err("it is no longer wanted".into());
+        }
+        directory.rebase(Listed { number, shards: self.shard_count, end: None }, true, standing)?;
+        let stale = directory.unlisted_files();
+        drop(directory);
+        stale.iter().for_each(|path| _ = fs::remove_file(path));
+        Ok(size)
+    }
+
+    fn save(&self, mut intake: Intake, is_log_off: bool, is_last: bool) -> Result<()> {
+        let (draft, generation_before) = {
+            let mut directory = self.directory();
+            directory.lock()?;
+            (directory.dump_in_transit(), directory.last_generation)
+        };
+        let label = Some(Label::new(intake.standing.clone(), is_last));
+        dump::write_file(&draft, Dialect::Redis70, label, |writer| {
+            dump::pour(&mut intake, writer, || self.wake_all())
+        })?;
+        let mut directory = self.directory();
+        directory.install_dump().inspect_err(|_| _ = fs::remove_file(&draft))?;
+        if is_log_off && directory.last_generation == generation_before {
+            directory.remove_log()?;
+        }
+        Ok(())
+    }
+
+    /// In the form that needs no length ahead: the file stands between two copies of a random mark.
+    fn transfer(&self, mut intake: Intake, pipe: Pipe) {
+        let (shard, mark) = (pipe.shard, Id::random(&mut fastrand::Rng::new()));
+        let mut send = |out: PipeWriter| {
+            let mut out = BufWriter::with_capacity(64 * 1024, out);
+            write!(out, "$EOF:{mark}\r\n")?;
+            let writer =
+                dump::begin(out, Dialect::Redis70, Some(&Label::new(intake.standing.clone(), false)));
+            out = dump::pour(&mut intake, writer, || self.wake_all())?;
+            write!(out, "{mark}").and_then(|()| out.flush())
+        };
+        if let Err(error) = send(PipeWriter { pipe, shards: &*self.shards }) {
+            tracing::warn!("A snapshot was not sent to the end: {error}");
+        }
+        self.shards.wake(shard);
+    }
+}
+
+struct PipeWriter<'a> {
+    pipe: Pipe,
+    shards: &'a dyn Shards,
+}
+
+impl Write for PipeWriter<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let piece = &bytes[..bytes.len().min(256 * 1024)];
+        self.pipe
+            .bytes
+            .send(Bytes::copy_from_slice(piece))
+            .map_err(|_| io::Error::other("the client has gone"))?;
+        self.shards.wake(self.pipe.shard);
+        Ok(piece.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl DiskJob {
+    /// Makes the event that reports this job's failure, if it has one.
+    fn failure(&self) -> Option<Box<dyn FnOnce(String) -> DiskEvent>> {
+        Some(match *self {
+            DiskJob::Prepare { epoch, .. } => {
+                Box::new(move |error| DiskEvent::Prepared { epoch, outcome: Err(error) })
+            }
+            DiskJob::Rebase { epoch, .. } => {
+                Box::new(move |error| DiskEvent::Rebased { epoch, outcome: Err(error) })
+            }
+            DiskJob::Save { .. } => Box::new(|error| DiskEvent::Saved(Err(error))),
+            DiskJob::Transfer { .. } | DiskJob::Close(_) => return None,
+        })
+    }
+}

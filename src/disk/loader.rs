@@ -1,0 +1,98 @@
+//! Builds all the slices from RDB files and frames, away from the shards.
+
+use std::io::Read;
+
+use super::dump::{LABEL_FIELD, Label};
+use crate::commands::library_name;
+use crate::log::format::VERSION;
+use crate::rdb::{self, FileError, Loaded, Record};
+use crate::store::{Effect, KeyHasher, Keyspace, Placement, Rules, Slice, Thresholds, Workspace};
+use crate::time::UnixMs;
+
+/// Effects are applied this many bytes at a time, so that their keys can be fetched ahead.
+const WINDOW: usize = 64 * 1024;
+
+pub struct Loader {
+    space: Workspace,
+    rules: Rules,
+    now: UnixMs,
+    effects: Vec<u8>,
+    pub(super) label: Option<Label>,
+}
+
+impl Loader {
+    pub fn new(shards: usize, hasher: &KeyHasher, thresholds: Thresholds, now: UnixMs) -> Loader {
+        let slices = (0..shards).map(|_| Some(Box::new(Slice::new(hasher.clone())))).collect();
+        let (space, rules) =
+            (Workspace { slices, ..Workspace::default() }, Rules { thresholds, ..Rules::default() });
+        Loader { space, rules, now, effects: Vec::new(), label: None }
+    }
+
+    /// Keys whose deadline has passed are kept, as later effects may build on them. A sweep removes them.
+    pub fn read_rdb(&mut self, input: impl Read) -> Result<(), FileError> {
+        let thresholds = self.rules.thresholds;
+        rdb::read_file(input, &thresholds, |record| {
+            match record {
+                Record::Key { db, key, value: Loaded::Text(value), deadline } => {
+                    self.add(Effect::Put { db, key: &key, value: &value, deadline });
+                }
+                Record::Key { db, key, value: Loaded::Collection(value), deadline } => {
+                    let mut keys = self.keyspace();
+                    keys.db = db;
+                    keys.put_collection(&key, value, deadline);
+                }
+                Record::Library(code) => {
+                    let name = library_name(&code);
+                    let name = name.ok_or_else(|| {
+                        FileError::Unsupported("a function library that is not in Lua".into())
+                    })?;
+                    self.add(Effect::Library { name: &name, code: &code });
+                }
+                Record::Field { name, value } if *name == *LABEL_FIELD.as_bytes() => {
+                    // The data is plain RDB either way, so a label from a later version only costs a full sync.
+                    self.label =
+                        serde_json::from_slice(&value).ok().filter(|label: &Label| label.version <= VERSION);
+                }
+                Record::Field { .. } => {}
+            }
+            Ok(())
+        })
+    }
+
+    #[inline]
+    fn add(&mut self, effect: Effect) {
+        effect.encode(&mut self.effects);
+        self.replay(&[]);
+    }
+
+    #[inline]
+    pub(super) fn replay(&mut self, effects: &[u8]) {
+        self.effects.extend_from_slice(effects);
+        if self.effects.len() >= WINDOW {
+            self.apply_window();
+        }
+    }
+
+    fn apply_window(&mut self) {
+        let (mut effects, placement) = (std::mem::take(&mut self.effects), self.placement());
+        self.keyspace().replay(&effects, placement.slots_of(placement.all()));
+        self.space.slices.iter_mut().flatten().for_each(|slice| slice.garbage.clear());
+        effects.clear();
+        self.effects = effects;
+    }
+
+    fn placement(&self) -> Placement {
+        Placement::new(self.space.slices.len())
+    }
+
+    fn keyspace(&mut self) -> Keyspace<'_> {
+        let all = self.placement().all();
+        Keyspace::new(&mut self.space, all, self.now, &self.rules)
+    }
+
+    /// By shard.
+    pub fn into_slices(mut self) -> Vec<Option<Box<Slice>>> {
+        self.apply_window();
+        self.space.slices
+    }
+}

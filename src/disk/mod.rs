@@ -1,0 +1,35 @@
+//! The files under `dir`. Everything here may block, so none of it runs on a shard's thread.
+//! `docs/persistence.md` describes the behaviour, and `docs/formats.md` the files.
+
+mod directory;
+mod dump;
+mod foreign;
+mod keeper;
+mod loader;
+mod log_reader;
+mod manifest;
+mod recovery;
+mod replay;
+mod salvage;
+
+use std::fmt::Display;
+use std::path::Path;
+
+pub use directory::LOG_DIRECTORY;
+pub use keeper::{Keeper, Shards};
+pub use loader::Loader;
+pub use salvage::{inspect, salvage};
+
+/// An error names the file and the cause.
+type Result<T> = std::result::Result<T, String>;
+
+trait Naming<T> {
+    /// `verb` is what could not be done to the file.
+    fn cannot(self, verb: &str, path: &Path) -> Result<T>;
+}
+
+impl<T, E: Display> Naming<T> for std::result::Result<T, E> {
+    fn cannot(self, verb: &str, path: &Path) -> Result<T> {
+        self.map_err(|error| format!("cannot {verb} {}: {error}", path.display()))
+    }
+}

@@ -1,0 +1,85 @@
+//! The passing states between being a primary and being a replica, and whom a server knows.
+
+use std::time::Duration;
+
+use super::{Fork, Id};
+use crate::config::{Endpoint, StopRequest};
+use crate::time::Moment;
+
+/// A server that is to be a primary first takes what it lacks from the other copies.
+#[derive(Clone, Debug)]
+pub struct Succession {
+    pub fork: Fork,
+    /// The primary that it had, which `INFO` goes on showing.
+    pub former: Option<Endpoint>,
+    pub peers: Vec<Endpoint>,
+    /// Whether the others are to leave the former primary, and that is to hand over.
+    pub deposes: bool,
+    /// Whether a peer that turns the connection away is tried again.
+    pub retries: bool,
+    pub patience: Duration,
+}
+
+/// A primary holds its writes, to hand its role to a replica.
+#[derive(Clone, Debug)]
+pub struct Failover {
+    /// `None` for the first replica that has everything.
+    pub target: Option<Endpoint>,
+    pub deadline: Option<Moment>,
+    pub kind: FailoverKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FailoverKind {
+    /// By `FAILOVER`. Unless it is forced, it is given up at the deadline.
+    Planned { is_forced: bool },
+    /// The same, once this server follows the target and has yet to hear that it took over.
+    Switching,
+    /// A Sentinel has promoted the server with this run id, so there is no way back.
+    Deposed { successor: Id, has_connected: bool },
+}
+
+/// `CLIENT PAUSE`.
+#[derive(Clone, Copy, Debug)]
+pub struct ClientPause {
+    pub until: Moment,
+    pub of_reads_too: bool,
+}
+
+/// Which commands have to wait, from the fewest to the most.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Pause {
+    #[default]
+    Nothing,
+    Writes,
+    /// Writes and waits, which a replica would refuse.
+    Succession,
+    /// Anything that takes an offset, which includes `PUBLISH`.
+    Stream,
+    Everything,
+}
+
+/// A replica that this server has, or has had lately.
+#[derive(Clone, Debug)]
+pub struct Acquaintance {
+    pub address: Endpoint,
+    pub last_heard: Moment,
+}
+
+/// A shutdown under way. Writes are paused meanwhile.
+#[derive(Clone, Copy, Debug)]
+pub struct Stopping {
+    pub request: StopRequest,
+    pub phase: StopPhase,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StopPhase {
+    AwaitingReplicas {
+        until: Moment,
+    },
+    /// Until `Chore::ended` is this.
+    Saving(u64),
+    Syncing,
+    Closing,
+}

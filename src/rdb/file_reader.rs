@@ -1,0 +1,201 @@
+//! Reads a whole RDB file as a stream of records, holding about one of them in memory.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::io::{self, Read};
+
+use super::payload::{CHECKSUM, REDIS_8_8, VALKEY_9};
+use super::{Error, Loaded, Reader, opcodes, read_value, tags};
+use crate::store::{DATABASES, Thresholds};
+use crate::time::UnixMs;
+
+const BUFFER: usize = 1 << 20;
+const FIRST_WITH_CHECKSUM: u16 = 5;
+
+pub enum Record<'a> {
+    Field { name: Cow<'a, [u8]>, value: Cow<'a, [u8]> },
+    Library(Cow<'a, [u8]>),
+    Key { db: usize, key: Cow<'a, [u8]>, value: Loaded<'a>, deadline: Option<UnixMs> },
+}
+
+#[derive(Debug)]
+pub enum FileError {
+    Io(io::Error),
+    NotRdb,
+    NewerVersion(u16),
+    Truncated,
+    /// The record that starts at this byte makes no sense.
+    Malformed(u64),
+    WrongChecksum,
+    /// It holds the thing described, which Quorate cannot.
+    Unsupported(String),
+}
+
+impl fmt::Display for FileError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            FileError::Io(error) => error.fmt(f),
+            FileError::NotRdb => f.write_str("it is not an RDB file"),
+            FileError::NewerVersion(version) => {
+                write!(f, "it has RDB version {version}, which is newer than this program")
+            }
+            FileError::Truncated => f.write_str("it is cut short"),
+            FileError::Malformed(at) => write!(f, "it is damaged at byte {at}"),
+            FileError::WrongChecksum => f.write_str("it is damaged: its checksum is wrong"),
+            FileError::Unsupported(what) => write!(f, "it holds {what}, which Quorate does not support"),
+        }
+    }
+}
+
+/// What the records so far say about the next key.
+#[derive(Default)]
+struct Context {
+    db: u64,
+    deadline: Option<UnixMs>,
+}
+
+enum Step<'a> {
+    Record(Record<'a>),
+    Nothing,
+    Unsupported(String),
+    End,
+}
+
+/// The records may be used only once this has succeeded, as the checksum comes last.
+pub fn read_file(
+    mut input: impl Read,
+    thresholds: &Thresholds,
+    mut visit: impl FnMut(Record) -> Result<(), FileError>,
+) -> Result<(), FileError> {
+    let mut read_more = |buffer: &mut Vec<u8>, len: usize| {
+        input.by_ref().take(len as u64).read_to_end(buffer).map_err(FileError::Io)
+    };
+    let (mut buffer, mut digest, mut context) = (Vec::new(), CHECKSUM.digest(), Context::default());
+    read_more(&mut buffer, 9)?;
+    let version = version_in(&buffer)?;
+    let (mut dropped, mut used) = (0, buffer.len());
+    loop {
+        let mut reader = Reader(&buffer[used..]);
+        match context.step(&mut reader, thresholds) {
+            Ok(Step::Record(record)) => visit(record)?,
+            Ok(Step::Nothing) => {}
+            Ok(Step::End) => break,
+            Ok(Step::Unsupported(what)) => return Err(FileError::Unsupported(what)),
+            Err(Error::Truncated) => {
+                digest.update(&buffer[..used]);
+                buffer.drain(..used);
+                (dropped, used) = (dropped + used as u64, 0);
+                // Doubling keeps the tries at a long record in proportion to its length.
+                let wanted = buffer.len().max(BUFFER);
+                if read_more(&mut buffer, wanted)? == 0 {
+                    return Err(FileError::Truncated);
+                }
+                continue;
+            }
+            Err(_) => return Err(FileError::Malformed(dropped + used as u64)),
+        }
+        used = buffer.len() - reader.0.len();
+    }
+    if version < FIRST_WITH_CHECKSUM {
+        return Ok(());
+    }
+    digest.update(&buffer[..=used]);
+    buffer.drain(..=used);
+    let missing = 8usize.saturating_sub(buffer.len());
+    read_more(&mut buffer, missing)?;
+    match buffer.first_chunk().copied().map(u64::from_le_bytes) {
+        None => Err(FileError::Truncated),
+        // Redis writes zero under `rdbchecksum no`.
+        Some(checksum) if checksum == 0 || checksum == digest.finalize() => Ok(()),
+        Some(_) => Err(FileError::WrongChecksum),
+    }
+}
+
+fn version_in(magic: &[u8]) -> Result<u16, FileError> {
+    let (digits, newest) = match (magic.strip_prefix(b"REDIS"), magic.strip_prefix(b"VALKEY")) {
+        (Some(digits), _) => (digits, REDIS_8_8),
+        (_, Some(digits)) => (digits, VALKEY_9),
+        _ => return Err(FileError::NotRdb),
+    };
+    let version =
+        str::from_utf8(digits).ok().and_then(|digits| digits.parse().ok()).ok_or(FileError::NotRdb)?;
+    if version > newest { Err(FileError::NewerVersion(version)) } else { Ok(version) }
+}
+
+impl Context {
+    /// Changes nothing unless the whole record is there.
+    #[inline]
+    fn step<'a>(&mut self, input: &mut Reader<'a>, thresholds: &Thresholds) -> super::Result<Step<'a>> {
+        match input.byte()? {
+            opcodes::END => return Ok(Step::End),
+            opcodes::SELECT_DB => self.db = input.length()?,
+            opcodes::DEADLINE_MS => self.deadline = Some(UnixMs(input.signed(8)?)),
+            opcodes::DEADLINE_SECONDS => self.deadline = Some(UnixMs(input.signed(4)? * 1000)),
+            opcodes::FREQUENCY => _ = input.byte()?,
+            opcodes::IDLE_TIME => _ = input.length()?,
+            opcodes::DB_SIZES => _ = (input.length()?, input.length()?),
+            opcodes::SLOT_SIZES => _ = (input.length()?, input.length()?, input.length()?),
+            opcodes::FIELD => {
+                return Ok(Step::Record(Record::Field { name: input.string()?, value: input.string()? }));
+            }
+            opcodes::LIBRARY => return Ok(Step::Record(Record::Library(input.string()?))),
+            opcodes::MODULE_DATA => {
+                return Ok(Step::Unsupported(format!(
+                    "data of the module type {}",
+                    module_type(input.length()?)
+                )));
+            }
+            opcodes::EXTENSION => {
+                return Ok(Step::Unsupported(
+                    "a module's data about a key, or a slot that was being imported".into(),
+                ));
+            }
+            opcodes::PRERELEASE_LIBRARY => {
+                return Ok(Step::Unsupported("a function from a release candidate of Redis 7.0".into()));
+            }
+            tag => return self.key(input, tag, thresholds),
+        }
+        Ok(Step::Nothing)
+    }
+
+    #[inline]
+    fn key<'a>(
+        &mut self,
+        input: &mut Reader<'a>,
+        tag: u8,
+        thresholds: &Thresholds,
+    ) -> super::Result<Step<'a>> {
+        let key = input.string()?;
+        let refuse = |what: &str| {
+            let key = key[..key.len().min(128)].escape_ascii();
+            Ok(Step::Unsupported(format!("{what} (key \"{key}\" of database {})", self.db)))
+        };
+        if self.db >= DATABASES as u64 {
+            return refuse(&format!("more than {DATABASES} databases"));
+        }
+        if matches!(tag, tags::MODULE_1 | tags::MODULE_2) {
+            return refuse(&format!("a value of the module type {}", module_type(input.length()?)));
+        }
+        match read_value(input, tag, thresholds) {
+            Ok(value) => Ok(Step::Record(Record::Key {
+                db: self.db as usize,
+                key,
+                value,
+                deadline: self.deadline.take(),
+            })),
+            // Old versions of Redis could leave an empty collection behind, and skip it themselves.
+            Err(Error::Empty) => {
+                self.deadline = None;
+                Ok(Step::Nothing)
+            }
+            Err(Error::Unsupported(what)) => refuse(what),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// A type's id is nine characters of six bits each, and then a version.
+fn module_type(id: u64) -> String {
+    let alphabet: Vec<char> = ('A'..='Z').chain('a'..='z').chain('0'..='9').chain(['-', '_']).collect();
+    (0..9).map(|place| alphabet[(id >> (58 - 6 * place)) as usize % 64]).collect()
+}

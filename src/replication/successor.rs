@@ -1,0 +1,120 @@
+//! How a server that is about to be a primary takes what it lacks: it asks the other copies what they
+//! hold, and follows the one that has the most until it has as much.
+//!
+//! It only ever takes data that continues its own, so a mistaken peer can cost time but no write.
+
+use std::mem;
+
+use super::canvass::Canvass;
+use super::greeting::Login;
+use super::handshake::{Answer, Ask, Caller, Purpose, Stance};
+use super::{Follower, Network};
+use crate::config::Endpoint;
+use crate::node::{Node, Offset, Position, Succession};
+use crate::time::Moment;
+
+pub struct Successor {
+    pub canvass: Option<Canvass>,
+    answers: Vec<(Endpoint, Answer)>,
+    source: Option<Source>,
+    unreachable: Vec<Endpoint>,
+}
+
+struct Source {
+    peer: Endpoint,
+    answer: Answer,
+    /// Set once all of its data has come.
+    leave_at: Option<Moment>,
+}
+
+impl Successor {
+    pub fn new(node: &Node, plan: &Succession, offset: Offset, now: Moment) -> Successor {
+        let request = |peer: &Endpoint, purpose| {
+            let ask = Ask {
+                caller: Caller::new(node, node.position(offset)),
+                purpose,
+                former: plan.former.clone(),
+            };
+            (peer.clone(), ask.encode())
+        };
+        let former = plan.former.as_ref().filter(|_| plan.deposes);
+        let others = plan.peers.iter().filter(|&peer| Some(peer) != former);
+        let others =
+            others.map(|peer| request(peer, if plan.deposes { Purpose::Recruit } else { Purpose::Look }));
+        let requests = others.chain(former.map(|former| request(former, Purpose::Depose)));
+        let canvass = Canvass::new(requests, Login::new(&node.config), now + plan.patience, plan.retries);
+        Successor { canvass: Some(canvass), answers: Vec::new(), source: None, unreachable: Vec::new() }
+    }
+
+    /// Sets `follower` to whichever copy is to be read next. Once there is none, it returns the peers that
+    /// could not be reached. Call only when the follower's last task is over.
+    pub fn poll(
+        &mut self,
+        node: &Node,
+        offset: Offset,
+        follower: &mut Option<Follower>,
+        network: &mut impl Network,
+        now: Moment,
+    ) -> Option<Vec<Endpoint>> {
+        let (plan, own) = (node.succession.as_ref()?, node.position(offset));
+        if let Some(canvass) = self.canvass.take_if(|canvass| canvass.poll(network, now)) {
+            for (peer, outcome) in canvass.finish(network) {
+                match outcome {
+                    Ok(answer) => self.answers.push((peer, answer)),
+                    Err(why) => self.give_up_on(peer, &why),
+                }
+            }
+        }
+        if self.canvass.is_some() {
+            return None;
+        }
+        if let (Some(source), Some(link)) = (&mut self.source, &mut *follower) {
+            let has_all = link.is_following() && own.continues(&source.answer.position);
+            if has_all {
+                // A primary that yields closes the link once it has answered those who waited for this server.
+                let lingers = source.answer.stance == Stance::Yielding;
+                source.leave_at.get_or_insert(if lingers { now + plan.patience } else { now });
+            }
+            if source.leave_at.is_none_or(|at| now < at) && link.last_failure().is_none() {
+                return None;
+            }
+            link.disconnect(network);
+            if let Some(why) = link.last_failure().filter(|_| !own.continues(&source.answer.position)) {
+                let peer = source.peer.clone();
+                self.give_up_on(peer, why);
+            }
+        }
+        self.source = self.choose(&own, plan.deposes, !node.holds_data);
+        *follower = self.source.as_ref().map(|source| Follower::for_catching_up(source.peer.clone()));
+        self.source.is_none().then(|| mem::take(&mut self.unreachable))
+    }
+
+    fn choose(&mut self, own: &Position, deposes: bool, is_empty: bool) -> Option<Source> {
+        let is_blank = is_empty && own.offset == Offset(0);
+        let has_more = |Answer { stance, position }: &Answer| {
+            // A copy that somebody has promoted apart has writes that were never meant for this history.
+            let is_kin =
+                deposes || position.history.kinship(&own.history).is_some_and(|kin| kin.is_same_primary);
+            let is_ahead = position.offset > own.offset || *stance == Stance::Yielding;
+            *stance != Stance::Primary && (is_blank || is_kin && is_ahead && position.continues(own))
+        };
+        self.answers.retain(|(_, answer)| has_more(answer));
+        self.answers.sort_by_key(|(_, answer)| (answer.position.offset, answer.stance));
+        let (peer, answer) = self.answers.pop()?;
+        tracing::info!(
+            "Catching up from {peer}: it is at offset {}, and this server at {}",
+            answer.position.offset,
+            own.offset
+        );
+        Some(Source { peer, answer, leave_at: None })
+    }
+
+    fn give_up_on(&mut self, peer: Endpoint, why: &str) {
+        tracing::warn!("Cannot catch up from {peer}, so any write that only it has is left out: {why}");
+        self.unreachable.push(peer);
+    }
+
+    pub fn disconnect(self, network: &mut impl Network) {
+        self.canvass.map(|canvass| canvass.finish(network));
+    }
+}

@@ -1,0 +1,66 @@
+//! Changes to the whole server that no client's command makes. Each runs at a barrier of its own.
+
+use std::mem;
+use std::time::Duration;
+
+use super::message::Body;
+use super::work::Work;
+use super::{FOLLOWER_SHARD, Host, Message, Shard};
+use crate::config::StopRequest;
+use crate::node::DiskEvent;
+
+/// A failover or a shutdown waits on several things, and is short, so it is simply looked at this often.
+const REVIEW_EVERY: Duration = Duration::from_millis(2);
+
+pub enum Errand {
+    /// Nothing but what follows every barrier.
+    Review,
+    Disk(DiskEvent),
+    Stop(StopRequest),
+    Signal(Signal),
+    AbortStop,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Signal {
+    Interrupt,
+    Terminate,
+}
+
+impl From<Errand> for Message {
+    fn from(errand: Errand) -> Message {
+        Message(Body::Errand(errand))
+    }
+}
+
+impl<H: Host> Shard<H> {
+    pub(super) fn errand_work(&mut self) -> Option<Work> {
+        self.errands.front().map(|_| Work::Errand)
+    }
+
+    #[inline]
+    pub(super) fn mind_errands(&mut self) {
+        let is_stop = |errand: &Errand| matches!(errand, Errand::Stop(_) | Errand::Signal(_));
+        if self.node.script.busy_with().is_some() && self.errands.iter().any(is_stop) {
+            // The script may never end. The log holds whole batches only, so none of it is kept.
+            tracing::warn!("Stopping at once, as a script is busy");
+            self.errands.clear();
+            self.host.stop_server();
+        }
+        if self.next_review.take_if(|at| *at <= self.now.moment).is_some() {
+            self.ask_for_review();
+        }
+    }
+
+    pub(super) fn ask_for_review(&mut self) {
+        if !self.errands.iter().any(|errand| matches!(errand, Errand::Review)) {
+            self.errands.push_back(Errand::Review);
+        }
+    }
+
+    pub(super) fn plan_review(&mut self) {
+        let is_in_transition = self.node.failover.is_some() || self.node.stopping.is_some();
+        let next = mem::take(&mut self.next_review).unwrap_or(self.now.moment + REVIEW_EVERY);
+        self.next_review = (is_in_transition && self.id == FOLLOWER_SHARD).then_some(next);
+    }
+}

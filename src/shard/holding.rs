@@ -1,0 +1,245 @@
+//! Replies and pushes that are held until the write that they depend on is safe: in the log, and under
+//! `sync-replicas` on that many replicas.
+//!
+//! They stay in the connection's output, which is sent only up to the first of them. So later commands run
+//! meanwhile, and the order of replies needs no care.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::mem;
+use std::time::Duration;
+
+use bytes::Buf;
+
+use super::{Host, Shard};
+use crate::commands::Error;
+use crate::config::Fsync;
+use crate::node::Offset;
+use crate::order::Dependent;
+use crate::protocol::{Output, Protocol, Reply};
+use crate::replication::SocketId;
+use crate::time::Moment;
+
+const TIMED_OUT: Error = Error::coded(
+    "UNCONFIRMED the replicas did not confirm the write within sync-timeout; it may or may not survive",
+);
+const NOT_LOGGED: Error =
+    Error::coded("UNCONFIRMED the write could not be stored in the log; it may or may not survive");
+const DEMOTED: Error =
+    Error::coded("UNCONFIRMED this server is no longer the primary; the write may or may not survive");
+
+/// One connection's held output, in order.
+#[derive(Default)]
+pub(super) struct Holds {
+    queue: VecDeque<Hold>,
+    /// What the first byte of the output counts as, which keeps `start` right as bytes are sent.
+    origin: usize,
+}
+
+struct Hold {
+    start: usize,
+    len: usize,
+    offset: Offset,
+    since: Moment,
+    is_push: bool,
+}
+
+impl Holds {
+    /// How much of the output may be sent.
+    #[inline]
+    pub fn sendable(&self) -> usize {
+        self.queue.front().map_or(usize::MAX, |first| first.start.wrapping_sub(self.origin))
+    }
+
+    #[inline]
+    pub fn note_sent(&mut self, len: usize) {
+        self.origin = self.origin.wrapping_add(len);
+    }
+
+    pub fn first_since(&self) -> Option<Moment> {
+        self.queue.front().map(|first| first.since)
+    }
+
+    #[inline]
+    fn first_offset(&self) -> Option<Offset> {
+        self.queue.front().map(|first| first.offset)
+    }
+
+    /// Goes through the first holds for as long as `judge` ends them, and puts errors in place of replies.
+    fn end_with(&mut self, output: &mut Output, judge: impl Fn(&Hold) -> Option<Verdict>) {
+        let mut rest = mem::take(output);
+        while let Some(verdict) = self.queue.front().and_then(&judge) {
+            let Hold { start, len, is_push, .. } = self.queue.pop_front().expect("it was judged");
+            let Verdict::Fail(error) = verdict else { continue };
+            rest.move_to(output, start.wrapping_sub(self.origin));
+            rest.advance(len);
+            self.origin = start.wrapping_add(len);
+            if !is_push {
+                Reply::new(output, Protocol::Resp2).error(error);
+            }
+        }
+        self.origin = self.origin.wrapping_sub(output.len());
+        rest.move_to(output, rest.len());
+    }
+}
+
+enum Verdict {
+    Release,
+    /// A push is dropped instead.
+    Fail(Error),
+}
+
+/// The connections that have holds.
+#[derive(Default)]
+pub(super) struct Held {
+    by_first_offset: BTreeSet<(Offset, SocketId)>,
+    highest: Offset,
+    /// Nothing up to here needs to be held.
+    pub released: Offset,
+    pub next_timeout: Option<Moment>,
+}
+
+impl Held {
+    /// The lowest and highest offset that anything waits for.
+    pub fn span(&self) -> Option<(Offset, Offset)> {
+        self.by_first_offset.first().map(|&(lowest, _)| (lowest, self.highest))
+    }
+}
+
+/// How far each condition for a reply is met.
+#[derive(Clone, Copy)]
+pub(super) struct Gates {
+    pub replicas: Offset,
+    pub log: Offset,
+}
+
+impl<H: Host> Shard<H> {
+    pub(super) fn gates(&self) -> Gates {
+        let (node, persistence) = (&*self.node, &self.node.config.persistence);
+        let log = match (node.storage.usable_log(), persistence.fsync) {
+            (Some(log), Fsync::Always) => log.synced(),
+            (Some(log), _) => log.written(),
+            (None, Fsync::Always) if persistence.is_log_on => Offset(0),
+            // Until its first base is on disk the log is no use, so waiting for it would only stall.
+            (None, _) => Offset::MAX,
+        };
+        Gates { replicas: node.confirmed_offset(), log }
+    }
+
+    /// Holds the replies that the executor has just listed.
+    #[inline]
+    pub(super) fn hold_replies(&mut self, socket: SocketId) {
+        if self.dependents.is_empty() {
+            return;
+        }
+        let mut dependents = mem::take(&mut self.dependents);
+        self.hold(socket, dependents.drain(..), false);
+        self.dependents = dependents;
+    }
+
+    #[inline]
+    pub(super) fn hold(&mut self, socket: SocketId, output: impl Iterator<Item = Dependent>, is_push: bool) {
+        let (holds, held, since) = (&mut self.clients[socket].holds, &mut self.held, self.now.moment);
+        let was_empty = holds.queue.is_empty();
+        for Dependent { start, len, offset } in
+            output.filter(|part| part.offset > held.released && part.len > 0)
+        {
+            holds.queue.push_back(Hold {
+                start: holds.origin.wrapping_add(start),
+                len,
+                offset,
+                since,
+                is_push,
+            });
+            held.highest = held.highest.max(offset);
+        }
+        if let Some(first) = holds.first_offset().filter(|_| was_empty) {
+            held.by_first_offset.insert((first, socket));
+            let timeout = self.node.config.failover.sync_timeout;
+            if held.next_timeout.is_none() && !timeout.is_zero() {
+                held.next_timeout = Some(since + timeout);
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn release_holds(&mut self) {
+        if self.held.by_first_offset.is_empty() && !self.node.tracks_reads() {
+            return;
+        }
+        let gates = self.gates();
+        let released = gates.replicas.min(gates.log);
+        self.held.released = released;
+        while let Some(&(_, socket)) =
+            self.held.by_first_offset.first().filter(|(first, _)| *first <= released)
+        {
+            self.held.by_first_offset.pop_first();
+            let holds = &mut self.clients[socket].holds;
+            while holds.queue.pop_front_if(|hold| hold.offset <= released).is_some() {}
+            self.held.by_first_offset.extend(holds.first_offset().map(|first| (first, socket)));
+            self.clients.mark_dirty(socket);
+        }
+        let is_late = self.held.next_timeout.is_some_and(|at| at <= self.now.moment);
+        if is_late || gates.log < self.held.highest && self.node.storage.is_log_failing() {
+            self.fail_holds(gates, None);
+        }
+    }
+
+    /// Ends the holds that can wait no longer. `lost_after` is given when this server's writes beyond that
+    /// offset will never be confirmed.
+    #[cold]
+    pub(super) fn fail_holds(&mut self, gates: Gates, lost_after: Option<Offset>) {
+        let (timeout, now) = (self.node.config.failover.sync_timeout, self.now.moment);
+        let is_log_failing = self.node.storage.is_log_failing();
+        let judge = |hold: &Hold| {
+            let (is_confirmed, is_logged) = (hold.offset <= gates.replicas, hold.offset <= gates.log);
+            let is_late = !timeout.is_zero() && now >= hold.since + timeout;
+            match hold.is_push {
+                _ if is_confirmed && is_logged => Some(Verdict::Release),
+                _ if lost_after.is_some_and(|last| hold.offset > last) => Some(Verdict::Fail(DEMOTED)),
+                true => (is_confirmed && is_log_failing).then_some(Verdict::Release),
+                false if !is_logged && is_log_failing => Some(Verdict::Fail(NOT_LOGGED)),
+                false => (!is_confirmed && is_late).then_some(Verdict::Fail(TIMED_OUT)),
+            }
+        };
+        let mut next_timeout = None;
+        for (_, socket) in mem::take(&mut self.held.by_first_offset) {
+            let client = &mut self.clients[socket];
+            // In the middle of a script, the output of its connection is with the script.
+            if client.conversation.is_some() {
+                client.holds.end_with(&mut client.sender.queued, judge);
+                // What is left behind an earlier hold must not be judged by the next role's rules.
+                if client.holds.queue.iter().any(|hold| lost_after.is_some_and(|last| hold.offset > last)) {
+                    client.holds.end_with(&mut client.sender.queued, |_| Some(Verdict::Fail(DEMOTED)));
+                }
+            }
+            let deadline =
+                client.holds.queue.iter().find(|hold| !hold.is_push).map(|hold| hold.since + timeout);
+            next_timeout = next_timeout.into_iter().chain(deadline).min();
+            self.held.by_first_offset.extend(client.holds.first_offset().map(|first| (first, socket)));
+            self.clients.mark_dirty(socket);
+        }
+        // One that is overdue but stands behind a push, or waits only for the log, is looked at again.
+        let soonest = |at: Moment| if at <= now { now + timeout.max(Duration::from_millis(10)) } else { at };
+        let is_timed = !timeout.is_zero() && !self.held.by_first_offset.is_empty();
+        self.held.next_timeout = is_timed.then(|| next_timeout.map_or(now + timeout, soonest));
+        if self.held.by_first_offset.is_empty() {
+            self.held.highest = Offset(0);
+        }
+    }
+
+    /// After a barrier, whose new settings or role may have moved the gates either way.
+    pub(super) fn review_holds(&mut self) {
+        let gates = self.gates();
+        self.held.released = gates.replicas.min(gates.log);
+        if self.held.by_first_offset.is_empty() {
+            self.held.highest = Offset(0);
+        } else if !self.node.config.failover.sync_timeout.is_zero() {
+            self.held.next_timeout.get_or_insert(self.now.moment);
+        }
+    }
+
+    pub(super) fn drop_holds(&mut self, socket: SocketId) {
+        let holds = mem::take(&mut self.clients[socket].holds);
+        holds.first_offset().map(|first| self.held.by_first_offset.remove(&(first, socket)));
+    }
+}

@@ -1,0 +1,255 @@
+//! Decides, at barriers, when to save and to compact, and takes up what the disk's threads report.
+//!
+//! A compaction goes in three steps. A thread makes the next generation's files. At a barrier every shard
+//! turns to its new file and starts a snapshot. A thread writes that as the base and removes what is older.
+//! The log is switched on, and started again after a full sync or a failed sync, in the same way.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::barrier::Backfill;
+use super::{FOLLOWER_SHARD, Host, Shard};
+use crate::memory;
+use crate::node::{
+    DiskEvent, DiskJob, Export, Fork, Generation, Id, Intake, LastStop, Log, LogProgress, Node, Offset,
+    Piece, Recovered, Running, Succession,
+};
+use crate::time::Now;
+
+/// Each start adds a generation, and so does each compaction that fails.
+const MAX_GENERATIONS: usize = 16;
+/// A restart waits longer than a promotion, as its replicas may be starting too.
+const RESTART_PATIENCE: u32 = 3;
+
+fn is_save_due(node: &Node, now: Now) -> bool {
+    let (storage, rules) = (&node.storage, &node.config.persistence.save_rules);
+    let seconds = (now.unix_ms().0 - storage.last_saved.0) / 1000;
+    let is_met = rules
+        .iter()
+        .any(|rule| seconds >= rule.seconds as i64 && storage.unsaved_changes() >= rule.changes as u64);
+    (is_met || storage.save.last_error.is_some() && !rules.is_empty())
+        && storage.save.may_start(now.moment, Duration::from_secs(5))
+}
+
+fn is_rewrite_due(node: &Node, now: Now) -> bool {
+    let (storage, settings) = (&node.storage, &node.config.persistence);
+    if storage.usable_log().is_none() {
+        return settings.is_log_on && storage.rewrite.may_start(now.moment, Duration::from_secs(2));
+    }
+    let (size, percent) = (storage.size(), settings.rewrite_growth_percent as u64);
+    let has_grown = size - storage.base_size >= (storage.base_size / 100).saturating_mul(percent);
+    let has_data_shrunk = memory::allocated() < storage.base_memory / 2;
+    let is_too_large = size > settings.rewrite_min_size as u64 && (has_grown || has_data_shrunk);
+    percent > 0
+        && (is_too_large || storage.generations > MAX_GENERATIONS)
+        && !storage.is_log_failing()
+        && storage.rewrite.may_start(now.moment, Duration::from_secs(600))
+}
+
+impl<H: Host> Shard<H> {
+    /// Adds this shard's changes to the server's count.
+    pub(super) fn count_changes(&mut self) {
+        if let Some(changes) = self.kit.as_ref().map(|kit| kit.space.stats.changes) {
+            self.node.storage.changes.fetch_add(changes - self.counted_changes, Relaxed);
+            self.counted_changes = changes;
+        }
+    }
+
+    pub(super) fn tick_storage(&mut self) {
+        self.count_changes();
+        let node = &*self.node;
+        let has_sync_failed = node.storage.log.as_ref().is_some_and(|log| log.progress.has_sync_failed());
+        let may_start = self.id == FOLLOWER_SHARD && node.storage.loading.is_none();
+        if may_start && (has_sync_failed || is_save_due(node, self.now) || is_rewrite_due(node, self.now)) {
+            self.ask_for_review();
+        }
+    }
+
+    /// Ends every barrier: starts whatever is wanted or due.
+    pub(super) fn tend_storage(&mut self, node: &mut Node, offset: Offset) {
+        node.storage.exports.retain(|export| !export.is_over());
+        if node.storage.loading.is_some() {
+            return;
+        }
+        let (is_log_on, since, storage) =
+            (node.config.persistence.is_log_on, self.now.moment, &mut node.storage);
+        if !is_log_on && (self.node.config.persistence.is_log_on || storage.log.is_some()) {
+            storage.break_log();
+            (storage.is_broken, storage.rewrite.is_wanted, storage.rewrite.failures_in_a_row) =
+                (false, false, 0);
+        } else if storage.log.as_ref().is_some_and(|log| log.progress.has_sync_failed()) {
+            storage.break_log();
+            storage.is_broken = true;
+        }
+        node.storage.rewrite.is_wanted |= is_rewrite_due(node, self.now);
+        node.storage.save.is_wanted |= is_save_due(node, self.now) && node.stopping.is_none();
+        if node.storage.rewrite.begin(since) {
+            let (epoch, continues_log) = (node.storage.epoch, node.storage.usable_log().is_some());
+            self.host.start_disk_job(DiskJob::Prepare { epoch, continues_log });
+        }
+        if node.storage.save.begin(since) {
+            let (export, intake) = self.start_export(node, offset);
+            node.storage.save.running =
+                Some(Running { since, export: Some(export), mark: node.storage.changes.load(Relaxed) });
+            self.host.start_disk_job(DiskJob::Save {
+                intake,
+                is_log_off: !is_log_on,
+                is_last: node.stopping.is_some(),
+            });
+        }
+        for pipe in std::mem::take(&mut node.storage.wanted_transfers) {
+            let (_, intake) = self.start_export(node, offset);
+            self.host.start_disk_job(DiskJob::Transfer { intake, pipe });
+        }
+    }
+
+    fn start_export(&mut self, node: &mut Node, offset: Offset) -> (Arc<Export>, Intake) {
+        let (export, intake) =
+            Export::new(self.kit().tools.rng.u64(..), node.config.shards, node.standing(offset));
+        node.storage.exports.push(export.clone());
+        (export, intake)
+    }
+
+    pub(super) fn run_disk_event(
+        &mut self,
+        event: DiskEvent,
+        node: &mut Node,
+        offset: &mut Offset,
+    ) -> Option<Backfill> {
+        let (storage, now) = (&mut node.storage, self.now);
+        match event {
+            DiskEvent::Recovered(recovered) => return Some(self.restore(*recovered, node, offset)),
+            DiskEvent::Prepared { epoch, .. } | DiskEvent::Rebased { epoch, .. }
+                if epoch != storage.epoch =>
+            {
+                storage.rewrite.running = None;
+            }
+            DiskEvent::Prepared { outcome: Ok(generation), .. } => self.turn_to(generation, node, *offset),
+            DiskEvent::Prepared { outcome: Err(error), .. }
+            | DiskEvent::Rebased { outcome: Err(error), .. } => {
+                if storage.rewrite.last_error.as_deref() != Some(&error) {
+                    tracing::error!("The log has not been rewritten: {error}");
+                }
+                storage.rewrite.end(Some(&error), now.moment);
+                if storage.usable_log().is_none() {
+                    storage.break_log();
+                    storage.is_broken = true;
+                }
+            }
+            DiskEvent::Rebased { outcome: Ok(size), .. } => {
+                let running = storage.rewrite.end(None, now.moment).expect("it was begun");
+                storage.log.as_mut().expect("it goes only with its epoch").has_base = true;
+                (storage.base_size, storage.log_size_bias) = (size, -(running.mark as i64));
+                (storage.is_broken, storage.generations) = (false, 1);
+                tracing::info!("The log has been rewritten, with a base of {size} bytes");
+            }
+            DiskEvent::Saved(Ok(())) => {
+                storage.changes_when_saved = storage.save.end(None, now.moment).expect("it was begun").mark;
+                storage.last_saved = now.unix_ms();
+                tracing::info!("{} has been saved", node.config.persistence.dump_name);
+            }
+            DiskEvent::Saved(Err(error)) => {
+                if storage.save.last_error.as_deref() != Some(&error) {
+                    tracing::error!("The dump has not been saved: {error}");
+                }
+                storage.save.end(Some(&error), now.moment);
+            }
+        }
+        None
+    }
+
+    fn turn_to(&mut self, generation: Generation, node: &mut Node, offset: Offset) {
+        let (export, intake) = self.start_export(node, offset);
+        let (number, storage) = (generation.number, &mut node.storage);
+        let log = match storage.log.take() {
+            Some(log) => Log { generation, ..log },
+            None => Log {
+                progress: Arc::new(LogProgress::new(node.config.shards, offset)),
+                generation,
+                has_base: false,
+            },
+        };
+        let running = storage.rewrite.running.as_mut().expect("it was begun");
+        (running.export, running.mark) = (Some(export), log.progress.bytes());
+        (storage.log, storage.base_memory) = (Some(log), memory::allocated());
+        storage.generations += 1;
+        self.host.start_disk_job(DiskJob::Rebase { epoch: storage.epoch, generation: number, intake });
+    }
+
+    fn restore(&mut self, recovered: Recovered, node: &mut Node, offset: &mut Offset) -> Backfill {
+        let (
+            Recovered { slices, standing, last_stop, frames, generation, generations, base_size, log_size },
+            now,
+        ) = (recovered, self.now);
+        for (slice, loaded) in self.kit().space.slices.iter_mut().flatten().zip(slices.into_iter().flatten())
+        {
+            *slice.incoming() = *loaded;
+            slice.adopt_incoming();
+        }
+        let is_new = standing.position.history == node.history;
+        (node.history, *offset, node.siblings) =
+            (standing.position.history, standing.position.offset, standing.siblings);
+        standing.replicas.iter().for_each(|address| node.remember(address, now.moment));
+        (node.era, node.link_generation) = (node.era + 1, node.link_generation + 1);
+        node.recording |= !standing.replicas.is_empty() || !node.siblings.is_empty();
+        let (storage, progress) =
+            (&mut node.storage, Arc::new(LogProgress::new(node.config.shards, *offset)));
+        storage.log = generation.map(|generation| Log { progress, generation, has_base: true });
+        (storage.loading, storage.last_saved) = (None, now.unix_ms());
+        (storage.base_size, storage.base_memory) = (base_size, base_size as usize);
+        (storage.log_size_bias, storage.generations) = (log_size as i64, generations);
+        if is_new && !node.is_replica() {
+            node.start_as_primary(now.moment);
+        } else if !node.is_replica() {
+            // It forks even after a clean stop, since these files may be a copy that another server has gone on from.
+            let peers =
+                standing.replicas.iter().chain(&node.siblings).filter(|_| last_stop != LastStop::Clean);
+            let (retries, timeout) = (last_stop == LastStop::Crash, node.config.failover.catch_up_timeout);
+            let patience = if retries { timeout * RESTART_PATIENCE } else { timeout };
+            let plan = Succession {
+                fork: Fork::Restart,
+                former: None,
+                peers: peers.cloned().collect(),
+                deposes: false,
+                retries,
+                patience,
+            };
+            node.succeed(plan, *offset, Id::random(&mut self.kit().tools.rng), now.moment);
+        }
+        Backfill { floor: frames.0, frames: frames.1 }
+    }
+
+    /// Starts the snapshots that a barrier has asked for.
+    pub(super) fn adopt_exports(&mut self, before: &Node) {
+        let (node, own) = (self.node.clone(), self.id);
+        for export in node
+            .storage
+            .exports
+            .iter()
+            .filter(|new| !before.storage.exports.iter().any(|known| known.id == new.id))
+        {
+            self.kit().space.slices[own].as_mut().expect("the slice is back").start_snapshot(export.id);
+            self.exports.push(export.clone());
+        }
+    }
+
+    /// Takes one step of each, which needs no ticket.
+    pub(super) fn feed_exports(&mut self) {
+        let slice = self
+            .kit
+            .as_mut()
+            .and_then(|kit| kit.space.slices[self.id].as_mut())
+            .expect("the slice is at home");
+        self.exports.retain(|export| {
+            if export.is_over() || !export.has_room() {
+                return !export.is_over();
+            }
+            let mut piece = Piece::default();
+            let (libraries, is_last) = slice.visit_snapshot(export.id, |db, entry| piece.add(db, entry));
+            (piece.libraries, piece.is_last) = (libraries, is_last);
+            export.send(piece);
+            !is_last
+        });
+    }
+}

@@ -1,0 +1,140 @@
+//! Whole RDB files, to and from real servers.
+
+use std::fs;
+
+use quorate::rdb;
+use quorate::store::Thresholds;
+
+use crate::support::*;
+
+const LIBRARY: &str = "#!lua name=moved\nredis.register_function('answer', function() return 42 end)";
+
+fn populate_all(server: &Server, size: usize) {
+    populate(server, size);
+    let mut c = server.client();
+    c.check(["FUNCTION", "LOAD", LIBRARY], "moved");
+    c.pipeline(["PEXPIREAT hash 99999999999999", "SELECT 15", "SET far away PXAT 88888888888888"]);
+}
+
+fn saved(server: &Server) -> Vec<u8> {
+    server.check("SAVE", "OK");
+    fs::read(server.path("dump.rdb")).unwrap()
+}
+
+fn stopped_with(dump: &[u8]) -> Server {
+    let mut server = Server::start_with(1, "--appendonly no --save=");
+    server.process.kill();
+    fs::write(server.path("dump.rdb"), dump).unwrap();
+    server
+}
+
+#[test]
+fn dumps_go_to_and_from_redis_and_valkey() {
+    let original = Server::start(4);
+    populate_all(&original, 1500);
+    let (expected, ours) = (dump(&original), saved(&original));
+    assert!(ours.starts_with(b"REDIS0010"));
+    // The policy makes them write each key's frequency too.
+    for peer in
+        Server::peers(&format!("--dir {} --maxmemory-policy allkeys-lfu", original.path("").display()))
+    {
+        peer.check("FCALL answer 0", "42");
+        peer.check("SAVE", "OK");
+        let mut server = stopped_with(&fs::read(original.path("dump.rdb")).unwrap());
+        fs::write(original.path("dump.rdb"), &ours).unwrap();
+        for shards in [3, 1] {
+            server.restart(shards, "");
+            assert_holds(&server, &expected);
+            server.check("FCALL answer 0", "42");
+        }
+    }
+}
+
+#[test]
+fn every_encoding_that_the_peers_choose_is_read() {
+    for options in
+        ["--maxmemory-policy allkeys-lru", "--rdbcompression no --rdbchecksum no --list-compress-depth 1"]
+    {
+        for (peer, size) in Server::peers(options).zip([1500, 10, 1500]) {
+            let same = Server::start(1);
+            [&peer, &same].into_iter().for_each(|server| populate_all(server, size));
+            let mut server = stopped_with(&saved(&peer));
+            server.restart(2, "");
+            assert_holds(&server, &dump(&same));
+        }
+    }
+}
+
+#[test]
+fn redis_cli_fetches_a_dump_while_writes_go_on() {
+    let server = Server::start(4);
+    populate_all(&server, 1500);
+    fill(&server, "stable", 20_000, 200);
+    let mut cli = while_writing(&server, || {
+        let mut cli =
+            Process::spawn(redis_program("redis-cli", &format!("-p {} --rdb fetched.rdb", server.port)));
+        assert!(cli.await_exit().success());
+        cli
+    });
+    assert!(cli.await_output("Transfer finished with success").is_some());
+    let redis = Server::peers(&format!("--dir {} --dbfilename fetched.rdb", cli.dir.path().display()))
+        .next()
+        .unwrap();
+    redis.check("EXISTS stable:0 stable:19999 large-zset", "3");
+}
+
+#[test]
+fn a_client_that_stops_reading_its_dump_is_dropped() {
+    let server = Server::start_with(2, "--repl-timeout 1 --appendonly no");
+    fill(&server, "key", 4000, 10_000);
+    let mut c = server.client();
+    c.send("SYNC");
+    eventually("the snapshot ends", || {
+        server.process.output().contains("A snapshot was not sent to the end")
+    });
+    server.check("DBSIZE", "4000");
+}
+
+#[test]
+fn what_cannot_be_held_is_refused_by_name() {
+    for peer in Server::peers("").skip(1) {
+        peer.client().pipeline(["SET plain 1", "HSET sessions a 1 b 2", "HEXPIRE sessions 1000 FIELDS 1 a"]);
+        let message = stopped_with(&saved(&peer)).fail_to_restart("");
+        assert!(
+            message.contains("dump.rdb: it holds hash field expiry (key \"sessions\" of database 0)"),
+            "{message}"
+        );
+    }
+    let redis = Server::peers("--databases 32").next().unwrap();
+    redis.client().pipeline(["SELECT 20", "SET a 1"]);
+    assert!(stopped_with(&saved(&redis)).fail_to_restart("").contains("more than 16 databases"));
+    for (file, cause) in [
+        (
+            &b"REDIS0009\x07\x03doc\x81\x45\xe2\x52\x38\xdf\x91\x2c\x03"[..],
+            "module type ReJSON-RL (key \"doc\"",
+        ),
+        (b"REDIS0099\xff", "RDB version 99"),
+        (b"REDIS0009\x00\x01a\x01b\xff12345678", "checksum"),
+        (b"REDIS0009\x00\x01a\x80\x7f\xff\xff\xff", "cut short"),
+        (b"", "not an RDB file"),
+    ] {
+        let message = stopped_with(file).fail_to_restart("");
+        assert!(message.contains(cause), "{message}");
+    }
+}
+
+#[test]
+fn no_change_to_a_file_makes_the_reader_panic_or_pass_it() {
+    let mut rng = fastrand::Rng::with_seed(9);
+    let read = |file: &[u8]| rdb::read_file(file, &Thresholds::default(), |_| Ok(()));
+    for peer in Server::peers("") {
+        populate_all(&peer, 10);
+        let file = saved(&peer);
+        read(&file).unwrap();
+        for _ in 0..1500 {
+            let (mut changed, at) = (file.clone(), rng.usize(9..file.len()));
+            changed[at] ^= rng.u8(1..);
+            assert!(read(&changed).is_err() && read(&file[..at]).is_err(), "byte {at}");
+        }
+    }
+}
