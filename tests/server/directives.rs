@@ -1,9 +1,35 @@
 //! Which of Redis's and Valkey's directives are honoured, accepted or refused.
 
-use quorate::config::{SETTINGS, Setting};
+use quorate::config::{ConfigFile, Loader, SETTINGS, Setting};
 
 use crate::config_file::{Site, check_settings};
 use crate::support::*;
+
+/// A peer's settings as a file, each line with its value quoted.
+fn settings_of(peer: &Server) -> String {
+    let url = format!("redis://127.0.0.1:{}", peer.port);
+    let settings: Vec<(String, String)> =
+        redis::cmd("CONFIG").arg("GET").arg("*").query(&mut redis::Client::open(url).unwrap()).unwrap();
+    assert!(settings.len() > 150);
+    settings.iter().map(|(name, value)| format!("{name} {value:?}\n")).collect()
+}
+
+#[test]
+fn every_setting_of_redis_and_valkey_is_taken_with_its_default() {
+    for peer in [Server::redis(), Server::redis_8(), Server::valkey()] {
+        let text = settings_of(&peer);
+        let refusals: Vec<_> = (text.lines())
+            .filter_map(|line| {
+                let file = ConfigFile::new("peer.conf".as_ref()).unwrap();
+                Loader::default().read_text(file, line.as_bytes()).err()
+            })
+            .collect();
+        assert!(refusals.is_empty(), "{refusals:#?}");
+        let site = Site::new(&text);
+        site.start("--port 0 --shards 1").check("CONFIG REWRITE", "OK");
+        site.start("--port 0").check("PING", "PONG");
+    }
+}
 
 #[test]
 fn what_only_tunes_redis_is_accepted_with_one_log_line() {
