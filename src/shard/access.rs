@@ -93,6 +93,8 @@ mod tests {
 
         fn hand_over(&mut self, _: SocketId, _: ShardId, _: Arc<Replica>) {}
 
+        fn start_log_io(&mut self, _: crate::log::LogIo) {}
+        fn start_disk_job(&mut self, _: crate::node::DiskJob) {}
         fn stop_server(&mut self) {}
     }
 
