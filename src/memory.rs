@@ -99,7 +99,7 @@ pub fn counted() -> usize {
 }
 
 /// While it lives, this many bytes do not count toward `maxmemory`. It is for memory that evicting keys
-/// would only add to, or that is about to be freed anyway.
+/// would only add to, or that is about to be freed anyway. Small changes are noted late.
 #[derive(Default)]
 pub struct Exempt {
     bytes: usize,

@@ -4,16 +4,23 @@ use std::ops::Deref;
 
 use bytes::{Bytes, BytesMut};
 
+use crate::memory::Exempt;
+
 /// Holds on to about `KEPT` bytes of room at most once a burst has passed.
 #[derive(Default)]
 pub struct Input<const KEPT: usize> {
     bytes: BytesMut,
     peak: usize,
+    /// The server chose to read ahead, so a flood of pipelines must not cost the keys their room.
+    room: Exempt,
 }
 
 impl<const KEPT: usize> Input<KEPT> {
     #[inline]
     pub fn put(&mut self, bytes: &[u8]) {
+        if !self.bytes.try_reclaim(bytes.len()) {
+            self.move_to_room_for(self.bytes.len() + bytes.len().max(self.bytes.len()));
+        }
         self.bytes.extend_from_slice(bytes);
         self.peak = self.peak.max(self.bytes.len());
     }
@@ -28,10 +35,16 @@ impl<const KEPT: usize> Input<KEPT> {
     pub fn take(&mut self, len: usize) -> Bytes {
         let taken = self.bytes.split_to(len).freeze();
         if self.peak > KEPT && self.bytes.len() < self.peak / 8 {
-            self.bytes = BytesMut::from(&self.bytes[..]);
+            self.move_to_room_for(self.bytes.len());
             self.peak = self.bytes.len();
         }
         taken
+    }
+
+    fn move_to_room_for(&mut self, len: usize) {
+        self.room.set(len);
+        let old = std::mem::replace(&mut self.bytes, BytesMut::with_capacity(len));
+        self.bytes.extend_from_slice(&old);
     }
 }
 

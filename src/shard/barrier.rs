@@ -127,7 +127,7 @@ impl<H: Host> Shard<H> {
         self.kit().node = node.clone();
         self.has_left_barrier = true;
         self.rules = Rc::new(node.config.rules);
-        self.reconsider_eviction();
+        self.reconsider_eviction(old.config.rules.eviction.policy);
         self.backlog.resize(node.config.backlog_size);
         if (node.era, node.recording) != (old.era, old.recording) {
             self.backlog

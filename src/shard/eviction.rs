@@ -14,7 +14,7 @@ use crate::memory::{self, Exempt};
 use crate::node::Admission;
 use crate::order::Advance;
 use crate::replication::Feed;
-use crate::store::ShardSet;
+use crate::store::{Policy, ShardSet};
 
 /// A round goes this far below the limit, or by 1% if that is less, so that not every batch needs one.
 const MAX_SLACK: usize = 256 * 1024;
@@ -92,10 +92,12 @@ impl<H: Host> Shard<H> {
         }
     }
 
-    /// After a change of settings or of role, what was found before no longer holds.
-    pub(super) fn reconsider_eviction(&mut self) {
-        self.common.ran_out_at.0.store(0, Relaxed);
-        (self.evictor.has_run_out, self.evictor.rounds) = (false, 0);
+    /// Another policy may find keys where the last one ran out.
+    pub(super) fn reconsider_eviction(&mut self, old: Policy) {
+        if self.rules.eviction.policy != old {
+            self.common.ran_out_at.0.store(0, Relaxed);
+            (self.evictor.has_run_out, self.evictor.rounds) = (false, 0);
+        }
     }
 
     #[inline]

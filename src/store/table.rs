@@ -311,14 +311,16 @@ impl<S: Holder> Table<S> {
         None
     }
 
-    /// Up to `count` neighbours from a random place. Hash order makes them as good as separate picks.
+    /// Up to `count` neighbours from a random entry on. Hash order makes them as good as separate picks.
     pub fn sample(
         &self,
         count: usize,
         volatile_only: bool,
         rng: &mut fastrand::Rng,
     ) -> impl Iterator<Item = &Entry> + use<'_, S> {
-        let (first, tag, segments) = (rng.usize(..self.segments.len()), rng.u16(..), self.segments.len());
+        // A random hash would favour the entries after gaps, and evicting those would crowd the rest together.
+        let (first, tag) = self.locate(self.random(rng).map_or(0, |entry| self.hasher.hash(entry.key())));
+        let segments = self.segments.len();
         (0..=segments)
             .map(move |step| (self.segment((first + step) % segments), if step == 0 { tag } else { 0 }))
             .filter(move |(segment, _)| !volatile_only || segment.volatile > 0)

@@ -95,7 +95,7 @@ fn a_write_gets_oom_only_while_nothing_can_be_evicted() {
         client.check("SET new 1", OOM);
         let offset = server.number("master_repl_offset");
         (0..50).for_each(|_| other.check("STRLEN key:0", "1000000"));
-        assert!(server.number("master_repl_offset") <= offset + shards as i64, "reads start no search");
+        assert!(server.number("master_repl_offset") < offset + shards as i64, "a vain search is no write");
 
         other.check("EXPIRE key:0 1000", "1");
         client.check("SET new 1", "OK");
@@ -133,6 +133,20 @@ fn memory_stays_near_the_limit_under_a_flood_and_the_replica_stays_equal() {
     primary.check("CONFIG SET maxmemory 0", "OK");
     assert_same_data(&primary, &replica);
     assert_eq!((primary.syncs(), replica.number("evicted_keys")), ((1, 0), 0));
+}
+
+#[test]
+fn pipelines_that_are_larger_than_the_limit_do_not_push_the_keys_out() {
+    let server = Server::start_with(4, "--maxmemory-policy allkeys-lfu");
+    allow_more(&server, 16 * MIB);
+    thread::scope(|scope| {
+        for writer in 0..20 {
+            let mut client = server.client();
+            scope.spawn(move || write(&mut client, 0..2000, 2000, set(&writer.to_string(), 2000)));
+        }
+    });
+    let keys = server.client().call("DBSIZE").integer();
+    assert!(keys > 4000, "{keys} keys");
 }
 
 #[test]

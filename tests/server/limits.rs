@@ -127,29 +127,28 @@ fn an_argument_or_a_request_that_is_too_long_is_refused() {
     capped.serve_until("client_query_buffer_limit_disconnections", 1);
 }
 
-/// `GETRANGE` copies, so the batch asks for 4 GiB. Two keys divide it among shards that are awake.
+/// `GETRANGE` copies, so the batch asks for 4 GiB. Long keys make it too large to run on borrowed slices.
 #[test]
 fn one_batch_of_large_replies_does_not_get_around_the_default_limit() {
     for shards in SHARD_COUNTS {
         let mut capped = Capped::start(shards, "");
-        let keys = [0, shards - 1].map(|shard| key_on("large", shard, shards));
+        let keys = [0, shards - 1].map(|shard| key_on(&"k".repeat(2000), shard, shards));
         for key in &keys {
             capped.bystander.check(format!("SETRANGE {key} {} x", 32 * MIB - 1), &(32 * MIB).to_string());
         }
         let mut greedy = capped.server.client();
-        while_writing(&capped.server, || {
-            greedy.send_all((0..128).map(|n| format!("GETRANGE {} 0 -1", keys[n % 2])));
-            greedy.expect_closed();
-        });
+        greedy.send_all((0..128).map(|n| format!("GETRANGE {} 0 -1", keys[n % 2])));
+        greedy.expect_closed();
         capped.serve_until("client_output_buffer_limit_disconnections", 1);
     }
 }
 
+/// Long keys make it too large to run on borrowed slices.
 #[test]
 fn a_divided_batch_that_overflows_leaves_its_writes_whole() {
     let mut capped = Capped::start(4, "--client-output-buffer-limit normal 1mb 0 0");
     fill(&capped.server, "key", 8, 400_000);
-    let [a, b] = [0, 3].map(|shard| key_on("pair", shard, 4));
+    let [a, b] = [0, 3].map(|shard| key_on(&"k".repeat(1000), shard, 4));
     for round in 1..=20 {
         let mut greedy = capped.server.client();
         let requests = (0..60).flat_map(|n| {
@@ -158,21 +157,12 @@ fn a_divided_batch_that_overflows_leaves_its_writes_whole() {
                 format!("MSET {a} {round}-{n} {b} {round}-{n}"),
             ]
         });
-        while_writing_elsewhere(&capped.server, || {
-            greedy.send_all(requests);
-            greedy.expect_closed();
-        });
+        greedy.send_all(requests);
+        greedy.expect_closed();
         let pair = capped.bystander.call(format!("MGET {a} {b}"));
         assert_eq!(pair.items()[0], pair.items()[1]);
     }
     capped.serve_until("client_output_buffer_limit_disconnections", 20);
-}
-
-/// Keeps every shard awake, so that no slice can be borrowed.
-fn while_writing_elsewhere(server: &Server, action: impl FnOnce()) {
-    let mut clients = [(); 4].map(|()| server.client());
-    clients.iter_mut().for_each(|client| _ = client.send_all((0..2000).map(|n| format!("INCR busy:{n}"))));
-    action();
 }
 
 #[test]

@@ -58,9 +58,45 @@ impl Keyspace<'_> {
         }
         let mut ranked: Vec<_> =
             sampled.into_iter().map(|(db, entry)| (rules.worth(entry, self.now), db, entry)).collect();
-        ranked.sort_unstable_by_key(|&(worth, _, entry)| (worth, entry.tag(), std::ptr::from_ref(entry)));
+        // Ties must not follow the hash order, or the keys that stay would crowd one end of each segment.
+        let shuffle = rng.usize(..) | 1;
+        ranked.sort_unstable_by_key(|&(worth, _, entry)| {
+            (worth, std::ptr::from_ref(entry).addr().wrapping_mul(shuffle))
+        });
         ranked.dedup_by_key(|&mut (.., entry)| std::ptr::from_ref(entry));
         ranked.truncate(ranked.len().div_ceil(samples));
         ranked.into_iter().map(|(_, db, entry)| (db, entry.key().into(), entry.estimated_size())).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::store::{Eviction, KeyHasher, Keyspace, Rules, ShardSet, Slice, Workspace};
+    use crate::time::UnixMs;
+
+    /// Lookups and inserts slow down as entries crowd together.
+    #[test]
+    fn keys_of_equal_worth_go_evenly_from_all_over_the_table() {
+        for policy in ["allkeys-lru", "allkeys-lfu", "allkeys-random"] {
+            let eviction = Eviction { policy: policy.parse().unwrap(), samples: 5, ..Eviction::default() };
+            let (rules, mut rng) = (Rules { eviction, ..Rules::default() }, fastrand::Rng::with_seed(6));
+            let slices = vec![Some(Box::new(Slice::new(KeyHasher::new([7; 4]))))];
+            let mut space = Workspace { slices, ..Workspace::default() };
+            let mut keys = Keyspace::new(&mut space, ShardSet::of(0), UnixMs(1 << 40), &rules);
+            for key in 0..20_000u32 {
+                keys.put(&key.to_be_bytes(), b"", None);
+                assert!(
+                    key < 800
+                        || key % 20 != 0
+                        || keys.evict(20 * keys.peek(&key.to_be_bytes()).unwrap().estimated_size(), &mut rng)
+                );
+            }
+            let mut sixteenths = [0; 16];
+            keys.tables(0)
+                .next()
+                .unwrap()
+                .walk(0, usize::MAX, |entry| sixteenths[usize::from(entry.tag() >> 12)] += 1);
+            assert!(sixteenths.iter().all(|count| (15..100).contains(count)), "{policy}: {sixteenths:?}");
+        }
     }
 }
