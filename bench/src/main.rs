@@ -1,112 +1,94 @@
-//! Measures Quorate beside Redis and Valkey on loopback. The servers take turns within each round, so
-//! that a noisy machine disturbs all of them alike. `docs/performance.md` has the method and the figures.
+//! Measures Quorate beside Redis and Valkey. The servers take turns within each round, so that a noisy
+//! machine disturbs all of them alike. `docs/performance.md` has the method and the figures.
 
+mod flamegraph;
 mod load;
+mod progress;
+mod remote;
+mod report;
 mod servers;
-mod standard;
-mod table;
-mod workload;
+mod setup;
+mod suites;
 
-use std::path::PathBuf;
-use std::time::Duration;
-
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use self::servers::{Contender, Server};
-use self::table::Table;
-use self::workload::Workload;
+use self::report::Report;
+use self::servers::Contender;
+use self::setup::Setup;
+use self::suites::{growth, log, memory, memtier, replicated, restart, shards, snapshot, standard, waiters};
 
 #[derive(Parser)]
 #[command(about)]
 struct Options {
     #[command(subcommand)]
-    suite: Suite,
-    /// The Quorate program to measure.
-    #[arg(long, global = true, default_value = "target/release/quorate")]
-    quorate: PathBuf,
-    /// The shard counts to run it with.
-    #[arg(long, global = true, value_delimiter = ',', default_value = "1,2")]
-    shards: Vec<usize>,
-    /// A redis-server or valkey-server to compare with. May be repeated.
-    #[arg(long, global = true)]
-    peer: Vec<PathBuf>,
-    /// The table shows the median of this many.
-    #[arg(long, global = true, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
-    rounds: u32,
+    job: Job,
+    #[command(flatten)]
+    setup: Setup,
 }
 
 #[derive(Subcommand)]
-enum Suite {
-    /// A primary with one replica and a million keys, under closed-loop load that checks every reply.
-    Replicated {
-        /// Each is MODE:CONNECTIONSxDEPTH, where MODE is set, get, mset, wait, batch or pairs.
-        #[arg(default_values = ["wait:1x1", "wait:50x1", "batch:50x16", "pairs:50x16"])]
-        workloads: Vec<Workload>,
-        /// The length of one run.
-        #[arg(long, default_value_t = 2)]
-        seconds: u64,
-    },
+enum Job {
+    /// Throughput and latency of a primary with one replica.
+    Replicated(replicated::Options),
+    /// The same through memtier_benchmark.
+    Memtier(memtier::Options),
     /// One server under redis-benchmark's default tests and a small EVALSHA.
-    Standard {
-        #[arg(long, default_value = "redis-benchmark")]
-        redis_benchmark: PathBuf,
-        /// Requests per test.
-        #[arg(long, default_value_t = 100_000)]
-        requests: usize,
-        /// Requests in flight on each connection.
-        #[arg(long, default_value_t = 1)]
-        depth: usize,
-    },
+    Standard(standard::Options),
+    /// Bytes per key beyond the key and the value.
+    Memory,
+    /// Pauses and CPU time while the data grows tenfold.
+    Growth,
+    /// What a WAIT costs as the number of waiters grows.
+    Waiters(waiters::Options),
+    /// CPU time and messages as the number of shards grows.
+    Shards(shards::Options),
+    /// Peak memory and the worst stall during BGSAVE under overwrites.
+    Snapshot,
+    /// Pipelined SET and WAITAOF with the log on.
+    Log(log::Options),
+    /// The time to come back from kill -9 with the log on.
+    Restart,
+    /// A flamegraph of Quorate under one workload, through perf.
+    Flamegraph(flamegraph::Options),
+    /// Only the load generator, against a server that is already running. It overwrites key:0000000 and up.
+    Load(remote::Options),
 }
 
 fn main() -> Result<()> {
-    let options = Options::parse();
-    let peers = options.peer.iter().map(|program| Contender::peer(program));
-    let ours = options.shards.iter().map(|&shards| Ok(Contender::quorate(&options.quorate, shards)));
-    let contenders = peers.chain(ours).collect::<Result<Vec<_>>>()?;
-    let mut table = Table::new(&contenders);
-    match options.suite {
-        Suite::Replicated { workloads, seconds } => {
-            let pairs = contenders.iter().map(start_replicated).collect::<Result<Vec<_>>>()?;
-            for workload in &workloads {
-                for round in 1..=options.rounds {
-                    eprintln!("{workload}, round {round} of {}", options.rounds);
-                    for (column, (primary, _)) in pairs.iter().enumerate() {
-                        let sample = load::run(primary.address, workload, Duration::from_secs(seconds))?;
-                        table.add(&workload.to_string(), column, sample);
-                        primary.await_replica()?;
-                    }
-                }
-            }
-        }
-        Suite::Standard { redis_benchmark, requests, depth } => {
-            let servers =
-                contenders.iter().map(|contender| contender.start(None)).collect::<Result<Vec<_>>>()?;
-            for round in 1..=options.rounds {
-                for test in standard::TESTS {
-                    eprintln!("{test}, round {round} of {}", options.rounds);
-                    for (column, server) in servers.iter().enumerate() {
-                        table.add(
-                            test,
-                            column,
-                            standard::run(&redis_benchmark, server, test, requests, depth)?,
-                        );
-                    }
-                }
-            }
-        }
+    let Options { job, setup } = Options::parse();
+    progress::catch_interrupts()?;
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
+
+    let in_memory = || setup.contenders(&[1, 2], &[]);
+    let logging = || setup.contenders(&[1, 2], &[("appendonly", "yes")]);
+    match job {
+        Job::Replicated(options) => compare("replicated", &setup, in_memory()?, options),
+        Job::Memtier(options) => compare("memtier", &setup, in_memory()?, options),
+        Job::Standard(options) => compare("standard", &setup, in_memory()?, options),
+        Job::Memory => compare("memory", &setup, in_memory()?, memory::Memory),
+        Job::Growth => compare("growth", &setup, in_memory()?, growth::Growth),
+        Job::Waiters(options) => compare("waiters", &setup, in_memory()?, options),
+        Job::Shards(options) => compare("shards", &setup, setup.contenders(&[1, 2, 4, 8, 16], &[])?, options),
+        Job::Snapshot => compare("snapshot", &setup, in_memory()?, snapshot::Snapshot),
+        Job::Log(options) => compare("log", &setup, logging()?, options),
+        Job::Restart => compare("restart", &setup, logging()?, restart::Restart),
+        Job::Flamegraph(options) => options.run(&setup),
+        Job::Load(options) => options.run(&setup),
     }
-    print!("{table}");
-    Ok(())
 }
 
-fn start_replicated(contender: &Contender) -> Result<(Server, Server)> {
-    eprintln!("Starting {}", contender.name);
-    let primary = contender.start(None)?;
-    let replica = contender.start(Some(&primary))?;
-    primary.await_replica()?;
-    load::fill(primary.address)?;
-    primary.await_replica()?;
-    Ok((primary, replica))
+/// What was measured before a failure is still written.
+fn compare(name: &str, setup: &Setup, contenders: Vec<Contender>, suite: impl suites::Suite) -> Result<()> {
+    setup.make_out_dir()?;
+    let mut report = Report::new(&contenders)?;
+    let outcome = suite.run(setup, &contenders, &mut report);
+    if !report.is_empty() {
+        print!("{report}");
+        report.write(&setup.out, name).context("cannot write the results")?;
+        progress::say(format_args!("wrote {name}.md and {name}.json in {}", setup.out.display()));
+    }
+    outcome
 }
