@@ -70,15 +70,16 @@ fn assert_measured(samples: Vec<Vec<f64>>, contenders: usize, rounds: usize) {
 
 #[test]
 fn the_comparison_writes_a_table_json_and_plots() {
-    let run =
-        Run::of("replicated wait:2x1 pairs:2x4 batch:2x4 get:2x4 mset:2x2 --curves pairs:2x4 --rounds 2");
+    let run = Run::of(
+        "replicated wait:2x1 pairs:2x4 batch:2x4 get:2x4 mset:2x2 sync:2x4 --curves pairs:2x4 --rounds 2",
+    );
     let (results, table) = (run.results("replicated"), run.file("replicated.md"));
-    for row in ["wait 2x1", "pairs 2x4", "batch 2x4", "get 2x4", "mset 2x2"] {
+    for row in ["wait 2x1", "pairs 2x4", "batch 2x4", "get 2x4", "mset 2x2", "sync 2x4"] {
         assert_measured(samples(&results, "Operations per second", row), 2, 2);
         assert!(table.lines().any(|line| line.starts_with(&format!("| {row} |")) && line.contains("**")));
     }
     assert_eq!(table.as_bytes(), run.output.stdout);
-    assert!(run.errors().contains("get 2x4 (4 of 5), round 2 of 2"));
+    assert!(run.errors().contains("get 2x4 (4 of 6), round 2 of 2"));
     for plot in ["percentiles-wait-2x1.svg", "throughput-p99-pairs-2x4.svg"] {
         let svg = run.file(plot);
         assert!(table.contains(plot) && svg.contains("Redis 8.8") && svg.contains("Quorate, 2 shards"));
@@ -108,10 +109,10 @@ fn the_suites_in_memory_fill_their_tables() {
 #[test]
 fn the_suites_on_disk_fill_their_tables() {
     let run = |words: &str| {
-        let words = format!("{words} --rounds 1 --only peers --setting appendfsync=always");
+        let words = format!("{words} --rounds 1 --setting appendfsync=always");
         Run::of(&words).results(words.split(' ').next().unwrap())
     };
-    assert_measured(samples(&run("snapshot"), "Peak memory", "during BGSAVE"), 1, 1);
-    assert_measured(samples(&run("log --fsync always"), "Median latency", "waitaof 1x1, always"), 1, 1);
-    assert_measured(samples(&run("restart"), "Restart time", "10.0k keys, after BGREWRITEAOF"), 1, 1);
+    assert_measured(samples(&run("snapshot"), "Peak memory", "during BGSAVE"), 2, 1);
+    assert_measured(samples(&run("log --fsync always"), "Median latency", "waitaof 1x1, always"), 2, 1);
+    assert_measured(samples(&run("restart"), "Restart time", "10.0k keys, after BGREWRITEAOF"), 2, 1);
 }
