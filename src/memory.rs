@@ -133,7 +133,9 @@ impl Exempt {
 
 impl Drop for Exempt {
     fn drop(&mut self) {
-        self.report(0);
+        if self.reported > 0 {
+            self.report(0);
+        }
     }
 }
 

@@ -15,6 +15,18 @@ pub struct Input<const KEPT: usize> {
     room: Exempt,
 }
 
+/// These bytes keep all of a burst's room allocated, so that stays exempt for as long.
+struct LastOfBurst {
+    bytes: Bytes,
+    _room: Exempt,
+}
+
+impl AsRef<[u8]> for LastOfBurst {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
 impl<const KEPT: usize> Input<KEPT> {
     #[inline]
     pub fn put(&mut self, bytes: &[u8]) {
@@ -35,16 +47,20 @@ impl<const KEPT: usize> Input<KEPT> {
     pub fn take(&mut self, len: usize) -> Bytes {
         let taken = self.bytes.split_to(len).freeze();
         if self.peak > KEPT && self.bytes.len() < self.peak / 8 {
-            self.move_to_room_for(self.bytes.len());
+            let _room = self.move_to_room_for(self.bytes.len());
             self.peak = self.bytes.len();
+            return Bytes::from_owner(LastOfBurst { bytes: taken, _room });
         }
         taken
     }
 
-    fn move_to_room_for(&mut self, len: usize) {
+    /// Returns what exempts the old room.
+    fn move_to_room_for(&mut self, len: usize) -> Exempt {
+        let old_room = std::mem::take(&mut self.room);
         self.room.set(len);
         let old = std::mem::replace(&mut self.bytes, BytesMut::with_capacity(len));
         self.bytes.extend_from_slice(&old);
+        old_room
     }
 }
 

@@ -150,6 +150,15 @@ fn pipelines_that_are_larger_than_the_limit_do_not_push_the_keys_out() {
 }
 
 #[test]
+fn the_end_of_a_long_pipeline_does_not_push_the_keys_out() {
+    let server = Server::start_with(2, "--maxmemory-policy allkeys-lru --appendonly no");
+    allow_more(&server, 5 * MIB);
+    write(&mut server.client(), 0..3000, 3000, set("key", 5000));
+    let keys = server.client().call("DBSIZE").integer();
+    assert!(keys > 600, "{keys} keys");
+}
+
+#[test]
 fn a_lowered_limit_is_reached_with_no_client_asking_and_without_overshooting() {
     for shards in SHARD_COUNTS {
         let server = Server::start_with(shards, "--maxmemory-policy allkeys-random");
