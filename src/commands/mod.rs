@@ -46,6 +46,7 @@ mod stream;
 mod strings;
 mod table;
 mod transaction;
+mod unsupported;
 mod wait;
 mod zset;
 

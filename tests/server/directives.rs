@@ -49,6 +49,7 @@ fn what_only_tunes_redis_is_accepted_with_one_log_line() {
 
 #[test]
 fn what_would_not_be_honoured_is_refused_by_name() {
+    Server::start(1).check("MODULE LOAD /lib/search.so", "-ERR Modules are not supported");
     for (line, expected) in [
         ("cluster-enabled yes", "cluster-enabled: Cluster mode is not supported"),
         ("loadmodule /lib/search.so MAXDOCS 5", "loadmodule: Modules are not supported"),
