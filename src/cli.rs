@@ -7,6 +7,8 @@ use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use quorate::config::{Config, Loader, SETTINGS, Setting};
 use quorate::runtime::StartError;
 
+use crate::process::command_line;
+
 const CHECK: &str = "check";
 const DEMO: &str = "demo";
 const INSPECT: &str = "inspect";
@@ -25,6 +27,12 @@ impl Options {
     pub fn parse() -> Result<Options, StartError> {
         let words: Result<Vec<_>, _> = std::env::args_os().map(|word| word.into_string()).collect();
         let words = words.map_err(|_| "an argument is not valid UTF-8; see --help for the options")?;
+        let hidden = without_passwords(&words);
+        if hidden != words
+            && let Err(error) = command_line::overwrite(&hidden)
+        {
+            eprintln!("quorate: cannot hide the password in the command line from other users: {error}");
+        }
         let (settings, others) = take_settings(words);
         command().try_get_matches_from(others).map(|matches| Options { matches, settings }).map_err(|error| {
             if matches!(error.kind(), ErrorKind::DisplayHelp | ErrorKind::DisplayVersion) {
@@ -116,20 +124,41 @@ fn command() -> Command {
         .after_help(format!("These settings of Redis and Valkey are accepted, and have no effect:\n{inert}"))
 }
 
+/// The setting that an option names, and the value that is in the same word.
+fn as_setting(word: &str) -> Option<(&'static Setting, Option<&str>)> {
+    let mut parts = word.strip_prefix("--")?.splitn(2, ['=', ' ']);
+    Some((Setting::named(parts.next()?)?, parts.next()))
+}
+
+/// Each word keeps its length.
+fn without_passwords(words: &[String]) -> Vec<String> {
+    let mut is_secret = false;
+    let hide = |word: &String| {
+        let mut value = word.as_str();
+        if word.starts_with("--") {
+            let option = as_setting(word);
+            is_secret = option.is_some_and(|(setting, _)| setting.is_secret() || setting.name == "user");
+            value = option.and_then(|(_, attached)| attached).unwrap_or_default();
+        }
+        let hidden = if is_secret { value.len() } else { 0 };
+        [&word[..word.len() - hidden], &"*".repeat(hidden)].concat()
+    };
+    words.iter().map(hide).collect()
+}
+
 /// Takes out the settings, and leaves the other words. As with redis-server, a setting's value is all the
 /// words up to the next option, and the name and the value may come as one word.
 fn take_settings(words: Vec<String>) -> (Vec<Given>, Vec<String>) {
     let (mut settings, mut others) = (Vec::new(), Vec::new());
     let mut words = words.into_iter().peekable();
     while let Some(word) = words.next() {
-        let mut parts = word.strip_prefix("--").unwrap_or_default().splitn(2, ['=', ' ']);
-        let Some(setting) = parts.next().and_then(Setting::named) else {
+        let Some((setting, attached)) = as_setting(&word) else {
             // What follows a misspelt name may be a password, which an error must not repeat.
             let name = word.split(' ').next().filter(|_| word.starts_with("--"));
             others.push(name.unwrap_or(&word).to_owned());
             continue;
         };
-        let mut value: Vec<_> = parts.map(String::from).collect();
+        let mut value: Vec<_> = attached.into_iter().map(String::from).collect();
         value.extend(std::iter::from_fn(|| words.next_if(|word| !word.starts_with("--"))));
         settings.push((setting, value));
     }

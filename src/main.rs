@@ -66,7 +66,7 @@ fn run() -> Result<(), StartError> {
         is_starting.store(false, Ordering::SeqCst);
         demo::start(&options, config, &events).map(|(servers, scratch)| (servers, Some(scratch)))?
     } else {
-        (vec![serve(config, &events, &is_starting)?], None)
+        (vec![serve(config, &events, &is_starting).inspect_err(|error| process.log_failure(error))?], None)
     };
     process.announce_ready();
     while let Ok(Event::Signal(signal)) = happenings.recv()

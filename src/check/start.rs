@@ -4,6 +4,7 @@ use std::io;
 use std::path::Path;
 
 use quorate::config::Config;
+use quorate::disk;
 use quorate::runtime::{StartError, preflight};
 use rustix::fs::{Access, access};
 use rustix::process::{Resource, getrlimit};
@@ -14,21 +15,26 @@ use super::Finding::{self, Failure, Fine, Warning};
 const MIN_LOCKED_KIB: u64 = 512;
 /// Enough for a shard's rings.
 const LOCKED_KIB_PER_SHARD: u64 = 128;
-/// For 10,000 clients and the server's own files.
-const WANTED_FILES: u64 = 11_000;
 
 pub fn examine(config: &Config) -> Vec<(&'static str, Finding)> {
     let tried =
         |result: Result<(), StartError>, fine: &str| result.map_or_else(Failure, |()| Fine(fine.into()));
     // As at a start, relative paths count from here.
-    let dir = std::env::set_current_dir(&config.dir).and_then(|()| may_write(&config.dir));
+    let dir = std::env::set_current_dir(&config.dir)
+        .map_err(|error| format!("cannot enter {}: {error}; give dir another", config.dir.display()));
     let mut findings = vec![
         ("io_uring", tried(preflight::try_io_uring(), "available")),
         ("listening", tried(preflight::try_listening(config), "every address is free")),
         ("users", tried(config.clone().load_users(), "their rules are valid")),
         ("locked memory", locked_memory(config.shards)),
-        ("open files", open_files()),
-        ("dir", writable(&config.dir, dir, Failure, "give it to this user, or name another")),
+        ("open files", open_files(config)),
+        (
+            "dir",
+            tried(
+                dir.and_then(|()| disk::try_directory(config)),
+                &format!("{} is usable", config.dir.display()),
+            ),
+        ),
     ];
     let (logfile, pidfile) = (&config.process.logfile, &config.process.pidfile);
     for (topic, path, fault) in [("logfile", logfile, Failure as fn(_) -> _), ("pidfile", pidfile, Warning)] {
@@ -72,13 +78,10 @@ fn locked_memory(shards: usize) -> Finding {
     }
 }
 
-/// The server raises its own limit to the hard one.
-fn open_files() -> Finding {
-    match getrlimit(Resource::Nofile).maximum {
-        None => Fine("no limit".into()),
-        Some(files @ WANTED_FILES..) => Fine(format!("the limit is {files}")),
-        Some(files) => Warning(format!(
-            "the limit of {files} is too low for 10,000 clients; raise it to {WANTED_FILES} with ulimit -Hn or LimitNOFILE"
-        )),
+fn open_files(config: &Config) -> Finding {
+    match preflight::try_open_files(config) {
+        Ok(None) => Fine(format!("there is room for {} clients", config.max_clients)),
+        Ok(Some(shortage)) => Warning(shortage),
+        Err(fault) => Failure(fault),
     }
 }

@@ -130,10 +130,11 @@ impl Config {
         let path = self.acl_file().ok_or("there is no aclfile")?;
         let text: Vec<u8> =
             self.access.users.all().flat_map(|user| user.line().into_iter().chain(*b"\n")).collect();
+        let has_password = self.access.users.all().any(|user| user.password_hashes().len() > 0);
         let target = fs::canonicalize(&path).unwrap_or(path);
         match fs::metadata(&target).ok() {
             Some(metadata) if !metadata.is_file() => Err(std::io::Error::other("it is not a regular file")),
-            metadata => rewrite::replace(&target, metadata, &text),
+            metadata => rewrite::replace(&target, metadata, &text, has_password),
         }
         .map_err(|error| format!("{}: {error}", target.display()))
     }

@@ -73,6 +73,15 @@ pub struct Config {
     inert: BTreeMap<&'static str, String>,
     /// Those of them that the file or the command line names.
     inert_given: BTreeSet<&'static str>,
+    asked: Asked,
+}
+
+/// The settings that a start fits to the host, as they were given.
+#[derive(Clone, Copy, Debug, Default)]
+struct Asked {
+    port: u16,
+    tls_port: Option<u16>,
+    max_clients: usize,
 }
 
 impl Config {
@@ -82,6 +91,13 @@ impl Config {
             // A default fails only if the working directory is gone, which its first use reports.
             let _ = setting.store(&mut config, setting.default);
         }
+        config
+    }
+
+    /// What a file should say, so that the next start is not bound to what this one found.
+    fn as_asked(&self) -> Config {
+        let (mut config, Asked { port, tls_port, max_clients }) = (self.clone(), self.asked);
+        (config.port, config.tls.port, config.max_clients) = (port, tls_port, max_clients);
         config
     }
 

@@ -26,13 +26,24 @@ pub fn rewrite(config: &Config) -> Result<(), String> {
         Err(error) => return Err(failed(error)),
     };
     let old = if metadata.is_some() { file::read(&path).map_err(failed)? } else { Vec::new() };
+    let config = &config.as_asked();
     // A new line can change what an untouched one means, as `requirepass` does for the default `user`.
     let new = revise(file, &revise(file, &old, config)?, config)?;
     if new != old || metadata.is_none() {
-        replace(&path, metadata, &new).map_err(failed)?;
+        let has_password =
+            file.directives(&new)?.iter().any(|line| !line.is_included && holds_password(line));
+        replace(&path, metadata, &new, has_password).map_err(failed)?;
         tracing::info!("Saved the settings in {}", file.path.display());
     }
     Ok(())
+}
+
+fn holds_password(Directive { name, words, .. }: &Directive) -> bool {
+    let mut words = words.iter().flat_map(|word| word.split_whitespace());
+    match name.as_str() {
+        "user" => words.any(|rule| rule.starts_with(['>', '#'])),
+        _ => Setting::named(name).is_some_and(Setting::is_secret) && words.next().is_some(),
+    }
 }
 
 fn revise(file: &ConfigFile, old: &[u8], config: &Config) -> Parsed<Vec<u8>> {
@@ -141,7 +152,13 @@ impl Draft {
     }
 }
 
-pub(super) fn replace(path: &Path, old: Option<fs::Metadata>, text: &[u8]) -> io::Result<()> {
+/// A file that `has_password`, even as a hash, is closed to all but its owner and group.
+pub(super) fn replace(
+    path: &Path,
+    old: Option<fs::Metadata>,
+    text: &[u8],
+    has_password: bool,
+) -> io::Result<()> {
     let directory = path.parent().unwrap_or(path);
     // Hidden, so that no `include` pattern finds one that a crash left, and private until it has its mode.
     let mut temporary = tempfile::Builder::new().prefix(".quorate-").tempfile_in(directory)?;
@@ -149,7 +166,11 @@ pub(super) fn replace(path: &Path, old: Option<fs::Metadata>, text: &[u8]) -> io
         let (file, group) = (temporary.as_file(), Some(old.gid()));
         // Only root may give a file away. The group's rights must not pass to another group.
         let has_group = fchown(file, Some(old.uid()), group).or_else(|_| fchown(file, None, group)).is_ok();
-        let mode = if has_group { old.mode() } else { old.mode() & !0o070 };
+        let mut mode = if has_group { old.mode() } else { old.mode() & !0o070 };
+        if has_password && mode & 0o007 != 0 {
+            mode &= !0o007;
+            tracing::warn!("{} holds a password, so other users lose their rights to it", path.display());
+        }
         file.set_permissions(fs::Permissions::from_mode(mode))?;
     }
     temporary.write_all(text)?;

@@ -8,6 +8,7 @@ mod keeper;
 mod loader;
 mod log_reader;
 mod manifest;
+mod preflight;
 mod recovery;
 mod replay;
 mod salvage;
@@ -18,6 +19,7 @@ use std::path::Path;
 pub use directory::LOG_DIRECTORY;
 pub use keeper::{Keeper, Shards};
 pub use loader::Loader;
+pub use preflight::try_directory;
 pub use salvage::{inspect, salvage};
 
 /// An error names the file and the cause.

@@ -22,7 +22,7 @@ pub fn recover(
 ) -> Result<Recovered> {
     let (log, persistence) = (directory.root.join(LOG_DIRECTORY), &config.persistence);
     let has_log = log.try_exists().cannot("read", &log)?;
-    let writes = has_log || persistence.is_log_on || !persistence.save_rules.is_empty();
+    let writes = has_log || persistence.stores_unasked();
     if writes {
         directory.lock()?;
     }

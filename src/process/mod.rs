@@ -1,5 +1,6 @@
 //! What surrounds the server: its directory, its messages, its pidfile and its supervisor.
 
+pub mod command_line;
 mod daemon;
 mod logging;
 mod systemd;
@@ -20,6 +21,7 @@ use self::systemd::Systemd;
 pub struct Process {
     launcher: Option<Launcher>,
     systemd: Option<Systemd>,
+    has_logfile: bool,
     wanted_pidfile: Option<PathBuf>,
     written_pidfile: Option<PathBuf>,
 }
@@ -48,6 +50,7 @@ impl Process {
         Ok(Process {
             launcher: launcher.map_err(|error| format!("cannot go into the background: {error}"))?,
             systemd,
+            has_logfile: !settings.logfile.as_os_str().is_empty(),
             wanted_pidfile: Some(settings.pidfile.clone()).filter(|path| !path.as_os_str().is_empty()),
             written_pidfile: None,
         })
@@ -65,6 +68,13 @@ impl Process {
         self.systemd.iter().for_each(|systemd| systemd.tell("READY=1"));
         if let Some(Err(error)) = self.launcher.take().map(Launcher::release) {
             tracing::warn!("Cannot leave the terminal: {error}");
+        }
+    }
+
+    /// Standard error gets it too, but an init script may show that to nobody.
+    pub fn log_failure(&self, error: &StartError) {
+        if self.has_logfile {
+            tracing::error!("The start has failed: {error}");
         }
     }
 

@@ -35,8 +35,8 @@ pub struct Pass {
 }
 
 impl Door {
-    /// Raises the limit on open files as far as it may, and lowers `maxclients` to what that allows.
-    pub fn fitted(config: &mut Config) -> Result<Arc<Door>, StartError> {
+    /// Raises the limit on open files as far as it may. If that is too little, it lowers `maxclients` and says so.
+    pub fn fitted(config: &mut Config) -> Result<(Arc<Door>, Option<String>), StartError> {
         let given = getrlimit(Resource::Nofile);
         // If this fails, the limit that the server was given still holds.
         let _ = setrlimit(Resource::Nofile, Rlimit { current: given.maximum, ..given });
@@ -47,15 +47,13 @@ impl Door {
         if files <= kept {
             return Err(format!("the limit of {files} open files leaves none for clients; {cure}"));
         }
-        if config.max_clients > files - kept {
-            config.max_clients = files - kept;
-            tracing::warn!(
-                "maxclients is lowered to {} to fit the limit of {files} open files; {cure}",
-                files - kept
-            );
-        }
-        config.room_for_clients = Some(files - kept);
-        Ok(Arc::new(Door { room: files - own, open: AtomicUsize::new(0), seated: AtomicUsize::new(0) }))
+        let room = files - kept;
+        let shortage = (config.max_clients > room).then(|| {
+            format!("maxclients is lowered to {room} to fit the limit of {files} open files; {cure}")
+        });
+        (config.max_clients, config.room_for_clients) = (config.max_clients.min(room), Some(room));
+        let door = Door { room: files - own, open: AtomicUsize::new(0), seated: AtomicUsize::new(0) };
+        Ok((Arc::new(door), shortage))
     }
 
     /// Only refusals fill the last places, and they soon end. Until then the kernel holds new connections.

@@ -44,7 +44,8 @@ impl Listeners {
     /// Loads the certificates, and leaves in `config` the ports and the number of clients that it settled on.
     pub fn open(config: &mut Config) -> Result<Listeners, StartError> {
         config.tls.load()?;
-        let (door, mut all) = (Door::fitted(config)?, Vec::new());
+        let ((door, shortage), mut all) = (Door::fitted(config)?, Vec::new());
+        shortage.iter().for_each(|shortage| tracing::warn!("{shortage}"));
         let mut open_port = |port, uses_tls| {
             let bound = bind_all(config, port, uses_tls)?;
             let port = bound.first().map(|first| first.address.port());

@@ -1,5 +1,6 @@
 //! The steps of a start that can be tried and undone.
 
+use super::door::Door;
 use super::listener::Listeners;
 use super::{StartError, metrics, ring};
 use crate::config::Config;
@@ -11,4 +12,9 @@ pub fn try_io_uring() -> Result<(), StartError> {
 pub fn try_listening(config: &Config) -> Result<(), StartError> {
     let _held = Listeners::open(&mut config.clone())?;
     metrics::listen(config).map(drop)
+}
+
+/// Gives the warning that a start would log, if any.
+pub fn try_open_files(config: &Config) -> Result<Option<String>, StartError> {
+    Door::fitted(&mut config.clone()).map(|(_, shortage)| shortage)
 }

@@ -224,11 +224,7 @@ impl<H: Host> Shard<H> {
         if resolved.is_err()
             && [&b"post"[..], b"host:"].iter().any(|http| http.eq_ignore_ascii_case(words.at(0)))
         {
-            tracing::warn!(
-                "Client {} is disconnected: it sent an HTTP request",
-                client.session().peer.remote
-            );
-            client.leave_after(Next::Close);
+            self.drop_for_http(socket);
             return false;
         }
         let (conversation, stats) =

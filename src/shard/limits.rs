@@ -13,11 +13,14 @@ use crate::time::Moment;
 /// How long a refused connection has to finish a TLS handshake and hear why.
 const REFUSAL_TIME: Duration = Duration::from_secs(1);
 const IDLE_CHECK_EVERY: Duration = Duration::from_secs(1);
+/// Anyone who can reach the port can cause that message.
+const LOG_HTTP_EVERY: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub(super) struct Deadlines {
     refused: VecDeque<(Moment, SocketId, ClientId)>,
     next_idle_check: Moment,
+    quiet_about_http_until: Moment,
 }
 
 /// What a client's output has been doing.
@@ -67,6 +70,16 @@ impl<H: Host> Shard<H> {
         tracing::warn!("Client {address} is disconnected: it passed client-output-buffer-limit");
         self.stats.output_limit_disconnections += 1;
         self.disconnect(socket);
+    }
+
+    #[cold]
+    pub(super) fn drop_for_http(&mut self, socket: SocketId) {
+        let client = &mut self.clients[socket];
+        if self.now.moment >= self.deadlines.quiet_about_http_until {
+            self.deadlines.quiet_about_http_until = self.now.moment + LOG_HTTP_EVERY;
+            tracing::warn!("Client {} is disconnected: it sent an HTTP request", client.peer.remote);
+        }
+        client.leave_after(Next::Close);
     }
 
     pub(super) fn drop_overdue_clients(&mut self) {

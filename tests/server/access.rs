@@ -230,7 +230,11 @@ fn deleting_a_user_ends_its_syncs() {
     let server = Server::start(2);
     let mut link = user(&server, "replica", "+psync");
     let id = "1".repeat(40);
-    assert!(link.call(format!("REPLSYNC OPEN 1000 {id} 7000 {id} 0")).to_string().contains("full"));
+    assert!(
+        link.call(["REPLSYNC", "OPEN", "2", &id, "", "7000", &format!("0 {id}"), "unguarded"])
+            .to_string()
+            .contains("full")
+    );
     server.await_info("connected_slaves", "1");
     server.check("ACL DELUSER replica", "1");
     assert_eq!(server.info("connected_slaves"), "0");
@@ -382,5 +386,19 @@ fn redis_cli_logs_in() {
         let options = format!("-p {} --no-auth-warning {options}", server.port);
         let output = redis_program("redis-cli", &options).output().unwrap();
         assert!(output.stdout.starts_with(expected.as_bytes()), "{output:?}");
+    }
+}
+
+#[test]
+fn setting_requirepass_to_what_it_is_keeps_the_passwords_of_the_acl() {
+    for server in [Server::redis(), Server::start(1)] {
+        let mut c = server.client();
+        c.check("ACL SETUSER default >first", "OK");
+        c.check(["CONFIG", "SET", "requirepass", ""], "OK");
+        server.check("PING", "-NOAUTH Authentication required.");
+        for request in ["CONFIG SET requirepass a", "ACL SETUSER default >b", "CONFIG SET requirepass a"] {
+            c.check(request, "OK");
+        }
+        server.check("AUTH b", "OK");
     }
 }

@@ -46,6 +46,30 @@ fn the_check_names_everything_that_would_stop_the_start() {
     assert_eq!(failures(&report), ["listening"], "{report}");
 }
 
+#[test]
+fn the_check_refuses_the_directories_that_a_start_does() {
+    let mut server = Server::start(2);
+    let options = format!("--port 0 --dir {}", server.path("").display());
+    let expect = |fault: &str| {
+        let (_, report) = run(quorate(&format!("--check {options}")));
+        assert!(failures(&report) == ["dir"] && report.contains(fault), "{report}");
+        assert!(!run(quorate(&options)).0);
+    };
+    expect("another server holds it");
+    server.terminate();
+    let before = files_in(&server.path(""));
+    assert!(run(quorate(&format!("--check {options}"))).0 && files_in(&server.path("")) == before);
+    fs::remove_file(server.path("dump.rdb")).unwrap();
+    fs::remove_file(server.path("quorate-log/1-1.log")).unwrap();
+    expect("1-1.log");
+    fs::write(server.path("dump.rdb"), "from elsewhere").unwrap();
+    expect("was put beside the log");
+    fs::remove_dir_all(server.path("quorate-log")).unwrap();
+    fs::remove_file(server.path("dump.rdb")).unwrap();
+    fs::write(server.path("appendonly.aof"), "*1").unwrap();
+    expect("Redis's append-only file");
+}
+
 /// Here a call that the profile lacks kills the server, where in a container it might fail unnoticed.
 #[test]
 fn the_sample_config_runs_under_the_seccomp_profile() {
@@ -75,6 +99,7 @@ fn the_sample_config_runs_under_the_seccomp_profile() {
     c.check("WAIT 1 0", "1");
     for (mut server, _site) in [replica, primary] {
         server.check("CONFIG REWRITE", "OK");
+        server.compact();
         server.process.signal(Signal::TERM);
         assert!(server.process.await_exit().success());
     }

@@ -108,6 +108,8 @@ fn maxclients_is_fitted_to_the_open_file_limit() {
     others.iter_mut().for_each(|client| client.check("PING", "PONG"));
     let mut surplus: Vec<_> = (0..400).map(|_| server.client()).collect();
     surplus.iter_mut().for_each(|client| client.expect(REFUSAL));
+    first.check("BGREWRITEAOF", "Background append only file rewriting started");
+    first.check("SAVE", "OK");
     first.check(format!("REPLICAOF 127.0.0.1 {}", primary.port), "OK");
     primary.check("WAIT 1 0", "1");
     assert!(!server.process.output().contains("Too many open files"));
@@ -222,4 +224,18 @@ fn timeout_drops_idle_and_stuck_clients_but_none_that_waits_for_the_server() {
     capped.bystander.check("PUBLISH news hello", "1");
     waiter.expect_silence();
     assert_eq!(capped.server.syncs(), (1, 0));
+}
+
+#[test]
+fn a_lowered_maxclients_is_foretold_by_the_check_and_stays_out_of_the_file() {
+    let report = output_of(with_open_files(400, "--shards 2 --check"));
+    assert!(report.contains("WARN  open files      maxclients is lowered to 176 "), "{report}");
+    let site = crate::config_file::Site::new("maxclients 1000\n");
+    let path = site.path("main.conf");
+    let server = Server::run(with_open_files(400, &format!("--shards 2 -- {}", path.display())));
+    server.check("CONFIG REWRITE", "OK");
+    assert!(site.read("main.conf").starts_with("maxclients 1000\n"));
+    server.check("CONFIG SET maxclients 100", "OK");
+    server.check("CONFIG REWRITE", "OK");
+    assert!(site.read("main.conf").starts_with("maxclients 100\n"));
 }

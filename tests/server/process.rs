@@ -101,3 +101,42 @@ fn systemd_hears_of_readiness_and_of_stopping() {
         assert!(server.process.await_exit().success());
     }
 }
+
+#[test]
+fn a_start_that_fails_in_the_background_says_why_in_the_logfile_too() {
+    let site =
+        Site::new(&format!("{HEAD}daemonize yes\nlogfile messages\npidfile pid\n")).with("dump.rdb", "junk");
+    let refusal = site.refusal();
+    let cause = refusal.strip_prefix("quorate: ").unwrap();
+    assert!(cause.contains("dump.rdb") && site.read("messages").ends_with(cause), "{refusal}");
+    assert!(!site.path("pid").exists());
+}
+
+#[test]
+fn other_users_see_no_password_in_the_command_line() {
+    let server =
+        Server::start_with(1, "--requirepass sésame --primaryauth=sesame --user ann >sesame --timeout 0");
+    let mut c = server.client();
+    c.check("AUTH sésame", "OK");
+    c.check("CONFIG GET masterauth", "[masterauth, sesame]");
+    let info = c.call("INFO server").to_string();
+    let pid = info.lines().find_map(|line| line.strip_prefix("process_id:")).unwrap();
+    let shown = fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap().replace('\0', " ");
+    assert!(
+        shown.ends_with("--requirepass ******* --primaryauth=****** --user *** ******* --timeout 0 "),
+        "{shown}"
+    );
+}
+
+#[test]
+fn strangers_cannot_fill_the_log_and_scripts_reach_it_at_every_level() {
+    let server = Server::start_with(1, "--loglevel debug");
+    for _ in 0..3 {
+        let mut c = server.client();
+        c.send("POST / HTTP/1.1");
+        c.expect_closed();
+    }
+    server.client().call(["EVAL", "redis.log(redis.LOG_DEBUG, 'the least')", "0"]);
+    eventually("the script's line is logged", || server.process.output().contains("the least"));
+    assert_eq!(server.process.output().matches("HTTP request").count(), 1);
+}

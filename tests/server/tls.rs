@@ -227,3 +227,26 @@ fn unusable_tls_settings_stop_the_start() {
         assert_fails_in_one_line(quorate(&format!("--port 0 --tls-port any {options}")), cause, cure);
     }
 }
+
+#[test]
+fn a_promoted_replica_catches_up_over_tls_with_its_password() {
+    let (authority, access) = (
+        Authority::new(),
+        "--user default on nopass ~* &* +@all -psync --user copy on >secret +psync --masteruser copy --masterauth secret",
+    );
+    let (mut primary, port) = start(2, &authority, access);
+    let [(behind, _), (ahead, _)] = [3, 1].map(|shards| replica_of(port, shards, &authority, access));
+    let mut c = primary.client();
+    c.check("SET shared 1", "OK");
+    c.check("WAIT 2 0", "2");
+    behind.check("CONFIG SET masterauth wrong catch-up-timeout 20000", "OK");
+    behind.check("CLIENT KILL TYPE master", "1");
+    behind.await_info("master_link_status", "down");
+    c.check("SET confirmed 1", "OK");
+    c.check("WAIT 1 0", "1");
+    primary.process.kill();
+    behind.check("CONFIG SET masterauth secret", "OK");
+    behind.promote();
+    behind.check("GET confirmed", "1");
+    assert_eq!(ahead.syncs(), (0, 1));
+}

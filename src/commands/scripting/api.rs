@@ -182,8 +182,7 @@ fn log(lua: Lua) -> Fallible<Index> {
         words.flat_map(|word| b" ".iter().chain(word)).skip(1).take(MAX_LOG_LINE).copied().collect();
     let line = String::from_utf8_lossy(&line).replace(char::is_control, " ");
     match level as i64 {
-        0 => tracing::trace!("{line}"),
-        1 => tracing::debug!("{line}"),
+        0 | 1 => tracing::debug!("{line}"),
         2 => tracing::info!("{line}"),
         3 => tracing::warn!("{line}"),
         _ => return Err(Fault::reply("Invalid debug level.")),

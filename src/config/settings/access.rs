@@ -24,9 +24,16 @@ pub const ROWS: &[Setting] = &[
     ),
 ];
 
-fn set_password(config: &mut Config, text: &str) -> Parsed<()> {
-    config.access.password = text.into();
-    config.access.users.require_password(text);
+/// Tools set what `CONFIG GET` gave them, which must not take away the passwords that the ACL gave.
+fn set_password(Config { access, .. }: &mut Config, text: &str) -> Parsed<()> {
+    if access.password != text {
+        access.password = text.into();
+        access.users.require_password(text);
+    } else if text.is_empty() && !access.users.default_user().needs_no_password {
+        tracing::warn!(
+            "requirepass is empty already. The default user keeps the passwords that the ACL gave it"
+        );
+    }
     Ok(())
 }
 

@@ -12,10 +12,8 @@ const MAX_KEEPALIVE_SECONDS: usize = i16::MAX as usize;
 
 #[rustfmt::skip]
 pub const ROWS: &[Setting] = &[
-    row("port", "PORT", "6379", "The port for plain TCP, or any for a free one. 0 is none beside a tls-port or unixsocket, and otherwise any.").at_start().field(
-        |config| config.port.to_string(),
-        |config, text| port(text).map(|port| (config.port, config.wants_plain_port) = (port.unwrap_or(0), port.is_some())),
-    ),
+    row("port", "PORT", "6379", "The port for plain TCP, or any for a free one. 0 is none beside a tls-port or unixsocket, and otherwise any.").at_start()
+        .field(|config| show_port(Some(config.port).filter(|&port| port != 0 || config.wants_plain_port)), set_port),
     row("bind", "ADDRESS...", "127.0.0.1 -::1", "The addresses or host names to listen on. One with a leading - may be missing.").at_start().field(
         |config| config.bind.iter().map(ToString::to_string).collect::<Vec<_>>().join(" "),
         |config, text| text.split_whitespace().map(str::parse).collect::<Parsed<_>>().map(|bind| config.bind = bind),
@@ -50,6 +48,17 @@ pub(super) fn port(text: &str) -> Parsed<Option<u16>> {
         return Ok(Some(0));
     }
     values::integer(text, 0..=65535).map(|port| Some(port as u16).filter(|&port| port != 0))
+}
+
+pub(super) fn show_port(port: Option<u16>) -> String {
+    if port == Some(0) { "any".into() } else { port.unwrap_or(0).to_string() }
+}
+
+fn set_port(config: &mut Config, text: &str) -> Parsed<()> {
+    let port = port(text)?;
+    (config.port, config.wants_plain_port) = (port.unwrap_or(0), port.is_some());
+    config.asked.port = config.port;
+    Ok(())
 }
 
 impl Config {

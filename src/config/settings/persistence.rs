@@ -23,6 +23,12 @@ pub struct Persistence {
     pub on_sigint: StopRequest,
 }
 
+impl Persistence {
+    pub fn stores_unasked(&self) -> bool {
+        self.is_log_on || !self.save_rules.is_empty()
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Fsync {
     Always,

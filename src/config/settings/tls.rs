@@ -31,8 +31,8 @@ const NO_PASSPHRASE: &str = "It has no effect: an encrypted key is refused.";
 #[rustfmt::skip]
 pub const ROWS: &[Setting] = &[
     row("tls-port", "PORT", "0", "The port for TLS connections. 0 is none, and any takes a free one.").at_start().field(
-        |config| config.tls.port.unwrap_or(0).to_string(),
-        |config, text| super::network::port(text).map(|port| config.tls.port = port),
+        |config| super::network::show_port(config.tls.port),
+        |config, text| super::network::port(text).map(|port| (config.tls.port, config.asked.tls_port) = (port, port)),
     ),
     path!("tls-cert-file", identity.cert_file, "The server's certificate and its chain, as PEM. Setting the same path again reloads every file."),
     path!("tls-key-file", identity.key_file, "Its private key, as unencrypted PEM."),

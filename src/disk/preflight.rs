@@ -1,0 +1,33 @@
+//! What in the data directory would stop a start, short of damage that only reading the data shows.
+
+use std::fs::File;
+
+use rustix::fs::{Access, access};
+
+use super::directory::{Directory, LOG_DIRECTORY};
+use super::manifest::Manifest;
+use super::{Naming, Result, foreign};
+use crate::config::Config;
+
+/// Changes nothing.
+pub fn try_directory(config: &Config) -> Result<()> {
+    let (mut directory, log) = (Directory::new(config), config.dir.join(LOG_DIRECTORY));
+    let has_log = log.try_exists().cannot("read", &log)?;
+    let may_write = |path| {
+        let allowed = access(path, Access::WRITE_OK | Access::EXEC_OK).cannot("write to", path);
+        allowed.map_err(|fault| format!("{fault}; give it to this user"))
+    };
+    if has_log || config.persistence.stores_unasked() {
+        may_write(config.dir.as_path())?;
+        directory.lock()?;
+    }
+    foreign::check_append_only_files(config, if has_log { &log } else { &directory.dump })?;
+    let mut needed = Vec::from_iter(directory.dump.exists().then(|| directory.dump.clone()));
+    if has_log {
+        may_write(&log)?;
+        let manifest = directory.manifest.insert(Manifest::read(&log)?).clone();
+        foreign::check_dump(&directory, &manifest)?;
+        needed.extend(manifest.names().map(|name| log.join(name)));
+    }
+    needed.iter().try_for_each(|path| File::open(path).map(drop).cannot("read", path))
+}
