@@ -89,6 +89,11 @@ pub fn settle() {
     add_to_total(UNREPORTED.take());
 }
 
+/// Gives the system back the pages that have been free for a while, which otherwise waits for more frees.
+pub fn release_unused() {
+    mimalloc::collect(false);
+}
+
 pub fn exempt() -> usize {
     EXEMPT.load(Ordering::Relaxed).max(0) as usize
 }

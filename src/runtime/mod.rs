@@ -28,8 +28,11 @@ use self::listener::Listeners;
 use self::mailbox::{Mail, Mailbox};
 use self::storage::Surroundings;
 use crate::config::Config;
+use crate::memory;
 use crate::node::Node;
 use crate::shard::{Common, Errand, Shard, Signal};
+use crate::store::Garbage;
+use std::sync::mpsc::RecvTimeoutError;
 
 /// One line that names the cause and the cure.
 pub type StartError = String;
@@ -70,7 +73,7 @@ impl Server {
         let (garbage, to_free) = mpsc::channel();
         thread::Builder::new()
             .name("free".into())
-            .spawn(move || to_free.iter().for_each(drop))
+            .spawn(move || free_forever(&to_free))
             .map_err(cannot_start_shard)?;
         let start_shard = |id| {
             let garbage = garbage.clone();
@@ -104,6 +107,16 @@ impl Server {
         let asked = Instant::now();
         while !self.threads.iter().all(JoinHandle::is_finished) && asked.elapsed() < Duration::from_secs(1) {
             thread::sleep(Duration::from_millis(1));
+        }
+    }
+}
+
+fn free_forever(garbage: &mpsc::Receiver<Garbage>) {
+    loop {
+        match garbage.recv_timeout(Duration::from_millis(500)) {
+            Ok(garbage) => drop(garbage),
+            Err(RecvTimeoutError::Timeout) => memory::release_unused(),
+            Err(RecvTimeoutError::Disconnected) => return,
         }
     }
 }

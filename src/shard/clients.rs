@@ -12,7 +12,7 @@ use crate::commands::{Awaited, Conversation, Next};
 use crate::node::{Census, ClientId, ClientRow, Peer, Session};
 use crate::order::Interest;
 use crate::protocol::{Input, Parser, Reply};
-use crate::replication::{Need, Sender, SocketId, Waiter};
+use crate::replication::{Sender, SocketId, Waiter};
 use crate::store::Recipient;
 use crate::time::Moment;
 
@@ -20,8 +20,6 @@ use crate::time::Moment;
 pub(super) const OUTPUT_HIGH_WATER: usize = 256 * 1024;
 /// A connection is not read while this much of its input waits only for its turn.
 const INPUT_HIGH_WATER: usize = 1 << 20;
-/// Replies ahead of a blocked `WAIT` are held this long at most, to go out in one write with its own.
-const CORK: Duration = Duration::from_millis(1);
 
 /// A peer that has closed its side may still read, but is more likely gone, and replicas may be down for good.
 const HELD_AFTER_HANG_UP: Duration = Duration::from_secs(5);
@@ -41,13 +39,14 @@ pub(super) struct Client {
     /// The peer sends no more. What it has sent still runs.
     pub hung_up: bool,
     /// Nothing more is sent to it.
-    deaf: bool,
+    pub deaf: bool,
     /// Set once no more of its commands may run: what happens when its output has gone.
     leaving: Option<Next>,
     paused: bool,
-    is_listed_dirty: bool,
-    is_listed_corked: bool,
-    over_soft_limit_since: Option<Moment>,
+    pub is_listed_dirty: bool,
+    pub is_listed_corked: bool,
+    pub corked_since: Option<Moment>,
+    pub over_soft_limit_since: Option<Moment>,
 }
 
 pub(super) enum State {
@@ -123,11 +122,11 @@ pub(super) struct Clients {
     by_socket: Vec<Option<Box<Client>>>,
     len: usize,
     /// Sockets that the end of the turn must look at. Like the next two, it may name some that have gone.
-    dirty: Vec<SocketId>,
-    corked: Vec<SocketId>,
+    pub dirty: Vec<SocketId>,
+    pub corked: Vec<SocketId>,
     /// Sockets that each tick must look at.
-    watched: Vec<SocketId>,
-    uncork_at: Option<Moment>,
+    pub watched: Vec<SocketId>,
+    pub uncork_at: Option<Moment>,
     last_census: Option<(Moment, Census)>,
 }
 
@@ -144,10 +143,6 @@ impl Clients {
     #[inline]
     pub fn get_mut(&mut self, socket: SocketId) -> Option<&mut Client> {
         self.by_socket.get_mut(socket)?.as_deref_mut()
-    }
-
-    pub fn uncork_at(&self) -> Option<Moment> {
-        self.uncork_at
     }
 
     #[inline]
@@ -240,6 +235,7 @@ impl<H: Host> Shard<H> {
             paused: false,
             is_listed_dirty: false,
             is_listed_corked: false,
+            corked_since: None,
             over_soft_limit_since: None,
         }));
         self.clients.len += 1;
@@ -350,74 +346,7 @@ impl<H: Host> Shard<H> {
         }
     }
 
-    pub(super) fn flush_clients(&mut self) {
-        let uncorks =
-            self.clients.uncork_at.is_some_and(|at| at <= self.now.moment || self.waiters.is_empty());
-        if uncorks {
-            self.clients.uncork_at = None;
-            while let Some(socket) = self.clients.corked.pop() {
-                if let Some(client) = self.clients.get_mut(socket) {
-                    client.is_listed_corked = false;
-                    self.clients.mark_dirty(socket);
-                }
-            }
-        }
-        let mut dirty = mem::take(&mut self.clients.dirty);
-        dirty.drain(..).for_each(|socket| self.flush_client(socket, !uncorks));
-        dirty.append(&mut self.clients.dirty);
-        self.clients.dirty = dirty;
-    }
-
-    #[inline]
-    fn flush_client(&mut self, socket: SocketId, may_cork: bool) {
-        let (Some(client), now) = (self.clients.get_mut(socket), self.now.moment) else { return };
-        client.is_listed_dirty = false;
-        let was_over_soft_limit = client.over_soft_limit_since.is_some();
-        let is_subscriber =
-            client.conversation.as_ref().is_some_and(|conversation| conversation.engagements.is_subscribed());
-        let limits = &self.node.config.output_limits;
-        let limit = if is_subscriber { &limits.pubsub } else { &limits.normal };
-        let limit = limit.forgiving(client.outflow.forgiven(&client.sender));
-        if limit.is_exceeded(client.sender.unsent(), &mut client.over_soft_limit_since, now) && !client.deaf {
-            self.drop_for_output(socket);
-        } else if was_over_soft_limit || client.over_soft_limit_since.is_some() {
-            self.clients.watched.push(socket);
-        }
-
-        let client = &mut self.clients[socket];
-        let may_end_soon = matches!(client.state, State::Blocked { waiter, .. } if waiter.since == now && matches!(waiter.need, Need::Applied(replicas) if replicas <= self.feeds.len()));
-        if client.deaf {
-            client.sender = Sender::default();
-            self.drop_holds(socket);
-        } else if may_cork && may_end_soon && !client.sender.queued.is_empty() {
-            if !mem::replace(&mut client.is_listed_corked, true) {
-                self.clients.corked.push(socket);
-                self.clients.uncork_at.get_or_insert(now + CORK);
-            }
-            return;
-        } else {
-            let sent = client.sender.flush_up_to(client.holds.sendable(), socket, &mut self.host);
-            client.outflow.note_flush(&client.sender, sent, now);
-            client.holds.note_sent(sent);
-            self.stats.bytes_out += sent as u64;
-            if client.hung_up && client.holds.first_since().is_some() {
-                self.clients.watched.push(socket);
-            }
-        }
-        let client = &mut self.clients[socket];
-
-        match client.state {
-            State::Running => {}
-            _ if client.is_leaving() && client.sender.unsent() == 0 => self.remove_client(socket),
-            State::Congested if client.sender.queued.len() < OUTPUT_HIGH_WATER => {
-                client.state = State::Runnable;
-                self.runnable.push_back(socket);
-            }
-            _ => {}
-        }
-    }
-
-    fn remove_client(&mut self, socket: SocketId) {
+    pub(super) fn remove_client(&mut self, socket: SocketId) {
         self.end_key_wait(socket);
         let mut client = self.clients.by_socket[socket].take().expect("the socket is a client's");
         client.conversation_mut().engagements.end_all(&self.node);

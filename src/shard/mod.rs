@@ -11,6 +11,7 @@ mod clients;
 mod custody;
 mod errands;
 mod eviction;
+mod flushing;
 mod gather;
 mod holding;
 mod host;
@@ -368,7 +369,7 @@ impl<H: Host> Shard<H> {
         self.park_slice();
         let deadlines = [self.waiters.first_deadline(), self.key_waits.first().copied()];
         let timers =
-            deadlines.into_iter().flatten().map(|(deadline, _)| deadline).chain(self.clients.uncork_at());
+            deadlines.into_iter().flatten().map(|(deadline, _)| deadline).chain(self.clients.uncork_at);
         let pause_ends =
             self.node.client_pause.map(|pause| pause.until).filter(|&until| until > self.now.moment);
         let timers =

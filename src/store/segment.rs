@@ -1,7 +1,7 @@
 //! One small piece of a table: open addressing, with the entries kept sorted by their tag.
 //!
 //! An entry's home slot is its tag scaled to the array, so the array can be rebuilt at any size without
-//! reading a key. That lets it grow in small steps and stay well filled.
+//! reading a key. That lets a small one grow in small steps and stay well filled.
 
 use std::borrow::Borrow;
 use std::mem;
@@ -12,6 +12,12 @@ use super::entry::prefetch;
 use crate::time::UnixMs;
 
 pub const NEVER: UnixMs = UnixMs(i64::MAX);
+
+/// All the segments of a large table have this many slots. They grow in step, so with several sizes the
+/// allocator would be left holding the half-empty pages of each.
+const FULL_SLOTS: u32 = 1024;
+const FULL_HOMES: u32 = FULL_SLOTS - 16;
+pub const SPLIT_AT: usize = FULL_SLOTS as usize * 7 / 8;
 
 #[derive(Clone)]
 pub struct Segment {
@@ -114,7 +120,7 @@ impl Segment {
             self.spill(carried);
         }
         self.len += 1;
-        if self.len * 8 > self.homes * 7 {
+        if self.len * 8 > self.homes * 7 && (self.homes != FULL_HOMES || self.len() > SPLIT_AT) {
             self.resize();
         }
     }
@@ -173,8 +179,16 @@ impl Segment {
     }
 
     fn lay_out(&mut self, entries: impl Iterator<Item = Entry>) {
-        self.homes = if self.len == 0 { 0 } else { self.len + self.len / 2 + 2 };
-        self.slots.reserve_exact((self.homes + self.homes / 128) as usize);
+        let room;
+        (self.homes, room) = match self.len() {
+            0 => (0, 0),
+            len if (SPLIT_AT * 2 / 5..=SPLIT_AT).contains(&len) => (FULL_HOMES, FULL_SLOTS),
+            _ => {
+                let homes = self.len + self.len / 2 + 2;
+                (homes, homes + homes / 128)
+            }
+        };
+        self.slots.reserve_exact(room as usize);
         self.slots.resize_with(self.homes as usize, || None);
         let mut free = 0;
         for entry in entries {

@@ -8,10 +8,9 @@ use std::hash::{BuildHasher, Hasher};
 use std::sync::Arc;
 
 use super::Entry;
-use super::segment::{Holder, NEVER, Segment};
+use super::segment::{Holder, NEVER, SPLIT_AT, Segment};
 use crate::time::UnixMs;
 
-const SPLIT_AT: usize = 1024;
 const MERGE_BELOW: usize = SPLIT_AT / 4;
 const MAX_DEPTH: u32 = 29;
 
