@@ -11,12 +11,18 @@ pub const GROUP: u16 = 0;
 /// Together these bound what a shard takes in between two turns.
 const COUNT: u16 = 512;
 const SIZE: usize = 8 * 1024;
+/// The kernel goes through all that it has in turn, so it gets no more than it needs: the rest take no
+/// memory, and these few stay in the cache.
+const FIRST_COUNT: u16 = 64;
+/// A few senders that outrun the server would use up any number.
+const STARVED_TO_GROW: usize = 8;
 
 /// Its memory is never freed, as the kernel may write to it for as long as the ring exists.
 pub struct Buffers {
     entries: NonNull<BufRingEntry>,
     memory: NonNull<u8>,
     tail: u16,
+    in_use: u16,
 }
 
 fn map(len: usize) -> io::Result<NonNull<u8>> {
@@ -29,11 +35,23 @@ fn map(len: usize) -> io::Result<NonNull<u8>> {
 impl Buffers {
     pub fn register(submitter: &Submitter) -> io::Result<Buffers> {
         let entries = map(usize::from(COUNT) * size_of::<BufRingEntry>())?.cast();
-        let mut buffers = Buffers { entries, memory: map(usize::from(COUNT) * SIZE)?, tail: 0 };
+        let mut buffers = Buffers { entries, memory: map(usize::from(COUNT) * SIZE)?, tail: 0, in_use: 0 };
         // SAFETY: the mapping is page-aligned, has room for `COUNT` entries, and is never unmapped.
         unsafe { submitter.register_buf_ring_with_flags(entries.as_ptr() as u64, COUNT, GROUP, 0)? };
-        (0..COUNT).for_each(|id| buffers.provide(id));
+        buffers.grow_to(FIRST_COUNT);
         Ok(buffers)
+    }
+
+    /// `starved` is how many sockets found no buffer in one turn.
+    #[inline]
+    pub fn meet_demand(&mut self, starved: usize) {
+        if starved >= STARVED_TO_GROW {
+            self.grow_to(COUNT.min(self.in_use * 2));
+        }
+    }
+
+    fn grow_to(&mut self, count: u16) {
+        (std::mem::replace(&mut self.in_use, count)..count).for_each(|id| self.provide(id));
     }
 
     /// Shows `read` the `len` bytes that a completion put in buffer `id`, then gives the buffer back.

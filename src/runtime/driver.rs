@@ -24,7 +24,7 @@ use super::door::Pass;
 use super::log_io::LogIos;
 use super::mailbox::{Mail, Mailbox};
 use super::ring::{Completion, Operation, Ring};
-use super::storage::Surroundings;
+use super::storage::{Start, Surroundings};
 use super::tls::Session;
 use super::{clock, conduit, event_loop, listener};
 use crate::commands::Dialer;
@@ -488,7 +488,7 @@ impl Host for Driver {
     }
 
     fn begin_serving(&mut self) {
-        self.surroundings.announce_started(Ok(()));
+        self.surroundings.announce_started(Start::Serving);
     }
 
     fn start_log_io(&mut self, io: LogIo) {

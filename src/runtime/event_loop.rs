@@ -8,7 +8,7 @@ use super::driver::{Driver, Event, Wire};
 use super::linger::Linger;
 use super::listener::{self, Arrival};
 use super::mailbox::Mail;
-use super::ring::Operation;
+use super::ring::{Completion, Operation};
 use super::tls::Session;
 use crate::config::Config;
 use crate::node::Peer;
@@ -51,6 +51,10 @@ pub fn take_events(shard: &mut Shard<Driver>) {
         shard.host.intake.take().expect("handing over a completion runs no command");
     shard.host.ring.take_completions(&mut completions);
     shard.set_now(clock::now());
+    let is_starved = |completion: &&Completion| {
+        completion.result.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::ENOBUFS))
+    };
+    buffers.meet_demand(completions.iter().filter(is_starved).count());
     for completion in completions.drain(..) {
         let socket = completion.socket;
         if completion.operation == Operation::Log {

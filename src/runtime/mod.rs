@@ -26,7 +26,7 @@ use std::time::{Duration, Instant};
 use self::driver::Driver;
 use self::listener::Listeners;
 use self::mailbox::{Mail, Mailbox};
-use self::storage::Surroundings;
+use self::storage::{Start, Surroundings};
 use crate::config::Config;
 use crate::memory;
 use crate::node::Node;
@@ -86,13 +86,20 @@ impl Server {
         };
         let threads = (0..shards).map(start_shard).collect::<Result<_, _>>().map_err(cannot_start_shard)?;
         surroundings.start_loading(node.clone(), common.hasher().clone()).map_err(cannot_start_shard)?;
-        let is_ready = outcome.recv_timeout(QUICK_START).ok().transpose()?.is_some();
-        listeners.accept_all(&mailboxes).map_err(cannot_start_shard)?;
-        if !is_ready {
-            tracing::info!("Answering LOADING on {listeners}");
-            outcome.recv().expect("the shards hold senders")?;
+        let early = outcome.recv_timeout(QUICK_START).ok();
+        if matches!(early, None | Some(Start::Serving)) {
+            listeners.accept_all(&mailboxes).map_err(cannot_start_shard)?;
         }
-        Ok(Server { listeners, mailboxes, threads })
+        let await_outcome = || {
+            tracing::info!("Answering LOADING on {listeners}");
+            outcome.recv().expect("the shards hold senders")
+        };
+        match early.unwrap_or_else(await_outcome) {
+            Start::Serving => Ok(Server { listeners, mailboxes, threads }),
+            Start::Failed(error) => Err(error),
+            // By `SHUTDOWN`, before anything was served.
+            Start::Stopped => std::process::exit(0),
+        }
     }
 
     /// `Event::Stopped` follows, unless the data cannot be saved.

@@ -12,11 +12,18 @@ use crate::node::{DiskEvent, Node};
 use crate::shard::Errand;
 use crate::store::{DATABASES, KeyHasher, ShardId};
 
+/// How a start ends.
+pub enum Start {
+    Serving,
+    Failed(StartError),
+    Stopped,
+}
+
 #[derive(Clone)]
 pub struct Surroundings {
     pub keeper: Arc<Keeper>,
     post: Post,
-    started: mpsc::Sender<Result<(), StartError>>,
+    started: mpsc::Sender<Start>,
 }
 
 #[derive(Clone)]
@@ -45,20 +52,20 @@ impl Surroundings {
         node: &Node,
         mailboxes: Arc<[Mailbox]>,
         events: mpsc::Sender<Event>,
-        started: mpsc::Sender<Result<(), StartError>>,
+        started: mpsc::Sender<Start>,
     ) -> Surroundings {
         let post = Post { mailboxes, events };
         Surroundings { keeper: Keeper::new(&node.config, Box::new(post.clone())), post, started }
     }
 
-    pub fn announce_started(&self, outcome: Result<(), StartError>) {
+    pub fn announce_started(&self, outcome: Start) {
         let _ = self.started.send(outcome);
     }
 
     /// It may come while the server is still starting.
     pub fn announce_stopped(&self) {
         self.post.finish();
-        self.announce_started(Ok(()));
+        self.announce_started(Start::Stopped);
     }
 
     /// The thread ends once it has loaded, which lets the shards take over the memory that it allocated.
@@ -82,7 +89,7 @@ impl Surroundings {
             let recovered = self.keeper.recover(config, loader, node.history.clone(), loading);
             let recovered = match recovered {
                 Ok(recovered) => recovered,
-                Err(error) => return self.announce_started(Err(error)),
+                Err(error) => return self.announce_started(Start::Failed(error)),
             };
             let tables =
                 recovered.slices.iter().flatten().flat_map(|slice| (0..DATABASES).map(|db| slice.table(db)));
