@@ -69,7 +69,7 @@ fn restore(call: &mut DataCall) -> Outcome {
     };
     let value = load(payload, keys.thresholds())?;
     call.reply.ok();
-    if deadline.is_some_and(|deadline| deadline <= now) {
+    if deadline.is_some_and(|deadline| deadline <= keys.expiry_clock) {
         keys.remove(key);
         return Ok(());
     }

@@ -48,3 +48,14 @@ pub fn dump(entry: &crate::store::Entry) -> Vec<u8> {
     seal(&mut payload);
     payload
 }
+
+/// Function libraries as `FUNCTION DUMP` gives them.
+pub fn dump_libraries(sources: impl Iterator<Item: AsRef<[u8]>>) -> Vec<u8> {
+    let mut payload = Vec::new();
+    for source in sources {
+        payload.push(opcodes::LIBRARY);
+        write_string(&mut payload, source.as_ref());
+    }
+    seal(&mut payload);
+    payload
+}

@@ -88,7 +88,7 @@ pub(super) fn encode<T: Collection>(edit: &T::Edit<'_>, out: &mut Vec<u8>) {
 }
 
 /// Ends after the first `None`, which stands for a malformed edit.
-pub(super) fn decode<T: Collection>(mut edits: &[u8]) -> impl Iterator<Item = Option<T::Edit<'_>>> {
+pub fn decode<T: Collection>(mut edits: &[u8]) -> impl Iterator<Item = Option<T::Edit<'_>>> {
     std::iter::from_fn(move || {
         let decoded = (!edits.is_empty()).then(|| postcard::take_from_bytes(edits).ok())?;
         edits = decoded.as_ref().map_or(&[], |(_, rest)| rest);

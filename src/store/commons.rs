@@ -46,6 +46,7 @@ pub struct Commons {
     pub blocked: BlockedClients,
     pub scripts: ScriptCache,
     pub(super) libraries: Libraries,
+    pub(super) bookmark: Vec<u8>,
 }
 
 impl Commons {

@@ -25,6 +25,8 @@ pub enum Effect<'a> {
     /// Stores a function library, or deletes it if `code` is empty.
     Library { name: &'a [u8], code: &'a [u8] },
     FlushLibraries,
+    /// Says where in another server's stream the data stands. The store only keeps the last.
+    Bookmark(&'a [u8]),
 }
 
 const PUT: u8 = 1;
@@ -39,6 +41,7 @@ const PUBLISH: u8 = 9;
 const NOTIFY: u8 = 10;
 const LIBRARY: u8 = 11;
 const FLUSH_LIBRARIES: u8 = 12;
+const BOOKMARK: u8 = 13;
 /// Set in the opcode when a deadline follows.
 const WITH_DEADLINE: u8 = 0x80;
 
@@ -81,7 +84,8 @@ impl<'a> Effect<'a> {
             Effect::Publish { .. }
             | Effect::Notify { .. }
             | Effect::Library { .. }
-            | Effect::FlushLibraries => Scope::AllSlices,
+            | Effect::FlushLibraries
+            | Effect::Bookmark(_) => Scope::AllSlices,
             _ => Scope::OneSlice,
         }
     }
@@ -116,6 +120,7 @@ impl<'a> Effect<'a> {
                 put_bytes(out, event);
             }
             Effect::Library { name, code } => put_bytes(start(out, LIBRARY, 0, name, None), code),
+            Effect::Bookmark(bookmark) => _ = start(out, BOOKMARK, 0, bookmark, None),
             Effect::FlushLibraries => _ = start(out, FLUSH_LIBRARIES, 0, b"", None),
         }
     }
@@ -251,6 +256,7 @@ impl<'a> Iterator for Effects<'a> {
             }
             LIBRARY => Effect::Library { name: key, code: take_bytes(input)? },
             FLUSH_LIBRARIES => Effect::FlushLibraries,
+            BOOKMARK => Effect::Bookmark(key),
             _ => return None,
         })
     }
@@ -296,6 +302,7 @@ mod tests {
             Effect::Notify { db: 1, key: b"k", class: EventClass::HASH, event: b"hset" },
             Effect::Library { name: b"n", code: b"c" },
             Effect::FlushLibraries,
+            Effect::Bookmark(b"b"),
         ] {
             let mut bytes = Vec::new();
             effect.encode(&mut bytes);

@@ -6,6 +6,7 @@ mod dependence;
 mod evict;
 mod messages;
 mod replay;
+mod savepoint;
 
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
@@ -60,6 +61,8 @@ pub struct Keyspace<'a> {
     hits: Cell<u64>,
     misses: Cell<u64>,
     pub now: UnixMs,
+    /// What deadlines are held against. It is `now`, unless another server decides when keys expire.
+    pub expiry_clock: UnixMs,
     pub db: usize,
     /// Whether a read counts as a use of the key.
     pub touches: bool,
@@ -94,6 +97,7 @@ impl<'a> Keyspace<'a> {
             hits: Cell::new(0),
             misses: Cell::new(0),
             now,
+            expiry_clock: now,
             db: 0,
             touches: true,
         }
@@ -164,7 +168,7 @@ impl<'a> Keyspace<'a> {
     /// Hides an expired key but leaves it, as a change needs a place in the stream.
     #[inline]
     pub fn peek(&self, key: &[u8]) -> Option<&Entry> {
-        self.stored(self.db, key).filter(|entry| !entry.is_expired(self.now))
+        self.stored(self.db, key).filter(|entry| !entry.is_expired(self.expiry_clock))
     }
 
     /// `peek`, counted as a hit or a miss.
@@ -193,7 +197,7 @@ impl<'a> Keyspace<'a> {
     /// For write commands: deletes the key if it has expired, so that no effect builds on a dead value.
     #[inline]
     pub fn read_for_write(&mut self, key: &[u8]) -> Option<&Entry> {
-        if self.stored(self.db, key)?.is_expired(self.now) {
+        if self.stored(self.db, key)?.is_expired(self.expiry_clock) {
             self.expire(self.db, key);
         }
         self.stored(self.db, key)
@@ -229,7 +233,7 @@ impl<'a> Keyspace<'a> {
     ) -> Result<Editor<'e, 'a, T>, WrongType> {
         let mut is_expired = false;
         if let Some(entry) = self.stored(self.db, key) {
-            is_expired = entry.is_expired(self.now);
+            is_expired = entry.is_expired(self.expiry_clock);
             if !is_expired {
                 entry.collection::<T>()?;
             }
@@ -291,7 +295,7 @@ impl<'a> Keyspace<'a> {
 
     /// Announces the change. A deadline that has come deletes the key.
     pub fn set_deadline(&mut self, key: &[u8], deadline: Option<UnixMs>) {
-        if deadline.is_some_and(|deadline| deadline <= self.now) {
+        if deadline.is_some_and(|deadline| deadline <= self.expiry_clock) {
             self.remove(key);
         } else {
             self.write(Effect::SetDeadline { db: self.db, key, deadline });
@@ -330,7 +334,7 @@ impl<'a> Keyspace<'a> {
                 self.wake_blocked(db, key);
             }
             (Effect::Publish { .. } | Effect::Notify { .. }, _) => _ = self.deliver(effect),
-            (Effect::Library { .. } | Effect::FlushLibraries, _) => {
+            (Effect::Library { .. } | Effect::FlushLibraries | Effect::Bookmark(_), _) => {
                 self.slice_mut(0).apply(effect, thresholds, usage)
             }
             _ => self.shards.iter().for_each(|shard| self.slice_mut(shard).apply(effect, thresholds, usage)),

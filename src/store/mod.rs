@@ -23,7 +23,7 @@ mod watches;
 
 pub use blocked::{Attempt, Blocked, Retry, WakeOn};
 pub use channels::{Channels, Publication, Topic};
-pub use collection::{Collection, Stored, Thresholds, WrongType};
+pub use collection::{Collection, Stored, Thresholds, WrongType, decode as decode_edits};
 pub use commons::{Commons, Departure, Departures, Libraries, Notice, Recipient};
 pub use editor::Editor;
 pub use effect::{Effect, Effects, Journal, MalformedEffect, Scope};

@@ -60,6 +60,10 @@ impl Slice {
         &self.commons.libraries
     }
 
+    pub fn bookmark(&self) -> &[u8] {
+        &self.commons.bookmark
+    }
+
     pub fn is_empty(&self) -> bool {
         self.tables.iter().all(Table::is_empty) && self.commons.libraries.is_empty()
     }
@@ -143,6 +147,7 @@ impl Slice {
                 self.commons.libraries = Arc::new(libraries);
             }
             Effect::FlushLibraries => self.commons.libraries = Arc::default(),
+            Effect::Bookmark(bookmark) => bookmark.clone_into(&mut self.commons.bookmark),
             // These reach beyond one slice, so the keyspace sees to them.
             Effect::Copy { .. } | Effect::Publish { .. } | Effect::Notify { .. } => {}
         }
@@ -243,6 +248,10 @@ impl Slice {
         snapshot.expect("the snapshot was started").visit(&self.tables, visit)
     }
 
+    pub(super) fn end_snapshot(&mut self, id: SnapshotId) -> Snapshot {
+        self.snapshots.extract_if(.., |snapshot| snapshot.id == id).next().expect("the snapshot was started")
+    }
+
     pub fn retain_snapshots(&mut self, wanted: impl Fn(SnapshotId) -> bool) {
         let ended = self.snapshots.extract_if(.., |snapshot| !wanted(snapshot.id));
         self.garbage.extend(ended.map(|snapshot| Box::new(snapshot) as Garbage));
@@ -256,6 +265,7 @@ impl Slice {
     pub fn adopt_incoming(&mut self) {
         let tables = mem::take(&mut self.incoming().tables);
         self.commons.libraries = self.incoming().commons.libraries.clone();
+        self.commons.bookmark = mem::take(&mut self.incoming().commons.bookmark);
         self.incoming = None;
         tables.into_iter().enumerate().for_each(|(db, table)| self.replace_table(db, table));
     }

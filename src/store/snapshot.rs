@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use super::collection::Rebuilder;
 use super::effect::OpenEdit;
-use super::{DATABASES, Effect, Entry, KeyHasher, Libraries, Table};
+use super::{DATABASES, Effect, Entry, KeyHasher, Libraries, Slice, Table, Thresholds, Use};
 use crate::memory::Exempt;
 
 /// Longer values go out in pieces of this size, to keep each step short.
@@ -91,6 +91,26 @@ impl Snapshot {
 
     pub fn on_swap(&mut self, db: usize, other: usize) {
         self.origins.swap(db, other);
+    }
+
+    /// Takes `slice` back to the snapshot's moment. None of it may have been read.
+    pub fn restore(mut self, slice: &mut Slice, thresholds: &Thresholds, usage: Use) {
+        for db in 0..DATABASES {
+            let other =
+                self.origins.iter().position(|&origin| origin == db).expect("swaps only reorder them");
+            self.origins.swap(db, other);
+            slice.apply(&Effect::Swap { db, other }, thresholds, usage);
+            if let Some(flushed) = &self.frozen[db] {
+                slice.apply(&Effect::Flush { db }, thresholds, usage);
+                flushed
+                    .walk(0, usize::MAX, |entry| slice.insert(db, entry.key(), Some(entry.clone()), usage));
+            }
+            self.written_keys[db].walk(0, usize::MAX, |mark| slice.insert(db, mark.key(), None, usage));
+        }
+        for (db, entry) in &self.set_aside {
+            slice.insert(*db, entry.key(), Some(entry.clone()), usage);
+        }
+        slice.commons.libraries = self.libraries.expect("they have not been read");
     }
 
     /// Appends effects until `out` is `len` bytes long. Returns whether the snapshot is complete.

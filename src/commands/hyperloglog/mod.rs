@@ -41,10 +41,11 @@ fn save(keys: &mut Keyspace, key: &[u8], sketch: &Sketch<Vec<u8>>) {
 
 /// Changes a dense value in place.
 fn patch(keys: &mut Keyspace, key: &[u8], news: &[Observation]) -> Outcome {
-    for &seen in news {
+    for (index, &seen) in news.iter().enumerate() {
         let Some(sketch) = sketch_in(keys.peek(key))? else { break };
         let (db, patch) = (keys.db, sketch.dense_patch(seen));
-        if !sketch.is_stale() {
+        // Even if it is marked here: a Redis replica clears the mark whenever it is asked for the count.
+        if index == 0 {
             let marked = sketch.bytes()[STALE_AT] | STALE;
             keys.write(Effect::Splice { db, key, at: STALE_AT, bytes: &[marked] });
         }

@@ -58,19 +58,15 @@ fn push(call: &mut DataCall, end: End, creates: bool) -> Outcome {
 
 fn linsert(call: &mut DataCall) -> Outcome {
     let (key, side, pivot, item) = (call.args.word(), call.args.word(), call.args.word(), call.args.word());
-    let step = match &keyword(side)[..] {
-        b"before" => 0,
-        b"after" => 1,
+    let side = match &keyword(side)[..] {
+        b"before" => Front,
+        b"after" => Back,
         _ => return Err(Error::SYNTAX),
     };
     let mut list = call.keys.edit::<List>(key, "linsert")?;
-    let found = list.iter().position(|known| known == pivot);
-    match found {
-        Some(index) => {
-            list.apply(ListEdit::Insert { index: index + step, item });
-            call.reply.count(list.len());
-        }
-        None => call.reply.integer(if list.exists() { -1 } else { 0 }),
+    match list.apply(ListEdit::InsertBeside { pivot, side, item }) {
+        true => call.reply.count(list.len()),
+        false => call.reply.integer(if list.exists() { -1 } else { 0 }),
     }
     Ok(())
 }

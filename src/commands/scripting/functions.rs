@@ -60,13 +60,7 @@ pub fn load(call: &mut CompoundCall) -> Outcome {
 }
 
 pub fn dump(call: &mut CompoundCall) -> Outcome {
-    let mut payload = Vec::new();
-    for source in call.context.keys.commons().libraries().values() {
-        payload.push(LIBRARY_OPCODE);
-        rdb::write_string(&mut payload, source);
-    }
-    rdb::seal(&mut payload);
-    call.reply.bulk(payload);
+    call.reply.bulk(rdb::dump_libraries(call.context.keys.commons().libraries().values()));
     Ok(())
 }
 

@@ -62,7 +62,7 @@ pub fn create(call: &mut DataCall) -> Outcome {
         return Err(Error::coded("BUSYGROUP Consumer Group name already exists"));
     }
     stream.breaks_watches = is_new;
-    stream.apply(StreamEdit::SetGroup { group, last_delivered, entries_read });
+    stream.apply(StreamEdit::AddGroup { group, last_delivered, entries_read });
     call.reply.ok();
     Ok(())
 }

@@ -71,7 +71,7 @@ impl Trim {
         let excess =
             if self.is_approximate { entries.excess_in_chunks(keep, limit) } else { entries.excess(keep) };
         if excess > 0 {
-            stream.apply(StreamEdit::RemoveOldest(excess));
+            stream.apply(StreamEdit::KeepNewest(stream.entries.len() - excess));
         }
         excess
     }

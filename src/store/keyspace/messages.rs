@@ -22,7 +22,7 @@ impl Keyspace<'_> {
     #[inline]
     pub(in crate::store) fn is_new(&self, db: usize, key: &[u8]) -> bool {
         self.announced.contains(EventClass::NEW)
-            && self.stored(db, key).is_none_or(|entry| entry.is_expired(self.now))
+            && self.stored(db, key).is_none_or(|entry| entry.is_expired(self.expiry_clock))
     }
 
     #[inline]

@@ -51,6 +51,14 @@ pub enum ListEdit<'a> {
         #[serde(with = "serde_bytes")]
         item: &'a [u8],
     },
+    /// Inserts on that side of the first item that equals `pivot`, which is the only way that Redis can.
+    InsertBeside {
+        #[serde(with = "serde_bytes")]
+        pivot: &'a [u8],
+        side: End,
+        #[serde(with = "serde_bytes")]
+        item: &'a [u8],
+    },
 }
 
 impl Default for List {
@@ -200,6 +208,13 @@ impl Collection for List {
             ListEdit::Insert { index, item } if index < len => self.put(index, item, false, limit),
             ListEdit::Insert { index, item } if index == len => self.push(End::Back, item, limit),
             ListEdit::Remove { from, most, item } => self.remove(item, from, most, limit),
+            ListEdit::InsertBeside { pivot, side, item } => {
+                let index = self
+                    .iter()
+                    .position(|known| known == pivot)
+                    .map(|at| at + usize::from(side == End::Back));
+                return index.is_some_and(|index| self.apply(&ListEdit::Insert { index, item }, thresholds));
+            }
             _ => return false,
         }
         self.compact_if_short(limit);

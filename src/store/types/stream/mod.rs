@@ -86,6 +86,14 @@ pub enum StreamEdit<'a> {
         group: &'a [u8],
         id: StreamId,
     },
+    /// These two say what a Redis replica must be told: how many entries stay, and that the group is new.
+    KeepNewest(usize),
+    AddGroup {
+        #[serde(with = "serde_bytes")]
+        group: &'a [u8],
+        last_delivered: StreamId,
+        entries_read: Option<u64>,
+    },
 }
 
 impl Stream {
@@ -125,6 +133,9 @@ impl Collection for Stream {
                 existed
             }
             StreamEdit::RemoveOldest(count) => self.entries.remove_oldest(count),
+            StreamEdit::KeepNewest(count) => {
+                self.entries.remove_oldest(self.entries.excess(Keep::Newest(count)))
+            }
             StreamEdit::SetCounters { last_id, entries_added, max_deleted } => {
                 let is_sound = self.entries.after(last_id).next().is_none();
                 if is_sound {
@@ -134,7 +145,8 @@ impl Collection for Stream {
                 }
                 is_sound
             }
-            StreamEdit::SetGroup { group, last_delivered, entries_read } => {
+            StreamEdit::SetGroup { group, last_delivered, entries_read }
+            | StreamEdit::AddGroup { group, last_delivered, entries_read } => {
                 match self.groups.get_mut(group) {
                     Some(known) => {
                         (known.last_delivered, known.entries_read) = (last_delivered, entries_read)

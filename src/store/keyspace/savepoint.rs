@@ -1,0 +1,47 @@
+//! Takes back the writes of a batch. A snapshot that is never read sets aside all that this needs.
+
+use super::Keyspace;
+use crate::store::{Effect, SnapshotId};
+
+const SAVEPOINT: SnapshotId = 0;
+
+/// It must be released or rolled back within its batch.
+#[must_use]
+pub struct Savepoint {
+    effects: usize,
+    notices: Vec<usize>,
+}
+
+impl Keyspace<'_> {
+    pub fn savepoint(&mut self) -> Savepoint {
+        assert!(self.is_whole, "any key may be written");
+        let slices = self.space.slices.iter_mut().flatten();
+        let notices = slices.map(|slice| {
+            slice.start_snapshot(SAVEPOINT);
+            slice.notices.len()
+        });
+        Savepoint { notices: notices.collect(), effects: self.space.journal.effects.len() }
+    }
+
+    pub fn release(&mut self, _: Savepoint) {
+        self.space.slices.iter_mut().flatten().for_each(|slice| drop(slice.end_snapshot(SAVEPOINT)));
+    }
+
+    /// Replicas, the log and subscribers never learn of what is taken back.
+    pub fn roll_back(&mut self, savepoint: Savepoint) {
+        let (thresholds, usage) = (self.thresholds(), self.usage());
+        self.events.get_mut().clear();
+        self.space.journal.effects.truncate(savepoint.effects);
+        for (slice, notices) in self.space.slices.iter_mut().flatten().zip(savepoint.notices) {
+            slice.notices.truncate(notices);
+            slice.end_snapshot(SAVEPOINT).restore(slice, thresholds, usage);
+        }
+    }
+
+    /// It is stored and replicated like data, but counts as no change.
+    pub fn set_bookmark(&mut self, bookmark: &[u8]) {
+        let effect = Effect::Bookmark(bookmark);
+        self.space.journal.record(&effect);
+        self.apply(&effect);
+    }
+}
