@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use bytes::Bytes;
 
+use super::psync::Introduction;
 use super::transaction::{Transaction, Watching};
 use super::{Command, Error, Flags, Handler, Origin, Reach, Refusal};
 use crate::node::{Census, ClientKind, ClientRow, MonitorLease, Node, Session};
@@ -25,6 +26,7 @@ pub struct Engagements {
     /// By `Topic`.
     pub(super) subscriptions: [HashSet<Bytes>; 3],
     pub monitor: Option<MonitorLease>,
+    pub(super) introduction: Option<Box<Introduction>>,
     /// What monitors are to hear of its command, once that has ended.
     pub(super) monitor_lines: Vec<u8>,
     /// Whether a command of the running transaction has entered the slow log.

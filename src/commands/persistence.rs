@@ -1,15 +1,10 @@
-//! Saving, compacting the log, sending a dump, and stopping.
-
-use std::sync::mpsc;
+//! Saving, compacting the log, and stopping.
 
 use super::call::keyword;
 use super::row::*;
 use super::{Awaited, Error, Next, Outcome, ServerCall, SessionCall};
 use crate::config::StopRequest;
-use crate::node::Pipe;
 
-/// Each snapshot under way sets aside the old values of what is written.
-const MAX_SNAPSHOTS: usize = 8;
 const OPERATOR: Flags = flags!(ADMIN NOSCRIPT);
 
 #[rustfmt::skip]
@@ -18,8 +13,6 @@ pub const COMMANDS: &[Command] = &[
     server("bgsave", -1, bgsave, OPERATOR, "Writes a dump in the background."),
     server("bgrewriteaof", 1, bgrewriteaof, OPERATOR, "Compacts the log in the background."),
     session("lastsave", 1, lastsave, flags!(LOADING STALE FAST DANGEROUS ADMIN_CATEGORY), "Gives the Unix time of the last dump."),
-    server("sync", 1, sync, OPERATOR.union(flags!(NO_MULTI)), "Sends a dump over this connection."),
-    session("replconf", -1, replconf, ALWAYS.union(flags!(ADMIN ALLOW_BUSY)), "Says what the client of SYNC can take."),
     session("shutdown", -1, shutdown, ALWAYS.union(flags!(ADMIN NO_MULTI ALLOW_BUSY)), "Stops the server."),
 ];
 
@@ -60,29 +53,6 @@ fn bgrewriteaof(call: &mut ServerCall) -> Outcome {
 
 fn lastsave(call: &mut SessionCall) -> Outcome {
     call.reply.integer(call.node.storage.last_saved.0 / 1000);
-    Ok(())
-}
-
-fn sync(call: &mut ServerCall) -> Outcome {
-    if call.node.storage.exports.iter().filter(|export| !export.is_over()).count() >= MAX_SNAPSHOTS {
-        return Err(Error::new(format_args!("{MAX_SNAPSHOTS} snapshots are under way already")));
-    }
-    let (bytes, receiver) = mpsc::sync_channel(4);
-    call.node.storage.wanted_transfers.push(Pipe { shard: call.shard, bytes });
-    *call.next = Next::Await(Awaited::Transfer { bytes: receiver, last_moved: call.now.moment });
-    Ok(())
-}
-
-fn replconf(call: &mut SessionCall) -> Outcome {
-    if !call.args.len().is_multiple_of(2) {
-        return Err(Error::SYNTAX);
-    }
-    if let Some(option) =
-        call.args.step_by(2).find(|option| !matches!(&keyword(option)[..], b"capa" | b"rdb-only"))
-    {
-        return Err(Error::quoting("Unrecognized REPLCONF option: ", option, ""));
-    }
-    call.reply.ok();
     Ok(())
 }
 

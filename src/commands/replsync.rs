@@ -30,6 +30,8 @@ fn open(call: &mut ServerCall) -> Outcome {
     if call.node.storage.loading.is_some() {
         return Err(Error::LOADING);
     }
+    let (may_resume, intent) =
+        (intent != Intent::Copy, if intent == Intent::Copy { Intent::CatchUp } else { intent });
     if intent == Intent::Switch && call.node.config.replicaof.is_some() {
         take_over(call, &caller.position, &address)?;
     }
@@ -55,7 +57,7 @@ fn open(call: &mut ServerCall) -> Outcome {
         _ => {}
     }
     let (node, floor) = (&mut *call.node, call.reports.iter().map(|report| report.backlog_floor).max());
-    let can_resume = own.continues(&caller.position) && Some(caller.position.offset) >= floor;
+    let can_resume = may_resume && own.continues(&caller.position) && Some(caller.position.offset) >= floor;
     let (sync, start) =
         if can_resume { (SyncKind::Partial, caller.position.offset) } else { (SyncKind::Full, call.offset) };
     node.syncs.partial_ok += u64::from(can_resume);
@@ -71,6 +73,15 @@ fn open(call: &mut ServerCall) -> Outcome {
     }
     let replica =
         Arc::new(Replica::new(call.rng.u64(..), caller.run_id, address, call.session.clone(), sync, start));
+    let (token, links, start) = (replica.token, call.reports.len(), Position { offset: start, ..own });
+    call.reply.status(Grant { sync, token, links, link: call.shard, start }.to_string());
+    enlist(call, replica);
+    Ok(())
+}
+
+/// Makes the connection the first link of a new replica.
+pub(super) fn enlist(call: &mut ServerCall, replica: Arc<Replica>) {
+    let node = &mut *call.node;
     // Links that died unnoticed must not make one replica count twice. The same address with another run
     // id is a restart, unless the old one takes a new batch: two replicas can share an address behind NAT.
     for known in node.live_replicas() {
@@ -82,11 +93,8 @@ fn open(call: &mut ServerCall) -> Outcome {
     }
     node.replicas.push(replica.clone());
     node.recording = true;
-    tracing::info!("Replica {} starts a {sync} sync at offset {start}", replica.address);
-    let (token, links, start) = (replica.token, call.reports.len(), Position { offset: start, ..own });
-    call.reply.status(Grant { sync, token, links, link: call.shard, start }.to_string());
+    tracing::info!("Replica {} starts a {} sync at offset {}", replica.address, replica.sync, replica.start);
     *call.next = Next::Link { replica, shard: call.shard };
-    Ok(())
 }
 
 /// This server's primary, which is at `position`, has sent `FAILOVER` its way.
@@ -150,8 +158,10 @@ fn ask(call: &mut ServerCall) -> Outcome {
     if is_concerned && node.is_replica() {
         tracing::info!("Following {address}, which a Sentinel has promoted");
         let was_primary = node.is_loading() || node.failover.is_some();
+        // Under Redis the two have separate histories, of which the caller's will not show this promotion.
+        let was_under_redis = node.position_under_redis().is_some();
         node.follow(address);
-        node.may_wipe = was_primary;
+        node.may_wipe = was_primary || was_under_redis;
         node.wants_config_rewritten = true;
     } else if is_concerned {
         tracing::warn!("Writes are held, to hand over to {address}, which a Sentinel has promoted");
@@ -164,6 +174,6 @@ fn ask(call: &mut ServerCall) -> Outcome {
         (false, true) => Stance::Yielding,
         (false, false) => Stance::Primary,
     };
-    call.reply.status(Answer { stance, position }.to_string());
+    call.reply.status(Answer { stance, under_redis: node.position_under_redis(), position }.to_string());
     Ok(())
 }

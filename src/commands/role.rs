@@ -158,7 +158,7 @@ fn role(call: &mut ServerCall) -> Outcome {
         LinkState::Syncing { .. } => "sync",
         LinkState::Up => "connected",
     });
-    reply.integer(call.offset.0 as i64);
+    reply.integer(call.node.shown_offset(call.offset) as i64);
     Ok(())
 }
 

@@ -3,8 +3,8 @@
 use super::row::*;
 use super::{
     access, bitmap, client, config, connection, dump, expiry, geo, hash, hyperloglog, info, introspection,
-    keys, lcs, list, migrate, monitoring, object, persistence, pubsub, replsync, role, scan, scripting,
-    server, set, sort, stream, strings, transaction, unsupported, wait, zset,
+    keys, lcs, list, migrate, monitoring, object, persistence, psync, pubsub, replsync, role, scan,
+    scripting, server, set, sort, stream, strings, transaction, unsupported, wait, zset,
 };
 
 #[rustfmt::skip]
@@ -28,6 +28,7 @@ pub const FAMILIES: &[&[Command]] = &[
     wait::COMMANDS,
     role::COMMANDS,
     replsync::COMMANDS,
+    psync::COMMANDS,
     unsupported::COMMANDS,
     persistence::COMMANDS,
     access::COMMANDS,

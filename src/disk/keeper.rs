@@ -75,6 +75,7 @@ impl Keeper {
                 self.shards.tell(DiskEvent::Saved(self.save(intake, is_log_off, is_last)));
             }
             DiskJob::Transfer { intake, pipe } => self.transfer(intake, pipe),
+            DiskJob::Import(import) => super::import::run(import, self.shard_count, || self.shards.wake(0)),
             DiskJob::Close(standing) => {
                 if let Err(error) = self.directory().close(standing) {
                     tracing::warn!("The next start will treat this stop as a crash: {error}");
@@ -184,7 +185,7 @@ impl DiskJob {
                 Box::new(move |error| DiskEvent::Rebased { epoch, outcome: Err(error) })
             }
             DiskJob::Save { .. } => Box::new(|error| DiskEvent::Saved(Err(error))),
-            DiskJob::Transfer { .. } | DiskJob::Close(_) => return None,
+            DiskJob::Transfer { .. } | DiskJob::Import(_) | DiskJob::Close(_) => return None,
         })
     }
 }

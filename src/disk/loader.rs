@@ -5,8 +5,9 @@ use std::io::Read;
 use super::dump::{LABEL_FIELD, Label};
 use crate::commands::library_name;
 use crate::log::format::VERSION;
+use crate::protocol::parse_integer;
 use crate::rdb::{self, FileError, Loaded, Record};
-use crate::store::{Effect, KeyHasher, Keyspace, Placement, Rules, Slice, Thresholds, Workspace};
+use crate::store::{DATABASES, Effect, KeyHasher, Keyspace, Placement, Rules, Slice, Thresholds, Workspace};
 use crate::time::UnixMs;
 
 /// Effects are applied this many bytes at a time, so that their keys can be fetched ahead.
@@ -18,6 +19,8 @@ pub struct Loader {
     now: UnixMs,
     effects: Vec<u8>,
     pub(super) label: Option<Label>,
+    /// The database that a Redis primary's stream has selected where its file ends.
+    pub(super) stream_db: usize,
 }
 
 impl Loader {
@@ -25,7 +28,7 @@ impl Loader {
         let slices = (0..shards).map(|_| Some(Box::new(Slice::new(hasher.clone())))).collect();
         let (space, rules) =
             (Workspace { slices, ..Workspace::default() }, Rules { thresholds, ..Rules::default() });
-        Loader { space, rules, now, effects: Vec::new(), label: None }
+        Loader { space, rules, now, effects: Vec::new(), label: None, stream_db: 0 }
     }
 
     /// Keys whose deadline has passed are kept, as later effects may build on them. A sweep removes them.
@@ -52,6 +55,16 @@ impl Loader {
                     // The data is plain RDB either way, so a label from a later version only costs a full sync.
                     self.label =
                         serde_json::from_slice(&value).ok().filter(|label: &Label| label.version <= VERSION);
+                    let standing = self.label.as_ref().map(|label| &label.standing);
+                    let bookmark =
+                        standing.and_then(|at| Some(at.redis_position?.bookmark(at.position.offset)));
+                    bookmark.inspect(|bookmark| self.add(Effect::Bookmark(bookmark)));
+                }
+                Record::Field { name, value } if *name == *b"repl-stream-db" => {
+                    self.stream_db = parse_integer(&value).unwrap_or(0).max(0) as usize;
+                    if self.stream_db >= DATABASES {
+                        return Err(FileError::Unsupported(format!("more than {DATABASES} databases")));
+                    }
                 }
                 Record::Field { .. } => {}
             }

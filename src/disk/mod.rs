@@ -4,6 +4,7 @@
 mod directory;
 mod dump;
 mod foreign;
+mod import;
 mod keeper;
 mod loader;
 mod log_reader;

@@ -10,6 +10,7 @@ mod incidents;
 mod log_progress;
 mod monitor;
 mod peer;
+mod redis;
 mod replica;
 mod report;
 mod role;
@@ -28,6 +29,7 @@ pub use incidents::{Incidents, Reason, Record, Refused, SPIKE_EVENTS, SlowComman
 pub use log_progress::{LogProgress, Stage};
 pub use monitor::{Monitor, MonitorLease};
 pub use peer::{Address, Peer};
+pub use redis::{Import, Imported, RedisPosition, RedisStream, RedisTies};
 pub use replica::{Replica, SyncKind};
 pub use report::{
     CallCounts, Census, ClientKind, ClientRow, CommandStats, Directive, Latencies, Report, Stats,
@@ -74,6 +76,7 @@ pub struct Node {
     /// The other replicas of its primary.
     pub siblings: Vec<Endpoint>,
     pub succession: Option<Succession>,
+    pub redis: RedisTies,
     /// Those that the last succession had to do without.
     pub unreachable: Vec<Endpoint>,
     pub failover: Option<Failover>,
@@ -149,6 +152,7 @@ impl Node {
             acquaintances: Vec::new(),
             siblings: Vec::new(),
             succession: None,
+            redis: RedisTies::default(),
             unreachable: Vec::new(),
             failover: None,
             client_pause: None,
@@ -189,7 +193,14 @@ impl Node {
 
     pub fn standing(&self, offset: Offset) -> Standing {
         let replicas = self.acquaintances.iter().map(|known| known.address.clone()).collect();
-        Standing { position: self.position(offset), replicas, siblings: self.siblings.clone() }
+        let (redis_position, has_redis_kin) = (self.redis.position, self.redis.replica_seen.is_some());
+        Standing {
+            position: self.position(offset),
+            replicas,
+            siblings: self.siblings.clone(),
+            redis_position,
+            has_redis_kin,
+        }
     }
 
     pub fn has_standing_of(&self, other: &Node) -> bool {
@@ -199,7 +210,7 @@ impl Node {
 
     pub fn knows_same_replicas(&self, other: &Node) -> bool {
         let [ours, theirs] = [self, other].map(|node| node.acquaintances.iter().map(|known| &known.address));
-        ours.eq(theirs)
+        ours.eq(theirs) && self.redis.replica_seen.is_some() == other.redis.replica_seen.is_some()
     }
 
     #[inline]

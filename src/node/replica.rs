@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 
-use super::{Id, Offset, Session};
+use super::{Id, Offset, RedisStream, Session};
 use crate::config::Endpoint;
 use crate::time::Moment;
 
@@ -24,6 +24,8 @@ pub struct Replica {
     pub sync: SyncKind,
     /// The stream starts after this offset.
     pub start: Offset,
+    /// Set if it speaks Redis's protocol.
+    pub redis: Option<Box<RedisStream>>,
     /// One more than the highest offset acknowledged; zero until it has finished its sync.
     acknowledged: AtomicU64,
     /// The same for what it has synced to disk; zero while it has no log.
@@ -53,6 +55,7 @@ impl Replica {
             session,
             sync,
             start,
+            redis: None,
             acknowledged: AtomicU64::new(0),
             synced: AtomicU64::new(0),
             doubted: AtomicU64::new(0),

@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Export, Intake, LogProgress, Offset, Position};
+use super::{Export, Import, Intake, LogProgress, Offset, Position, RedisPosition};
 use crate::config::Endpoint;
 use crate::store::{ShardId, Slice};
 use crate::time::{Moment, UnixMs};
@@ -20,11 +20,22 @@ pub struct Standing {
     pub position: Position,
     pub replicas: Vec<Endpoint>,
     pub siblings: Vec<Endpoint>,
+    /// It counts only in a snapshot, as the log's frames carry their own.
+    pub redis_position: Option<RedisPosition>,
+    /// Whether one of those replicas or siblings is Redis.
+    #[serde(default)]
+    pub has_redis_kin: bool,
 }
 
 impl Standing {
     pub fn alone(position: Position) -> Standing {
-        Standing { position, replicas: Vec::new(), siblings: Vec::new() }
+        Standing {
+            position,
+            replicas: Vec::new(),
+            siblings: Vec::new(),
+            redis_position: None,
+            has_redis_kin: false,
+        }
     }
 }
 
@@ -201,6 +212,7 @@ pub enum DiskJob {
         intake: Intake,
         pipe: Pipe,
     },
+    Import(Import),
     /// Records that the log, which has been synced, ends here.
     Close(Standing),
 }

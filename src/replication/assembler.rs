@@ -31,6 +31,8 @@ pub struct Assembler {
     pub sync_wanted: Offset,
     /// The newest list, until it is taken.
     pub siblings: Option<Vec<Endpoint>>,
+    /// Whether the newest list said that one of them is Redis.
+    pub has_redis_sibling: bool,
     siblings_serial: Option<Offset>,
 }
 
@@ -72,6 +74,7 @@ impl Assembler {
             delivered: start,
             sync_wanted: Offset(0),
             siblings: None,
+            has_redis_sibling: false,
             siblings_serial: None,
         }
     }
@@ -100,6 +103,7 @@ impl Assembler {
                         let siblings = parse_siblings(&bytes[Header::LEN..])
                             .ok_or("it sent a malformed list of replicas")?;
                         (self.siblings, self.siblings_serial) = (Some(siblings), Some(header.offset));
+                        self.has_redis_sibling = header.parts == 1;
                     }
                     continue;
                 }

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use futures::channel::mpsc::UnboundedSender;
 
 use super::wire::{Header, Kind};
@@ -48,7 +48,9 @@ fn siblings_message(node: &Node, replica: &Replica) -> Vec<u8> {
         .map(|known| &known.address)
         .filter(|&other| *other != replica.address && other.port != 0);
     let lines: String = others.map(|other| format!("{} {}\n", other.host, other.port)).collect();
-    let header = Header { offset: Offset(node.serial), len: lines.len(), ..Header::bare(Kind::Siblings) };
+    let parts = node.must_outrank_redis().into();
+    let header =
+        Header { offset: Offset(node.serial), parts, len: lines.len(), ..Header::bare(Kind::Siblings) };
     [&header.encode(), lines.as_bytes()].concat()
 }
 
@@ -164,6 +166,13 @@ impl Feed {
             self.last_sent = now;
         }
         sent
+    }
+
+    /// In place of `flush`, for a replica whose links are merged on this server.
+    pub fn take_queued(&mut self, now: Moment) -> Option<Bytes> {
+        (self.last_heard, self.last_sent) = (now, now);
+        let len = self.sender.queued.len();
+        (len > 0).then(|| self.sender.queued.copy_to_bytes(len))
     }
 
     pub fn unsent(&self) -> usize {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::assembler::Assembler;
 use super::greeting::{Greeting, Login, Refusal};
 use super::handshake::{CATCHING_UP, Caller, Grant, Intent, Join, Open, WOULD_WIPE};
+use super::redis::RedisChange;
 use super::wire::Ack;
 use super::{Delivery, HEARTBEAT, Network, Sender, SocketId};
 use crate::config::{Config, Endpoint};
@@ -19,6 +20,8 @@ const SLOWEST_RETRY: Duration = Duration::from_secs(1);
 pub enum FollowerTask {
     Apply(Delivery),
     Change(Transition),
+    /// The primary is not Quorate, and may be Redis or Valkey.
+    TryRedis,
 }
 
 /// A step that changes the whole server.
@@ -29,7 +32,11 @@ pub enum Transition {
     Lost,
     /// The other server answered the handshake with an error.
     Refused,
-    Siblings(Vec<Endpoint>),
+    Siblings {
+        siblings: Vec<Endpoint>,
+        has_redis: bool,
+    },
+    Redis(RedisChange),
     /// A server that is to be a primary has all that it can get.
     CaughtUp {
         unreachable: Vec<Endpoint>,
@@ -45,6 +52,8 @@ pub struct Follower {
     last_failure: String,
     /// Whether it is a copy to catch up from, which is given less time and one try.
     is_source: bool,
+    /// A source's position, if all of its data is to be copied because the two have no history in common.
+    pub copies: Option<Position>,
 }
 
 struct Attempt {
@@ -129,6 +138,7 @@ impl Follower {
             retry_delay: FIRST_RETRY,
             last_failure: String::new(),
             is_source: false,
+            copies: None,
         }
     }
 
@@ -238,10 +248,12 @@ impl Follower {
         now: Moment,
     ) {
         if self.attempt.is_none() && now >= self.retry_at {
-            let (open, login) = (
-                Open { caller: Caller::new(node, node.position(offset)), intent: intent_of(node) },
-                Login::new(&node.config),
-            );
+            let (position, intent) = match self.copies.clone() {
+                Some(position) => (position, Intent::Copy),
+                None => (node.position(offset), intent_of(node)),
+            };
+            let (open, login) =
+                (Open { caller: Caller::new(node, position), intent }, Login::new(&node.config));
             let links = vec![Link::dial(&self.primary, &login, &open.encode(), network, now)];
             let client_id = new_client_id();
             self.attempt = Some(Attempt {
@@ -271,6 +283,10 @@ impl Follower {
         let failure = attempt.failure.take()?;
         let had_begun = attempt.stream.as_ref().is_some_and(|stream| stream.phase != Phase::Joining);
         let refusal = attempt.refusal.take();
+        if refusal.as_ref().is_some_and(Refusal::is_of_unknown_command) && !self.is_source {
+            self.disconnect(network);
+            return Some(FollowerTask::TryRedis);
+        }
         if failure != self.last_failure && !self.is_source {
             tracing::warn!("The link to {} is down, and will be tried again: {failure}", self.primary);
         }
@@ -398,7 +414,10 @@ impl Attempt {
     fn poll_task(&mut self) -> Option<FollowerTask> {
         let Stream { grant, assembler, phase, .. } = self.stream.as_mut()?;
         if let Some(siblings) = assembler.siblings.take() {
-            return Some(FollowerTask::Change(Transition::Siblings(siblings)));
+            return Some(FollowerTask::Change(Transition::Siblings {
+                siblings,
+                has_redis: assembler.has_redis_sibling,
+            }));
         }
         let transition;
         (*phase, transition) = match *phase {

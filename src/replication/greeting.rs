@@ -20,6 +20,11 @@ impl Login {
             (user, password) => encode_request(&["AUTH", user, password]),
         })
     }
+
+    /// Empty if there is no password.
+    pub fn request(&self) -> &[u8] {
+        &self.0
+    }
 }
 
 #[derive(PartialEq, Eq)]
@@ -37,8 +42,12 @@ impl Refusal {
         self.0.split(' ').next() == Some(code)
     }
 
+    pub fn is_of_unknown_command(&self) -> bool {
+        self.0.starts_with("ERR unknown command")
+    }
+
     pub fn reason(&self) -> String {
-        match self.0.starts_with("ERR unknown command") || self.0.is_empty() {
+        match self.is_of_unknown_command() || self.0.is_empty() {
             true => NOT_QUORATE.into(),
             false => format!("it answered \"{}\"", self.0),
         }

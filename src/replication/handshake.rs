@@ -7,7 +7,7 @@ use std::str::FromStr;
 use bytes::Bytes;
 
 use crate::config::Endpoint;
-use crate::node::{Id, Node, Position, SyncKind};
+use crate::node::{Id, Node, Position, RedisPosition, SyncKind};
 use crate::protocol::{Args, encode_request};
 use crate::store::MAX_SHARDS;
 
@@ -49,8 +49,8 @@ fn parse_status<'l, T>(
 /// How each request starts: who asks, and what it holds.
 pub struct Caller {
     pub run_id: Id,
-    host: Option<String>,
-    port: u16,
+    pub(super) host: Option<String>,
+    pub(super) port: u16,
     pub position: Position,
 }
 
@@ -114,14 +114,17 @@ pub enum Intent {
     Unguarded,
     /// To take what it lacks and leave, so the other server need not have a primary.
     CatchUp,
+    /// The same, as a full sync. The position is the one that the other server has said it holds.
+    Copy,
     /// To follow a replica of its own, which is to become the primary first.
     Switch,
 }
 
-const INTENTS: [(&str, Intent); 4] = [
+const INTENTS: [(&str, Intent); 5] = [
     ("guarded", Intent::Guarded),
     ("unguarded", Intent::Unguarded),
     ("catch-up", Intent::CatchUp),
+    ("copy", Intent::Copy),
     ("switch", Intent::Switch),
 ];
 
@@ -227,6 +230,7 @@ impl Ask {
 
 pub struct Answer {
     pub stance: Stance,
+    pub under_redis: Option<RedisPosition>,
     pub position: Position,
 }
 
@@ -243,14 +247,18 @@ const STANCES: [(&str, Stance); 3] =
 
 impl fmt::Display for Answer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{VERSION} {} {}", name_of(&STANCES, self.stance), self.position)
+        write!(f, "{VERSION} {} ", name_of(&STANCES, self.stance))?;
+        self.under_redis.iter().try_for_each(|position| write!(f, "{position} "))?;
+        write!(f, "{}", self.position)
     }
 }
 
 impl Answer {
     pub fn parse(line: &[u8]) -> Result<Answer, String> {
         parse_status(line, |words| {
-            Some(Answer { stance: named(&STANCES, words.next()?)?, position: Position::parse(words)? })
+            let (stance, mut words) = (named(&STANCES, words.next()?)?, words.peekable());
+            let under_redis = words.next_if(|word| word.contains(&b'@')).and_then(RedisPosition::parse);
+            Some(Answer { stance, under_redis, position: Position::parse(words)? })
         })
     }
 }

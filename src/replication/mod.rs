@@ -10,6 +10,7 @@ mod follower;
 mod greeting;
 pub mod handshake;
 mod network;
+pub mod redis;
 mod successor;
 mod waiters;
 pub mod wire;

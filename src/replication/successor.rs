@@ -10,7 +10,7 @@ use super::greeting::Login;
 use super::handshake::{Answer, Ask, Caller, Purpose, Stance};
 use super::{Follower, Network};
 use crate::config::Endpoint;
-use crate::node::{Node, Offset, Position, Succession};
+use crate::node::{Node, Offset, Position, RedisPosition, Succession};
 use crate::time::Moment;
 
 pub struct Successor {
@@ -84,14 +84,17 @@ impl Successor {
                 self.give_up_on(peer, why);
             }
         }
-        self.source = self.choose(&own, plan.deposes, !node.holds_data);
+        let copied = node.position_under_redis().and_then(|own| self.choose_under_redis(own));
+        let copies = copied.as_ref().map(|source| source.answer.position.clone());
+        self.source = copied.or_else(|| self.choose(&own, plan.deposes, !node.holds_data));
         *follower = self.source.as_ref().map(|source| Follower::for_catching_up(source.peer.clone()));
+        follower.iter_mut().for_each(|follower| follower.copies.clone_from(&copies));
         self.source.is_none().then(|| mem::take(&mut self.unreachable))
     }
 
     fn choose(&mut self, own: &Position, deposes: bool, is_empty: bool) -> Option<Source> {
         let is_blank = is_empty && own.offset == Offset(0);
-        let has_more = |Answer { stance, position }: &Answer| {
+        let has_more = |Answer { stance, position, .. }: &Answer| {
             // A copy that somebody has promoted apart has writes that were never meant for this history.
             let is_kin =
                 deposes || position.history.kinship(&own.history).is_some_and(|kin| kin.is_same_primary);
@@ -99,12 +102,30 @@ impl Successor {
             *stance != Stance::Primary && (is_blank || is_kin && is_ahead && position.continues(own))
         };
         self.answers.retain(|(_, answer)| has_more(answer));
-        self.answers.sort_by_key(|(_, answer)| (answer.position.offset, answer.stance));
+        self.answers.sort_by_key(|(_, answer)| {
+            (answer.under_redis.map(|at| at.bytes), answer.position.offset, answer.stance)
+        });
         let (peer, answer) = self.answers.pop()?;
         tracing::info!(
             "Catching up from {peer}: it is at offset {}, and this server at {}",
             answer.position.offset,
             own.offset
+        );
+        Some(Source { peer, answer, leave_at: None })
+    }
+
+    /// Replicas of Redis each have a history of their own, so only its offsets compare.
+    fn choose_under_redis(&mut self, own: RedisPosition) -> Option<Source> {
+        let is_apart = |(_, answer): &mut (_, Answer)| answer.under_redis.is_some_and(|at| at.id != own.id);
+        for (peer, _) in self.answers.extract_if(.., is_apart).collect::<Vec<_>>() {
+            self.give_up_on(peer, "its offset is of another Redis primary's stream");
+        }
+        self.answers.sort_by_key(|(_, answer)| answer.under_redis.map(|at| at.bytes));
+        let (peer, answer) =
+            self.answers.pop_if(|(_, answer)| answer.under_redis.is_some_and(|at| at.bytes > own.bytes))?;
+        tracing::info!(
+            "Copying the data of {peer}, which is further than byte {} of Redis's stream",
+            own.bytes
         );
         Some(Source { peer, answer, leave_at: None })
     }

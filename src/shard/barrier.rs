@@ -34,7 +34,8 @@ impl<H: Host> Shard<H> {
         let (keys, mut commands) = (self.kit().space.stats, self.kit().tools.stats.clone());
         commands.add(&self.command_stats);
         let census = self.clients.census(self.now.moment);
-        let primary = self.follower.as_ref().and_then(Follower::session);
+        let redis = self.redis.follower.as_deref();
+        let primary = self.follower.as_ref().and_then(Follower::session).or_else(|| redis?.session());
         let rows =
             self.clients.rows().chain(primary.map(|session| ClientRow::new(session, ClientKind::Primary)));
         Report {
@@ -47,7 +48,12 @@ impl<H: Host> Shard<H> {
             backlog_floor: if self.node.recording { self.backlog.floor() } else { stamp.offset },
             backlog_len: self.backlog.bytes_held(),
             primary_last_heard: primary.map(|session| session.last_active),
-            link_failure: self.follower.as_ref().and_then(Follower::last_failure).map(String::from),
+            link_failure: self
+                .follower
+                .as_ref()
+                .and_then(Follower::last_failure)
+                .or_else(|| redis?.last_failure())
+                .map(String::from),
             clients: if with_clients { rows.collect() } else { Vec::new() },
         }
     }
@@ -58,6 +64,7 @@ impl<H: Host> Shard<H> {
         node.serial += 1;
         node.forget_the_departed(self.now.moment);
         let (mut offset, mut backfill) = (terms.stamp.offset, None);
+        self.review_redis(&mut node, offset);
         match work {
             Work::Commands(batch) => node = self.run_server_commands(batch, node, terms, &mut offset),
             Work::Transition { transition, .. } => self.run_transition(transition, &mut node, &mut offset),
@@ -82,6 +89,7 @@ impl<H: Host> Shard<H> {
             });
         }
         self.count_changes();
+        self.review_redis(&mut node, offset);
         self.advance_failover(&mut node, offset);
         self.advance_stop(&mut node, offset);
         self.tend_storage(&mut node, offset);
@@ -189,6 +197,10 @@ impl<H: Host> Shard<H> {
                 let is_named = |id| ids.binary_search(&id).is_ok();
                 self.clients.sockets_of(is_named).into_iter().for_each(|socket| self.disconnect(socket));
                 if let Some(follower) = &mut self.follower
+                    && follower.session().is_some_and(|session| is_named(session.id))
+                {
+                    follower.fail("CLIENT KILL");
+                } else if let Some(follower) = &mut self.redis.follower
                     && follower.session().is_some_and(|session| is_named(session.id))
                 {
                     follower.fail("CLIENT KILL");

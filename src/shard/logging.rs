@@ -104,6 +104,7 @@ impl<H: Host> Shard<H> {
             _ => (beyond(log.written()), None),
         };
         let to_report = self.follower.as_ref().and_then(|follower| follower.awaited_sync());
+        let to_report = to_report.or_else(|| self.redis.follower.as_ref()?.awaited_sync());
         log.announce(
             self.id,
             written,

@@ -21,6 +21,7 @@ mod logging;
 mod message;
 mod monitors;
 mod pausing;
+mod redis;
 mod roles;
 mod running;
 mod sample;
@@ -52,6 +53,7 @@ use self::jobs::Job;
 use self::limits::Deadlines;
 use self::message::Step;
 use self::pausing::Paused;
+use self::redis::RedisLinks;
 use self::running::Kit;
 use crate::commands::{Resolver, Tools};
 use crate::log::LogWriter;
@@ -167,6 +169,7 @@ pub struct Shard<H: Host> {
     actors: Actors,
     follower: Option<Follower>,
     successor: Option<Successor>,
+    redis: RedisLinks,
 
     stats: Stats,
     /// For the commands that need no ticket. The kit counts the others.
@@ -230,6 +233,7 @@ impl<H: Host> Shard<H> {
             errands: VecDeque::new(),
             next_review: None,
             successor: None,
+            redis: RedisLinks::default(),
             backlog: Backlog::new(common.backlog_written.clone(), node.config.backlog_size),
             feeds: Vec::new(),
             early_links: Vec::new(),
@@ -264,6 +268,8 @@ impl<H: Host> Shard<H> {
             follower.handle_connected(socket, peer, self.now.moment);
         } else if let Some(Successor { canvass: Some(canvass), .. }) = &mut self.successor {
             canvass.handle_connected(socket, &mut self.host);
+        } else if let Some(follower) = &mut self.redis.follower {
+            follower.handle_connected(socket, peer, self.now.moment);
         }
     }
 
@@ -276,6 +282,8 @@ impl<H: Host> Shard<H> {
         let now = self.now.moment;
         if let Some(feed) = self.feed_on(socket) {
             feed.handle_bytes(bytes, now);
+        } else if self.redis.has(socket) {
+            self.redis.handle_bytes(socket, bytes, &mut self.host, now);
         } else if let Some(follower) = &mut self.follower {
             follower.handle_bytes(socket, bytes, &mut self.host, now);
         } else if let Some(Successor { canvass: Some(canvass), .. }) = &mut self.successor {
@@ -289,6 +297,8 @@ impl<H: Host> Shard<H> {
             self.clients.handle_sent(socket);
         } else if let Some(feed) = self.feed_on(socket) {
             feed.handle_sent();
+        } else if self.redis.has(socket) {
+            self.redis.handle_sent(socket, self.now.moment);
         } else if let Some(follower) = &mut self.follower {
             follower.handle_sent(socket);
         }
@@ -301,6 +311,8 @@ impl<H: Host> Shard<H> {
             self.handle_client_closed(socket, error.is_some());
         } else if let Some(feed) = self.feed_on(socket) {
             feed.replica.drop_links(&why.to_string());
+        } else if self.redis.has(socket) {
+            self.redis.handle_closed(socket, why, &mut self.host);
         } else if let Some(follower) = &mut self.follower {
             follower.handle_closed(socket, why);
         } else if let Some(Successor { canvass: Some(canvass), .. }) = &mut self.successor {
@@ -390,6 +402,7 @@ impl<H: Host> Shard<H> {
         if let Some(follower) = &mut self.follower {
             follower.tick(&self.node.config, now);
         }
+        self.tick_redis();
         self.tick_clients();
         self.tick_storage();
         self.publish_sample();

@@ -11,6 +11,7 @@ impl<H: Host> Shard<H> {
     pub(super) fn reconnect(&mut self, offset: Offset) {
         self.follower.take().into_iter().for_each(|mut follower| follower.disconnect(&mut self.host));
         self.successor.take().into_iter().for_each(|successor| successor.disconnect(&mut self.host));
+        self.leave_redis();
         if self.id == FOLLOWER_SHARD && self.node.storage.loading.is_none() {
             let (node, now) = (&*self.node, self.now.moment);
             self.follower = node.config.replicaof.clone().map(Follower::new);
@@ -19,6 +20,9 @@ impl<H: Host> Shard<H> {
     }
 
     pub(super) fn follower_work(&mut self) -> Option<Work> {
+        if self.redis.follower.is_some() {
+            return self.redis_work();
+        }
         if self.follower.is_none() && self.successor.is_none() || self.node.stopping.is_some() {
             return None;
         }
@@ -36,6 +40,7 @@ impl<H: Host> Shard<H> {
         match follower.poll_task(&mut self.host, now)? {
             FollowerTask::Apply(delivery) => Some(Work::Apply { delivery, generation }),
             FollowerTask::Change(transition) => Some(Work::Transition { transition, generation }),
+            FollowerTask::TryRedis => self.follow_redis(),
         }
     }
 
@@ -45,12 +50,17 @@ impl<H: Host> Shard<H> {
             node.failover.as_ref().is_some_and(|failover| failover.kind == FailoverKind::Switching);
         match transition {
             Transition::Lost => node.link = LinkState::Down { since: down_since },
-            Transition::Siblings(siblings) if node.succession.is_none() => node.siblings.clone_from(siblings),
+            Transition::Siblings { siblings, has_redis } if node.succession.is_none() => {
+                node.siblings.clone_from(siblings);
+                (node.redis.follows_quorate, node.redis.replica_seen) =
+                    (true, has_redis.then_some(self.now.moment));
+            }
+            Transition::Redis(change) => self.run_redis_change(change, node, offset),
             Transition::Refused if is_switching => {
                 tracing::warn!("The failover is given up, as the replica would not take over");
                 node.resume_leading();
             }
-            Transition::Siblings(_) | Transition::Refused => {}
+            Transition::Siblings { .. } | Transition::Refused => {}
             Transition::LoadStarted => (node.link, node.failover) = (LinkState::Syncing { down_since }, None),
             Transition::Resumed(history) => {
                 node.set_history(history.clone());

@@ -100,6 +100,7 @@ impl<H: Host> Shard<H> {
                 self.apply(delivery, shards, terms);
                 self.relay(delivery, self.placement.all());
             }
+            Work::Excerpt { excerpt, .. } => self.run_excerpt(excerpt, terms),
             Work::Evict => self.evict(shards, terms),
             Work::Interlude => {}
             Work::Transition { .. } | Work::Errand => unreachable!("it runs at a barrier"),

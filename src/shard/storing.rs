@@ -191,6 +191,7 @@ impl<H: Host> Shard<H> {
         (node.history, *offset, node.siblings) =
             (standing.position.history, standing.position.offset, standing.siblings);
         standing.replicas.iter().for_each(|address| node.remember(address, now.moment));
+        node.redis.replica_seen = standing.has_redis_kin.then_some(now.moment);
         (node.era, node.link_generation) = (node.era + 1, node.link_generation + 1);
         node.recording |= !standing.replicas.is_empty() || !node.siblings.is_empty();
         let (storage, progress) =

@@ -22,16 +22,16 @@ impl<H: Host> Shard<H> {
 
     /// Called at the barrier that granted the sync, so the feed starts exactly at its offset.
     pub(super) fn start_feed(&mut self, replica: Arc<Replica>) {
+        self.start_redis_feed(&replica);
         let slice =
             self.kit.as_mut().and_then(|kit| kit.space.slices[self.id].as_mut()).expect("the slice is back");
         match replica.sync {
-            SyncKind::Full => self.feeds.push(Feed::full(replica, &self.node, slice, self.now.moment)),
-            SyncKind::Partial if replica.start < self.backlog.floor() => {
-                replica.drop_links("the backlog has moved on")
+            // A Redis replica gets its snapshot as a file.
+            SyncKind::Full if replica.redis.is_none() => {
+                self.feeds.push(Feed::full(replica, &self.node, slice, self.now.moment))
             }
-            SyncKind::Partial => {
-                self.feeds.push(Feed::partial(replica, &self.node, &self.backlog, self.now.moment))
-            }
+            _ if replica.start < self.backlog.floor() => replica.drop_links("the backlog has moved on"),
+            _ => self.feeds.push(Feed::partial(replica, &self.node, &self.backlog, self.now.moment)),
         }
     }
 
@@ -40,6 +40,8 @@ impl<H: Host> Shard<H> {
         if self.custody == Custody::AtBarrier {
             // The barrier that granted the sync may not have reached this shard yet.
             return self.early_links.push((socket, replica));
+        } else if replica.redis.is_some() {
+            return self.handle_redis_link(socket, &replica);
         }
         match self
             .feeds
@@ -136,6 +138,7 @@ impl<H: Host> Shard<H> {
     }
 
     pub(super) fn flush_links(&mut self) {
+        self.flush_redis();
         let now = self.now.moment;
         self.feeds.retain_mut(|feed| {
             if feed.is_too_far_behind(&self.node.config.output_limits.replica, now)

@@ -4,6 +4,7 @@ use super::running::Terms;
 use super::{Host, Shard};
 use crate::node::{Offset, Pause};
 use crate::order::{Advance, Batch, Route, Stamp};
+use crate::replication::redis::Excerpt;
 use crate::replication::{Delivery, Transition};
 use crate::store::{EventClass, Scope, ShardSet};
 
@@ -20,9 +21,13 @@ pub(super) enum Work {
     /// Follows a barrier, and only waits to hear from every shard. Otherwise this one could close the gate
     /// again and again before the others had woken to take a ticket.
     Interlude,
-    /// `generation` says which primary these two came from.
+    /// `generation` says which primary these three came from.
     Apply {
         delivery: Delivery,
+        generation: u64,
+    },
+    Excerpt {
+        excerpt: Excerpt,
         generation: u64,
     },
     Transition {
@@ -36,6 +41,7 @@ impl Work {
         match self {
             Work::Commands(batch) => batch.len() <= SMALL_BATCH_COMMANDS && batch.bytes <= SMALL_BATCH_BYTES,
             Work::Apply { delivery, .. } => delivery.len <= SMALL_BATCH_BYTES,
+            Work::Excerpt { excerpt, .. } => excerpt.len_of(excerpt.steps()) <= SMALL_BATCH_BYTES,
             _ => true,
         }
     }
@@ -80,7 +86,9 @@ impl<H: Host> Shard<H> {
             Work::Evict => (whole, self.evictor.advance()),
             Work::Sweep if interests.any() || !events.is_empty() => (whole, Advance::Next),
             Work::Sweep => (Route { shards: ShardSet::of(self.id), joint: true }, Advance::Next),
-            Work::Apply { generation, .. } | Work::Transition { generation, .. }
+            Work::Apply { generation, .. }
+            | Work::Excerpt { generation, .. }
+            | Work::Transition { generation, .. }
                 if *generation != self.node.link_generation =>
             {
                 return None;
@@ -96,6 +104,7 @@ impl<H: Host> Shard<H> {
                     interests.any() || delivery.frames.iter().any(|frame| frame.scope == Scope::AllSlices);
                 (if is_whole { whole } else { route }, delivery.reaches.map_or(Advance::Stay, Advance::To))
             }
+            Work::Excerpt { .. } => (whole, Advance::Next),
             Work::Transition { .. } | Work::Errand => (whole, Advance::CloseGate),
         };
         let could_miss_blocked = advance != Advance::Stay && route != whole && self.placement.shards() > 1;
@@ -136,7 +145,7 @@ impl<H: Host> Shard<H> {
                     follower.handle_task_done(self.node.storage.synced());
                 }
             }
-            Work::Sweep | Work::Evict | Work::Interlude | Work::Errand => {}
+            Work::Sweep | Work::Evict | Work::Interlude | Work::Errand | Work::Excerpt { .. } => {}
         }
     }
 }

@@ -27,6 +27,7 @@ mod lifecycle;
 mod limits;
 mod lists_and_sets;
 mod migrate;
+mod migration;
 mod monitoring;
 mod network;
 mod order;

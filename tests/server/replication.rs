@@ -217,15 +217,16 @@ fn a_primary_refuses_an_older_protocol_and_offers_its_own_to_a_newer() {
 
 #[test]
 fn a_replica_says_why_it_cannot_follow_and_keeps_its_data() {
-    let (listener, redis, mut replica) =
-        (TcpListener::bind("127.0.0.1:0").unwrap(), Server::redis(), Server::start(2));
+    let (listener, mut replica) = (TcpListener::bind("127.0.0.1:0").unwrap(), Server::start(2));
     replica.check("SET a 1", "OK");
     replica.follow(listener.local_addr().unwrap().port());
     let (mut link, _) = listener.accept().unwrap();
     assert!(link.read(&mut [0; 1024]).unwrap() > 0);
     link.write_all(b"+2 full\r\n").unwrap();
     assert!(replica.process.await_output("replication protocol version 2").is_some());
-    replica.follow(redis.port);
+    let (mut link, _) = listener.accept().unwrap();
+    assert!(link.read(&mut [0; 1024]).unwrap() > 0);
+    link.write_all(b"HTTP/1.1 400 Bad Request\r\n").unwrap();
     assert!(replica.process.await_output("it is not a Quorate server").is_some());
     replica.check("GET a", "1");
 }

@@ -17,8 +17,8 @@ pub(super) fn fill(fields: &mut Fields, call: &ServerCall) {
         fields.add("master_link_status", if node.link == LinkState::Up { "up" } else { "down" });
         fields.add("master_last_io_seconds_ago", seconds_since(last_heard));
         fields.add("master_sync_in_progress", u8::from(matches!(node.link, LinkState::Syncing { .. })));
-        fields.add("slave_read_repl_offset", call.offset);
-        fields.add("slave_repl_offset", call.offset);
+        fields.add("slave_read_repl_offset", node.shown_offset(call.offset));
+        fields.add("slave_repl_offset", node.ranked_offset(call.offset));
         if node.link != LinkState::Up {
             fields
                 .add("master_link_down_since_seconds", seconds_since(node.link.down_since(call.now.moment)));
@@ -63,9 +63,10 @@ pub(super) fn fill(fields: &mut Fields, call: &ServerCall) {
     if node.config.min_replicas > 0 && !node.config.min_replicas_max_lag.is_zero() {
         fields.add("min_slaves_good_slaves", node.good_replicas(call.now.moment));
     }
-    fields.add("master_replid", node.history.id);
+    fields.add("master_replid", node.position_under_redis().map_or(node.history.id, |at| at.id));
     fields.add("master_replid2", parent.map_or(Id::NONE, |parent| parent.id));
-    fields.add("master_repl_offset", call.offset);
+    fields.add("master_repl_offset", node.shown_offset(call.offset));
+    fields.add("batch_offset", call.offset);
     fields.add("second_repl_offset", parent.map_or(-1, |parent| parent.end.next().0 as i64));
     fields.add("repl_backlog_active", u8::from(node.recording));
     fields.add("repl_backlog_size", node.config.backlog_size);

@@ -55,7 +55,10 @@ pub struct Client(BufReader<TcpStream>);
 
 impl Client {
     pub fn connect(port: u16) -> Client {
-        let socket = TcpStream::connect(("127.0.0.1", port)).expect("the server listens");
+        Client::over(TcpStream::connect(("127.0.0.1", port)).expect("the server listens"))
+    }
+
+    pub fn over(socket: TcpStream) -> Client {
         socket.set_nodelay(true).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         socket.set_write_timeout(Some(PATIENCE)).unwrap();

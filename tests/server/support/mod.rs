@@ -19,7 +19,7 @@ use quorate::store::Placement;
 
 pub use certificates::Authority;
 pub use client::{Client, Request};
-pub use dump::{Dump, assert_holds, assert_same_data, dump};
+pub use dump::{Dump, Stored, assert_holds, assert_same_data, dump};
 pub use load::{fill, populate, while_writing};
 pub use process::{Process, output_of, quorate, redis_program};
 pub use proxy::Proxy;

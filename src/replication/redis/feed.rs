@@ -1,0 +1,282 @@
+//! The link to a Redis replica: an RDB file, and then all shards' frames as one stream of commands.
+//!
+//! Each shard keeps an ordinary `Feed` for the replica and passes on what that would have sent. Here the
+//! batches are put together as a Quorate replica would, and the byte offset at which each ends is noted.
+//! Redis only ever stands between two transactions, so its acknowledgements turn back into offsets.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::mpsc::{Receiver, TryRecvError};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::channel::mpsc::UnboundedSender;
+
+use super::Unsynced;
+use super::translate::Translator;
+use crate::node::{Offset, RedisStream, Replica, SyncKind};
+use crate::protocol::{Args, Input, Output, Parser};
+use crate::replication::assembler::Assembler;
+use crate::replication::wire::Ack;
+use crate::replication::{Actors, HEARTBEAT, Network, Sender, SocketId};
+use crate::store::{Effects, Thresholds};
+use crate::time::Moment;
+
+const PING: &[u8] = b"*1\r\n$4\r\nPING\r\n";
+const GETACK: &[u8] = b"*3\r\n$8\r\nREPLCONF\r\n$6\r\nGETACK\r\n$1\r\n*\r\n";
+const SNAPSHOT_WINDOW: usize = 256 * 1024;
+const MAX_REQUEST: usize = 4096;
+const MAX_RESUME_POINTS: usize = 1 << 16;
+
+pub struct RedisFeed {
+    pub replica: Arc<Replica>,
+    link: Option<(SocketId, UnboundedSender<Bytes>)>,
+    sender: Sender,
+    input: Input<MAX_REQUEST>,
+    snapshot: Option<Box<Receiver<Bytes>>>,
+    /// Redis finds the end of the file only if nothing follows it, so this waits for its first acknowledgement.
+    behind_snapshot: Option<Output>,
+    assembler: Assembler,
+    translator: Translator,
+    /// Where the replica may stand, in bytes and in batches, from its last acknowledgement on.
+    points: VecDeque<(u64, Offset)>,
+    /// The last of them.
+    end: (u64, Offset),
+    /// Where the last `GETACK` was put.
+    asked_at: Option<(u64, Offset)>,
+    unsynced: Unsynced<u64, Offset>,
+    synced: Option<Offset>,
+    has_log: bool,
+    /// As in `Feed`, these two are forgiven.
+    head_start: usize,
+    largest_batch: usize,
+    reported_debt: i64,
+    last_heard: Moment,
+    last_sent: Moment,
+}
+
+fn stream_of(replica: &Replica) -> &RedisStream {
+    replica.redis.as_ref().expect("it is a Redis replica")
+}
+
+impl RedisFeed {
+    pub fn new(replica: Arc<Replica>, shards: usize, now: Moment) -> RedisFeed {
+        let (stream, mut sender) = (stream_of(&replica), Sender::default());
+        let start = (stream.first_byte, replica.start);
+        // The replica keeps quiet until it hears this, so nothing is lost while its socket is handed over.
+        match replica.sync {
+            _ if stream.is_listener => {}
+            SyncKind::Full => {
+                sender.queued.put(format!("+FULLRESYNC {} {}\r\n", replica.run_id, start.0).as_bytes())
+            }
+            SyncKind::Partial => sender.queued.put(format!("+CONTINUE {}\r\n", replica.run_id).as_bytes()),
+        }
+        RedisFeed {
+            link: None,
+            sender,
+            input: Input::default(),
+            snapshot: stream.snapshot.take(),
+            behind_snapshot: (replica.sync == SyncKind::Full).then(Output::default),
+            assembler: Assembler::new(shards, SyncKind::Partial, replica.start),
+            translator: Translator::default(),
+            points: [start].into(),
+            end: start,
+            asked_at: None,
+            unsynced: Unsynced::default(),
+            synced: None,
+            has_log: false,
+            head_start: 0,
+            largest_batch: 0,
+            reported_debt: 0,
+            last_heard: now,
+            last_sent: now,
+            replica,
+        }
+    }
+
+    pub fn socket(&self) -> Option<SocketId> {
+        self.link.as_ref().map(|(socket, _)| *socket)
+    }
+
+    pub fn attach(&mut self, socket: SocketId, actors: &mut Actors) {
+        self.link = Some((socket, actors.spawn(self.replica.token)));
+    }
+
+    pub fn handle_sent(&mut self, now: Moment) {
+        self.sender.handle_sent();
+        if self.behind_snapshot.is_some() || stream_of(&self.replica).is_listener {
+            self.last_heard = now;
+        }
+    }
+
+    pub fn handle_bytes(&mut self, bytes: &[u8], now: Moment) {
+        self.last_heard = now;
+        self.input.put(bytes);
+        let ack = self.read_acknowledgements().unwrap_or_else(|| {
+            self.replica.drop_links("it sent something other than a valid acknowledgement");
+            self.input = Input::default();
+            Ack::default()
+        });
+        if let Some((_, actor)) = &self.link {
+            actor
+                .unbounded_send(Bytes::copy_from_slice(&ack.encode()))
+                .expect("an actor outlives its address");
+        }
+    }
+
+    fn read_acknowledgements(&mut self) -> Option<Ack> {
+        let (mut spans, mut unquoted, mut ack) = (Vec::new(), Vec::new(), Ack::default());
+        while let Some(request) =
+            Parser::default().parse(&self.input, 0, MAX_REQUEST, &mut spans, &mut unquoted).ok()?
+        {
+            let bytes = self.input.take(request.end);
+            let words: Vec<_> = Args::new(if request.inline { &unquoted } else { &bytes }, &spans).collect();
+            let is = |word: &[u8], name: &str| word.eq_ignore_ascii_case(name.as_bytes());
+            let number = |word| Offset::parse(word).map(|offset| offset.0);
+            match words[..] {
+                // It sends blank lines while it loads.
+                [] => {}
+                [command, option, applied, ref rest @ ..] if is(command, "replconf") && is(option, "ack") => {
+                    let synced = rest.get(1).filter(|_| is(rest[0], "fack")).copied().and_then(number);
+                    ack = self.acknowledge(number(applied)?, synced)?;
+                }
+                _ => return None,
+            }
+            spans.clear();
+        }
+        (self.input.len() <= MAX_REQUEST).then_some(ack)
+    }
+
+    fn acknowledge(&mut self, applied: u64, synced: Option<u64>) -> Option<Ack> {
+        let stream = stream_of(&self.replica);
+        if self.snapshot.is_some() {
+            return Some(Ack::default());
+        }
+        if let Some(mut commands) = self.behind_snapshot.take() {
+            commands.move_to(&mut self.sender.queued, commands.len());
+        }
+        if stream.is_listener || applied < self.points[0].0 {
+            return Some(Ack::default());
+        } else if applied > self.end.0 {
+            return None;
+        }
+        while self.points.get(1).is_some_and(|&(bytes, _)| bytes <= applied) {
+            self.points.pop_front();
+        }
+        let (bytes, offset) = self.points[0];
+        stream.acknowledged_bytes.store(bytes, SeqCst);
+        self.unsynced.push(bytes, offset);
+        (self.has_log, self.synced) = (synced.is_some(), self.unsynced.reach(synced));
+        Some(Ack { applied: Some(offset), synced: self.synced })
+    }
+
+    fn note_put(&mut self, len: usize, offset: Offset) {
+        self.end = (self.end.0 + len as u64, offset);
+        if !stream_of(&self.replica).is_listener {
+            self.points.push_back(self.end);
+        }
+    }
+
+    fn put(&mut self, command: &[u8]) {
+        self.sender.queued.put(command);
+        self.note_put(command.len(), self.end.1);
+    }
+
+    /// One at a time: Redis acknowledges unasked only once a second.
+    fn ask_for_acknowledgement(&mut self) {
+        let is_answered = self.asked_at.is_none_or(|(bytes, _)| self.points[0].0 >= bytes);
+        if is_answered && self.behind_snapshot.is_none() && !stream_of(&self.replica).is_listener {
+            self.asked_at = Some(self.end);
+            self.put(GETACK);
+        }
+    }
+
+    pub fn tick(&mut self, timeout: Duration, now: Moment) {
+        if now.since(self.last_heard) > timeout {
+            self.replica.drop_links("it has been silent for longer than repl-timeout");
+        } else if self.has_log && self.synced.unwrap_or_default() < self.assembler.sync_wanted {
+            self.ask_for_acknowledgement();
+        }
+        if self.behind_snapshot.is_none()
+            && now.since(self.last_sent) >= HEARTBEAT
+            && self.sender.unsent() == 0
+        {
+            self.put(PING);
+        }
+    }
+
+    fn merge(&mut self, thresholds: &Thresholds) -> Result<(), &'static str> {
+        let replica = self.replica.clone();
+        let stream = stream_of(&replica);
+        // Whatever comes meanwhile wakes this shard again.
+        for (shard, bytes) in (0..stream.inbox.len()).filter_map(|_| stream.inbox.pop()) {
+            self.assembler.handle_bytes(shard, &bytes)?;
+        }
+        while let Some(delivery) = self.assembler.poll_batches()? {
+            for frames in delivery.frames.chunk_by(|one, other| one.header.offset == other.header.offset) {
+                let out = self.behind_snapshot.as_mut().unwrap_or(&mut self.sender.queued);
+                let (before, offset) = (out.len(), frames[0].header.offset);
+                let effects = frames.iter().flat_map(|frame| Effects(frame.effects()));
+                self.translator.translate(effects, thresholds, out)?;
+                let len = out.len() - before;
+                self.largest_batch = self.largest_batch.max(len);
+                self.head_start += if offset <= stream.granted_at { len } else { 0 };
+                self.note_put(len, offset);
+            }
+        }
+        Ok(())
+    }
+
+    fn read_snapshot(&mut self) {
+        while let Some(snapshot) =
+            self.snapshot.as_ref().filter(|_| self.sender.queued.len() < SNAPSHOT_WINDOW)
+        {
+            match snapshot.try_recv() {
+                Ok(piece) => {
+                    self.head_start += piece.len();
+                    self.sender.queued.put_shared(piece);
+                }
+                Err(TryRecvError::Empty) => return,
+                Err(TryRecvError::Disconnected) => self.snapshot = None,
+            }
+        }
+    }
+
+    /// Returns how many bytes it gave the network.
+    pub fn flush(&mut self, thresholds: &Thresholds, network: &mut impl Network, now: Moment) -> usize {
+        if let Err(what) = self.merge(thresholds) {
+            self.replica.drop_links(&format!("no command of Redis can be made of this: {what}"));
+        }
+        self.read_snapshot();
+        if self.asked_at.is_none_or(|(_, offset)| offset < self.end.1) {
+            self.ask_for_acknowledgement();
+        }
+        self.report_debt();
+        let sent = self.socket().map_or(0, |socket| self.sender.flush(socket, network));
+        if sent > 0 {
+            self.last_sent = now;
+        }
+        sent
+    }
+
+    /// Each shard's `Feed` holds it against the limit.
+    fn report_debt(&mut self) {
+        let unsent = self.sender.unsent() + self.behind_snapshot.as_ref().map_or(0, Output::len);
+        self.largest_batch = self.largest_batch.min(unsent);
+        if self.behind_snapshot.is_none() {
+            self.head_start = self.head_start.min(unsent);
+        }
+        let held = unsent + self.points.len() * size_of::<(u64, Offset)>();
+        let debt = held as i64 - (self.head_start + self.largest_batch) as i64;
+        self.replica.add_debt(debt - std::mem::replace(&mut self.reported_debt, debt));
+    }
+
+    /// Leaves what a partial resync needs.
+    pub fn close(self, network: &mut impl Network) {
+        self.socket().into_iter().for_each(|socket| network.close(socket));
+        let stream = stream_of(&self.replica);
+        while stream.inbox.pop().is_some() {}
+        stream.resume_points.get_or_init(|| self.points.into_iter().take(MAX_RESUME_POINTS).collect());
+    }
+}

@@ -1,0 +1,223 @@
+//! A shard's part in following a Redis or Valkey primary, and in feeding such replicas.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use super::running::Terms;
+use super::work::Work;
+use super::{Host, Shard};
+use crate::node::{DiskJob, Fork, Id, LinkState, Node, Offset, Position, RedisPosition, Replica};
+use crate::replication::redis::{Excerpt, RedisChange, RedisFeed, RedisFollower, RedisTask};
+use crate::replication::{Follower, Network, SocketId, Transition};
+use crate::store::{Effect, Use};
+use crate::time::Moment;
+
+/// Only a shard that has one of these does any work for them.
+#[derive(Default)]
+pub(super) struct RedisLinks {
+    /// Takes the place of the shard's `Follower`.
+    pub follower: Option<Box<RedisFollower>>,
+    pub feeds: Vec<RedisFeed>,
+}
+
+impl RedisLinks {
+    /// Whether the events of a socket that is no client's, and no link to a Quorate replica, belong here.
+    #[inline]
+    pub fn has(&self, socket: SocketId) -> bool {
+        self.follower.is_some() || self.feeds.iter().any(|feed| feed.socket() == Some(socket))
+    }
+
+    fn feed_on(&mut self, socket: SocketId) -> Option<&mut RedisFeed> {
+        self.feeds.iter_mut().find(|feed| feed.socket() == Some(socket))
+    }
+
+    pub fn handle_bytes(&mut self, socket: SocketId, bytes: &[u8], network: &mut impl Network, now: Moment) {
+        if let Some(feed) = self.feed_on(socket) {
+            feed.handle_bytes(bytes, now);
+        } else if let Some(follower) = &mut self.follower {
+            follower.handle_bytes(socket, bytes, network, now);
+        }
+    }
+
+    pub fn handle_sent(&mut self, socket: SocketId, now: Moment) {
+        if let Some(feed) = self.feed_on(socket) {
+            feed.handle_sent(now);
+        } else if let Some(follower) = &mut self.follower {
+            follower.handle_sent(socket);
+        }
+    }
+
+    pub fn handle_closed(&mut self, socket: SocketId, why: &dyn Display, network: &mut impl Network) {
+        if let Some(feed) = self.feed_on(socket) {
+            feed.replica.drop_links(&why.to_string());
+        } else if let Some(follower) = &mut self.follower {
+            follower.handle_closed(socket, why, network);
+        }
+    }
+}
+
+impl<H: Host> Shard<H> {
+    pub(super) fn tick_redis(&mut self) {
+        let (now, timeout) = (self.now.moment, self.node.config.repl_timeout);
+        self.redis.feeds.iter_mut().for_each(|feed| feed.tick(timeout, now));
+        self.redis.follower.iter_mut().for_each(|follower| follower.tick(timeout, now));
+    }
+
+    #[inline]
+    pub(super) fn flush_redis(&mut self) {
+        if let Some(follower) = &mut self.redis.follower {
+            follower.flush(self.node.storage.synced(), &mut self.host, self.now.moment);
+        }
+        if !self.redis.feeds.is_empty() || self.feeds.iter().any(|feed| feed.replica.redis.is_some()) {
+            self.feed_redis_replicas();
+        }
+    }
+
+    fn feed_redis_replicas(&mut self) {
+        let now = self.now.moment;
+        for feed in self.feeds.iter_mut().filter(|feed| !feed.replica.is_dropped()) {
+            let replica = feed.replica.clone();
+            let Some(stream) = &replica.redis else { continue };
+            feed.request_sync(self.replica_sync_wanted);
+            if let Some(bytes) = feed.take_queued(now) {
+                stream.inbox.push((self.id, bytes));
+                (stream.shard != self.id).then(|| self.host.wake(stream.shard));
+            }
+        }
+        for feed in self.redis.feeds.extract_if(.., |feed| feed.replica.is_dropped()) {
+            feed.close(&mut self.host);
+        }
+        for feed in &mut self.redis.feeds {
+            self.stats.replication_bytes_out +=
+                feed.flush(&self.rules.thresholds, &mut self.host, now) as u64;
+        }
+    }
+
+    pub(super) fn start_redis_feed(&mut self, replica: &Arc<Replica>) {
+        if replica.redis.as_ref().is_some_and(|stream| stream.shard == self.id) {
+            self.redis.feeds.push(RedisFeed::new(replica.clone(), self.placement.shards(), self.now.moment));
+        }
+    }
+
+    pub(super) fn handle_redis_link(&mut self, socket: SocketId, replica: &Arc<Replica>) {
+        match self.redis.feeds.iter_mut().find(|feed| Arc::ptr_eq(&feed.replica, replica)) {
+            Some(feed) if feed.socket().is_none() => feed.attach(socket, &mut self.actors),
+            _ => self.host.close(socket),
+        }
+    }
+
+    /// The primary does not know `REPLSYNC`.
+    pub(super) fn follow_redis(&mut self) -> Option<Work> {
+        let primary = self.node.config.replicaof.clone()?;
+        self.follower = None;
+        self.redis.follower =
+            Some(Box::new(RedisFollower::new(primary, &self.node.siblings, self.now.moment)));
+        self.redis_work()
+    }
+
+    pub(super) fn leave_redis(&mut self) {
+        self.redis.follower.take().into_iter().for_each(|mut follower| follower.disconnect(&mut self.host));
+    }
+
+    pub(super) fn redis_work(&mut self) -> Option<Work> {
+        let (node, generation) = (&*self.node, self.node.link_generation);
+        // Leaving the commands unread slows the primary's stream to the pace of this disk.
+        let is_ready = node.stopping.is_none() && !node.storage.is_log_clogged();
+        let follower = self.redis.follower.as_mut().filter(|_| is_ready)?;
+        let new_client_id = || self.common.new_client_id();
+        follower.dial_if_due(node, self.common.offset(), new_client_id, &mut self.host, self.now.moment);
+        match follower.poll_task(&self.common.hasher, &mut self.host, self.now)? {
+            RedisTask::Apply(excerpt) => Some(Work::Excerpt { excerpt, generation }),
+            RedisTask::Change(change) => {
+                Some(Work::Transition { transition: Transition::Redis(change), generation })
+            }
+            RedisTask::Import(import) => {
+                self.host.start_disk_job(DiskJob::Import(import));
+                self.redis_work()
+            }
+            RedisTask::Leave => {
+                self.leave_redis();
+                self.follower = self.node.config.replicaof.clone().map(Follower::new);
+                None
+            }
+        }
+    }
+
+    fn redis_follower(&mut self) -> &mut RedisFollower {
+        self.redis.follower.as_mut().expect("its work lapses when it goes")
+    }
+
+    /// Runs a piece of the primary's stream as a batch of this server's own history.
+    pub(super) fn run_excerpt(&mut self, excerpt: &Excerpt, terms: Terms) {
+        let (start, session, config) = self.redis_follower().terms().expect("the link outlasts its work");
+        // A replica records nothing otherwise, as it passes on its primary's frames.
+        self.kit().space.journal.recording = true;
+        let (reached, fault) = self.in_context(self.placement.all(), terms, |context| {
+            let (reached, fault) = context.run_excerpt(excerpt, start, session, &config);
+            context.keys.set_bookmark(&reached.bookmark(terms.stamp.offset));
+            (reached, fault)
+        });
+        self.redis_follower().handle_applied(reached, terms.stamp.offset);
+        fault.into_iter().for_each(|why| self.redis_follower().halt(why));
+    }
+
+    pub(super) fn run_redis_change(&mut self, change: &RedisChange, node: &mut Node, offset: &mut Offset) {
+        let down_since = node.link.down_since(self.now.moment);
+        match *change {
+            RedisChange::Lost => self.run_transition(&Transition::Lost, node, offset),
+            RedisChange::Refused => self.run_transition(&Transition::Refused, node, offset),
+            RedisChange::LoadStarted => self.run_transition(&Transition::LoadStarted, node, offset),
+            RedisChange::Halted => {
+                (node.link, node.may_wipe) = (LinkState::Down { since: down_since }, false)
+            }
+            RedisChange::Siblings(ref siblings) => node.siblings.clone_from(siblings),
+            RedisChange::Resumed { position, is_first } => {
+                let mut history = node.history.clone();
+                if is_first {
+                    // Other copies of this history may have cut the same stream into other batches.
+                    history = history.fork(Id::random(&mut self.kit().tools.rng), *offset, Fork::Promotion);
+                }
+                self.run_transition(&Transition::Resumed(history), node, offset);
+                self.stand_at(position, node, *offset);
+                self.redis_follower().handle_applied(position, *offset);
+            }
+            RedisChange::Loaded(position) => self.adopt_import(position, node, offset),
+        }
+    }
+
+    fn adopt_import(&mut self, position: RedisPosition, node: &mut Node, offset: &mut Offset) {
+        let slices = self.redis_follower().take_loaded().expect("the link outlasts its work").slices;
+        let is_guarded = node.holds_data && node.config.failover.guards_data && !node.may_wipe;
+        if is_guarded && slices.iter().flatten().all(|slice| slice.is_empty()) {
+            return self.redis_follower().halt(
+                "it is empty, so this replica keeps its data and can be promoted with REPLICAOF NO ONE"
+                    .into(),
+            );
+        }
+        for (slice, loaded) in self.kit().space.slices.iter_mut().flatten().zip(slices.into_iter().flatten())
+        {
+            *slice.incoming() = *loaded;
+        }
+        // It shares no write with the old history, but this server's replicas may give theirs up for it.
+        let history = node.history.fork(Id::random(&mut self.kit().tools.rng), Offset(0), Fork::Promotion);
+        let start = Position { history, offset: offset.next() };
+        self.run_transition(&Transition::Loaded(start), node, offset);
+        self.stand_at(position, node, *offset);
+        self.redis_follower().handle_adopted(position, *offset);
+    }
+
+    fn stand_at(&mut self, position: RedisPosition, node: &mut Node, offset: Offset) {
+        let thresholds = self.rules.thresholds;
+        let first = self.kit().space.slices[0].as_mut().expect("every slice is held");
+        first.apply(&Effect::Bookmark(&position.bookmark(offset)), &thresholds, Use::default());
+        // After a promotion, Sentinel takes that primary for a replica even before it has connected.
+        (node.redis.follows_quorate, node.redis.replica_seen) = (false, Some(self.now.moment));
+    }
+
+    /// Call at a barrier, before and after whatever it changes.
+    pub(super) fn review_redis(&mut self, node: &mut Node, offset: Offset) {
+        let first = self.kit().space.slices[0].as_ref().expect("every slice is held");
+        node.redis.position = RedisPosition::from_bookmark(first.bookmark(), offset);
+        node.review_redis_replicas(self.now.moment);
+    }
+}
