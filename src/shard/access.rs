@@ -147,7 +147,8 @@ mod tests {
 
     #[test]
     fn a_command_read_before_a_change_of_rules_and_run_after_it_meets_the_new_ones() {
-        let mut shards = start("127.0.0.1:5000", &[]);
+        // Starting a log would take the first barrier.
+        let mut shards = start("127.0.0.1:5000", &[("appendonly", "no")]);
         shards[0].handle_bytes(0, b"MULTI\r\nACL SETUSER default -get\r\nSET k secret\r\nEXEC\r\n");
         shards[0].turn();
         shards[1].handle_bytes(0, b"GET k\r\nSTRLEN k\r\n");
