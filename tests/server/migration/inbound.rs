@@ -249,3 +249,18 @@ fn a_promoted_replica_first_copies_the_sibling_that_is_further_in_the_stream() {
         assert!(ahead.number("slave_repl_offset") > 1 << 59, "the old primary may come back as its sibling");
     }
 }
+
+#[test]
+fn a_snapshot_and_a_transaction_may_be_larger_than_any_buffer() {
+    for diskless in ["yes", "no"] {
+        let options = format!("{AT_ONCE} --rdbcompression no --repl-diskless-sync {diskless}");
+        let primary = Server::peers(&options).next().unwrap();
+        fill(&primary, "key", 300, 100_000);
+        let replica = follower_of(primary.port, 2, "");
+        let script = "for n = 1, 100 do redis.call('APPEND', 'key:' .. n, string.rep('y', 100000)) end";
+        primary.client().check(["EVAL", script, "0"], "(nil)");
+        settle(&primary, 1);
+        assert!(dump(&primary) == dump(&replica));
+        assert_eq!(primary.syncs(), (1, 0));
+    }
+}

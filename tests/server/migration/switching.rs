@@ -136,3 +136,26 @@ fn a_replica_outranks_its_redis_sibling_even_after_a_restart_without_the_primary
     replica.restart(2, &format!("--replicaof 127.0.0.1 {}", primary.port));
     assert!(replica.number("slave_repl_offset") > peer.number("slave_repl_offset"));
 }
+
+#[test]
+fn both_directions_run_over_tls_with_a_password() {
+    let (authority, [their_port, our_port]) = (Authority::new(), [fixed_port(), fixed_port()]);
+    let options = |port| {
+        let files = authority.server_options();
+        format!("--tls-port {port} {files} --tls-replication yes --masteruser copier --masterauth secret")
+    };
+    let peer = Server::peers(&format!("{AT_ONCE} {}", options(their_port))).next().unwrap();
+    let ours = Server::start_with(2, &format!("--port any {}", options(our_port)));
+    for server in [&peer, &ours] {
+        server.check("ACL SETUSER copier on >secret +psync +replconf +ping", "OK");
+    }
+    populate(&peer, 50);
+    join(&ours, their_port);
+    for (from, to, port) in [(&peer, &ours, our_port), (&ours, &peer, their_port)] {
+        from.client().check_eventually(format!("FAILOVER TO 127.0.0.1 {port}"), "OK");
+        to.await_info("role", "master");
+        fill(to, &port.to_string(), 100, 10_000);
+        settle(to, 1);
+        assert_alike(&peer, &ours);
+    }
+}
