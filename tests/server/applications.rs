@@ -8,6 +8,12 @@ use crate::support::*;
 /// Runs one of `tests/clients` to its end.
 #[track_caller]
 pub fn run_script(script: &str, variables: &[(&str, String)]) {
+    let mut process = start_script(script, variables);
+    assert!(process.await_exit().success() && process.output().lines().any(|line| line == "done"));
+}
+
+#[track_caller]
+pub fn start_script(script: &str, variables: &[(&str, String)]) -> Process {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let installed = root.join("target/clients");
     assert!(installed.exists(), "the clients are missing: use tests/run");
@@ -18,8 +24,7 @@ pub fn run_script(script: &str, variables: &[(&str, String)]) {
     });
     command.arg(root.join("tests/clients").join(script)).envs(variables.iter().cloned());
     command.env("NODE_PATH", installed.join("node_modules")).env("PYTHONDONTWRITEBYTECODE", "1");
-    let mut process = Process::spawn(command);
-    assert!(process.await_exit().success() && process.output().lines().any(|line| line == "done"));
+    Process::spawn(command)
 }
 
 #[track_caller]

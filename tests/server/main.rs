@@ -37,6 +37,7 @@ mod pubsub;
 mod rdb_files;
 mod replication;
 mod scripting;
+mod sentinel;
 mod shard_counters;
 mod streams;
 mod sync_replicas;

@@ -55,7 +55,11 @@ pub struct Client(BufReader<TcpStream>);
 
 impl Client {
     pub fn connect(port: u16) -> Client {
-        Client::over(TcpStream::connect(("127.0.0.1", port)).expect("the server listens"))
+        Client::try_connect(port).expect("the server listens")
+    }
+
+    pub fn try_connect(port: u16) -> std::io::Result<Client> {
+        TcpStream::connect(("127.0.0.1", port)).map(Client::over)
     }
 
     pub fn over(socket: TcpStream) -> Client {

@@ -2,13 +2,15 @@
 
 mod certificates;
 mod client;
+mod configured;
 mod dump;
 mod load;
 mod process;
 mod proxy;
 mod reply;
 pub mod seccomp;
-mod server;
+mod sentinel;
+pub mod server;
 pub mod stream_info;
 
 use std::fmt::Debug;
@@ -19,11 +21,13 @@ use quorate::store::Placement;
 
 pub use certificates::Authority;
 pub use client::{Client, Request};
+pub use configured::Configured;
 pub use dump::{Dump, Stored, assert_holds, assert_same_data, dump};
 pub use load::{fill, populate, while_writing};
 pub use process::{Process, output_of, quorate, redis_program};
 pub use proxy::Proxy;
 pub use reply::Reply;
+pub use sentinel::{Sentinel, View, await_agreement};
 pub use server::{Server, files_in, fixed_port};
 
 /// How long anything that must happen is given, on a machine however loaded.
@@ -33,14 +37,29 @@ pub const SHARD_COUNTS: [usize; 2] = [1, 4];
 
 /// Polls until `probe` gives a value.
 #[track_caller]
-pub fn poll<T, E: Debug>(mut probe: impl FnMut() -> Result<T, E>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+pub fn poll<T, E: Debug>(probe: impl FnMut() -> Result<T, E>) -> T {
+    poll_every(Duration::from_millis(5), PATIENCE, probe)
+}
+
+/// The same for what waits on Sentinel, whose elections can fail and be held again.
+#[track_caller]
+pub fn poll_slowly<T, E: Debug>(probe: impl FnMut() -> Result<T, E>) -> T {
+    poll_every(Duration::from_millis(200), PATIENCE * 3, probe)
+}
+
+#[track_caller]
+fn poll_every<T, E: Debug>(
+    pause: Duration,
+    patience: Duration,
+    mut probe: impl FnMut() -> Result<T, E>,
+) -> T {
+    let deadline = Instant::now() + patience;
     loop {
         match probe() {
             Ok(value) => return value,
             Err(last) => assert!(Instant::now() < deadline, "gave up waiting: {last:?}"),
         }
-        sleep(Duration::from_millis(5));
+        sleep(pause);
     }
 }
 

@@ -255,13 +255,13 @@ impl Server {
 }
 
 /// From the directory that `variable` names, or else from where tests/run installs the peer.
-fn peer_program(variable: &str, peer: &str, name: &str) -> Command {
+pub fn peer_program(variable: &str, peer: &str, name: &str) -> Command {
     let installed = || Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("target/peers/{peer}/bin"));
     let path = std::env::var_os(variable).map_or_else(installed, PathBuf::from).join(name);
     assert!(path.exists(), "{} is missing: use tests/run, or set {variable}", path.display());
     Command::new(path)
 }
 
-fn field<'a>(info: &'a str, name: &str) -> Option<&'a str> {
+pub fn field<'a>(info: &'a str, name: &str) -> Option<&'a str> {
     info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
 }
