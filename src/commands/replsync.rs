@@ -44,8 +44,9 @@ fn open(call: &mut ServerCall) -> Outcome {
         return Err(Error::coded("NOMASTERLINK Can't SYNC while not connected with my master"));
     }
     let own = call.node.position(call.offset);
+    let is_ahead = own.continues(&caller.position) || own.is_later_run_than(&caller.position);
     match intent {
-        Intent::CatchUp if caller.position.offset > Offset(0) && !own.continues(&caller.position) => {
+        Intent::CatchUp if caller.position.offset > Offset(0) && !is_ahead => {
             return Err(Error::new("its data no longer continues the caller's"));
         }
         Intent::Guarded | Intent::Switch if !own.supersedes(&caller.position) => {

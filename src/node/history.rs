@@ -184,6 +184,12 @@ impl Position {
         kinship.is_some_and(|kinship| earlier.offset <= kinship.shared.min(self.offset))
     }
 
+    /// Whether the primary of `other` has restarted, and has taken these further writes since.
+    pub fn is_later_run_than(&self, other: &Position) -> bool {
+        let mut ancestors = self.history.lineage().skip(1);
+        ancestors.any(|(id, kin)| id == other.history.id && kin.is_same_primary && self.offset > kin.shared)
+    }
+
     /// Whether a replica at `other` may give up its data for this without being told to.
     pub fn supersedes(&self, other: &Position) -> bool {
         let left_by_choice =
@@ -244,6 +250,10 @@ mod tests {
         assert!(!at(&first, 100).supersedes(&at(&first, 101)));
         assert!(at(&promoted, 100).supersedes(&at(&restarted, 100)), "nothing was written after the restart");
         assert!(!at(&promoted, 500).supersedes(&at(&restarted, 101)));
+        assert!(at(&restarted, 101).is_later_run_than(&at(&first, 500)));
+        for other in [at(&restarted, 100), at(&promoted, 101), at(&first, 600)] {
+            assert!(!other.is_later_run_than(&at(&first, 500)));
+        }
         assert!(restarted.kinship(&first).unwrap().is_same_primary);
         assert!(!restarted.kinship(&promoted).unwrap().is_same_primary);
     }

@@ -12,11 +12,14 @@ use crate::config::Endpoint;
 use crate::time::Moment;
 
 const RETRY_AFTER: Duration = Duration::from_millis(50);
+/// Polls come with each tick, so in a longer gap it was this server that stood still.
+const LONGEST_GAP: Duration = Duration::from_millis(250);
 
 pub struct Canvass {
     inquiries: Vec<Inquiry>,
     login: Login,
-    deadline: Moment,
+    patience: Duration,
+    last_poll: Moment,
     /// Whether a peer that turns the connection away is tried again. One that is only busy always is.
     retries: bool,
 }
@@ -51,8 +54,9 @@ impl Canvass {
     pub fn new(
         requests: impl Iterator<Item = (Endpoint, Bytes)>,
         login: Login,
-        deadline: Moment,
+        patience: Duration,
         retries: bool,
+        now: Moment,
     ) -> Canvass {
         let inquiry = |(peer, request)| Inquiry {
             peer,
@@ -61,7 +65,7 @@ impl Canvass {
             dial_at: Some(Moment(0)),
             outcome: Err("it did not answer within catch-up-timeout".into()),
         };
-        Canvass { inquiries: requests.map(inquiry).collect(), login, deadline, retries }
+        Canvass { inquiries: requests.map(inquiry).collect(), login, patience, last_poll: now, retries }
     }
 
     fn inquiry_on(&mut self, socket: SocketId) -> Option<&mut Inquiry> {
@@ -116,7 +120,10 @@ impl Canvass {
                 inquiry.call = Some(Call { socket: network.dial(&inquiry.peer), sender, greeting });
             }
         }
-        now >= self.deadline
+        // A slow rewrite of the config file, which Sentinel asks for as it promotes, is not held against the peers.
+        let gap = now.since(std::mem::replace(&mut self.last_poll, now));
+        self.patience = self.patience.saturating_sub(gap.min(LONGEST_GAP));
+        self.patience.is_zero()
             || self.inquiries.iter().all(|inquiry| inquiry.call.is_none() && inquiry.dial_at.is_none())
     }
 

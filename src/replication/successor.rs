@@ -1,7 +1,8 @@
 //! How a server that is about to be a primary takes what it lacks: it asks the other copies what they
 //! hold, and follows the one that has the most until it has as much.
 //!
-//! It only ever takes data that continues its own, so a mistaken peer can cost time but no write.
+//! It takes only data that continues its own or that its own primary wrote later, so a mistaken peer can cost
+//! time but no write.
 
 use std::mem;
 
@@ -42,7 +43,7 @@ impl Successor {
         let others =
             others.map(|peer| request(peer, if plan.deposes { Purpose::Recruit } else { Purpose::Look }));
         let requests = others.chain(former.map(|former| request(former, Purpose::Depose)));
-        let canvass = Canvass::new(requests, Login::new(&node.config), now + plan.patience, plan.retries);
+        let canvass = Canvass::new(requests, Login::new(&node.config), plan.patience, plan.retries, now);
         Successor { canvass: Some(canvass), answers: Vec::new(), source: None, unreachable: Vec::new() }
     }
 
@@ -99,13 +100,17 @@ impl Successor {
             let is_kin =
                 deposes || position.history.kinship(&own.history).is_some_and(|kin| kin.is_same_primary);
             let is_ahead = position.offset > own.offset || *stance == Stance::Yielding;
-            *stance != Stance::Primary && (is_blank || is_kin && is_ahead && position.continues(own))
+            // The primary crashed and went on without this server's last writes. Its log lacked them, so it had
+            // not answered them, whereas the sibling may have confirmed what came after.
+            let has_gone_on = deposes && *stance == Stance::Replica && position.is_later_run_than(own);
+            let continues = is_kin && is_ahead && position.continues(own);
+            *stance != Stance::Primary && (is_blank || continues || has_gone_on)
         };
-        self.answers.retain(|(_, answer)| has_more(answer));
         self.answers.sort_by_key(|(_, answer)| {
             (answer.under_redis.map(|at| at.bytes), answer.position.offset, answer.stance)
         });
-        let (peer, answer) = self.answers.pop()?;
+        let best = self.answers.iter().rposition(|(_, answer)| has_more(answer))?;
+        let (peer, answer) = self.answers.remove(best);
         tracing::info!(
             "Catching up from {peer}: it is at offset {}, and this server at {}",
             answer.position.offset,

@@ -122,8 +122,10 @@ impl<H: Host> Shard<H> {
         }
     }
 
+    /// Not before the link is up: the new primary waits for this server until then, and the disk may be slow.
     pub(super) fn rewrite_config_if_wanted(node: &mut Node) {
-        if std::mem::take(&mut node.wants_config_rewritten)
+        if node.link == LinkState::Up
+            && std::mem::take(&mut node.wants_config_rewritten)
             && let Err(error) = config::rewrite(&node.config)
         {
             tracing::warn!("The config file still names the old role: {error}");

@@ -1,7 +1,8 @@
 //! What a new primary takes from the other copies, after a promotion or a crash.
 
 use std::fs;
-use std::thread::scope;
+use std::thread::{scope, sleep};
+use std::time::Duration;
 
 use crate::failover::count_until_refused;
 use crate::support::*;
@@ -76,6 +77,22 @@ fn a_sibling_that_cannot_be_reached_costs_a_bounded_wait_and_is_named() {
     let address = format!("127.0.0.1:{}", ahead.port);
     assert_eq!(behind.info("catch_up_unreachable"), address);
     assert!(behind.process.output().contains(&format!("Cannot catch up from {address}")));
+}
+
+#[test]
+fn time_in_which_it_stands_still_itself_is_not_held_against_the_sibling() {
+    let Trio { primary: _primary, behind, ahead, _proxy } = trio("");
+    behind.check("CONFIG SET catch-up-timeout 3000", "OK");
+    ahead.process.pause();
+    behind.check("REPLICAOF NO ONE", "OK");
+    behind.process.pause();
+    sleep(Duration::from_millis(3100));
+    behind.process.resume();
+    let mut writer = behind.client();
+    writer.send("INCR confirmed");
+    writer.expect_silence();
+    ahead.process.resume();
+    writer.expect("2");
 }
 
 #[test]
@@ -157,6 +174,50 @@ fn a_crashed_primary_takes_back_what_its_disk_had_not_got() {
         assert_same_data(&primary, &replica);
         assert_eq!(primary.syncs(), (0, 1));
     }
+}
+
+#[test]
+fn a_replica_that_a_restarted_primary_left_out_takes_what_was_confirmed_since() {
+    let mut primary = Server::start_at_fixed_port(2, "");
+    let ((left_out, its_proxy), (sibling, proxy)) = (primary.proxied_replica(3), primary.proxied_replica(1));
+    primary.check("SET before 1", "OK");
+    primary.await_replica(&sibling);
+    proxy.disconnect();
+    // As if the primary had died between sending this write and logging it.
+    let earlier = files_in(&primary.path(""));
+    (0..5).for_each(|_| primary.check("SET unlogged 1", "OK"));
+    primary.await_replica(&left_out);
+    its_proxy.disconnect();
+    primary.process.kill();
+    earlier.iter().for_each(|(path, bytes)| fs::write(path, bytes).unwrap());
+
+    left_out.process.pause();
+    primary.restart(2, "--catch-up-timeout 50");
+    proxy.connect_to(&primary);
+    assert_eq!(primary.client().pipeline(["SET confirmed 1", "WAIT 1 0"])[1].to_string(), "1");
+    primary.process.kill();
+    left_out.process.resume();
+    promote_as_sentinel(&left_out);
+    left_out.await_info("role", "master");
+    left_out.check("MGET before unlogged confirmed", "[1, (nil), 1]");
+    assert_same_data(&left_out, &sibling);
+}
+
+#[test]
+fn a_sibling_saves_its_new_primary_only_once_that_no_longer_waits_for_it() {
+    let primary = Server::start(1);
+    let heir = primary.replica(1);
+    let line = |port| format!("replicaof 127.0.0.1 {port}");
+    let sibling = Configured::start(|| quorate(""), &[], &format!("shards 1\n{}", line(primary.port)));
+    primary.await_replica(&sibling);
+    heir.await_info("known_siblings", &format!("127.0.0.1:{}", sibling.port));
+    heir.check("CONFIG SET catch-up-timeout 100000", "OK");
+    primary.process.pause();
+    promote_as_sentinel(&heir);
+    sibling.await_info("master_port", &heir.port.to_string());
+    assert!(sibling.config_file().contains(&line(primary.port)));
+    primary.process.resume();
+    eventually("the file is rewritten", || sibling.config_file().contains(&line(heir.port)));
 }
 
 #[test]
