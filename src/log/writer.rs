@@ -45,13 +45,20 @@ struct Stretch {
     first: Option<Offset>,
 }
 
+/// What has yet to be written of a block, or of a header whose body follows apart.
+struct Queued {
+    stretch: Stretch,
+    bytes: Bytes,
+    ends_block: bool,
+}
+
 pub struct LogWriter {
     shard: ShardId,
     progress: Arc<LogProgress>,
     /// Ends where the open block will go.
     tail: Stretch,
     open: Vec<u8>,
-    sealed: VecDeque<(Stretch, Bytes)>,
+    sealed: VecDeque<Queued>,
     sealed_len: usize,
     is_writing: bool,
     /// While writes fail.
@@ -148,7 +155,7 @@ impl LogWriter {
     }
 
     fn first_unwritten(&self) -> Option<Offset> {
-        self.sealed.iter().find_map(|(stretch, _)| stretch.first).or(self.tail.first)
+        self.sealed.iter().find_map(|queued| queued.stretch.first).or(self.tail.first)
     }
 
     fn first_unsynced(&self) -> Option<Offset> {
@@ -163,21 +170,22 @@ impl LogWriter {
         let mut block = mem::replace(&mut self.open, room);
         let (header, body) = block.split_at_mut(BlockHeader::LEN);
         header.copy_from_slice(BlockHeader::new(BlockKind::Frames, self.tail.end, body).bytes());
-        self.queue(block.into());
+        self.queue(block.into(), true);
         self.tail.first = None;
     }
 
     fn queue_block(&mut self, kind: BlockKind, body: Bytes) {
-        self.queue(Bytes::copy_from_slice(BlockHeader::new(kind, self.tail.end, &body).bytes()));
-        self.queue(body);
+        self.queue(Bytes::copy_from_slice(BlockHeader::new(kind, self.tail.end, &body).bytes()), false);
+        self.queue(body, true);
         self.tail.first = None;
     }
 
-    fn queue(&mut self, bytes: Bytes) {
+    fn queue(&mut self, bytes: Bytes, ends_block: bool) {
         self.tail.end += bytes.len() as u64;
         self.sealed_len += bytes.len();
         self.progress.add_bytes(bytes.len());
-        self.sealed.push_back((Stretch { file: self.tail.file.clone(), ..self.tail }, bytes));
+        let stretch = Stretch { file: self.tail.file.clone(), ..self.tail };
+        self.sealed.push_back(Queued { stretch, bytes, ends_block });
         self.note_backlog();
     }
 
@@ -203,7 +211,7 @@ impl LogWriter {
         if self.sealed.is_empty() {
             self.seal();
         }
-        let (stretch, bytes) = self.sealed.front()?;
+        let Queued { stretch, bytes, .. } = self.sealed.front()?;
         self.is_writing = true;
         let (position, bytes) = (stretch.end - bytes.len() as u64, bytes.slice(..bytes.len().min(MAX_WRITE)));
         Some((stretch.file.clone(), Action::Append { position, bytes }))
@@ -215,7 +223,7 @@ impl LogWriter {
         let wanted = self.progress.sync_wanted();
         let is_asked_for = |first: Option<Offset>| first.is_some_and(|first| first <= wanted);
         // A sync that began just ahead of the write that a waiter needs would make it wait for two.
-        let would_miss = self.is_writing && is_asked_for(self.sealed[0].0.first);
+        let would_miss = self.is_writing && is_asked_for(self.sealed[0].stretch.first);
         let is_due = policy == Fsync::Always
             || !Arc::ptr_eq(&oldest.file, &self.tail.file)
             || is_asked_for(oldest.first) && !would_miss
@@ -280,8 +288,10 @@ impl LogWriter {
     fn handle_written(&mut self, len: usize, now: Moment) {
         (self.is_writing, self.sealed_len) = (false, self.sealed_len - len);
         self.note_backlog();
-        self.sealed[0].1.advance(len);
-        let Some((written, _)) = self.sealed.pop_front_if(|(_, rest)| rest.is_empty()) else { return };
+        self.sealed[0].bytes.advance(len);
+        let done = self.sealed.pop_front_if(|queued| queued.bytes.is_empty());
+        // A mark in the middle of a block would make its torn end look like damage.
+        let Some(Queued { stretch: written, ends_block: true, .. }) = done else { return };
         match self.unsynced.back_mut() {
             Some(last) if Arc::ptr_eq(&last.file, &written.file) => {
                 (last.end, last.first) = (written.end, last.first.or(written.first));
