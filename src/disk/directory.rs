@@ -2,7 +2,8 @@
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::ops::Range;
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -24,6 +25,8 @@ pub struct Directory {
     /// As it is on disk.
     pub manifest: Option<Manifest>,
     pub last_generation: u64,
+    /// That of the last generation that the shards have asked for.
+    pub log_epoch: Option<u64>,
     is_closed: bool,
 }
 
@@ -36,8 +39,24 @@ pub fn create(path: &Path) -> Result<File> {
     .cannot("create", path)
 }
 
-pub fn sync(path: &Path) -> Result<()> {
+fn sync(path: &Path) -> Result<()> {
     File::open(path).and_then(|file| file.sync_all()).cannot("sync", path)
+}
+
+/// Makes sure that bytes which have been read are on the disk. A sync alone would not: after one has failed, the
+/// kernel keeps the pages but takes them for written.
+pub fn write_again(path: &Path, range: Range<u64>) -> Result<()> {
+    const STEP: u64 = 1 << 20;
+    let write = || {
+        let (file, mut bytes) = (File::options().read(true).write(true).open(path)?, Vec::new());
+        for at in range.clone().step_by(STEP as usize) {
+            bytes.resize(STEP.min(range.end - at) as usize, 0);
+            file.read_exact_at(&mut bytes, at)?;
+            file.write_all_at(&bytes, at)?;
+        }
+        file.sync_data()
+    };
+    write().cannot("write", path)
 }
 
 fn rename(from: &Path, to: &Path) -> Result<()> {
@@ -54,7 +73,15 @@ fn write_synced(path: &Path, bytes: &[u8]) -> Result<File> {
 impl Directory {
     pub fn new(config: &Config) -> Directory {
         let (root, dump) = (config.dir.clone(), config.dir.join(&config.persistence.dump_name));
-        Directory { root, dump, lock: None, manifest: None, last_generation: 0, is_closed: false }
+        Directory {
+            root,
+            dump,
+            lock: None,
+            manifest: None,
+            last_generation: 0,
+            log_epoch: None,
+            is_closed: false,
+        }
     }
 
     /// A server that stores nothing never calls this, so any number of those can share a directory.
@@ -147,8 +174,9 @@ impl Directory {
             fs::rename(&directory, self.root.join(LOG_DIRECTORY)).cannot("rename", &directory)?;
         }
         // It is in force from here on, even if a sync fails.
-        let is_first = self.manifest.replace(manifest).is_none();
-        sync(&if is_first { self.root.clone() } else { directory })
+        self.manifest = Some(manifest);
+        // The root too, in case the sync after the directory got its name has failed or was cut short by a kill.
+        sync(&self.log()).and_then(|()| sync(&self.root))
     }
 
     /// Call only after a commit has succeeded, with no base being written.

@@ -66,13 +66,13 @@ impl Keeper {
     pub fn run(&self, job: DiskJob) {
         match job {
             DiskJob::Prepare { epoch, continues_log } => {
-                self.shards.tell(DiskEvent::Prepared { epoch, outcome: self.prepare(continues_log) });
+                self.shards.tell(DiskEvent::Prepared { epoch, outcome: self.prepare(epoch, continues_log) });
             }
             DiskJob::Rebase { epoch, generation, intake } => {
                 self.shards.tell(DiskEvent::Rebased { epoch, outcome: self.rebase(generation, intake) });
             }
-            DiskJob::Save { intake, is_log_off, is_last } => {
-                self.shards.tell(DiskEvent::Saved(self.save(intake, is_log_off, is_last)));
+            DiskJob::Save { intake, log_off_in, is_last } => {
+                self.shards.tell(DiskEvent::Saved(self.save(intake, log_off_in, is_last)));
             }
             DiskJob::Transfer { intake, pipe } => self.transfer(intake, pipe),
             DiskJob::Import(import) => super::import::run(import, self.shard_count, || self.shards.wake(0)),
@@ -89,8 +89,9 @@ impl Keeper {
         (0..self.shard_count).for_each(|shard| self.shards.wake(shard));
     }
 
-    fn prepare(&self, continues_log: bool) -> Result<Generation> {
+    fn prepare(&self, epoch: u64, continues_log: bool) -> Result<Generation> {
         let mut directory = self.directory();
+        directory.log_epoch = Some(epoch);
         let generation = directory.make_generation(self.shard_count)?;
         if continues_log {
             directory.list_generation(generation.number, self.shard_count)?;
@@ -117,11 +118,11 @@ impl Keeper {
         Ok(size)
     }
 
-    fn save(&self, mut intake: Intake, is_log_off: bool, is_last: bool) -> Result<()> {
-        let (draft, generation_before) = {
+    fn save(&self, mut intake: Intake, log_off_in: Option<u64>, is_last: bool) -> Result<()> {
+        let draft = {
             let mut directory = self.directory();
             directory.lock()?;
-            (directory.dump_in_transit(), directory.last_generation)
+            directory.dump_in_transit()
         };
         let label = Some(Label::new(intake.standing.clone(), is_last));
         dump::write_file(&draft, Dialect::Redis70, label, |writer| {
@@ -129,7 +130,8 @@ impl Keeper {
         })?;
         let mut directory = self.directory();
         directory.install_dump().inspect_err(|_| _ = fs::remove_file(&draft))?;
-        if is_log_off && directory.last_generation == generation_before {
+        // The log may have been switched on since, even before this thread began.
+        if directory.log_epoch < log_off_in {
             directory.remove_log()?;
         }
         Ok(())

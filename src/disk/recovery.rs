@@ -81,30 +81,26 @@ fn from_log(directory: &mut Directory, config: &Config, replay: &mut Replay) -> 
     replay.remarks.iter().for_each(|remark| tracing::warn!("{remark}"));
     let (standing, last_stop) =
         (replay.standing(&manifest), if manifest.is_clean { LastStop::Clean } else { LastStop::Crash });
-    directory.last_generation = manifest.generations.iter().map(|listed| listed.number).max().unwrap_or(0);
-    if !config.persistence.is_log_on {
+    let numbers = manifest.generations.iter().map(|listed| listed.number);
+    directory.last_generation = numbers.chain(manifest.base).max().unwrap_or(0);
+    replay.unsynced.drain(..).try_for_each(|(path, range)| directory::write_again(&path, range))?;
+    let generation =
+        config.persistence.is_log_on.then(|| directory.make_generation(config.shards)).transpose()?;
+    if generation.is_none() {
         tracing::warn!(
             "appendonly is off, but the data came from {}, which stays until the next save",
             log.display()
         );
-        // It falls behind from here on, so it must not pass for the last word.
-        directory.amend(|manifest| manifest.is_clean = false)?;
-        return Ok((standing, last_stop, None));
     }
-    // After a kill, what was loaded may be only in the page cache.
-    replay
-        .generations
-        .iter()
-        .flat_map(|listed| listed.names())
-        .try_for_each(|name| directory::sync(&log.join(name)))?;
-    let generation = directory.make_generation(config.shards)?;
     directory.amend(|manifest| {
-        manifest.generations.clone_from(&replay.generations);
-        manifest.generations.push(Listed { number: generation.number, shards: config.shards, end: None });
+        let begun =
+            generation.iter().map(|begun| Listed { number: begun.number, shards: config.shards, end: None });
+        manifest.generations = replay.generations.iter().copied().chain(begun).collect();
+        // With the log off too, as it then falls behind and must not pass for the last word.
         (manifest.standing, manifest.is_clean, manifest.dumps) =
             (standing.clone(), false, dump.into_iter().collect());
     })?;
-    Ok((standing, last_stop, Some(generation)))
+    Ok((standing, last_stop, generation))
 }
 
 fn from_dump(

@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::Path;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -28,6 +29,8 @@ pub struct Replay<'a> {
     pub remarks: Vec<String>,
     /// Each generation that added anything, with its end.
     pub generations: Vec<Listed>,
+    /// What has been read but may be only in the page cache.
+    pub unsynced: Vec<(PathBuf, Range<u64>)>,
     pub recent: VecDeque<(Offset, Bytes)>,
     /// `recent` has every frame after this.
     pub recent_floor: Offset,
@@ -73,6 +76,7 @@ impl<'a> Replay<'a> {
             faults: Vec::new(),
             remarks: Vec::new(),
             generations: Vec::new(),
+            unsynced: Vec::new(),
             recent: VecDeque::new(),
             recent_floor: Offset(0),
             recent_room: backlog_size as isize,
@@ -188,6 +192,9 @@ impl<'a> Replay<'a> {
         } else if reader.has_frames_left() {
             self.remarks
                 .push(format!("The tail of {path} is dropped, as an earlier write never reached the disk"));
+        }
+        if reader.synced_len < reader.position {
+            self.unsynced.push((reader.path.clone(), reader.synced_len..reader.position));
         }
         self.notes.append(&mut reader.notes);
         Ok(())

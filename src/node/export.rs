@@ -16,6 +16,7 @@ pub struct Export {
     pub id: SnapshotId,
     pieces: mpsc::Sender<Piece>,
     backlog: AtomicUsize,
+    sending_shards: AtomicUsize,
     is_over: AtomicBool,
 }
 
@@ -63,6 +64,7 @@ impl Export {
             id,
             pieces: sender,
             backlog: AtomicUsize::new(0),
+            sending_shards: AtomicUsize::new(shards),
             is_over: AtomicBool::new(false),
         });
         (export.clone(), Intake { standing, export, pieces, unfinished_shards: shards })
@@ -74,6 +76,7 @@ impl Export {
 
     pub fn send(&self, piece: Piece) {
         self.backlog.fetch_add(piece.size(), SeqCst);
+        self.sending_shards.fetch_sub(piece.is_last.into(), SeqCst);
         // If the thread has gone, `is_over` says so.
         let _ = self.pieces.send(piece);
     }
@@ -91,6 +94,11 @@ impl Export {
 impl Intake {
     pub fn is_cancelled(&self) -> bool {
         self.export.is_over()
+    }
+
+    /// Whether taking the rest could block, which a simulation on one thread must know.
+    pub fn awaits_shards(&self) -> bool {
+        self.export.sending_shards.load(SeqCst) > 0 && !self.is_cancelled()
     }
 
     /// `None` once the snapshot is complete or cancelled.

@@ -20,6 +20,8 @@ pub struct LogProgress {
     written: AtomicU64,
     synced: AtomicU64,
     sync_wanted: AtomicU64,
+    /// Neither mark moves beyond this.
+    limit: AtomicU64,
     bytes: AtomicU64,
     failing_shards: AtomicU64,
     clogged_shards: AtomicU64,
@@ -64,6 +66,7 @@ impl LogProgress {
             written: AtomicU64::new(start.0),
             synced: AtomicU64::new(start.0),
             sync_wanted: AtomicU64::new(start.0),
+            limit: AtomicU64::new(NOTHING),
             bytes: AtomicU64::new(0),
             failing_shards: AtomicU64::new(0),
             clogged_shards: AtomicU64::new(0),
@@ -97,13 +100,18 @@ impl LogProgress {
                 .map(|lane| lane.owes_from[stage as usize].load(SeqCst) - 1)
                 .fold(bound, u64::min)
         };
-        let written = below(Stage::Unwritten, below(Stage::Running, current.0));
+        let written = below(Stage::Unwritten, below(Stage::Running, current.0.min(self.limit.load(SeqCst))));
         let written = written.max(self.written.fetch_max(written, SeqCst));
         let synced = below(Stage::Unsynced, written);
         let synced = synced.max(self.synced.fetch_max(synced, SeqCst));
         self.shards_where(|lane| {
             lane.awaits_written.load(SeqCst) <= written || lane.awaits_synced.load(SeqCst) <= synced
         })
+    }
+
+    /// Some shards go on without this log while others still look at it, so the marks must stay where they are.
+    pub fn abandon(&self) {
+        self.limit.store(0, SeqCst);
     }
 
     /// Asks to be woken once a mark gets that far. The shard must look at the marks again after this.
@@ -165,5 +173,19 @@ impl LogProgress {
     #[inline]
     pub fn is_failing(&self) -> bool {
         self.failing_shards.load(SeqCst) > 0 || self.has_sync_failed()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_abandoned_log_takes_no_credit_for_later_writes() {
+        let progress = LogProgress::new(2, Offset(3));
+        progress.settle(Offset(4));
+        progress.abandon();
+        progress.settle(Offset(5));
+        assert_eq!((progress.written(), progress.synced()), (Offset(4), Offset(4)));
     }
 }

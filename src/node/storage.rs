@@ -173,7 +173,8 @@ impl Storage {
 
     /// Stops logging, because what comes next would not follow from what the files hold.
     pub fn break_log(&mut self) {
-        (self.log, self.epoch) = (None, self.epoch + 1);
+        self.log.take().inspect(|log| log.progress.abandon());
+        self.epoch += 1;
         self.rewrite.running.iter().flat_map(|running| &running.export).for_each(|export| export.cancel());
     }
 
@@ -202,10 +203,10 @@ pub enum DiskJob {
         generation: u64,
         intake: Intake,
     },
-    /// With the log off, the new dump takes the place of any that is left.
+    /// With the log off, the new dump takes the place of any that is left from before that epoch.
     Save {
         intake: Intake,
-        is_log_off: bool,
+        log_off_in: Option<u64>,
         is_last: bool,
     },
     Transfer {

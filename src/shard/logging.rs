@@ -54,9 +54,11 @@ impl<H: Host> Shard<H> {
         }
     }
 
-    /// Comes ahead of any frame that is written under `node`.
+    /// Comes ahead of any frame that is written under `node`. A new file may outlive the end of the last.
     pub(super) fn log_standing(&mut self, before: &Node, node: &Node, offset: Offset) {
-        if let Some(log) = self.log.as_mut().filter(|_| !node.has_standing_of(before)) {
+        let logs = before.storage.log.as_ref().zip(node.storage.log.as_ref());
+        let has_new_file = logs.is_some_and(|(old, new)| old.generation.number != new.generation.number);
+        if let Some(log) = self.log.as_mut().filter(|_| has_new_file || !node.has_standing_of(before)) {
             log.append_note(&Note { serial: node.serial, standing: node.standing(offset) });
         }
     }

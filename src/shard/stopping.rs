@@ -72,12 +72,20 @@ impl<H: Host> Shard<H> {
                 self.host.start_disk_job(DiskJob::Close(node.standing(offset)));
                 StopPhase::Closing
             }
-            StopPhase::Syncing
-                if node.storage.is_broken && !request.ignores_errors && request.saves != Some(false) =>
-            {
-                return Err("the log is not usable; SHUTDOWN FORCE or NOSAVE stops anyway");
-            }
             StopPhase::Syncing => {
+                let may_lose =
+                    !persistence.is_log_on || request.ignores_errors || request.saves == Some(false);
+                match node.storage.usable_log().filter(|log| !log.has_sync_failed()) {
+                    // It takes no more, but has every write that was answered.
+                    Some(log) if log.synced() < log.written() => {
+                        self.wake_all(log.want_sync(log.written()));
+                        return Ok(None);
+                    }
+                    None if !may_lose => {
+                        return Err("the log is not usable; SHUTDOWN FORCE or NOSAVE stops anyway");
+                    }
+                    _ => {}
+                }
                 self.host.stop_server();
                 StopPhase::Closing
             }

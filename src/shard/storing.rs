@@ -94,7 +94,7 @@ impl<H: Host> Shard<H> {
                 Some(Running { since, export: Some(export), mark: node.storage.changes.load(Relaxed) });
             self.host.start_disk_job(DiskJob::Save {
                 intake,
-                is_log_off: !is_log_on,
+                log_off_in: (!is_log_on).then_some(node.storage.epoch),
                 is_last: node.stopping.is_some(),
             });
         }

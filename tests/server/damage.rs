@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::time::{Duration, SystemTime};
 
-use quorate::log::format::{HEAD_LEN, decode_head};
+use quorate::log::format::{HEAD_LEN, Identity, decode_head, encode_head};
 
 use crate::support::*;
 
@@ -166,6 +166,45 @@ fn a_dump_put_beside_the_log_stops_the_start_and_says_how_to_choose() {
     server.check("GET a", "backed-up");
     server.restart(2, "");
     server.check("GET a", "backed-up");
+}
+
+#[test]
+fn writes_keep_their_history_when_only_the_older_file_has_lost_its_tail() {
+    let mut server = Server::start_with(1, "--save=");
+    server.restart(1, "--save=");
+    let history = server.info("master_replid");
+    // The compaction gets as far as a new file, and cannot write its base.
+    fs::create_dir(server.path("quorate-log/3.rdb")).unwrap();
+    server.client().call("BGREWRITEAOF");
+    server.await_info("aof_last_bgrewrite_status", "err");
+    server.check("SET a 1", "OK");
+    server.process.kill();
+    cut(&server, "quorate-log/2-0.log", 0);
+    overwrite(
+        &server,
+        "quorate-log/2-0.log",
+        0,
+        &encode_head(Identity { generation: 2, shard: 0, shards: 1 }),
+    );
+    server.restart(1, "--save=");
+    server.check("GET a", "1");
+    assert_eq!(server.info("master_replid2"), history);
+}
+
+#[test]
+fn a_copy_of_the_whole_directory_starts_again_and_again_with_the_log_off() {
+    let mut original = Server::start(2);
+    original.client().pipeline(["SET a 1", "SAVE", "SET b 2"]);
+    original.process.kill();
+    let mut copy = Server::start_with(1, "--appendonly no --save=");
+    fs::create_dir(copy.path("quorate-log")).unwrap();
+    for (path, bytes) in files_in(&original.path("")) {
+        fs::write(copy.path("").join(path.strip_prefix(original.path("")).unwrap()), bytes).unwrap();
+    }
+    for options in ["--appendonly no", "--appendonly no", ""] {
+        copy.restart(3, options);
+        copy.check("EXISTS a b", "2");
+    }
 }
 
 #[test]
