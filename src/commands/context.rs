@@ -104,7 +104,7 @@ impl Context<'_> {
         match self.dispatch(command, args, reply.reborrow(), conversation, origin, None)? {
             Next::Wait { need, .. } => {
                 let position = conversation.session.position(self.node.era, || self.place.offset_before);
-                write_confirmations(reply, self.node, need, position, None);
+                write_confirmations(reply, self.node, need, position, false, None);
                 Ok(Next::Continue)
             }
             next => Ok(next),

@@ -51,12 +51,13 @@ pub fn write_confirmations(
     node: &Node,
     need: Need,
     position: Offset,
+    is_synced_here: bool,
     replicas: Option<usize>,
 ) {
     if let Need::Applied(_) = need {
         return reply.count(replicas.unwrap_or_else(|| node.confirmations(position)));
     }
     reply.array(2);
-    reply.count((node.storage.synced() >= Some(position)).into());
+    reply.count((is_synced_here || node.storage.synced() >= Some(position)).into());
     reply.count(replicas.unwrap_or_else(|| node.synced_copies(position)));
 }

@@ -32,6 +32,8 @@ pub struct Waiter {
     pub socket: SocketId,
     pub need: Need,
     pub position: Offset,
+    /// It stays so, even if the log is switched off or fails while the replicas are waited for.
+    pub is_synced_here: bool,
     pub since: Moment,
     pub deadline: Option<Moment>,
 }
@@ -123,6 +125,7 @@ mod tests {
     fn exactly_the_satisfied_waiters_are_found() {
         let mut rng = fastrand::Rng::with_seed(7);
         let waiter = |socket| Waiter {
+            is_synced_here: false,
             socket,
             need: [Need::Applied, Need::Synced][rng.usize(..2)](rng.usize(1..5)),
             position: Offset(rng.u64(..50)),

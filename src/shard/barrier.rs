@@ -184,6 +184,9 @@ impl<H: Host> Shard<H> {
         } else if next.is_replica() && !self.node.is_replica() {
             self.fail_holds(gates, Some(gates.replicas));
             self.evict_waiters(next);
+        } else if next.storage.is_broken && !self.node.storage.is_broken {
+            // With no log they would be let through, although they never reached one.
+            self.fail_holds(gates, None);
         }
         if self.node.tracks_reads() && !next.tracks_reads() {
             self.kit().space.slices[own].as_mut().expect("the slice is back").unconfirmed =

@@ -236,6 +236,7 @@ impl<H: Host> Shard<H> {
         } else if !self.node.config.failover.sync_timeout.is_zero() {
             self.held.next_timeout.get_or_insert(self.now.moment);
         }
+        self.release_holds();
     }
 
     pub(super) fn drop_holds(&mut self, socket: SocketId) {

@@ -25,11 +25,11 @@ impl<H: Host> Shard<H> {
     ) -> bool {
         let (client, node, since) = (&mut self.clients[socket], &*self.node, self.now.moment);
         let position = client.session().position(node.era, || self.common.offset());
-        let need = match need {
+        let (need, is_synced_here) = match need {
             Need::SyncedHere { then_replicas } if node.storage.synced() >= Some(position) => {
-                Need::Synced(then_replicas)
+                (Need::Synced(then_replicas), true)
             }
-            need => need,
+            need => (need, false),
         };
         let (needed, replicas) = match need {
             Need::Applied(needed) => (needed, node.confirmations(position)),
@@ -40,7 +40,14 @@ impl<H: Host> Shard<H> {
         if replicas >= needed && !matches!(need, Need::SyncedHere { .. }) {
             self.wait_latencies.saturating_record(0);
             if !muted {
-                write_confirmations(&mut client.reply(), node, need, position, Some(replicas));
+                write_confirmations(
+                    &mut client.reply(),
+                    node,
+                    need,
+                    position,
+                    is_synced_here,
+                    Some(replicas),
+                );
             }
             return true;
         }
@@ -48,8 +55,14 @@ impl<H: Host> Shard<H> {
             client.leave_after(Next::Close);
             return false;
         }
-        let waiter =
-            Waiter { socket, need, position, since, deadline: timeout.map(|timeout| since + timeout) };
+        let waiter = Waiter {
+            socket,
+            need,
+            position,
+            is_synced_here,
+            since,
+            deadline: timeout.map(|timeout| since + timeout),
+        };
         self.waiters.insert(&waiter);
         client.state = State::Blocked { waiter, muted };
         if need >= Need::Synced(0) && position != Offset::DISCARDED {
@@ -115,7 +128,7 @@ impl<H: Host> Shard<H> {
             match waiter.need {
                 Need::SyncedHere { then_replicas: replicas @ 1.. } => {
                     self.waiters.remove(waiter);
-                    waiter.need = Need::Synced(replicas);
+                    (waiter.need, waiter.is_synced_here) = (Need::Synced(replicas), true);
                     self.waiters.insert(waiter);
                 }
                 _ => self.end_wait(socket, None),
@@ -163,6 +176,8 @@ impl<H: Host> Shard<H> {
                 self.end_wait(socket, Some(NO_LOG));
             }
         }
+        // The log may have got its base.
+        self.release_satisfied();
     }
 
     pub(super) fn unblock(&mut self, socket: SocketId, with_error: bool) {
@@ -200,9 +215,14 @@ impl<H: Host> Shard<H> {
         let mut reply = client.reply();
         match answer(waiter.position) {
             _ if muted => {}
-            Ok(replicas) => {
-                write_confirmations(&mut reply, &self.node, waiter.need, waiter.position, replicas)
-            }
+            Ok(replicas) => write_confirmations(
+                &mut reply,
+                &self.node,
+                waiter.need,
+                waiter.position,
+                waiter.is_synced_here,
+                replicas,
+            ),
             Err(error) => reply.error(error),
         }
         self.resume_client(socket);
