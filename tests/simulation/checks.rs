@@ -4,14 +4,17 @@
 //! Together these make the order respect real time. Each connection's commands are taken first to last.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::Arc;
 
-use quorate::node::{Id, LinkState, Node, Offset};
+use quorate::commands::Error;
+use quorate::node::{Id, LinkState, LogProgress, Node, Offset};
 use quorate::order::{Stamp, Ticket};
 
 use crate::cluster::{MAX_CLOCK_LAG, MachineId, ProcessId, machine_at, unix_ms};
 use crate::histories::{Histories, Position};
 use crate::model::{Command, Data, NOTHING, OK, View, excerpt, integer};
 use crate::network::EndId;
+use crate::promises::{Promises, Shows, Terms};
 use crate::report::{Broken, Report};
 use crate::sessions::{Blocked, Transaction};
 use crate::waits::Wait;
@@ -30,6 +33,16 @@ pub struct Server {
     pub last_seen_as_replica: Option<Micros>,
     /// Set while there are no faults: how many direct replicas are in step with it.
     pub steady_replicas: Option<usize>,
+    pub has_disk_failed: bool,
+    pub has_stood_down: bool,
+    pub terms: Terms,
+    pub stored_era: u64,
+    /// As of its last turn, with the history then.
+    pub log: Option<(Id, Arc<LogProgress>)>,
+    /// Whether it is to be a primary once it has caught up.
+    is_heir: bool,
+    /// How the last batch's writes were refused, if they were.
+    refusal: Option<Error>,
     last_ticket: Option<Ticket>,
     era: u64,
     blocked: Blocked,
@@ -54,12 +67,16 @@ struct Ordered {
     sent_at: Micros,
     at: Position,
     expected: Expected,
+    shows: Shows,
+    terms: Terms,
 }
 
 enum Expected {
     Exactly(Vec<u8>),
     Showing(Vec<String>),
     Wait(Wait),
+    /// A `WAITAOF` for at least this position.
+    Synced(Position),
 }
 
 #[derive(Default)]
@@ -70,6 +87,8 @@ pub struct Checker {
     pub connections: BTreeMap<EndId, Connection>,
     /// By history and primary: how far each direct replica has really come.
     pub applied: HashMap<(Id, MachineId), BTreeMap<MachineId, Offset>>,
+    /// By machine.
+    pub promises: Vec<Promises>,
 }
 
 impl Connection {
@@ -85,10 +104,18 @@ impl Connection {
 
 impl Checker {
     pub fn add_server(&mut self, machine: MachineId, node: &Node) {
-        self.histories.begin(node.history.id, None);
+        self.histories.begin(&node.history);
+        self.promises.resize_with(self.promises.len().max(machine + 1), Promises::default);
         self.servers.push(Server {
             machine,
-            is_replica: node.is_replica(),
+            is_replica: node.is_replica() || node.is_loading(),
+            is_heir: !node.is_replica() && node.is_loading(),
+            has_disk_failed: false,
+            has_stood_down: false,
+            terms: Terms::default(),
+            stored_era: 0,
+            log: None,
+            refusal: None,
             position: Position { history: node.history.id, offset: Offset(0) },
             histories: vec![node.history.id],
             last_seen_as_replica: None,
@@ -117,6 +144,7 @@ impl Checker {
 
     /// `node` is that of the shard that follows the primary, so it and `offset` belong together.
     pub fn note_progress(&mut self, process: ProcessId, node: &Node, offset: Offset) {
+        self.note_storage(process, node, offset);
         if let (Some(primary), LinkState::Up) = (&node.config.replicaof, node.link) {
             let replicas = self.applied.entry((node.history.id, machine_at(primary))).or_default();
             let reached = replicas.entry(self.servers[process].machine).or_default();
@@ -144,13 +172,15 @@ impl Checker {
                     Expected::Exactly(OK.into())
                 }
                 "WAIT" => Expected::Wait(Wait::new(&command, connection, server, now)),
+                "WAITAOF" => Expected::Synced(connection.last_write.unwrap_or(server.position)),
                 _ => match connection.transaction.queue(&command) {
                     Some(reply) => Expected::Exactly(reply),
                     None => return,
                 },
             };
             connection.unordered.pop_front();
-            connection.unanswered.push_back(Ordered { command, sent_at, at: server.position, expected });
+            let (at, shows, terms) = (server.position, Shows::Nothing, server.terms);
+            connection.unanswered.push_back(Ordered { command, sent_at, at, expected, shows, terms });
         }
     }
 
@@ -166,7 +196,12 @@ impl Checker {
         let (at, before) =
             (Position { history: node.history.id, offset: stamp.offset }, self.servers[process].position);
         self.check_stamp(process, node, stamp, now);
-        let is_replica = self.servers[process].is_replica;
+        let server = &mut self.servers[process];
+        (server.terms, server.refusal) =
+            (server.terms.under(node), node.storage_fault().map(Error::cannot_store));
+        server.has_stood_down = node.has_stood_down;
+        let (is_replica, terms) = (server.is_replica, server.terms);
+        let refuses_writes = is_replica || server.refusal.is_some() || server.has_stood_down;
         let (mut data, mut commands) = (self.histories.data_at(at), Vec::new());
         for &(id, len) in runs {
             self.end_waits(id, now);
@@ -180,7 +215,26 @@ impl Checker {
                 let expected = self.run_server_command(process, &command, node, at).unwrap_or_else(|| {
                     Expected::Exactly(self.run_step(id, &command, &mut data, at, stamp, &mut ran))
                 });
-                self.connection(id).unanswered.push_back(Ordered { command, sent_at, at, expected });
+                let shows = match (command.name(), &ran[..]) {
+                    ("SAVE", _) => Shows::Dump,
+                    ("EXEC", _) if matches!(&expected, Expected::Exactly(reply) if reply == NOTHING) => {
+                        Shows::Nothing
+                    }
+                    (_, ran) if ran.iter().any(Command::writes) && !refuses_writes => Shows::Write,
+                    ("EXEC", _) => Shows::Nothing,
+                    (_, [read]) if !read.writes() => {
+                        Shows::Read { db: self.connections[&id].db, now_ms: stamp.ticket.time().0 }
+                    }
+                    _ => Shows::Nothing,
+                };
+                self.connection(id).unanswered.push_back(Ordered {
+                    command,
+                    sent_at,
+                    at,
+                    expected,
+                    shows,
+                    terms,
+                });
                 let mut view =
                     View { data: &mut data, db: self.connections[&id].db, now_ms: stamp.ticket.time().0 };
                 for (woken, reply) in self.servers[process].blocked.serve(&ran, &mut view) {
@@ -189,6 +243,7 @@ impl Checker {
                     let pop = connection.unanswered.back_mut().expect("the pop ends its pipeline");
                     (pop.expected, pop.sent_at, connection.last_write) =
                         (Expected::Exactly(reply), now, Some(at));
+                    (pop.at, pop.terms) = (at, terms);
                 }
                 let neighbours =
                     self.connections.values_mut().filter(|connection| connection.process == process);
@@ -196,7 +251,7 @@ impl Checker {
                 commands.append(&mut ran);
             }
         }
-        if !is_replica && commands.iter().any(Command::writes) {
+        if !refuses_writes && commands.iter().any(Command::writes) {
             self.report.require(at.offset > before.offset, Broken::Order, now, || {
                 format!("a write at {at:?} has no offset of its own")
             });
@@ -208,6 +263,21 @@ impl Checker {
 
     fn check_stamp(&mut self, process: ProcessId, node: &Node, stamp: Stamp, now: Micros) {
         let (server, history) = (&mut self.servers[process], node.history.id);
+        if server.is_heir && !node.is_replica() {
+            (server.is_heir, server.is_replica) = (false, false);
+            server.terms.change_at(node.history.ancestors.first().map_or(Offset(0), |parent| parent.end));
+            let fork = node
+                .history
+                .ancestors
+                .first()
+                .map(|parent| Position { history: parent.id, offset: parent.end });
+            self.report.reach("promotion");
+            self.report.reach_if(
+                fork.is_some_and(|fork| self.histories.has_writes_after(fork)),
+                "promotion of a replica that is behind",
+            );
+        }
+        self.report.reach_if(node.succession.is_some(), "batch while catching up");
         let mut require = |holds, what: &str| {
             self.report.require(holds, Broken::Order, now, || format!("{what}, at {stamp:?} of {history}"))
         };
@@ -221,8 +291,7 @@ impl Checker {
         require(server.is_replica == node.is_replica(), "the batch has the wrong role");
         require(server.position.offset <= stamp.offset || server.era != node.era, "the offset went back");
         if history != server.position.history {
-            // A replica only ever takes on a history that its primary has shown already.
-            self.histories.begin(history, Some(server.position));
+            self.histories.begin(&node.history);
             server.histories.push(history);
         }
         if node.is_replica() {
@@ -261,15 +330,18 @@ impl Checker {
             ],
             "REPLICAOF" => {
                 let follows = command.0[1] != "NO";
-                if std::mem::replace(&mut server.is_replica, follows) && !follows {
-                    self.report.reach("promotion");
-                    let is_behind = self.histories.has_writes_after(at);
-                    self.report.reach_if(is_behind, "promotion of a replica that is behind");
-                }
+                (server.is_heir, server.is_replica) =
+                    (server.is_replica && !follows, server.is_replica || follows);
                 let is_syncing = matches!(node.link, LinkState::Syncing { .. });
                 self.report.reach_if(is_syncing, "role change during a full sync");
                 vec!["+OK".into()]
             }
+            "CONFIG" => {
+                server.terms.change_at(offset);
+                vec!["+OK".into()]
+            }
+            // They may find one under way, or the log off.
+            "SAVE" | "BGSAVE" | "BGREWRITEAOF" => Vec::new(),
             _ => return None,
         }))
     }
@@ -328,9 +400,20 @@ impl Checker {
         stamp: Stamp,
     ) -> Vec<u8> {
         let connection = self.connections.get_mut(&id).expect("the connection is a client's");
-        let is_replica = self.servers[connection.process].is_replica;
-        if is_replica && command.writes() {
-            return b"-READONLY You can't write against a read only replica.\r\n".into();
+        let Server { is_replica, has_stood_down, ref refusal, .. } = self.servers[connection.process];
+        let refusal = match command.writes() {
+            _ if has_stood_down => Some(Error::STOOD_DOWN),
+            true if is_replica => Some(Error::READ_ONLY),
+            writes => refusal.clone().filter(|_| writes),
+        };
+        if let Some(error) = refusal {
+            connection.last_write =
+                Some(at).filter(|_| command.writes() && !is_replica).or(connection.last_write);
+            self.report.reach_if(
+                !is_replica,
+                if has_stood_down { "stand-down" } else { "write refused for the disk" },
+            );
+            return [b"-", error.as_ref(), b"\r\n"].concat();
         }
         let mut view = View { data, db: connection.db, now_ms: stamp.ticket.time().0 };
         self.report.reach_if(command.keys().any(|key| view.hides(key)), "read of an expired key");
@@ -360,14 +443,28 @@ impl Checker {
         let (process, last_reply_at) =
             (connection.process, std::mem::replace(&mut connection.last_reply_at, now));
         connection.is_evicted |= reply.starts_with(b"-UNBLOCKED");
-        let Some(Ordered { command, sent_at, at, expected }) = connection.unanswered.pop_front() else {
+        let Some(Ordered { command, sent_at, at, expected, shows, terms }) =
+            connection.unanswered.pop_front()
+        else {
             let detail = || format!("{} answers no command that has a place in the order", excerpt(reply));
             return self.report.require(false, Broken::Order, now, detail);
         };
         let machine = self.servers[process].machine;
         let said = || format!("machine {machine} at {at:?} answered {command} with {}", excerpt(reply));
         let mut due = sent_at.max(last_reply_at) + PROMPT;
+        let is_unconfirmed = self.servers[process].has_disk_failed
+            && reply.starts_with(b"-UNCONFIRMED the write could not be stored");
+        if !is_unconfirmed {
+            self.note_promise(process, &command, reply, at, shows, terms, now);
+        }
         match expected {
+            Expected::Exactly(_) if is_unconfirmed => self.report.reach("write unconfirmed"),
+            Expected::Synced(_) if self.servers[process].is_replica && reply.starts_with(b"-ERR WAITAOF") => {
+            }
+            Expected::Synced(position) => {
+                let is_right = self.check_waitaof(machine, &command, reply, position, now - sent_at);
+                self.report.require(is_right, Broken::WaitCount, now, said);
+            }
             Expected::Exactly(bytes) => self.report.require(reply == bytes, Broken::Reply, now, || {
                 format!("{}, and the model with {}", said(), excerpt(&bytes))
             }),

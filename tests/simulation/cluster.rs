@@ -1,17 +1,20 @@
 //! Machines, the server processes that come and go on them, and when each shard gets to run.
 
+use std::io;
 use std::net::SocketAddr;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use quorate::config::{Config, Endpoint};
+use quorate::log::LogIo;
 use quorate::node::{Address, Node, Peer, Replica, SyncKind};
 use quorate::replication::SocketId;
 use quorate::shard::{Common, Message, Shard};
 use quorate::time::Moment;
 use slab::Slab;
 
+use crate::disk::Disk;
 use crate::host::SimulatedHost;
 use crate::network::{EndId, other};
 use crate::world::{Event, MS, Micros, Shared, World};
@@ -47,11 +50,13 @@ pub struct Machine {
     pub process: Option<ProcessId>,
     /// The primary that it was last told to follow.
     pub follows: Option<MachineId>,
+    pub disk: Option<Disk>,
 }
 
 pub struct Process {
     pub workers: Range<WorkerId>,
     pub common: Arc<Common>,
+    pub has_stopped: bool,
 }
 
 pub struct Worker {
@@ -74,16 +79,22 @@ pub enum Input {
     Connected(EndId, MachineId),
     Readable(EndId),
     Sent(EndId),
+    Log(LogIo, io::Result<usize>),
 }
 
 pub fn start(shared: &Shared, machine: MachineId, mut config: Config) {
     let world = &mut *shared.borrow_mut();
     config.replicaof = world.machines[machine].follows.map(endpoint_of);
-    (config.persistence.is_log_on, config.persistence.save_rules) = (false, Vec::new());
+    config.persistence.save_rules.clear();
+    let dir = world.machines[machine].disk.as_ref().map(|disk| disk.dir.path().to_owned());
+    config.persistence.is_log_on &= dir.is_some();
+    config.dir = dir.clone().unwrap_or_default();
     let (process, first) = (world.processes.len(), world.workers.len());
     let workers = first..first + config.shards;
     let common = Arc::new(Common::new(config.shards, std::array::from_fn(|_| world.rng.u64(..))));
-    let node = Arc::new(Node::new(config, Moment(world.now), &mut world.rng));
+    let mut node = Node::new(config, Moment(world.now), &mut world.rng);
+    node.storage.loading = dir.map(|_| Arc::default());
+    let node = Arc::new(node);
     for worker in workers.clone() {
         let host = SimulatedHost::new(Rc::downgrade(shared), worker, first);
         let shard = Shard::new(worker - first, common.clone(), node.clone(), host, world.rng.u64(..));
@@ -100,14 +111,24 @@ pub fn start(shared: &Shared, machine: MachineId, mut config: Config) {
         world.wake(worker);
     }
     world.checker.add_server(machine, &node);
-    world.processes.push(Process { workers, common });
+    world.processes.push(Process { workers, common, has_stopped: false });
     world.machines[machine].process = Some(process);
+    if node.is_loading() {
+        world.recover(machine, &node);
+    }
 }
 
 impl World {
     pub fn node_on(&self, machine: MachineId) -> Option<&Node> {
         let first = self.processes[self.machines[machine].process?].workers.start;
         Some(self.workers[first].shard.as_ref()?.node())
+    }
+
+    pub fn is_serving(&self, machine: MachineId) -> bool {
+        let is_loading =
+            |worker: &Worker| worker.shard.as_ref().is_some_and(|shard| shard.node().is_loading());
+        let workers = self.machines[machine].process.map(|process| self.processes[process].workers.clone());
+        workers.is_some_and(|workers| !self.workers[workers].iter().any(is_loading))
     }
 
     pub fn any_worker_of(&mut self, process: ProcessId) -> WorkerId {

@@ -1,9 +1,9 @@
-//! The model's data at every position of every history. Forks follow from the promotions that the
-//! simulation ordered, not from what a server says of its ancestors.
+//! The model's data at every position of every history. A server says where it has forked, since
+//! it may first take writes from others. Reading all of its data then shows whether that is true.
 
 use std::collections::{BTreeMap, HashMap};
 
-use quorate::node::{Id, Offset};
+use quorate::node::{History, Id, Offset};
 
 use crate::model::Data;
 
@@ -23,8 +23,10 @@ struct Line {
 pub struct Histories(HashMap<Id, Line>);
 
 impl Histories {
-    pub fn begin(&mut self, history: Id, forked_from: Option<Position>) {
-        self.0.entry(history).or_insert(Line { forked_from, versions: BTreeMap::new() });
+    pub fn begin(&mut self, history: &History) {
+        let forked_from =
+            history.ancestors.first().map(|parent| Position { history: parent.id, offset: parent.end });
+        self.0.entry(history.id).or_insert(Line { forked_from, versions: BTreeMap::new() });
     }
 
     pub fn record(&mut self, at: Position, data: Data) {
@@ -47,6 +49,15 @@ impl Histories {
     pub fn includes(&self, history: Id, write: Position) -> bool {
         self.lineage(Position { history, offset: Offset::MAX })
             .any(|shared| shared.history == write.history && shared.offset >= write.offset)
+    }
+
+    /// Whether the writes up to `earlier` are a beginning of those up to `end`.
+    pub fn holds(&self, end: Position, earlier: Position) -> bool {
+        let is_shared = |theirs: Position| {
+            self.lineage(end).any(|ours| ours.history == theirs.history && ours.offset >= theirs.offset)
+        };
+        earlier.offset == Offset(0)
+            || self.lineage(earlier).take_while(|same| same.offset == earlier.offset).any(is_shared)
     }
 
     pub fn has_writes_after(&self, position: Position) -> bool {

@@ -21,6 +21,7 @@ use quorate::store::{Placement, ShardId};
 use quorate::time::{Moment, Now};
 
 use crate::cluster::{EPOCH, Input, WorkerId, machine_at, peer_on, unix_ms};
+use crate::disk::DiskWork;
 use crate::model::Command;
 use crate::network::{Ending, other};
 use crate::planted::Planted;
@@ -117,20 +118,23 @@ impl Host for SimulatedHost {
         });
     }
 
-    fn start_log_io(&mut self, _: LogIo) {
-        panic!("these servers have no log");
+    fn start_log_io(&mut self, io: LogIo) {
+        self.with(|world| world.start_log_io(self.worker, io));
     }
 
-    fn start_disk_job(&mut self, _: DiskJob) {
-        panic!("these servers store nothing");
+    fn start_disk_job(&mut self, job: DiskJob) {
+        self.with(|world| world.queue_disk_work(self.worker, DiskWork::Job(job)));
     }
 
     fn stop_server(&mut self) {
-        panic!("no client sends SHUTDOWN");
+        self.with(|world| world.processes[world.workers[self.worker].process].has_stopped = true);
     }
 
     fn witness(&mut self, node: &Node, stamp: Stamp, runs: &[Run]) {
         self.note_borrowing();
+        if node.storage.loading.is_some() {
+            return;
+        }
         let (commands, sibling) = self.with(|world| {
             let process = world.workers[self.worker].process;
             let clients =
@@ -147,7 +151,9 @@ impl Host for SimulatedHost {
             // Other threads run on while this one holds a ticket that it has not published, or their slices.
             let sibling = world.any_worker_of(process);
             let worker = &world.workers[sibling];
-            let runs_now = worker.shard.is_some() && worker.stalled_until <= world.now && world.one_in(4);
+            // The model has just decided whether the disk admits this batch, and the server is about to.
+            let may_run = worker.shard.is_some() && !world.checker.servers[process].has_disk_failed;
+            let runs_now = may_run && worker.stalled_until <= world.now && world.one_in(4);
             world.checker.report.reach_if(runs_now, "turn during another shard's ticket");
             (commands, runs_now.then_some(sibling))
         });
@@ -180,6 +186,7 @@ pub fn turn(shared: &Shared, id: WorkerId) {
 
     let world = &mut *shared.borrow_mut();
     world.checker.report.reach("turn");
+    world.checker.histories.begin(&shard.node().history);
     if id == shard.host.first_worker {
         world.checker.note_progress(process, shard.node(), world.processes[process].common.offset());
     }
@@ -203,6 +210,7 @@ fn hand_in(shared: &Shared, shard: &mut Shard<SimulatedHost>, input: Input) {
     };
     match input {
         Input::Message(message) => shard.handle_message(message),
+        Input::Log(io, result) => shard.handle_log_io(io, result),
         Input::Accepted(end) => {
             // All machines share one address, and the port that a replica names tells it from the others.
             shard.handle_accepted(adopt(end), peer_on(0))

@@ -6,11 +6,14 @@
 
 mod checks;
 mod cluster;
+mod disk;
 mod histories;
 mod host;
 mod model;
 mod network;
+mod outages;
 mod planted;
+mod promises;
 mod report;
 mod scenario;
 mod sessions;
@@ -53,6 +56,8 @@ const STORMY_EVENTS: &[&str] = &[
     "partial sync across a promotion",
     "promotion",
     "promotion of a replica that is behind",
+    "batch while catching up",
+    "stand-down",
     "role change during a full sync",
     "crash",
     "link cut",
@@ -65,6 +70,34 @@ const STORMY_EVENTS: &[&str] = &[
     "wait ended by demotion",
 ];
 const HEAVY_EVENTS: &[&str] = &["link paused for running ahead", "full sync", "partial sync"];
+const CALM_DISK_EVENTS: &[&str] = &[
+    "waitaof confirmed",
+    "waitaof confirmed by a replica",
+    "reply under always",
+    "reply under sync-replicas",
+    "read that must wait for its write",
+    "new base",
+];
+const OUTAGE_EVENTS: &[&str] = &[
+    "kill",
+    "power loss",
+    "clean stop",
+    "unsynced writes lost",
+    "crash during a compaction",
+    "crash before the first base",
+    "crash right after a recovery",
+    "crash while the log fails",
+    "short write",
+    "failed write",
+    "failed sync",
+    "failed compaction",
+    "write refused for the disk",
+    "write unconfirmed",
+    "save with the log off",
+    "reply under always",
+    "waitaof confirmed",
+    "waitaof confirmed by a replica",
+];
 
 fn number_in(variable: &str) -> Option<u64> {
     let text = std::env::var(variable).ok()?;
@@ -105,15 +138,28 @@ fn large_values_fill_links_and_snapshots_without_deadlock() {
 }
 
 #[test]
+fn without_faults_no_held_reply_waits_for_a_tick() {
+    holds(Weather::CalmDisks, 60, CALM_DISK_EVENTS);
+}
+
+#[test]
+fn a_start_brings_back_all_that_was_promised() {
+    holds(Weather::Outages, 150, OUTAGE_EVENTS);
+}
+
+#[test]
 fn a_seed_always_plays_out_the_same() {
-    let play = || simulate(1, Weather::Stormy, None).map_err(|violation| violation.to_string());
-    assert_eq!(play(), play());
+    for weather in [Weather::Stormy, Weather::Outages] {
+        let play = || simulate(1, weather, None).map_err(|violation| violation.to_string());
+        assert_eq!(play(), play());
+    }
 }
 
 /// Some seeds cannot show a fault, such as those whose primary has one shard.
-fn is_caught(fault: Planted, weather: Weather, by: Broken) {
+fn is_caught(fault: Planted, weather: Weather, by: &[Broken]) {
     const SEEDS: Range<u64> = 0..20;
-    let shows = |&seed: &u64| simulate(seed, weather, Some(fault)).is_err_and(|found| found.broken == by);
+    let shows =
+        |&seed: &u64| simulate(seed, weather, Some(fault)).is_err_and(|found| by.contains(&found.broken));
     let (caught, tried) = (SEEDS.filter(shows).count(), SEEDS.count());
     println!("{fault:?} is caught in {caught} of {tried} seeds");
     assert!(caught >= tried / 4, "{fault:?} is caught in only {caught} of {tried} seeds");
@@ -121,15 +167,26 @@ fn is_caught(fault: Planted, weather: Weather, by: Broken) {
 
 #[test]
 fn catches_acknowledging_on_one_links_progress() {
-    is_caught(Planted::AcknowledgeOneLink, Weather::Stormy, Broken::WaitCount);
+    is_caught(Planted::AcknowledgeOneLink, Weather::Stormy, &[Broken::WaitCount]);
 }
 
 #[test]
 fn catches_applying_half_of_a_batch() {
-    is_caught(Planted::HalfBatch, Weather::Stormy, Broken::Reply);
+    is_caught(Planted::HalfBatch, Weather::Stormy, &[Broken::Reply]);
 }
 
 #[test]
 fn catches_a_lost_wake_up() {
-    is_caught(Planted::LoseWakeUps, Weather::Calm, Broken::Promptness);
+    is_caught(Planted::LoseWakeUps, Weather::Calm, &[Broken::Promptness]);
+    is_caught(Planted::LoseWakeUps, Weather::CalmDisks, &[Broken::Promptness]);
+}
+
+#[test]
+fn catches_a_sync_that_does_nothing() {
+    is_caught(Planted::SyncNothing, Weather::Outages, &[Broken::Durability, Broken::Start]);
+}
+
+#[test]
+fn catches_hiding_a_failed_sync() {
+    is_caught(Planted::HideFailedSync, Weather::Outages, &[Broken::Durability, Broken::Start]);
 }

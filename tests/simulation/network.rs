@@ -73,7 +73,7 @@ impl World {
     }
 
     pub fn connect_client(&mut self, machine: MachineId) -> Option<EndId> {
-        let process = self.machines[machine].process?;
+        let process = self.machines[machine].process.filter(|_| self.is_serving(machine))?;
         let end = self.new_connection(End { is_client: true, ..End::default() });
         self.accept(other(end), machine);
         self.checker.add_connection(end, process);

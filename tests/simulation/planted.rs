@@ -18,6 +18,10 @@ pub enum Planted {
     HalfBatch,
     /// `Host::wake` does nothing.
     LoseWakeUps,
+    /// A sync succeeds, and takes nothing to the disk.
+    SyncNothing,
+    /// A sync that has failed is reported as done.
+    HideFailedSync,
 }
 
 #[derive(Default)]
@@ -37,7 +41,7 @@ impl Saboteur {
 impl World {
     /// A feed sends whole messages, as long as they are small.
     pub fn tamper(&mut self, from: EndId, mut bytes: Bytes) -> Bytes {
-        let (Some(fault), true, Some(worker)) =
+        let (Some(fault @ (Planted::AcknowledgeOneLink | Planted::HalfBatch)), true, Some(worker)) =
             (self.saboteur.fault, self.ends[from].is_feed, self.ends[from].worker)
         else {
             return bytes;

@@ -13,6 +13,8 @@ pub enum Broken {
     WaitEndedEarly,
     Promptness,
     Progress,
+    Durability,
+    Start,
 }
 
 #[derive(Debug)]

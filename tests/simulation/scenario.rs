@@ -5,11 +5,12 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use quorate::config::Config;
+use quorate::config::{Config, Fsync};
 use quorate::node::LinkState;
 
 use crate::checks::Connection;
 use crate::cluster::{self, Machine, MachineId, endpoint_of};
+use crate::disk::Disk;
 use crate::network::EndId;
 use crate::planted::{Planted, Saboteur};
 use crate::report::{Broken, Tally, Violation};
@@ -23,19 +24,33 @@ const PATIENCE: Micros = 20_000 * MS;
 pub enum Weather {
     /// No faults, and so little traffic that a shard which misses a wake-up stays asleep.
     Calm,
+    /// The same with logs, and with replies that are held for them or for replicas.
+    CalmDisks,
     Stormy,
     /// Values large enough to fill a stalled link's siblings and to make snapshots take many steps.
     Heavy,
+    /// Slow and failing disks, kills and power losses.
+    Outages,
 }
 
-struct Scenario {
-    world: Shared,
+impl Weather {
+    fn is_calm(self) -> bool {
+        matches!(self, Weather::Calm | Weather::CalmDisks)
+    }
+
+    fn has_disks(self) -> bool {
+        matches!(self, Weather::CalmDisks | Weather::Outages)
+    }
+}
+
+pub struct Scenario {
+    pub world: Shared,
     weather: Weather,
-    rng: Rng,
-    workload: Workload,
-    machines: usize,
+    pub rng: Rng,
+    pub workload: Workload,
+    pub machines: usize,
     /// Each stays with one machine, whatever role that comes to have.
-    clients: Vec<(MachineId, Option<EndId>)>,
+    pub clients: Vec<(MachineId, Option<EndId>)>,
 }
 
 /// Names the seed when the server itself panics.
@@ -52,18 +67,24 @@ impl Drop for SeedNotice {
 pub fn simulate(seed: u64, weather: Weather, fault: Option<Planted>) -> Result<Tally, Violation> {
     let _notice = SeedNotice(seed, weather);
     let mut rng = Rng::with_seed(seed);
-    let large_value = if weather == Weather::Heavy { 400_000 } else { 300 };
+    let (large_value, machines) = match weather {
+        Weather::Heavy => (400_000, 2..=3),
+        Weather::Outages => (if seed % 16 == 15 { 300_000 } else { 2000 }, 1..=2),
+        Weather::CalmDisks => (300, 1..=3),
+        Weather::Calm | Weather::Stormy => (300, 2..=5),
+    };
     let mut scenario = Scenario {
         world: Rc::new(RefCell::new(World::new(rng.fork(), Saboteur::new(fault)))),
         weather,
-        workload: Workload { rng: rng.fork(), large_value, values_made: 0 },
-        machines: rng.usize(2..=if weather == Weather::Heavy { 3 } else { 5 }),
+        workload: Workload { rng: rng.fork(), large_value, values_made: 0, has_disks: weather.has_disks() },
+        machines: rng.usize(machines),
         clients: Vec::new(),
         rng,
     };
     scenario.build();
     match weather {
-        Weather::Calm => scenario.play_calmly(),
+        Weather::Calm | Weather::CalmDisks => scenario.play_calmly(),
+        Weather::Outages => scenario.play_outages(),
         Weather::Stormy | Weather::Heavy => scenario.play_roughly(),
     }
     scenario.mend();
@@ -75,18 +96,31 @@ impl Scenario {
     fn build(&mut self) {
         for machine in 0..self.machines {
             let follows = (machine > 0).then(|| if self.rng.bool() { 0 } else { self.rng.usize(..machine) });
-            self.world.borrow_mut().machines.push(Machine { process: None, follows });
+            let disk = self.weather.has_disks().then(Disk::new);
+            self.world.borrow_mut().machines.push(Machine { process: None, follows, disk });
             self.start(machine);
         }
     }
 
-    fn start(&mut self, machine: MachineId) {
+    pub fn start(&mut self, machine: MachineId) {
         let mut config = Config::new();
         config.port = endpoint_of(machine).port;
         config.shards = self.rng.usize(1..=5);
         config.repl_timeout = Duration::from_secs(1);
         if self.rng.u8(..3) == 0 {
             config.backlog_size = 1 << self.rng.usize(4..13);
+        }
+        config.persistence.fsync = [Fsync::Always, Fsync::EverySecond, Fsync::WhenAsked][self.rng.usize(..3)];
+        match self.weather {
+            Weather::CalmDisks if machine == 0 => {
+                config.failover.sync_replicas = self.rng.usize(..self.machines.min(2))
+            }
+            // A primary that ran without its log comes back with less than its replica has.
+            Weather::Outages => {
+                (config.persistence.is_log_on, config.failover.guards_data) = (self.rng.u8(..8) > 0, false);
+                config.persistence.on_sigterm.saves = self.rng.bool().then_some(true);
+            }
+            _ => {}
         }
         cluster::start(&self.world, machine, config);
     }
@@ -98,6 +132,10 @@ impl Scenario {
         self.clients = [0, 0, 0, 0, self.rng.usize(..self.machines)].map(|machine| (machine, None)).into();
         for _ in 0..60 {
             (0..self.rng.usize(1..6)).for_each(|_| self.use_a_client());
+            if self.weather.has_disks() && self.rng.u8(..6) == 0 {
+                let chores = self.workload.chores();
+                self.tell(0, &chores);
+            }
             advance(&self.world, self.rng.u64(..30 * MS));
         }
         advance(&self.world, 1000 * MS);
@@ -149,7 +187,7 @@ impl Scenario {
     }
 
     /// Sends a pipeline on some connection that has no reply outstanding.
-    fn use_a_client(&mut self) {
+    pub fn use_a_client(&mut self) {
         let world = &mut *self.world.borrow_mut();
         let is_primary = |machine: MachineId| world.machines[machine].follows.is_none();
         let picks = [(); 2].map(|()| self.rng.usize(..self.clients.len()));
@@ -158,7 +196,7 @@ impl Scenario {
         let is_for_primary = is_primary(*machine);
         if self.rng.u8(..25) == 0
             && let Some(end) = client.take()
-            && self.weather != Weather::Calm
+            && !self.weather.is_calm()
         {
             world.cut(end, [false, true]);
         }
@@ -174,7 +212,7 @@ impl Scenario {
     }
 
     /// Sends a pipeline on a new connection.
-    fn tell(&mut self, machine: MachineId, pipeline: &[String]) {
+    pub fn tell(&mut self, machine: MachineId, pipeline: &[String]) {
         let mut world = self.world.borrow_mut();
         if let Some(client) = world.connect_client(machine) {
             world.issue(client, pipeline);
@@ -273,7 +311,7 @@ impl Scenario {
 
     fn mend(&mut self) {
         let mut order: Vec<_> = (0..self.machines).collect();
-        if self.weather != Weather::Calm {
+        if matches!(self.weather, Weather::Stormy | Weather::Heavy) {
             self.rng.shuffle(&mut order);
             for (place, &machine) in order.iter().enumerate() {
                 if self.world.borrow().machines[machine].process.is_none() {
@@ -283,6 +321,13 @@ impl Scenario {
                 self.point(machine, primary);
             }
             self.run_until("the changes of role", is_answered);
+            // A replica that guards its data must be told again, once its own primary is settled.
+            for &machine in &order {
+                let primary = self.world.borrow().machines[machine].follows;
+                self.run_until_or(3000 * MS, |world| is_in_step(world, machine));
+                self.point(machine, primary);
+                self.run_until_or(3000 * MS, |world| is_answered(world) && is_in_step(world, machine));
+            }
         }
         self.run_until("convergence", is_converged);
 
@@ -294,11 +339,15 @@ impl Scenario {
         self.run_until("the audit", is_answered);
     }
 
-    fn run_until(&mut self, what: &str, is_done: fn(&World) -> bool) {
-        let deadline = self.world.borrow().now + PATIENCE;
+    fn run_until_or(&mut self, patience: Micros, is_done: impl Fn(&World) -> bool) {
+        let deadline = self.world.borrow().now + patience;
         while !is_done(&self.world.borrow()) && self.world.borrow().now < deadline {
-            advance(&self.world, 20 * MS);
+            advance(&self.world, if self.weather == Weather::Outages { MS } else { 20 * MS });
         }
+    }
+
+    pub fn run_until(&mut self, what: &str, is_done: fn(&World) -> bool) {
+        self.run_until_or(PATIENCE, is_done);
         let world = &mut *self.world.borrow_mut();
         let stuck = world
             .checker
@@ -317,14 +366,21 @@ fn direct_replicas(machines: &[Machine], primary: MachineId) -> usize {
     machines.iter().filter(|machine| machine.follows == Some(primary)).count()
 }
 
-fn is_answered(world: &World) -> bool {
+pub fn is_answered(world: &World) -> bool {
     world.checker.connections.values().all(Connection::is_idle)
 }
 
-fn is_converged(world: &World) -> bool {
+fn is_in_step(world: &World, machine: MachineId) -> bool {
     let position = |machine: MachineId| {
-        let node = world.node_on(machine).filter(|node| !node.is_replica() || node.link == LinkState::Up)?;
-        Some((node.history.id, world.processes[world.machines[machine].process?].common.offset()))
+        let node =
+            world.node_on(machine).filter(|node| node.succession.is_none() && world.is_serving(machine))?;
+        let offset = world.processes[world.machines[machine].process?].common.offset();
+        (!node.is_replica() || node.link == LinkState::Up).then_some((node.history.id, offset))
     };
-    position(0).is_some() && (1..world.machines.len()).all(|machine| position(machine) == position(0))
+    position(machine).is_some()
+        && world.machines[machine].follows.is_none_or(|primary| position(primary) == position(machine))
+}
+
+fn is_converged(world: &World) -> bool {
+    (0..world.machines.len()).all(|machine| is_in_step(world, machine))
 }

@@ -14,7 +14,7 @@ use crate::world::{MS, World, advance};
 fn replicas_that_share_an_address_both_count_on_an_idle_primary() {
     let shared = Rc::new(RefCell::new(World::new(Rng::with_seed(0), Saboteur::default())));
     for (machine, follows) in [None, Some(0), Some(0)].into_iter().enumerate() {
-        shared.borrow_mut().machines.push(Machine { process: None, follows });
+        shared.borrow_mut().machines.push(Machine { follows, ..Machine::default() });
         let mut config = Config::new();
         (config.shards, config.port) = (3, 6379);
         cluster::start(&shared, machine, config);

@@ -74,7 +74,8 @@ impl Wait {
             let is_demoted = reply.starts_with(b"-UNBLOCKED force unblock");
             let is_refused = reply == b"-ERR WAIT cannot be used with replica instances.\r\n";
             let was_replica = server.last_seen_as_replica >= Some(self.since) || server.is_replica;
-            report.require(was_replica && (is_demoted || is_refused), Broken::Reply, now, said);
+            let is_right = was_replica && (is_demoted || is_refused) || reply.starts_with(b"-STOODDOWN");
+            report.require(is_right, Broken::Reply, now, said);
             report.reach_if(is_demoted, "wait ended by demotion");
             return 0;
         };

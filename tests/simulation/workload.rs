@@ -18,6 +18,7 @@ pub struct Workload {
     pub large_value: usize,
     /// Makes every value unique, so that none can pass for another.
     pub values_made: u64,
+    pub has_disks: bool,
 }
 
 impl Workload {
@@ -85,7 +86,30 @@ impl Workload {
     fn wait(&mut self, steady_replicas: Option<usize>) -> String {
         let asked = [0, 1, 1, 1, 1, 2, 2, 3][self.rng.usize(..8)];
         let is_sure = steady_replicas.is_some_and(|replicas| asked <= replicas);
+        if self.has_disks && self.rng.u8(..4) > 0 {
+            return match steady_replicas {
+                Some(replicas) => format!("WAITAOF {} {} 0", self.rng.u8(..4).min(1), asked.min(replicas)),
+                None => format!("WAITAOF 1 {} {}", asked / 2, self.rng.u32(1..20)),
+            };
+        }
         format!("WAIT {asked} {}", if is_sure && self.rng.bool() { 0 } else { self.rng.u32(1..40) })
+    }
+
+    /// What an operator does to the files.
+    pub fn chores(&mut self) -> Vec<String> {
+        let (off, on) = ("CONFIG SET appendonly no", "CONFIG SET appendonly yes");
+        let chores: &[&str] = match self.rng.u8(..14) {
+            0..4 => &["BGREWRITEAOF"],
+            4 => &["SAVE"],
+            5 => &[off, "SAVE"],
+            6 => &[off, "BGSAVE", on],
+            7 => &[off, on],
+            8 | 9 => &[on],
+            10 | 11 => &["CONFIG SET appendfsync always"],
+            12 => &["CONFIG SET appendfsync everysec"],
+            _ => &["CONFIG SET appendfsync no"],
+        };
+        chores.iter().map(|&chore| chore.into()).collect()
     }
 
     fn confirmed_write(&mut self, steady_replicas: Option<usize>) -> Vec<String> {

@@ -8,6 +8,7 @@ use fastrand::Rng;
 
 use crate::checks::Checker;
 use crate::cluster::{Input, Machine, Process, Worker, WorkerId};
+use crate::disk::DiskWork;
 use crate::host::turn;
 use crate::network::{End, EndId};
 use crate::planted::Saboteur;
@@ -23,6 +24,7 @@ pub enum Event {
     Deliver(WorkerId, Input),
     Connect(EndId, usize),
     Arrive(EndId),
+    Disk(WorkerId, DiskWork),
 }
 
 pub struct World {
@@ -105,6 +107,7 @@ pub fn advance(shared: &Shared, span: Micros) {
             Some(Event::Deliver(worker, input)) => world.deliver(worker, input),
             Some(Event::Connect(end, machine)) => world.complete_dial(end, machine),
             Some(Event::Arrive(end)) => world.arrive(end),
+            Some(Event::Disk(worker, work)) => world.do_disk_work(worker, work),
         }
     }
 }
