@@ -1,6 +1,7 @@
 //! Whole RDB files, to and from real servers.
 
 use std::fs;
+use std::path::Path;
 
 use quorate::rdb;
 use quorate::store::Thresholds;
@@ -62,6 +63,35 @@ fn every_encoding_that_the_peers_choose_is_read() {
             server.restart(2, "");
             assert_holds(&server, &dump(&same));
         }
+    }
+}
+
+/// Redis 5.0.14 and 6.2.6 made these from `commands.txt`, with settings that give lists and streams several nodes.
+#[test]
+fn dumps_of_redis_5_and_6_are_read() {
+    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/old-redis");
+    let same = Server::start(1);
+    let mut c = same.client();
+    for line in fs::read_to_string(fixtures.join("commands.txt")).unwrap().lines() {
+        c.send_bytes(format!("{line}\r\n"));
+        assert!(!matches!(c.read(), Reply::Error(_)), "{line}");
+    }
+    for name in ["5.0.rdb", "6.2.rdb"] {
+        let mut server = stopped_with(&fs::read(fixtures.join(name)).unwrap());
+        let options = format!("--dir {}", server.path("").display());
+        // Their streams lack the counters of later versions, so those must be as Redis 7.2 guesses them.
+        let mut guessed = dump(&Server::peers(&options).next().unwrap());
+        let mut expected = dump(&same);
+        for (place, stored) in expected.iter_mut().filter(|(_, stored)| stored.kind == "stream") {
+            *stored = guessed.remove(place).unwrap();
+            // Except for the first id of an empty one, which is 0-0 everywhere else.
+            let Reply::Array(fields) = &mut stored.value else { panic!("XINFO gives an array") };
+            for field in fields.iter_mut().filter(|field| field.to_string() == format!("{0}-{0}", u64::MAX)) {
+                *field = Reply::Bulk("0-0".into());
+            }
+        }
+        server.restart(3, "");
+        assert_holds(&server, &expected);
     }
 }
 
