@@ -1,0 +1,82 @@
+//! Dumps and logs.
+
+use std::fs;
+
+use bytes::Buf;
+use quorate::config::Config;
+use quorate::disk::{self, Keeper, LOG_DIRECTORY, Loader, Shards};
+use quorate::log::format::{self, BlockHeader, BlockKind, Identity};
+use quorate::node::{DiskEvent, History, Id, Loading};
+use quorate::replication::wire::Header;
+use quorate::store::ShardId;
+use quorate::time::UnixMs;
+use tempfile::TempDir;
+
+use crate::values::{are_modest, check_dumps, hasher};
+
+thread_local!(static EMPTY_LOG: (Config, TempDir) = empty_log());
+
+struct Nobody;
+
+impl Shards for Nobody {
+    fn tell(&self, _: DiskEvent) {}
+    fn wake(&self, _: ShardId) {}
+    fn finish(&self) {}
+}
+
+fn loader(config: &Config) -> Loader {
+    Loader::new(config.shards, &hasher(), config.rules.thresholds, UnixMs(1000))
+}
+
+fn empty_log() -> (Config, TempDir) {
+    let (mut config, dir) = (Config::new(), TempDir::new().unwrap());
+    (config.dir, config.shards) = (dir.path().into(), 2);
+    let keeper = Keeper::new(&config, Box::new(Nobody));
+    keeper.recover(&config, loader(&config), History::new(Id::NONE), &Loading::default()).unwrap();
+    (config, dir)
+}
+
+pub fn rdb_file(input: &[u8]) {
+    let mut loader = EMPTY_LOG.with(|(config, _)| loader(config));
+    // As after a fault, when `--salvage` writes what came before it.
+    let _ = loader.read_rdb(input);
+    loader.into_slices().iter().flatten().for_each(|slice| check_dumps(slice));
+}
+
+fn has_modest_frames(mut frames: &[u8]) -> bool {
+    while let Some(header) =
+        frames.split_off(..Header::LEN).and_then(|bytes| Header::decode(bytes.try_into().ok()?))
+    {
+        if !frames.split_off(..header.len).is_none_or(are_modest) {
+            return false;
+        }
+    }
+    true
+}
+
+/// The input is pieces of two files, each after a byte that says what it is and one that gives its length.
+/// Checksums are filled in, so that the reader looks further.
+pub fn log_files(mut input: &[u8]) {
+    let mut files = [0, 1].map(|shard| format::encode_head(Identity { generation: 1, shard, shards: 2 }));
+    while let (Ok(lead), Ok(len)) = (input.try_get_u8(), input.try_get_u8()) {
+        let file = &mut files[usize::from(lead % 2)];
+        let (piece, end) = (input.split_off(..input.len().min(len.into())).unwrap(), file.len() as u64);
+        let block = |kind| [BlockHeader::new(kind, end, piece).bytes(), piece].concat();
+        match lead / 2 % 8 {
+            0..4 if has_modest_frames(piece) => file.extend(block(BlockKind::Frames)),
+            4 => file.extend(block(BlockKind::Note)),
+            5 => {
+                let (at, mark) = format::encode_mark(0, end + u64::from(len));
+                file[at as usize..][..mark.len()].copy_from_slice(&mark);
+            }
+            6 => file[..piece.len()].copy_from_slice(piece),
+            _ => file.extend(piece),
+        }
+    }
+    EMPTY_LOG.with(|(config, _)| {
+        for (shard, bytes) in files.iter().enumerate() {
+            fs::write(config.dir.join(LOG_DIRECTORY).join(format!("1-{shard}.log")), bytes).unwrap();
+        }
+        disk::inspect(config).unwrap();
+    });
+}

@@ -1,0 +1,71 @@
+//! A replica's end of its links. There is no socket.
+
+use std::net::SocketAddr;
+
+use quorate::config::{Config, Endpoint};
+use quorate::node::{Address, Node, Offset, Peer};
+use quorate::protocol::Output;
+use quorate::replication::handshake::{Answer, Grant};
+use quorate::replication::wire::Ack;
+use quorate::replication::{Follower, FollowerTask, Network, SocketId};
+use quorate::time::Moment;
+
+use crate::values::Store;
+
+const NOW: Moment = Moment(1);
+
+#[derive(Default)]
+struct Void {
+    sockets: usize,
+}
+
+impl Network for Void {
+    fn dial(&mut self, _: &Endpoint) -> SocketId {
+        self.sockets += 1;
+        self.sockets - 1
+    }
+
+    fn send(&mut self, _: SocketId, output: &mut Output) {
+        output.clear();
+    }
+
+    fn set_reading(&mut self, _: SocketId, _: bool) {}
+
+    fn close(&mut self, _: SocketId) {}
+}
+
+/// The first byte chooses a full or a partial sync over two links. Then come pieces, each after a byte that
+/// gives its link and its length.
+pub fn replication(input: &[u8]) {
+    thread_local!(static NODE: Node = Node::new(Config::new(), NOW, &mut fastrand::Rng::with_seed(0)));
+    let _ = (Grant::parse(input), Answer::parse(input), input.first_chunk().copied().map(Ack::decode));
+    let Some((&choice, mut input)) = input.split_first() else { return };
+    let mut follower = Follower::new(Endpoint { host: "primary".into(), port: 1 });
+    let (mut void, mut store) = (Void::default(), Store::new());
+    let start = NODE.with(|node| {
+        follower.dial_if_due(node, Offset(0), || 1, &mut void, NOW);
+        node.position(Offset(0))
+    });
+    let address = Address::Ip(SocketAddr::from(([127, 0, 0, 1], 1)));
+    let sync = ["full", "partial"][usize::from(choice % 2)];
+    for (link, greeting) in [format!("+1 {sync} 7 2 0 {start}\r\n"), "+OK\r\n".into()].iter().enumerate() {
+        follower.handle_connected(link, Peer { remote: address, local: address, fd: 0 }, NOW);
+        follower.handle_bytes(link, greeting.as_bytes(), &mut void, NOW);
+    }
+    assert_eq!(void.sockets, 2, "the greeting is accepted");
+    while let Some(&lead) = input.split_off_first() {
+        let piece = input.split_off(..input.len().min(usize::from(lead / 2))).unwrap();
+        follower.handle_bytes(usize::from(lead % 2), piece, &mut void, NOW);
+        while let Some(task) = follower.poll_task(&mut void, NOW) {
+            if let FollowerTask::Apply(delivery) = task {
+                delivery
+                    .frames
+                    .iter()
+                    .for_each(|frame| store.apply(frame.effects(), delivery.reaches.is_none()));
+            }
+            follower.handle_task_done(None);
+        }
+        follower.flush(&mut void, NOW);
+    }
+    store.check();
+}
