@@ -94,6 +94,10 @@ pub fn start(shared: &Shared, machine: MachineId, mut config: Config) {
     let common = Arc::new(Common::new(config.shards, std::array::from_fn(|_| world.rng.u64(..))));
     let mut node = Node::new(config, Moment(world.now), &mut world.rng);
     node.storage.loading = dir.map(|_| Arc::default());
+    if !node.is_loading() && !node.is_replica() {
+        // As after loading an empty directory.
+        node.start_as_primary(node.started);
+    }
     let node = Arc::new(node);
     for worker in workers.clone() {
         let host = SimulatedHost::new(Rc::downgrade(shared), worker, first);
