@@ -5,6 +5,7 @@ use std::io::Read;
 use super::dump::{LABEL_FIELD, Label};
 use crate::commands::library_name;
 use crate::log::format::VERSION;
+use crate::node::Offset;
 use crate::protocol::parse_integer;
 use crate::rdb::{self, FileError, Loaded, Record};
 use crate::store::{DATABASES, Effect, KeyHasher, Keyspace, Placement, Rules, Slice, Thresholds, Workspace};
@@ -53,8 +54,9 @@ impl Loader {
                 }
                 Record::Field { name, value } if *name == *LABEL_FIELD.as_bytes() => {
                     // The data is plain RDB either way, so a label from a later version only costs a full sync.
-                    self.label =
-                        serde_json::from_slice(&value).ok().filter(|label: &Label| label.version <= VERSION);
+                    self.label = serde_json::from_slice(&value).ok().filter(|label: &Label| {
+                        label.version <= VERSION && label.standing.position.offset <= Offset::MAX
+                    });
                     let standing = self.label.as_ref().map(|label| &label.standing);
                     let bookmark =
                         standing.and_then(|at| Some(at.redis_position?.bookmark(at.position.offset)));

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use quorate::rdb;
 use quorate::store::Thresholds;
+use serde_json::json;
 
 use crate::support::*;
 
@@ -151,6 +152,20 @@ fn what_cannot_be_held_is_refused_by_name() {
         let message = stopped_with(file).fail_to_restart("");
         assert!(message.contains(cause), "{message}");
     }
+}
+
+#[test]
+fn an_offset_that_leaves_no_room_to_count_on_is_not_taken_from_a_dump() {
+    let position = json!({ "history": { "id": "a".repeat(40), "ancestors": [] }, "offset": u64::MAX });
+    let standing = json!({ "position": position, "replicas": [], "siblings": [] });
+    let label =
+        json!({ "version": 1, "standing": standing, "is_clean": true, "file": { "inode": 0, "born": 0 } });
+    let mut writer = rdb::FileWriter::new(Vec::new(), rdb::Dialect::Redis70);
+    writer.field("quorate", &label.to_string());
+    let mut server = stopped_with(&writer.finish().unwrap());
+    server.restart(2, "");
+    server.check("SET a 1", "OK");
+    assert_eq!(server.info("master_repl_offset"), "1");
 }
 
 #[test]
