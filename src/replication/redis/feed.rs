@@ -218,7 +218,7 @@ impl RedisFeed {
                 let out = self.behind_snapshot.as_mut().unwrap_or(&mut self.sender.queued);
                 let (before, offset) = (out.len(), frames[0].header.offset);
                 let effects = frames.iter().flat_map(|frame| Effects(frame.effects()));
-                self.translator.translate(effects, thresholds, out)?;
+                self.translator.translate(effects, thresholds, out);
                 let len = out.len() - before;
                 self.largest_batch = self.largest_batch.max(len);
                 self.head_start += if offset <= stream.granted_at { len } else { 0 };

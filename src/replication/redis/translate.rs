@@ -17,9 +17,6 @@ use crate::time::UnixMs;
 /// A run of like edits becomes one command of at most this many arguments.
 const MAX_GATHERED: usize = 1024;
 
-/// It names the edit that no command stands for.
-type Translated = Result<(), &'static str>;
-
 /// Each argument is either bytes or, in braces, something to be formatted.
 macro_rules! command {
     (@word {$value:expr}) => { $value.to_string().as_bytes() };
@@ -56,7 +53,7 @@ impl Translator {
         effects: impl Iterator<Item = Effect<'e>>,
         thresholds: &Thresholds,
         out: &mut Output,
-    ) -> Translated {
+    ) {
         let mut effects = effects.filter(|effect| !matches!(effect, Effect::Notify { .. })).peekable();
         while let Some(effect) = effects.next() {
             match (effect, effects.peek().copied()) {
@@ -91,7 +88,7 @@ impl Translator {
                     let payload = rdb::dump_libraries(libraries.iter().map(|(_, code)| code));
                     command!(self, "FUNCTION", "RESTORE", payload, "REPLACE");
                 }
-                _ => self.effect(effect)?,
+                _ => self.effect(effect),
             }
         }
         if self.commands == 0 {
@@ -103,7 +100,6 @@ impl Translator {
         is_transaction.then(|| out.bulks(["MULTI"]));
         out.append(&mut self.body);
         is_transaction.then(|| out.bulks(["EXEC"]));
-        Ok(())
     }
 
     fn command<'w>(&mut self, words: impl IntoIterator<Item = &'w [u8], IntoIter: ExactSizeIterator>) {
@@ -142,7 +138,7 @@ impl Translator {
         self
     }
 
-    fn effect(&mut self, effect: Effect) -> Translated {
+    fn effect(&mut self, effect: Effect) {
         if let Effect::Copy { db, .. } | Effect::Flush { db } = effect {
             self.select(db);
         } else if let Some((db, _)) = effect.target() {
@@ -184,17 +180,14 @@ impl Translator {
                     Kind::Hash => decode_edits::<Hash>(edits).flatten().for_each(|edit| self.hash(key, edit)),
                     Kind::Set => decode_edits::<Set>(edits).flatten().for_each(|edit| self.set(key, edit)),
                     Kind::Zset => decode_edits::<Zset>(edits).flatten().for_each(|edit| self.zset(key, edit)),
-                    Kind::List => {
-                        decode_edits::<List>(edits).flatten().try_for_each(|edit| self.list(key, edit))?
-                    }
+                    Kind::List => decode_edits::<List>(edits).flatten().for_each(|edit| self.list(key, edit)),
                     Kind::Stream => {
-                        decode_edits::<Stream>(edits).flatten().try_for_each(|edit| self.stream(key, edit))?
+                        decode_edits::<Stream>(edits).flatten().for_each(|edit| self.stream(key, edit))
                     }
                 }
                 self.end_gathering();
             }
         }
-        Ok(())
     }
 
     fn hash(&mut self, key: &[u8], edit: HashEdit) {
@@ -225,7 +218,7 @@ impl Translator {
         }
     }
 
-    fn list(&mut self, key: &[u8], edit: ListEdit) -> Translated {
+    fn list(&mut self, key: &[u8], edit: ListEdit) {
         match edit {
             ListEdit::Push(End::Front, item) => self.gather("LPUSH", key, &[item]),
             ListEdit::Push(End::Back, item) => self.gather("RPUSH", key, &[item]),
@@ -249,13 +242,11 @@ impl Translator {
                     item
                 )
             }
-            ListEdit::Insert { .. } => return Err("an insertion into a list by index"),
         }
-        Ok(())
     }
 
     #[rustfmt::skip]
-    fn stream(&mut self, key: &[u8], edit: StreamEdit) -> Translated {
+    fn stream(&mut self, key: &[u8], edit: StreamEdit) {
         match edit {
             StreamEdit::Add { id, fields } => {
                 let id = id.to_string();
@@ -263,7 +254,6 @@ impl Translator {
             }
             StreamEdit::Remove(id) => self.gather("XDEL", key, &[id.to_string().as_bytes()]),
             StreamEdit::KeepNewest(entries) => command!(self, "XTRIM", key, "MAXLEN", {count(entries)}),
-            StreamEdit::RemoveOldest(_) => return Err("a trim of a stream by a count of entries"),
             StreamEdit::SetCounters { last_id, entries_added, max_deleted } => {
                 command!(self, "XSETID", key, {last_id}, "ENTRIESADDED", {entries_added}, "MAXDELETEDID", {max_deleted})
             }
@@ -281,6 +271,5 @@ impl Translator {
             }
             StreamEdit::RemovePending { group, id } => command!(self, "XACK", key, group, {id}),
         }
-        Ok(())
     }
 }

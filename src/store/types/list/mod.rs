@@ -38,12 +38,6 @@ pub enum ListEdit<'a> {
         #[serde(with = "serde_bytes")]
         item: &'a [u8],
     },
-    /// The new item gets this index, which may be the length.
-    Insert {
-        index: usize,
-        #[serde(with = "serde_bytes")]
-        item: &'a [u8],
-    },
     /// Drops up to `most` copies of the item, those nearest to that end.
     Remove {
         from: End,
@@ -205,15 +199,14 @@ impl Collection for List {
             ListEdit::Push(end, item) => self.push(end, item, limit),
             ListEdit::Trim(end, count) if len > 0 => self.trim(end, count.min(len)),
             ListEdit::Set { index, item } if index < len => self.put(index, item, true, limit),
-            ListEdit::Insert { index, item } if index < len => self.put(index, item, false, limit),
-            ListEdit::Insert { index, item } if index == len => self.push(End::Back, item, limit),
             ListEdit::Remove { from, most, item } => self.remove(item, from, most, limit),
             ListEdit::InsertBeside { pivot, side, item } => {
-                let index = self
-                    .iter()
-                    .position(|known| known == pivot)
-                    .map(|at| at + usize::from(side == End::Back));
-                return index.is_some_and(|index| self.apply(&ListEdit::Insert { index, item }, thresholds));
+                let place = self.iter().position(|known| known == pivot);
+                match place.map(|at| at + usize::from(side == End::Back)) {
+                    None => return false,
+                    Some(index) if index == len => self.push(End::Back, item, limit),
+                    Some(index) => self.put(index, item, false, limit),
+                }
             }
             _ => return false,
         }

@@ -11,7 +11,10 @@ fn apply_to_model(model: &mut Vec<Vec<u8>>, edit: ListEdit) -> bool {
         ListEdit::Trim(End::Front, count) if len > 0 => drop(model.drain(..count.min(len))),
         ListEdit::Trim(End::Back, count) if len > 0 => model.truncate(len.saturating_sub(count)),
         ListEdit::Set { index, item } if index < len => model[index] = item.into(),
-        ListEdit::Insert { index, item } if index <= len => model.insert(index, item.into()),
+        ListEdit::InsertBeside { pivot, side, item } => {
+            let Some(at) = model.iter().position(|known| known == pivot) else { return false };
+            model.insert(at + usize::from(side == End::Back), item.into());
+        }
         ListEdit::Remove { from, most, item } => {
             let mut copies: Vec<_> = (0..len).filter(|&index| model[index] == item).collect();
             if from == End::Back {
@@ -41,7 +44,7 @@ fn agrees_with_a_vector_and_leaves_its_clones_alone() {
             let count = if rng.u8(..60) == 0 { usize::MAX } else { rng.usize(..4) };
             let edit = match rng.u8(..12) {
                 0..5 => ListEdit::Push(end, item),
-                5..8 => ListEdit::Insert { index, item },
+                5..8 => ListEdit::InsertBeside { pivot: &items[rng.usize(..items.len())], side: end, item },
                 8..10 => ListEdit::Set { index, item },
                 10 => ListEdit::Trim(end, count),
                 _ => ListEdit::Remove { from: end, most: count, item },
@@ -68,14 +71,22 @@ fn agrees_with_a_vector_and_leaves_its_clones_alone() {
 #[test]
 fn chunks_stay_well_filled_and_a_short_list_is_compact_again() {
     let (mut list, thresholds) = (List::default(), chunked_by(10));
-    for index in 0..2000 {
+    list.apply(&ListEdit::Push(End::Back, b"pivot"), &thresholds);
+    for index in 0..1999 {
         let item = if index % 10 == 0 { b"kept" } else { b"lost" };
-        list.apply(&ListEdit::Insert { index: index / 2, item }, &thresholds);
+        list.apply(
+            &ListEdit::InsertBeside {
+                pivot: b"pivot",
+                side: if index % 2 == 0 { End::Front } else { End::Back },
+                item,
+            },
+            &thresholds,
+        );
     }
     assert!((200..=400).contains(&list.chunk_count()), "{}", list.chunk_count());
     list.apply(&ListEdit::Remove { from: End::Back, most: usize::MAX, item: b"lost" }, &thresholds);
     assert!((20..=40).contains(&list.chunk_count()), "{}", list.chunk_count());
-    list.apply(&ListEdit::Trim(End::Front, 199), &thresholds);
+    list.apply(&ListEdit::Trim(End::Front, 200), &thresholds);
     assert_eq!((list.len(), list.encoding()), (1, "listpack"));
 }
 

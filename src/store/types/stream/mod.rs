@@ -40,7 +40,6 @@ pub enum StreamEdit<'a> {
         fields: Run<'a>,
     },
     Remove(StreamId),
-    RemoveOldest(usize),
     /// Also creates an empty stream.
     SetCounters {
         last_id: StreamId,
@@ -132,7 +131,6 @@ impl Collection for Stream {
                 }
                 existed
             }
-            StreamEdit::RemoveOldest(count) => self.entries.remove_oldest(count),
             StreamEdit::KeepNewest(count) => {
                 self.entries.remove_oldest(self.entries.excess(Keep::Newest(count)))
             }

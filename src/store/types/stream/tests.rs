@@ -55,7 +55,7 @@ fn random_edits_match_a_model_whatever_the_thresholds() {
                 450..455 => {
                     let count = rng.usize(..20);
                     (0..count).for_each(|_| _ = model.pop_first());
-                    StreamEdit::RemoveOldest(count)
+                    StreamEdit::KeepNewest(model.len())
                 }
                 455..500 => {
                     let top = model.keys().next_back().copied().filter(|_| rng.bool());
