@@ -12,6 +12,8 @@ use crate::replication::handshake::{
     Answer, Ask, CATCHING_UP, Grant, Intent, Join, Open, Purpose, Stance, WOULD_WIPE,
 };
 
+/// Greetings add no more than this.
+const MAX_SIBLINGS: usize = 64;
 const PEER: Flags = ALWAYS.union(flags!(ADMIN NO_MULTI NEVER_PAUSED));
 
 #[rustfmt::skip]
@@ -150,10 +152,21 @@ fn ask(call: &mut ServerCall) -> Outcome {
     let (is_same_primary, is_ahead) =
         (kinship.is_some_and(|kin| kin.is_same_primary), position.continues(&caller.position));
     // A list of siblings may name a server that has since been put to another use.
-    let is_concerned = purpose != Purpose::Look
+    let has_same_primary = former.is_some() && node.config.replicaof == former;
+    let is_sibling = node.config.replicaof.is_some()
+        && caller.run_id != node.run_id
+        && (is_same_primary || has_same_primary);
+    if purpose == Purpose::Greet
+        && is_sibling
+        && !node.siblings.contains(&address)
+        && node.siblings.len() < MAX_SIBLINGS
+    {
+        node.siblings.push(address.clone());
+    }
+    let is_concerned = matches!(purpose, Purpose::Recruit | Purpose::Depose)
         && caller.run_id != node.run_id
         && match node.is_replica() {
-            true => is_same_primary || is_ahead || former.is_some() && node.config.replicaof == former,
+            true => is_same_primary || is_ahead || has_same_primary,
             false => is_same_primary || purpose == Purpose::Depose && kinship.is_some(),
         };
     if is_concerned && node.is_replica() {

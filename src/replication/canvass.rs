@@ -39,6 +39,10 @@ struct Call {
 }
 
 impl Inquiry {
+    fn is_on(&self, socket: SocketId) -> bool {
+        self.call.as_ref().is_some_and(|call| call.socket == socket)
+    }
+
     fn end_call(
         &mut self,
         outcome: Result<Answer, String>,
@@ -68,10 +72,12 @@ impl Canvass {
         Canvass { inquiries: requests.map(inquiry).collect(), login, patience, last_poll: now, retries }
     }
 
+    pub fn has(&self, socket: SocketId) -> bool {
+        self.inquiries.iter().any(|inquiry| inquiry.is_on(socket))
+    }
+
     fn inquiry_on(&mut self, socket: SocketId) -> Option<&mut Inquiry> {
-        self.inquiries
-            .iter_mut()
-            .find(|inquiry| inquiry.call.as_ref().is_some_and(|call| call.socket == socket))
+        self.inquiries.iter_mut().find(|inquiry| inquiry.is_on(socket))
     }
 
     pub fn handle_connected(&mut self, socket: SocketId, network: &mut impl Network) {

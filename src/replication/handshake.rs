@@ -198,14 +198,20 @@ pub struct Ask {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     Look,
+    /// The caller is only a replica, and wants to be known as a sibling.
+    Greet,
     /// A sibling is to leave the former primary for the caller.
     Recruit,
     /// The other server is that primary, and is to hand over.
     Depose,
 }
 
-const PURPOSES: [(&str, Purpose); 3] =
-    [("look", Purpose::Look), ("recruit", Purpose::Recruit), ("depose", Purpose::Depose)];
+const PURPOSES: [(&str, Purpose); 4] = [
+    ("look", Purpose::Look),
+    ("greet", Purpose::Greet),
+    ("recruit", Purpose::Recruit),
+    ("depose", Purpose::Depose),
+];
 
 impl Ask {
     pub fn encode(&self) -> Bytes {

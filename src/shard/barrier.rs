@@ -168,6 +168,8 @@ impl<H: Host> Shard<H> {
             .for_each(|(socket, replica)| self.handle_link(socket, replica));
         if node.link_generation != old.link_generation {
             self.reconnect(change.offset);
+        } else if node.link != old.link {
+            self.greet_siblings();
         }
         if !node.config.access.users.is_same_as(&old.config.access.users) {
             self.adopt_users();

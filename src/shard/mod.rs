@@ -25,6 +25,7 @@ mod redis;
 mod roles;
 mod running;
 mod sample;
+mod sockets;
 mod stopping;
 mod storing;
 mod streaming;
@@ -32,7 +33,6 @@ mod waiting;
 mod work;
 
 use std::collections::{BTreeSet, VecDeque};
-use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -57,11 +57,9 @@ use self::redis::RedisLinks;
 use self::running::Kit;
 use crate::commands::{Resolver, Tools};
 use crate::log::LogWriter;
-use crate::node::{
-    ClientId, CommandStats, Export, Latencies, Node, Offset, Peer, Replica, Stats, new_latencies,
-};
+use crate::node::{ClientId, CommandStats, Export, Latencies, Node, Offset, Replica, Stats, new_latencies};
 use crate::order::{Batch, Board, Dependent, Interests, Line, Part};
-use crate::replication::{Actors, Backlog, Feed, Follower, SocketId, Successor, Waiters};
+use crate::replication::{Actors, Backlog, Feed, Follower, Introducer, SocketId, Successor, Waiters};
 use crate::store::{KeyHasher, Placement, Rules, ShardId, ShardSet, Slice, Workspace};
 use crate::time::{Moment, Now};
 
@@ -169,6 +167,7 @@ pub struct Shard<H: Host> {
     actors: Actors,
     follower: Option<Follower>,
     successor: Option<Successor>,
+    introducer: Introducer,
     redis: RedisLinks,
 
     stats: Stats,
@@ -233,6 +232,7 @@ impl<H: Host> Shard<H> {
             errands: VecDeque::new(),
             next_review: None,
             successor: None,
+            introducer: Introducer::default(),
             redis: RedisLinks::default(),
             backlog: Backlog::new(common.backlog_written.clone(), node.config.backlog_size),
             feeds: Vec::new(),
@@ -261,63 +261,6 @@ impl<H: Host> Shard<H> {
     /// Call before handing over events, with a time no earlier than their arrival.
     pub fn set_now(&mut self, now: Now) {
         self.now = now;
-    }
-
-    pub fn handle_connected(&mut self, socket: SocketId, peer: Peer) {
-        if let Some(follower) = &mut self.follower {
-            follower.handle_connected(socket, peer, self.now.moment);
-        } else if let Some(Successor { canvass: Some(canvass), .. }) = &mut self.successor {
-            canvass.handle_connected(socket, &mut self.host);
-        } else if let Some(follower) = &mut self.redis.follower {
-            follower.handle_connected(socket, peer, self.now.moment);
-        }
-    }
-
-    #[inline]
-    pub fn handle_bytes(&mut self, socket: SocketId, bytes: &[u8]) {
-        if self.clients.contains(socket) {
-            return self.handle_client_bytes(socket, bytes);
-        }
-        self.stats.replication_bytes_in += bytes.len() as u64;
-        let now = self.now.moment;
-        if let Some(feed) = self.feed_on(socket) {
-            feed.handle_bytes(bytes, now);
-        } else if self.redis.has(socket) {
-            self.redis.handle_bytes(socket, bytes, &mut self.host, now);
-        } else if let Some(follower) = &mut self.follower {
-            follower.handle_bytes(socket, bytes, &mut self.host, now);
-        } else if let Some(Successor { canvass: Some(canvass), .. }) = &mut self.successor {
-            canvass.handle_bytes(socket, bytes, &mut self.host, now);
-        }
-    }
-
-    #[inline]
-    pub fn handle_sent(&mut self, socket: SocketId) {
-        if self.clients.contains(socket) {
-            self.clients.handle_sent(socket);
-        } else if let Some(feed) = self.feed_on(socket) {
-            feed.handle_sent();
-        } else if self.redis.has(socket) {
-            self.redis.handle_sent(socket, self.now.moment);
-        } else if let Some(follower) = &mut self.follower {
-            follower.handle_sent(socket);
-        }
-    }
-
-    /// The peer will send no more, and after an error it takes no more either.
-    pub fn handle_closed(&mut self, socket: SocketId, error: Option<&dyn Display>) {
-        let why = error.unwrap_or(&"it closed the connection");
-        if self.clients.contains(socket) {
-            self.handle_client_closed(socket, error.is_some());
-        } else if let Some(feed) = self.feed_on(socket) {
-            feed.replica.drop_links(&why.to_string());
-        } else if self.redis.has(socket) {
-            self.redis.handle_closed(socket, why, &mut self.host);
-        } else if let Some(follower) = &mut self.follower {
-            follower.handle_closed(socket, why);
-        } else if let Some(Successor { canvass: Some(canvass), .. }) = &mut self.successor {
-            canvass.handle_closed(socket, why, &mut self.host, self.now.moment);
-        }
     }
 
     /// Does a bounded amount of whatever can be done.
@@ -402,6 +345,7 @@ impl<H: Host> Shard<H> {
         if let Some(follower) = &mut self.follower {
             follower.tick(&self.node.config, now);
         }
+        self.greet_siblings();
         self.tick_redis();
         self.tick_clients();
         self.tick_storage();

@@ -11,11 +11,18 @@ impl<H: Host> Shard<H> {
     pub(super) fn reconnect(&mut self, offset: Offset) {
         self.follower.take().into_iter().for_each(|mut follower| follower.disconnect(&mut self.host));
         self.successor.take().into_iter().for_each(|successor| successor.disconnect(&mut self.host));
+        std::mem::take(&mut self.introducer).disconnect(&mut self.host);
         self.leave_redis();
         if self.id == FOLLOWER_SHARD && self.node.storage.loading.is_none() {
             let (node, now) = (&*self.node, self.now.moment);
             self.follower = node.config.replicaof.clone().map(Follower::new);
             self.successor = node.succession.as_ref().map(|plan| Successor::new(node, plan, offset, now));
+        }
+    }
+
+    pub(super) fn greet_siblings(&mut self) {
+        if self.follower.is_some() && self.node.config.replicaof.is_some() {
+            self.introducer.poll(&self.node, self.common.offset(), &mut self.host, self.now.moment);
         }
     }
 

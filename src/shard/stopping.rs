@@ -69,7 +69,11 @@ impl<H: Host> Shard<H> {
                 if log.synced() < offset {
                     return Ok(None);
                 }
-                self.host.start_disk_job(DiskJob::Close(node.standing(offset)));
+                // A catch-up that is cut short must be made again, as it is after a crash.
+                match node.succession {
+                    Some(_) => self.host.stop_server(),
+                    None => self.host.start_disk_job(DiskJob::Close(node.standing(offset))),
+                }
                 StopPhase::Closing
             }
             StopPhase::Syncing => {

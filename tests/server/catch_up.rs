@@ -258,3 +258,27 @@ fn every_link_logs_in_and_goes_to_the_announced_address() {
         "2"
     );
 }
+
+#[test]
+fn a_replica_that_was_cut_off_before_its_sibling_joined_still_catches_up() {
+    let mut primary = Server::start(2);
+    let (heir, proxy) = primary.proxied_replica(1);
+    proxy.disconnect();
+    let newcomer = primary.replica(2);
+    assert_eq!(primary.client().pipeline(["SET confirmed 1", "WAIT 1 0"])[1].to_string(), "1");
+    heir.await_info("known_siblings", &format!("127.0.0.1:{}", newcomer.port));
+    primary.process.kill();
+    promote_as_sentinel(&heir);
+    heir.check("INCR confirmed", "2");
+}
+
+#[test]
+fn a_catch_up_that_a_shutdown_cuts_short_is_made_again() {
+    let Trio { primary: _primary, mut behind, ahead, _proxy } = trio("");
+    ahead.process.pause();
+    behind.client().pipeline(["CONFIG SET catch-up-timeout 100000", "REPLICAOF NO ONE"]);
+    behind.terminate();
+    ahead.process.resume();
+    behind.restart(2, "");
+    behind.check("INCR confirmed", "2");
+}
