@@ -22,7 +22,7 @@ assert admin.acl_getuser("ann")["keys"] == ["~ann:*"]
 for protocol in (2, 3):
     ann = redis.Redis(port=PORT, username="ann", password="sesame", protocol=protocol)
     assert ann.incr("ann:visits") == protocol - 1
-    assert raises(NoPermissionError, lambda: ann.get("bob:visits"))
+    assert raises(NoPermissionError, lambda ann=ann: ann.get("bob:visits"))
     assert raises(AuthenticationError, redis.Redis(port=PORT, username="ann", password="no", protocol=protocol).ping)
 assert {"key", "auth"} <= {entry["reason"] for entry in admin.acl_log()}
 assert "ann" in {client["user"] for client in admin.client_list()}
