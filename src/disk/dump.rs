@@ -52,6 +52,8 @@ pub fn pour<W: Write>(
         piece.libraries.values().for_each(|source| writer.library(source));
         writer.records(&piece.records)?;
         piece.entries.into_iter().try_for_each(|(db, entry)| writer.entry(db, &entry))?;
+        // Where there are fewer cores than busy threads, a shard would otherwise wait out this one's time slice.
+        std::thread::yield_now();
     }
     if intake.is_cancelled() { Err(io::Error::other("it is no longer wanted")) } else { writer.finish() }
 }

@@ -30,7 +30,16 @@ pub async fn run(mut shard: Shard<Driver>) {
 
 fn enter_ring(shard: &mut Shard<Driver>, linger: &mut Linger) {
     let rests_until = shard.rest();
+    let is_in_snapshot = shard.slice_needs_tending();
     let driver = &mut shard.host;
+    // A snapshot never runs out of work, and would keep the core from a shard that this one waits for.
+    if is_in_snapshot {
+        driver.ring.enter(None);
+        if !driver.ring.has_completions() && !driver.mailbox().is_called() {
+            std::thread::yield_now();
+        }
+        return;
+    }
     // Sends complete at once, so with any to submit there would be no sleep to announce.
     let Some(until) = rests_until.filter(|_| !driver.ring.has_submissions()) else {
         return driver.ring.enter(None);

@@ -114,7 +114,8 @@ impl<H: Host> Shard<H> {
         }
     }
 
-    pub(super) fn slice_needs_tending(&self) -> bool {
+    /// Whether a snapshot could take a step.
+    pub fn slice_needs_tending(&self) -> bool {
         self.custody == Custody::Home
             && (self.feeds.iter().any(Feed::has_room_for_chunk)
                 || self.exports.iter().any(|export| export.has_room()))

@@ -65,7 +65,10 @@ fn release(pair: &Pair, waiters: &mut [Connection]) -> Result<Duration> {
     block(pair, waiters, 1)?;
     let ((), cpu) = with_cpu(&pair.primary, || {
         pair.replica.process.resume()?;
-        waiters.iter_mut().try_for_each(Connection::await_replies)
+        waiters.iter_mut().try_for_each(Connection::await_replies)?;
+        // The kernel adds a running thread's time to its clock only once it sleeps.
+        std::thread::sleep(Duration::from_millis(2));
+        Ok(())
     })?;
     Ok(cpu)
 }
