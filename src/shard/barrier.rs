@@ -190,10 +190,9 @@ impl<H: Host> Shard<H> {
             // With no log they would be let through, although they never reached one.
             self.fail_holds(gates, None);
         }
-        if self.node.tracks_reads() && !next.tracks_reads() {
-            self.kit().space.slices[own].as_mut().expect("the slice is back").unconfirmed =
-                Default::default();
-        }
+        // What has been confirmed stays so, even if the next node asks for more.
+        let confirmed = if next.tracks_reads() { gates.replicas.min(gates.log) } else { Offset::MAX };
+        self.kit().space.slices[own].as_mut().expect("the slice is back").unconfirmed.begin(0, confirmed.0);
     }
 
     fn obey(&mut self, directive: &Directive) {

@@ -25,6 +25,9 @@ impl Unconfirmed {
     /// Comes before each batch, and forgets the writes up to `confirmed`.
     pub fn begin(&mut self, writing_at: u64, confirmed: u64) {
         self.writing_at = writing_at;
+        for last in [&mut self.last, &mut self.last_sweeping].into_iter().filter(|last| **last <= confirmed) {
+            *last = 0;
+        }
         let count = self.queue.partition_point(|&(_, offset)| offset <= confirmed);
         for (hash, offset) in self.queue.drain(..count).take(self.indexed) {
             if self.index.get(&hash) == Some(&offset) {

@@ -231,3 +231,16 @@ fn a_promoted_replica_serves_reads_before_it_has_a_replica() {
     let replies: Vec<_> = replies[3..].iter().map(Reply::to_string).collect();
     assert_eq!(replies, ["[OK, 0]", "1", "1", "-NOREPLICAS Not enough good replicas to write."]);
 }
+
+#[test]
+fn asking_for_more_replicas_does_not_hold_reads_of_what_was_confirmed() {
+    for shards in SHARD_COUNTS {
+        let pair = Pair::new(shards, "");
+        let mut c = pair.primary.client();
+        c.pipeline(["FLUSHALL", "SET a 1"]);
+        c.check("CONFIG SET sync-replicas 2", "OK");
+        c.check_prefix("SET a 2", "-NOREPLICAS");
+        c.check("GET a", "1");
+        c.check("DBSIZE", "1");
+    }
+}
