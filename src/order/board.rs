@@ -56,6 +56,7 @@ pub enum Advance {
 
 pub struct Board {
     word: CachePadded<AtomicU128>,
+    waiting_shards: CachePadded<AtomicU64>,
     desks: Box<[CachePadded<Desk>]>,
 }
 
@@ -67,6 +68,7 @@ struct Desk {
     /// The positions that the shard's waiters stand at, from the first up to but excluding the second.
     awaited: [AtomicU64; 2],
     awaits_syncs: AtomicBool,
+    is_pacing: AtomicBool,
 }
 
 fn unpack(word: u128) -> (u64, u64) {
@@ -79,7 +81,11 @@ fn pack(ticket: u64, offset_and_gate: u64) -> u128 {
 
 impl Board {
     pub fn new(shards: usize) -> Board {
-        Board { word: CachePadded::default(), desks: (0..shards).map(|_| CachePadded::default()).collect() }
+        Board {
+            word: CachePadded::default(),
+            waiting_shards: CachePadded::default(),
+            desks: (0..shards).map(|_| CachePadded::default()).collect(),
+        }
     }
 
     pub fn offset(&self) -> Offset {
@@ -170,6 +176,25 @@ impl Board {
 
     pub fn awaits_syncs(&self, shard: ShardId) -> bool {
         self.desks[shard].awaits_syncs.load(SeqCst)
+    }
+
+    pub fn count_waiting_shard(&self, has_begun: bool) {
+        self.waiting_shards.fetch_add(if has_begun { 1 } else { u64::MAX }, SeqCst);
+    }
+
+    pub fn has_waiting_shard(&self) -> bool {
+        self.waiting_shards.load(SeqCst) > 0
+    }
+
+    pub fn announce_pacing(&self, shard: ShardId, is_pacing: bool) {
+        if self.is_pacing(shard) != is_pacing {
+            self.desks[shard].is_pacing.store(is_pacing, SeqCst);
+        }
+    }
+
+    /// Whether the shard may be keeping frames back.
+    pub fn is_pacing(&self, shard: ShardId) -> bool {
+        self.desks[shard].is_pacing.load(SeqCst)
     }
 
     /// Whether a replica that moves from `before` to `after` may release one of the shard's waiters.

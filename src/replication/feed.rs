@@ -175,6 +175,10 @@ impl Feed {
         (len > 0).then(|| self.sender.queued.copy_to_bytes(len))
     }
 
+    pub fn queued(&self) -> usize {
+        self.sender.queued.len()
+    }
+
     pub fn unsent(&self) -> usize {
         self.sender.unsent() + self.behind_snapshot.as_ref().map_or(0, Output::len)
     }

@@ -20,6 +20,7 @@ mod limits;
 mod logging;
 mod message;
 mod monitors;
+mod pacing;
 mod pausing;
 mod redis;
 mod roles;
@@ -52,6 +53,7 @@ use self::holding::Held;
 use self::jobs::Job;
 use self::limits::Deadlines;
 use self::message::Step;
+use self::pacing::Pacing;
 use self::pausing::Paused;
 use self::redis::RedisLinks;
 use self::running::Kit;
@@ -163,6 +165,7 @@ pub struct Shard<H: Host> {
 
     backlog: Backlog,
     feeds: Vec<Feed>,
+    pacing: Pacing,
     early_links: Vec<(SocketId, Arc<Replica>)>,
     actors: Actors,
     follower: Option<Follower>,
@@ -236,6 +239,7 @@ impl<H: Host> Shard<H> {
             redis: RedisLinks::default(),
             backlog: Backlog::new(common.backlog_written.clone(), node.config.backlog_size),
             feeds: Vec::new(),
+            pacing: Pacing::default(),
             early_links: Vec::new(),
             actors: Actors::default(),
             follower: node
@@ -327,8 +331,9 @@ impl<H: Host> Shard<H> {
             deadlines.into_iter().flatten().map(|(deadline, _)| deadline).chain(self.clients.uncork_at);
         let pause_ends =
             self.node.client_pause.map(|pause| pause.until).filter(|&until| until > self.now.moment);
-        let timers =
-            timers.chain([self.held.next_timeout, self.next_review, pause_ends].into_iter().flatten());
+        let timers = timers.chain(
+            [self.held.next_timeout, self.next_review, self.pacing.send_at, pause_ends].into_iter().flatten(),
+        );
         Some(timers.fold(self.next_tick, Moment::min))
     }
 

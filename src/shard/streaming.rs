@@ -141,6 +141,7 @@ impl<H: Host> Shard<H> {
     pub(super) fn flush_links(&mut self) {
         self.flush_redis();
         let now = self.now.moment;
+        let is_paced = self.pace_feeds();
         self.feeds.retain_mut(|feed| {
             if feed.is_too_far_behind(&self.node.config.output_limits.replica, now)
                 && !feed.replica.is_dropped()
@@ -152,6 +153,7 @@ impl<H: Host> Shard<H> {
             let is_dropped = feed.replica.is_dropped();
             match feed.socket() {
                 Some(socket) if is_dropped => self.host.close(socket),
+                _ if is_paced => {}
                 _ => self.stats.replication_bytes_out += feed.flush(&mut self.host, now) as u64,
             }
             !is_dropped
