@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use super::Command;
 use crate::glob::TooComplex;
-use crate::node::ScriptKind;
+use crate::node::{ScriptKind, StorageFault};
 use crate::store::WrongType;
 
 /// The most of a user's word that an error repeats.
@@ -35,7 +35,11 @@ impl Error {
     pub const OUT_OF_MEMORY: Error = Error::coded("OOM command not allowed when used memory > 'maxmemory'.");
     pub const TOO_FEW_REPLICAS: Error = Error::coded("NOREPLICAS Not enough good replicas to write.");
 
-    pub fn cannot_store(why: &str) -> Error {
+    pub fn cannot_store(fault: StorageFault) -> Error {
+        let why = match fault {
+            StorageFault::Log => "Errors writing to the AOF file: the log cannot be written or synced",
+            StorageFault::Dump => "the last dump could not be saved, and stop-writes-on-bgsave-error is set",
+        };
         Error::from_bytes(format!(
             "MISCONF {why}. Writes are refused until that is mended; see the server's log."
         ))

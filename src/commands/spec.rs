@@ -202,8 +202,8 @@ impl Flags {
             if writes { Some(Error::READ_ONLY) } else { is_too_stale.then_some(Error::PRIMARY_DOWN) }
         } else if admission.out_of_memory && self.contains(Flags::DENYOOM) {
             Some(Error::OUT_OF_MEMORY)
-        } else if admission.cannot_store && writes {
-            Some(Error::cannot_store(node.storage_fault().unwrap_or("the disk has failed")))
+        } else if let Some(fault) = admission.storage_fault.filter(|_| writes) {
+            Some(Error::cannot_store(fault))
         } else {
             (admission.too_few_replicas && writes).then_some(Error::TOO_FEW_REPLICAS)
         }

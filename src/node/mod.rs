@@ -40,7 +40,7 @@ pub use script_monitor::{KillRefusal, RunningScript, ScriptKind, ScriptMonitor};
 pub use session::{ClientId, ReplyMode, Session};
 pub use storage::{
     Chore, DiskEvent, DiskJob, Generation, LastStop, Loading, Log, LogFile, Pipe, Recovered, Running,
-    Standing, Storage,
+    Standing, Storage, StorageFault,
 };
 pub use timing::{Mark, Stopwatch, Timings};
 
@@ -101,7 +101,7 @@ pub struct Node {
 pub struct Admission {
     pub out_of_memory: bool,
     pub too_few_replicas: bool,
-    pub cannot_store: bool,
+    pub storage_fault: Option<StorageFault>,
 }
 
 /// The state of a replica's connection to its primary.
@@ -238,14 +238,13 @@ impl Node {
 
     /// Why writes cannot be stored, if they cannot.
     #[inline]
-    pub fn storage_fault(&self) -> Option<&'static str> {
+    pub fn storage_fault(&self) -> Option<StorageFault> {
         let persistence = &self.config.persistence;
         let has_save_failed = self.storage.save.last_error.is_some() && persistence.failed_save_stops_writes;
         if self.storage.is_log_failing() {
-            Some("Errors writing to the AOF file: the log cannot be written or synced")
+            Some(StorageFault::Log)
         } else {
-            (has_save_failed && !persistence.save_rules.is_empty())
-                .then_some("the last dump could not be saved, and stop-writes-on-bgsave-error is set")
+            (has_save_failed && !persistence.save_rules.is_empty()).then_some(StorageFault::Dump)
         }
     }
 
@@ -276,7 +275,7 @@ impl Node {
                 && self.good_replicas(now) < min_replicas
                 || self.config.failover.sync_replicas > 0
                     && self.confirmations(Offset(0)) < self.config.failover.sync_replicas,
-            cannot_store: self.storage_fault().is_some(),
+            storage_fault: self.storage_fault(),
         }
     }
 

@@ -65,6 +65,12 @@ pub struct Storage {
     pub log_size_bias: i64,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub enum StorageFault {
+    Log,
+    Dump,
+}
+
 #[derive(Default)]
 pub struct Loading {
     pub total_bytes: AtomicU64,
