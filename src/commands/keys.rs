@@ -1,11 +1,9 @@
 //! Commands on keys of any type, and on whole databases.
 
-use std::ops::Range;
-
 use super::call::{db_index, keyword};
 use super::{DataCall, Error, Outcome};
 use crate::protocol::parse_integer;
-use crate::store::{DATABASES, Effect, Entry, EventClass, Table};
+use crate::store::{Effect, Entry, EventClass, Table};
 
 const SAME_OBJECT: Error = Error::coded("ERR source and destination objects are the same");
 
@@ -119,19 +117,22 @@ pub fn swapdb(call: &mut DataCall) -> Outcome {
 }
 
 pub fn flushdb(call: &mut DataCall) -> Outcome {
-    flush(call, call.keys.db..call.keys.db + 1)
+    flush(call, [call.keys.db])
 }
 
 pub fn flushall(call: &mut DataCall) -> Outcome {
-    flush(call, 0..DATABASES)
+    let mut dbs = call.keys.databases();
+    // It is a write even if there is nothing to flush.
+    dbs.insert(call.keys.db);
+    flush(call, dbs)
 }
 
 /// `SYNC` and `ASYNC` are alike: the keys go at once, and their memory follows in steps.
-fn flush(call: &mut DataCall, dbs: Range<usize>) -> Outcome {
+fn flush(call: &mut DataCall, dbs: impl IntoIterator<Item = usize>) -> Outcome {
     if call.args.len() > 1 || !call.args.all(|mode| matches!(&keyword(mode)[..], b"sync" | b"async")) {
         return Err(Error::SYNTAX);
     }
-    dbs.for_each(|db| call.keys.write(Effect::Flush { db }));
+    dbs.into_iter().for_each(|db| call.keys.write(Effect::Flush { db }));
     call.reply.ok();
     Ok(())
 }

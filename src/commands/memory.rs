@@ -3,7 +3,6 @@
 use super::{Error, Outcome, ServerCall, SessionCall};
 use crate::memory;
 use crate::node::Census;
-use crate::store::DATABASES;
 
 /// Below this, no proportion of it is worth a remark.
 const NOTABLE: usize = 32 << 20;
@@ -30,7 +29,7 @@ pub fn buffers(call: &ServerCall) -> Option<[usize; 3]> {
 
 pub fn stats(call: &mut ServerCall) -> Outcome {
     let (used, peak, resident) = (memory::allocated(), memory::peak(), memory::resident());
-    let keys: usize = (0..DATABASES).flat_map(|db| call.keys.tables(db)).map(|table| table.len()).sum();
+    let keys: usize = call.keys.all_tables().map(|(_, table)| table.len()).sum();
     let mut sizes = vec![("peak.allocated", peak), ("total.allocated", used)];
     let names = ["replication.backlog", "clients.slaves", "clients.normal"];
     sizes.extend(names.into_iter().zip(buffers(call).into_iter().flatten()));

@@ -8,7 +8,9 @@ use crate::log::format::VERSION;
 use crate::node::Offset;
 use crate::protocol::parse_integer;
 use crate::rdb::{self, FileError, Loaded, Record};
-use crate::store::{DATABASES, Effect, KeyHasher, Keyspace, Placement, Rules, Slice, Thresholds, Workspace};
+use crate::store::{
+    Effect, KeyHasher, Keyspace, MAX_DATABASES, Placement, Rules, Slice, Thresholds, Workspace,
+};
 use crate::time::UnixMs;
 
 /// Effects are applied this many bytes at a time, so that their keys can be fetched ahead.
@@ -64,8 +66,8 @@ impl Loader {
                 }
                 Record::Field { name, value } if *name == *b"repl-stream-db" => {
                     self.stream_db = parse_integer(&value).unwrap_or(0).max(0) as usize;
-                    if self.stream_db >= DATABASES {
-                        return Err(FileError::Unsupported(format!("more than {DATABASES} databases")));
+                    if self.stream_db >= MAX_DATABASES {
+                        return Err(FileError::Unsupported(format!("more than {MAX_DATABASES} databases")));
                     }
                 }
                 Record::Field { .. } => {}

@@ -14,7 +14,7 @@ use super::{Naming, Result, dump};
 use crate::config::Config;
 use crate::node::{Loading, Offset};
 use crate::rdb::{Dialect, FileWriter};
-use crate::store::{DATABASES, KeyHasher, MAX_SHARDS, Slice};
+use crate::store::{KeyHasher, MAX_SHARDS, Slice};
 use crate::time::UnixMs;
 
 struct Findings {
@@ -46,8 +46,8 @@ pub fn salvage(config: &Config, target: &Path) -> Result<String> {
 fn write_slice<W: Write>(mut writer: FileWriter<W>, slice: &Slice) -> io::Result<W> {
     let mut outcome = Ok(());
     slice.libraries().values().for_each(|source| writer.library(source));
-    for db in 0..DATABASES {
-        slice.table(db).walk(0, usize::MAX, |entry| {
+    for (db, table) in slice.tables() {
+        table.walk(0, usize::MAX, |entry| {
             if outcome.is_ok() {
                 outcome = writer.entry(db, entry);
             }
@@ -84,7 +84,7 @@ fn examine(config: &Config) -> Result<Findings> {
     lines.extend(replay.faults.iter().chain(outcome.as_ref().err()).map(|fault| format!("Fault: {fault}.")));
     let (is_sound, offset) = (outcome.is_ok() && replay.faults.is_empty(), replay.offset);
     let slice = replay.loader.into_slices().pop().flatten().expect("there is one shard");
-    let keys: usize = (0..DATABASES).map(|db| slice.table(db).len()).sum();
+    let keys = slice.key_count();
     lines.push(match outcome {
         _ if is_sound => format!("The files are sound, and hold {keys} keys."),
         Ok(()) => format!(

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 
 use super::payload::{CHECKSUM, REDIS_8_8, VALKEY_9};
 use super::{Error, Loaded, Reader, opcodes, read_value, tags};
-use crate::store::{DATABASES, Thresholds};
+use crate::store::{MAX_DATABASES, Thresholds};
 use crate::time::UnixMs;
 
 const BUFFER: usize = 1 << 20;
@@ -170,8 +170,8 @@ impl Context {
             let key = key[..key.len().min(128)].escape_ascii();
             Ok(Step::Unsupported(format!("{what} (key \"{key}\" of database {})", self.db)))
         };
-        if self.db >= DATABASES as u64 {
-            return refuse(&format!("more than {DATABASES} databases"));
+        if self.db >= MAX_DATABASES as u64 {
+            return refuse(&format!("more than {MAX_DATABASES} databases"));
         }
         if matches!(tag, tags::MODULE_1 | tags::MODULE_2) {
             return refuse(&format!("a value of the module type {}", module_type(input.length()?)));

@@ -10,7 +10,7 @@ use super::{Event, StartError, clock};
 use crate::disk::{Keeper, Loader, Shards};
 use crate::node::{DiskEvent, Node};
 use crate::shard::Errand;
-use crate::store::{DATABASES, KeyHasher, ShardId};
+use crate::store::{KeyHasher, ShardId};
 
 /// How a start ends.
 pub enum Start {
@@ -91,10 +91,8 @@ impl Surroundings {
                 Ok(recovered) => recovered,
                 Err(error) => return self.announce_started(Start::Failed(error)),
             };
-            let tables =
-                recovered.slices.iter().flatten().flat_map(|slice| (0..DATABASES).map(|db| slice.table(db)));
-            let (keys, offset) =
-                (tables.map(|table| table.len()).sum::<usize>(), recovered.standing.position.offset);
+            let keys: usize = recovered.slices.iter().flatten().map(|slice| slice.key_count()).sum();
+            let offset = recovered.standing.position.offset;
             if keys > 0 || offset.0 > 0 {
                 tracing::info!(
                     "Loaded {keys} keys, up to offset {offset}, in {:.3} s",

@@ -1,6 +1,7 @@
 //! The limits that end a client's connection: no room, too much unread output, and idleness.
 
 use std::collections::VecDeque;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::clients::{Client, State};
@@ -80,6 +81,20 @@ impl<H: Host> Shard<H> {
             tracing::warn!("Client {} is disconnected: it sent an HTTP request", client.peer.remote);
         }
         client.leave_after(Next::Close);
+    }
+
+    /// A file or a primary may bring keys for a database that `SELECT` refuses.
+    pub(super) fn warn_of_hidden_keys(&self) {
+        let slice = self.kit.as_ref().and_then(|kit| kit.space.slices[self.id].as_ref());
+        let (databases, last) =
+            (self.node.config.databases, slice.and_then(|slice| slice.tables().next_back()));
+        if let Some((db, _)) = last.filter(|(db, table)| *db >= databases && !table.is_empty())
+            && !self.common.has_warned_of_hidden_keys.swap(true, Relaxed)
+        {
+            tracing::warn!(
+                "Database {db} has keys, but databases is {databases}. They are kept; restart with more to select them"
+            );
+        }
     }
 
     pub(super) fn drop_overdue_clients(&mut self) {

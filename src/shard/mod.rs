@@ -37,7 +37,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
@@ -79,6 +79,7 @@ pub struct Common {
     hasher: KeyHasher,
     ran_out_at: RanOutAt,
     last_client_id: AtomicU64,
+    has_warned_of_hidden_keys: AtomicBool,
     backlog_written: Arc<AtomicU64>,
     samples: Vec<ArcSwapOption<Sample>>,
 }
@@ -91,6 +92,7 @@ impl Common {
             hasher: KeyHasher::new(hash_seed),
             ran_out_at: RanOutAt::default(),
             last_client_id: AtomicU64::new(0),
+            has_warned_of_hidden_keys: AtomicBool::new(false),
             backlog_written: Arc::default(),
             samples: (0..shards).map(|_| ArcSwapOption::empty()).collect(),
         }
@@ -356,6 +358,7 @@ impl<H: Host> Shard<H> {
         self.tick_storage();
         self.publish_sample();
         self.drop_overdue_clients();
+        self.warn_of_hidden_keys();
 
         let (sampled_at, commands_then) = self.rate_sample;
         if now.since(sampled_at) >= Duration::from_secs(1) {

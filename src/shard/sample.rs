@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use super::{Common, Host, Shard};
 use crate::node::{Latencies, Node, Replica, Stats};
-use crate::store::DATABASES;
 use crate::time::Moment;
 
 pub struct Sample {
@@ -40,7 +39,7 @@ impl<H: Host> Shard<H> {
         }
         let published = &self.common.samples[self.id];
         if let Some(slice) = self.kit.as_ref().and_then(|kit| kit.space.slices[self.id].as_ref()) {
-            self.keys_last_seen = (0..DATABASES).map(|db| slice.table(db).len()).sum();
+            self.keys_last_seen = slice.key_count();
         }
         let links = self.feeds.iter().map(|feed| LinkSample {
             replica: feed.replica.clone(),

@@ -10,7 +10,8 @@ use std::sync::atomic::{AtomicU8, Ordering};
 
 use ahash::AHashMap;
 
-use super::{DATABASES, Kind, Recipient};
+use super::databases::Databases;
+use super::{Kind, Recipient};
 use crate::protocol::{Protocol, Words};
 
 const WAITING: u8 = 0;
@@ -85,7 +86,7 @@ struct Queue {
 
 #[derive(Default)]
 pub struct BlockedClients {
-    by_db: [AHashMap<Box<[u8]>, Queue>; DATABASES],
+    by_db: Databases<AHashMap<Box<[u8]>, Queue>>,
     arrivals: u64,
     /// Keys with a queue that have changed, in the order that they did.
     ready: VecDeque<(usize, Box<[u8]>)>,
@@ -103,7 +104,8 @@ impl BlockedClients {
             state: AtomicU8::new(WAITING),
         });
         for key in blocked.keys.args() {
-            let queue = self.by_db[blocked.retry.db].entry(key.into()).or_default();
+            let queue =
+                self.by_db.get_or_insert_with(blocked.retry.db, AHashMap::new).entry(key.into()).or_default();
             queue.by_arrival.insert(blocked.arrival, blocked.clone());
             queue.minds_deletion |= wake_on == WakeOn::AnyChange;
         }
@@ -111,7 +113,7 @@ impl BlockedClients {
     }
 
     pub fn remove(&mut self, blocked: &Blocked) {
-        let queues = &mut self.by_db[blocked.retry.db];
+        let Some(queues) = self.by_db.get_mut(blocked.retry.db) else { return };
         for key in blocked.keys.args() {
             if queues.get_mut(key).is_some_and(|queue| {
                 queue.by_arrival.remove(&blocked.arrival).is_some() && queue.by_arrival.is_empty()
@@ -123,20 +125,21 @@ impl BlockedClients {
 
     #[inline]
     pub(super) fn signal(&mut self, db: usize, key: &[u8]) {
-        if !self.by_db[db].is_empty()
-            && self.by_db[db].get_mut(key).is_some_and(|queue| !std::mem::replace(&mut queue.is_ready, true))
+        if let Some(queues) = self.by_db.get_mut(db).filter(|queues| !queues.is_empty())
+            && queues.get_mut(key).is_some_and(|queue| !std::mem::replace(&mut queue.is_ready, true))
         {
             self.ready.push_back((db, key.into()));
         }
     }
 
     pub(super) fn signal_all(&mut self, db: usize) {
-        self.by_db[db].keys().cloned().collect::<Vec<_>>().iter().for_each(|key| self.signal(db, key));
+        let keys: Vec<_> = self.by_db.get(db).into_iter().flat_map(|queues| queues.keys().cloned()).collect();
+        keys.iter().for_each(|key| self.signal(db, key));
     }
 
     /// For each key that is waited for, whether its deletion would wake anybody.
     pub fn awaited_keys(&self) -> impl Iterator<Item = bool> {
-        self.by_db.iter().flat_map(|queues| queues.values()).map(|queue| {
+        self.by_db.iter().flat_map(|(_, queues)| queues.values()).map(|queue| {
             queue.minds_deletion
                 && queue.by_arrival.values().any(|blocked| blocked.wake_on == WakeOn::AnyChange)
         })
@@ -149,7 +152,7 @@ impl BlockedClients {
 
     pub fn take_ready(&mut self) -> Option<(usize, Box<[u8]>)> {
         let (db, key) = self.ready.pop_front()?;
-        if let Some(queue) = self.by_db[db].get_mut(&key) {
+        if let Some(queue) = self.by_db.get_mut(db).and_then(|queues| queues.get_mut(&key)) {
             queue.is_ready = false;
         }
         Some((db, key))
@@ -163,7 +166,7 @@ impl BlockedClients {
         exists: bool,
         previous: Option<&Blocked>,
     ) -> Option<Arc<Blocked>> {
-        let queue = self.by_db[db].get(key).filter(|queue| exists || queue.minds_deletion)?;
+        let queue = self.by_db.get(db)?.get(key).filter(|queue| exists || queue.minds_deletion)?;
         queue
             .by_arrival
             .range(previous.map_or(0, |previous| previous.arrival + 1)..)

@@ -89,9 +89,8 @@ impl<T: Collection> Drop for Editor<'_, '_, T> {
         }
         let db = self.keys.db;
         self.keys.slice_of(self.key).note_write(db, self.key);
-        if self.breaks_watches {
-            self.keys.slice_of(self.key).watches.touch(db, self.key);
-        }
+        let now = self.keys.now;
+        self.keys.slice_of(self.key).touch_watches(db, self.key, now, || self.breaks_watches);
         if self.wakes_blocked {
             self.keys.wake_blocked(db, self.key);
         }

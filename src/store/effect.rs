@@ -1,9 +1,10 @@
 //! The changes that a write is made of. A primary changes its data only through these, and a replica
-//! applies the same ones, so a copy depends on no clock or random number. `docs/replication.md` has the bytes.
+//! applies the same ones, so a copy depends on no clock or random number. `docs/protocol.md` has the bytes.
 
 use bytes::{Buf, BufMut};
 
-use super::{DATABASES, EventClass, Kind, MAX_VALUE_LEN};
+use super::types::stream::{Stream, StreamEdit};
+use super::{EventClass, Kind, MAX_DATABASES, MAX_VALUE_LEN, decode_edits};
 use crate::time::UnixMs;
 
 #[rustfmt::skip]
@@ -77,6 +78,14 @@ impl<'a> Effect<'a> {
         matches!(self, Effect::Publish { .. } | Effect::Notify { .. })
     }
 
+    /// Whether it breaks a `WATCH` on a key that was there before and still is.
+    pub(super) fn breaks_watches(&self) -> bool {
+        let Effect::Edit { kind: Kind::Stream, edits, .. } = *self else { return true };
+        decode_edits::<Stream>(edits).flatten().any(|edit| {
+            matches!(edit, StreamEdit::Add { .. } | StreamEdit::Remove(_) | StreamEdit::KeepNewest(_))
+        })
+    }
+
     #[inline]
     pub fn scope(&self) -> Scope {
         match self {
@@ -101,7 +110,7 @@ impl<'a> Effect<'a> {
                 put_bytes(out, bytes);
             }
             Effect::Copy { db, key, to_db, to_key } => {
-                start(out, COPY, db, key, None).push(to_db as u8);
+                put_length(start(out, COPY, db, key, None), to_db);
                 put_bytes(out, to_key);
             }
             Effect::Flush { db } => _ = start(out, FLUSH, db, b"", None),
@@ -110,7 +119,7 @@ impl<'a> Effect<'a> {
                 out.extend_from_slice(edits);
                 open.extend_to_end(out);
             }
-            Effect::Swap { db, other } => start(out, SWAP, db, b"", None).push(other as u8),
+            Effect::Swap { db, other } => put_length(start(out, SWAP, db, b"", None), other),
             Effect::Publish { channel, message, sharded } => {
                 start(out, PUBLISH, 0, channel, None).push(sharded.into());
                 put_bytes(out, message);
@@ -135,7 +144,8 @@ fn start<'o>(
     key: &[u8],
     deadline: Option<UnixMs>,
 ) -> &'o mut Vec<u8> {
-    out.extend_from_slice(&[opcode | deadline.map_or(0, |_| WITH_DEADLINE), db as u8]);
+    out.push(opcode | deadline.map_or(0, |_| WITH_DEADLINE));
+    put_length(out, db);
     if let Some(deadline) = deadline {
         out.put_i64_le(deadline.0);
     }
@@ -196,7 +206,7 @@ pub(super) fn take_bytes<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
 
 #[inline]
 fn take_db(input: &mut &[u8]) -> Option<usize> {
-    Some(usize::from(*input.split_off_first()?)).filter(|&db| db < DATABASES)
+    take_length(input).filter(|&db| db < MAX_DATABASES)
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -294,10 +304,10 @@ mod tests {
             Effect::Delete { db: 1, key: b"k" },
             Effect::SetDeadline { db: 2, key: b"k", deadline: None },
             Effect::Splice { db: 3, key: b"k", at: 1 << 29, bytes: b"x" },
-            Effect::Copy { db: 4, key: b"k", to_db: 5, to_key: b"other" },
-            Effect::Flush { db: 6 },
+            Effect::Copy { db: 4, key: b"k", to_db: 255, to_key: b"other" },
+            Effect::Flush { db: MAX_DATABASES - 1 },
             Effect::Edit { db: 7, key: b"k", kind: Kind::Hash, edits: b"\x01\x01f" },
-            Effect::Swap { db: 8, other: 9 },
+            Effect::Swap { db: 8, other: 70_000 },
             Effect::Publish { channel: b"c", message: b"m", sharded: true },
             Effect::Notify { db: 1, key: b"k", class: EventClass::HASH, event: b"hset" },
             Effect::Library { name: b"n", code: b"c" },

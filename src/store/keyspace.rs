@@ -9,6 +9,7 @@ mod replay;
 mod savepoint;
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
@@ -16,10 +17,14 @@ use arrayvec::ArrayVec;
 use super::effect::OpenEdit;
 use super::events::Event;
 use super::{
-    Collection, Commons, DATABASES, Editor, Effect, Entry, EventClass, Eviction, Journal, Placement, ShardId,
-    ShardSet, Slice, Table, Thresholds, Use, Value, Watch, WrongType,
+    Collection, Commons, Editor, Effect, Entry, EventClass, Eviction, Journal, Placement, ShardId, ShardSet,
+    Slice, Table, Thresholds, Use, Value, Watch, WrongType,
 };
 use crate::time::UnixMs;
+
+/// One sweep ends after this many segments, or about this many deadlines.
+const SWEPT_SEGMENTS: usize = 64;
+const SWEPT_DEADLINES: usize = 2048;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct KeyStats {
@@ -163,6 +168,16 @@ impl<'a> Keyspace<'a> {
     /// That database's table in each slice, in shard order.
     pub fn tables(&self, db: usize) -> impl Iterator<Item = &Table> {
         self.shards.iter().map(move |shard| self.slice(shard).table(db))
+    }
+
+    /// Every table in view, with its database.
+    pub fn all_tables(&self) -> impl Iterator<Item = (usize, &Table)> {
+        self.shards.iter().flat_map(|shard| self.slice(shard).tables())
+    }
+
+    /// Those that have been written since they were last flushed.
+    pub fn databases(&self) -> BTreeSet<usize> {
+        self.all_tables().map(|(db, _)| db).collect()
     }
 
     /// Hides an expired key but leaves it, as a change needs a place in the stream.
@@ -329,7 +344,7 @@ impl<'a> Keyspace<'a> {
             (_, Some((db, key))) => {
                 let slice = self.slice_of(key);
                 slice.apply(effect, thresholds, usage);
-                slice.watches.touch(db, key);
+                slice.touch_watches(db, key, usage.now, || effect.breaks_watches());
                 slice.note_write(db, key);
                 self.wake_blocked(db, key);
             }
@@ -343,8 +358,9 @@ impl<'a> Keyspace<'a> {
 
     #[inline]
     pub(super) fn signal(&mut self, db: usize, key: &[u8]) {
+        let now = self.now;
         let slice = self.slice_of(key);
-        slice.watches.touch(db, key);
+        slice.touch_watches(db, key, now, || true);
         slice.note_write(db, key);
         self.wake_blocked(db, key);
     }
@@ -357,11 +373,12 @@ impl<'a> Keyspace<'a> {
         }
     }
 
-    /// Breaks no watch: `EXEC` compares the deadline instead, as a read would not have deleted the key.
     fn expire(&mut self, db: usize, key: &[u8]) {
         let (effect, thresholds, usage) = (Effect::Delete { db, key }, self.thresholds(), self.usage());
         self.space.journal.record(&effect);
-        self.slice_of(key).apply(&effect, thresholds, usage);
+        let slice = self.slice_of(key);
+        slice.apply(&effect, thresholds, usage);
+        slice.touch_watches(db, key, usage.now, || true);
         self.space.stats.expired += 1;
         self.wake_blocked(db, key);
         self.notify_in(db, EventClass::EXPIRED, "expired", key);
@@ -370,8 +387,8 @@ impl<'a> Keyspace<'a> {
     /// Deletes some expired keys of one shard. Returns whether they were many enough to go on at once.
     pub fn expire_some(&mut self, shard: ShardId) -> bool {
         let (now, mut expired, mut deleted, mut seen) = (self.now, Vec::new(), 0, 0);
-        for _ in 0..DATABASES {
-            if seen > 2048 || !self.slice_mut(shard).seek_due(now) {
+        for _ in 0..SWEPT_SEGMENTS {
+            if seen > SWEPT_DEADLINES || !self.slice_mut(shard).seek_due(now) {
                 break;
             }
             let (db, deadlines) = self.slice_mut(shard).sweep(now, &mut expired);
@@ -383,8 +400,8 @@ impl<'a> Keyspace<'a> {
     }
 
     pub fn watch(&mut self, key: &[u8], watch: &Arc<Watch>) {
-        let db = self.db;
-        self.slice_of(key).watches.add(db, key, watch);
+        let (db, exists) = (self.db, self.peek(key).is_some());
+        self.slice_of(key).watches.add(db, key, exists, watch);
     }
 
     /// Starts loading the entries of up to `PREFETCH_WINDOW` keys, so that their cache misses overlap.

@@ -4,6 +4,7 @@ mod blocked;
 mod channels;
 mod collection;
 mod commons;
+mod databases;
 mod editor;
 mod effect;
 mod entry;
@@ -40,7 +41,8 @@ pub use table::{KeyHasher, SharedTable, Table};
 pub use types::{Kind, Value};
 pub use watches::Watch;
 
-pub const DATABASES: usize = 16;
+/// The ceiling of `databases`. Only those in use exist, so never count up to it.
+pub const MAX_DATABASES: usize = i32::MAX as usize;
 
 /// The ceiling of `proto-max-bulk-len`, and so of any value.
 pub const MAX_VALUE_LEN: usize = i32::MAX as usize;

@@ -1,14 +1,16 @@
 //! One shard's share of every database. It moves between threads whole, so only its holder can touch it.
 
+use std::collections::BTreeSet;
 use std::mem;
 use std::sync::Arc;
 
+use super::databases::Databases;
 use super::snapshot::Snapshot;
 use super::unconfirmed::Unconfirmed;
-use super::watches::Watches;
+use super::watches::{Outcome, Watches};
 use super::{
-    Collection, Commons, DATABASES, Effect, Entry, KeyHasher, Libraries, Notice, Recipient, SnapshotId,
-    Table, Thresholds, Use,
+    Collection, Commons, Effect, Entry, KeyHasher, Libraries, Notice, Recipient, SnapshotId, Table,
+    Thresholds, Use,
 };
 use crate::memory::Exempt;
 use crate::time::UnixMs;
@@ -16,9 +18,15 @@ use crate::time::UnixMs;
 /// Something that is slow to free, and so is freed off the shard's thread.
 pub type Garbage = Box<dyn Send>;
 
+/// How many databases one look for expired keys takes in.
+const SWEEP_REACH: usize = 1024;
+
 pub struct Slice {
     hasher: KeyHasher,
-    tables: Vec<Table>,
+    /// Those that have been written since they were last flushed.
+    tables: Databases<Table>,
+    /// Stands in for the others.
+    empty: Table,
     snapshots: Vec<Snapshot>,
     /// What a full sync has brought so far. No client sees it until it is whole.
     incoming: Option<Box<Slice>>,
@@ -37,7 +45,8 @@ pub struct Slice {
 impl Slice {
     pub fn new(hasher: KeyHasher) -> Slice {
         Slice {
-            tables: (0..DATABASES).map(|_| Table::new(hasher.clone())).collect(),
+            tables: Databases::default(),
+            empty: Table::new(hasher.clone()),
             hasher,
             snapshots: Vec::new(),
             incoming: None,
@@ -53,7 +62,17 @@ impl Slice {
 
     #[inline]
     pub fn table(&self, db: usize) -> &Table {
-        &self.tables[db]
+        self.tables.get(db).unwrap_or(&self.empty)
+    }
+
+    /// The databases in use, in order. Some may be empty.
+    pub fn tables(&self) -> impl DoubleEndedIterator<Item = (usize, &Table)> {
+        self.tables.iter()
+    }
+
+    /// In all databases.
+    pub fn key_count(&self) -> usize {
+        self.tables().map(|(_, table)| table.len()).sum()
     }
 
     pub fn libraries(&self) -> &Libraries {
@@ -65,7 +84,7 @@ impl Slice {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.tables.iter().all(Table::is_empty) && self.commons.libraries.is_empty()
+        self.tables().all(|(_, table)| table.is_empty()) && self.commons.libraries.is_empty()
     }
 
     /// For a change that a read could show, which the removal of an expired key is not.
@@ -79,6 +98,21 @@ impl Slice {
     #[inline]
     pub(super) fn last_write_to(&mut self, db: usize, key: &[u8]) -> u64 {
         self.unconfirmed.last_write_to(|| self.hasher.hash(key) ^ db as u64)
+    }
+
+    /// Call after a write to the key. `counts` is asked only if the key is watched and still there.
+    #[inline]
+    pub(super) fn touch_watches(
+        &mut self,
+        db: usize,
+        key: &[u8],
+        now: UnixMs,
+        counts: impl FnOnce() -> bool,
+    ) {
+        self.watches.touch(db, key, || match outcome(self.tables.get(db), key, now) {
+            Outcome::Changed if !counts() => Outcome::Present,
+            outcome => outcome,
+        });
     }
 
     /// Changes the stored data, and nothing else. It counts as a use of the key.
@@ -125,18 +159,14 @@ impl Slice {
             }
             Effect::Edit { db, key, kind, edits } => {
                 kind.replay(self, db, key, edits, thresholds);
-                self.tables[db].get(key).inspect(|entry| entry.touch(usage));
+                self.table(db).get(key).inspect(|entry| entry.touch(usage));
             }
-            Effect::Flush { db } => self.replace_table(db, Table::new(self.hasher.clone())),
+            Effect::Flush { db } => self.replace_table(db, None, usage.now),
+            Effect::Swap { db, other } if db == other => {}
             Effect::Swap { db, other } => {
-                for watched in [db, other].into_iter().filter(|_| db != other) {
-                    self.watches.touch_where(watched, |key| {
-                        [db, other].iter().any(|&db| self.tables[db].get(key).is_some())
-                    });
-                    self.commons.blocked.signal_all(watched);
-                }
                 self.tables.swap(db, other);
                 self.snapshots.iter_mut().for_each(|snapshot| snapshot.on_swap(db, other));
+                [db, other].into_iter().for_each(|db| self.signal_all(db, usage.now));
             }
             Effect::Library { name, code } => {
                 let mut libraries = (*self.commons.libraries).clone();
@@ -184,10 +214,11 @@ impl Slice {
 
     #[inline]
     fn table_for_write(&mut self, db: usize, key: &[u8]) -> &mut Table {
+        let table = self.tables.get_or_insert_with(db, || Table::new(self.hasher.clone()));
         for snapshot in &mut self.snapshots {
-            snapshot.before_write(db, key, &self.tables[db]);
+            snapshot.before_write(db, key, table);
         }
-        &mut self.tables[db]
+        table
     }
 
     #[inline]
@@ -200,35 +231,47 @@ impl Slice {
         }
     }
 
-    fn replace_table(&mut self, db: usize, table: Table) {
-        let old = Arc::new(mem::replace(&mut self.tables[db], table));
+    fn replace_table(&mut self, db: usize, table: Option<Table>, now: UnixMs) {
+        let old = Arc::new(self.tables.replace(db, table).unwrap_or_else(|| self.empty.clone()));
         self.snapshots.iter_mut().for_each(|snapshot| snapshot.on_flush(db, &old));
-        self.watches.touch_where(db, |key| old.get(key).or(self.tables[db].get(key)).is_some());
-        self.commons.blocked.signal_all(db);
         if !old.is_empty() {
             let exempt = Exempt::of(old.estimated_size());
             self.garbage.push(Box::new((old, exempt)));
         }
+        self.signal_all(db, now);
+    }
+
+    /// The database has another table now.
+    fn signal_all(&mut self, db: usize, now: UnixMs) {
+        self.watches.touch_all(db, |key| outcome(self.tables.get(db), key, now));
+        self.commons.blocked.signal_all(db);
     }
 
     /// Whether a sweep is likely to find expired keys.
     pub fn seek_due(&mut self, now: UnixMs) -> bool {
-        (0..DATABASES).any(|_| {
-            let due = self.tables[self.next_db_to_sweep].seek_due(now);
-            self.next_db_to_sweep = (self.next_db_to_sweep + usize::from(!due)) % DATABASES;
-            due
-        })
+        let mut first = None;
+        for _ in 0..SWEEP_REACH {
+            let next = self.tables.iter_from(self.next_db_to_sweep).chain(self.tables.iter()).next();
+            let Some(db) = next.map(|(db, _)| db).filter(|&db| Some(db) != first) else { break };
+            first.get_or_insert(db);
+            let is_due = self.tables.get_mut(db).is_some_and(|table| table.seek_due(now));
+            self.next_db_to_sweep = db + usize::from(!is_due);
+            if is_due {
+                return true;
+            }
+        }
+        false
     }
 
     /// Sweeps the segment that `seek_due` found. Returns its database and how many deadlines it held.
     pub(super) fn sweep(&mut self, now: UnixMs, expired: &mut Vec<Entry>) -> (usize, usize) {
         let db = self.next_db_to_sweep;
-        self.next_db_to_sweep = (db + 1) % DATABASES;
-        (db, self.tables[db].sweep(now, expired))
+        self.next_db_to_sweep += 1;
+        (db, self.tables.get_mut(db).map_or(0, |table| table.sweep(now, expired)))
     }
 
     pub fn start_snapshot(&mut self, id: SnapshotId) {
-        self.snapshots.push(Snapshot::new(id, &self.hasher, self.commons.libraries.clone()));
+        self.snapshots.push(Snapshot::new(id, &self.tables, &self.hasher, self.commons.libraries.clone()));
     }
 
     /// Appends effects until `out` is `len` bytes long. Returns whether the snapshot is complete.
@@ -263,16 +306,24 @@ impl Slice {
 
     /// Swaps in what the full sync brought.
     pub fn adopt_incoming(&mut self) {
-        let tables = mem::take(&mut self.incoming().tables);
+        let mut tables = mem::take(&mut self.incoming().tables);
         self.commons.libraries = self.incoming().commons.libraries.clone();
         self.commons.bookmark = mem::take(&mut self.incoming().commons.bookmark);
         self.incoming = None;
-        tables.into_iter().enumerate().for_each(|(db, table)| self.replace_table(db, table));
+        let in_use: BTreeSet<_> = self.tables.iter().chain(tables.iter()).map(|(db, _)| db).collect();
+        for db in in_use {
+            self.replace_table(db, tables.replace(db, None), UnixMs(i64::MIN));
+        }
     }
 
     pub fn discard_incoming(&mut self) {
         self.garbage.extend(self.incoming.take().map(|incoming| incoming as Garbage));
     }
+}
+
+fn outcome(table: Option<&Table>, key: &[u8], now: UnixMs) -> Outcome {
+    let is_live = table.and_then(|table| table.get(key)).is_some_and(|entry| !entry.is_expired(now));
+    if is_live { Outcome::Changed } else { Outcome::Absent }
 }
 
 #[inline]
@@ -292,8 +343,8 @@ mod tests {
 
     fn contents(slice: &Slice) -> Contents {
         let mut all = Contents::new();
-        for db in 0..DATABASES {
-            slice.table(db).walk(0, usize::MAX, |entry| {
+        for (db, table) in slice.tables() {
+            table.walk(0, usize::MAX, |entry| {
                 all.insert((db, entry.key().to_vec()), (entry.value().to_vec(), entry.deadline()));
             });
         }
@@ -301,12 +352,12 @@ mod tests {
     }
 
     fn write_at_random(slice: &mut Slice, rng: &mut fastrand::Rng) {
-        let (db, key) = (rng.usize(..3), &rng.u16(..4000).to_be_bytes()[..]);
+        let (db, key) = (rng.usize(..3) * 150, &rng.u16(..4000).to_be_bytes()[..]);
         let value = &vec![rng.u8(..); if rng.u16(..2000) == 0 { 600_000 } else { rng.usize(..20) }][..];
         let deadline = rng.bool().then(|| UnixMs(rng.i64(..)));
         let effect = match rng.u16(..5000) {
             0 => Effect::Flush { db },
-            1..5 => Effect::Swap { db, other: rng.usize(..4) },
+            1..5 => Effect::Swap { db, other: rng.usize(..4) * 150 },
             5..500 => Effect::Delete { db, key },
             500..1000 => Effect::SetDeadline { db, key, deadline },
             1000..1500 => Effect::Splice { db, key, at: rng.usize(..30), bytes: value },

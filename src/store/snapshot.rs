@@ -9,8 +9,9 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::collection::Rebuilder;
+use super::databases::Databases;
 use super::effect::OpenEdit;
-use super::{DATABASES, Effect, Entry, KeyHasher, Libraries, Slice, Table, Thresholds, Use};
+use super::{Effect, Entry, KeyHasher, Libraries, Slice, Table, Thresholds, Use};
 use crate::memory::Exempt;
 
 /// Longer values go out in pieces of this size, to keep each step short.
@@ -22,6 +23,8 @@ const PACE: usize = 8;
 const STEP: RangeInclusive<usize> = 512..=8192;
 
 const STRIDE: usize = 64;
+/// In place of a database, once the cursor is past them all.
+const END: usize = usize::MAX;
 
 pub type SnapshotId = u64;
 
@@ -29,14 +32,17 @@ pub struct Snapshot {
     pub id: SnapshotId,
     db: usize,
     cursor: u64,
-    written_keys: Vec<Table>,
-    frozen: [Option<Arc<Table>>; DATABASES],
+    /// The later databases that had keys, last first.
+    ahead: Vec<usize>,
+    hasher: KeyHasher,
+    written_keys: Databases<Table>,
+    frozen: Databases<Arc<Table>>,
     set_aside: VecDeque<(usize, Entry)>,
     /// How much of the first entry that was set aside has gone out.
     emitted: usize,
     rebuilder: Option<Rebuilder>,
-    /// For each live table, the database that it was when the snapshot began.
-    origins: [usize; DATABASES],
+    /// For each live table that has been swapped, the database that it was when the snapshot began.
+    origins: Databases<usize>,
     libraries: Option<Libraries>,
     /// Evicting a key only moves it here, so neither of these counts toward `maxmemory`.
     set_aside_size: Exempt,
@@ -45,17 +51,25 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn new(id: SnapshotId, hasher: &KeyHasher, libraries: Libraries) -> Snapshot {
+    pub(super) fn new(
+        id: SnapshotId,
+        live: &Databases<Table>,
+        hasher: &KeyHasher,
+        libraries: Libraries,
+    ) -> Snapshot {
+        let ahead = live.iter_from(1).rev().filter(|(_, table)| !table.is_empty());
         Snapshot {
             id,
             db: 0,
             cursor: 0,
-            written_keys: (0..DATABASES).map(|_| Table::new(hasher.clone())).collect(),
+            ahead: ahead.map(|(db, _)| db).collect(),
+            hasher: hasher.clone(),
+            written_keys: Databases::default(),
             frozen: Default::default(),
             set_aside: VecDeque::new(),
             emitted: 0,
             rebuilder: None,
-            origins: std::array::from_fn(|db| db),
+            origins: Databases::default(),
             libraries: Some(libraries),
             set_aside_size: Exempt::default(),
             lasting_size: Exempt::default(),
@@ -63,10 +77,15 @@ impl Snapshot {
         }
     }
 
+    fn origin_of(&self, db: usize) -> usize {
+        self.origins.get(db).copied().unwrap_or(db)
+    }
+
     pub fn before_write(&mut self, db: usize, key: &[u8], live: &Table) {
-        let db = self.origins[db];
+        let db = self.origin_of(db);
         self.recent_writes += 1;
-        if db < self.db || self.frozen[db].is_some() || db == self.db && live.is_behind(key, self.cursor) {
+        if db < self.db || self.frozen.get(db).is_some() || db == self.db && live.is_behind(key, self.cursor)
+        {
             return;
         }
         let first_write = || {
@@ -78,34 +97,38 @@ impl Snapshot {
             self.lasting_size.add(mark.estimated_size());
             Some(mark)
         };
-        self.written_keys[db].upsert(key, |_| (), first_write);
+        let written = self.written_keys.get_or_insert_with(db, || Table::new(self.hasher.clone()));
+        written.upsert(key, |_| (), first_write);
     }
 
     pub fn on_flush(&mut self, db: usize, flushed: &Arc<Table>) {
-        let db = self.origins[db];
-        if db >= self.db && self.frozen[db].is_none() {
+        let db = self.origin_of(db);
+        if db >= self.db && self.frozen.get(db).is_none() {
             self.lasting_size.add(flushed.estimated_size());
-            self.frozen[db] = Some(flushed.clone());
+            self.frozen.replace(db, Some(flushed.clone()));
         }
     }
 
     pub fn on_swap(&mut self, db: usize, other: usize) {
-        self.origins.swap(db, other);
+        for (db, origin) in [(db, self.origin_of(other)), (other, self.origin_of(db))] {
+            self.origins.replace(db, Some(origin).filter(|&origin| origin != db));
+        }
     }
 
     /// Takes `slice` back to the snapshot's moment. None of it may have been read.
     pub fn restore(mut self, slice: &mut Slice, thresholds: &Thresholds, usage: Use) {
-        for db in 0..DATABASES {
-            let other =
-                self.origins.iter().position(|&origin| origin == db).expect("swaps only reorder them");
-            self.origins.swap(db, other);
+        let first_moved =
+            |snapshot: &Snapshot| snapshot.origins.iter().next().map(|(db, &origin)| (db, origin));
+        while let Some((db, other)) = first_moved(&self) {
+            self.on_swap(db, other);
             slice.apply(&Effect::Swap { db, other }, thresholds, usage);
-            if let Some(flushed) = &self.frozen[db] {
-                slice.apply(&Effect::Flush { db }, thresholds, usage);
-                flushed
-                    .walk(0, usize::MAX, |entry| slice.insert(db, entry.key(), Some(entry.clone()), usage));
-            }
-            self.written_keys[db].walk(0, usize::MAX, |mark| slice.insert(db, mark.key(), None, usage));
+        }
+        for (db, flushed) in self.frozen.iter() {
+            slice.apply(&Effect::Flush { db }, thresholds, usage);
+            flushed.walk(0, usize::MAX, |entry| slice.insert(db, entry.key(), Some(entry.clone()), usage));
+        }
+        for (db, written) in self.written_keys.iter() {
+            written.walk(0, usize::MAX, |mark| slice.insert(db, mark.key(), None, usage));
         }
         for (db, entry) in &self.set_aside {
             slice.insert(*db, entry.key(), Some(entry.clone()), usage);
@@ -114,14 +137,14 @@ impl Snapshot {
     }
 
     /// Appends effects until `out` is `len` bytes long. Returns whether the snapshot is complete.
-    pub fn read(&mut self, live: &[Table], out: &mut Vec<u8>, len: usize) -> bool {
+    pub(super) fn read(&mut self, live: &Databases<Table>, out: &mut Vec<u8>, len: usize) -> bool {
         for (name, code) in self.libraries.take().iter().flat_map(|libraries| libraries.iter()) {
             Effect::Library { name, code }.encode(out);
         }
         while out.len() < len {
             if !self.set_aside.is_empty() {
                 self.emit_set_aside(out);
-            } else if self.db < DATABASES {
+            } else if self.db != END {
                 let mut large = Vec::new();
                 self.advance(live, |db, entry| match entry.value() {
                     value if value.len() > PIECE / 16 || entry.any_collection().is_some() => {
@@ -140,9 +163,9 @@ impl Snapshot {
     }
 
     /// Like `read`, for a caller that encodes the entries itself.
-    pub fn visit(
+    pub(super) fn visit(
         &mut self,
-        live: &[Table],
+        live: &Databases<Table>,
         mut visit: impl FnMut(usize, &Entry) -> bool,
     ) -> (Libraries, bool) {
         let count = (std::mem::take(&mut self.recent_writes) * PACE).clamp(*STEP.start(), *STEP.end());
@@ -154,24 +177,27 @@ impl Snapshot {
             self.set_aside_size.set(0);
         }
         for _ in 0..count / STRIDE {
-            if has_room && self.db < DATABASES {
+            if has_room && self.db != END {
                 self.advance(live, |db, entry| has_room = visit(db, entry));
             }
         }
-        (self.libraries.take().unwrap_or_default(), self.db == DATABASES && self.set_aside.is_empty())
+        (self.libraries.take().unwrap_or_default(), self.db == END && self.set_aside.is_empty())
     }
 
     #[inline]
-    fn advance(&mut self, live: &[Table], mut visit: impl FnMut(usize, &Entry)) {
-        let (db, written) = (self.db, &self.written_keys[self.db]);
-        let now_at = self.origins.iter().position(|&origin| origin == db).expect("swaps only reorder them");
-        let table = self.frozen[db].as_deref().unwrap_or(&live[now_at]);
-        let next = table.walk(self.cursor, STRIDE, |entry| {
-            if written.is_empty() || written.get(entry.key()).is_none() {
-                visit(db, entry);
-            }
+    fn advance(&mut self, live: &Databases<Table>, mut visit: impl FnMut(usize, &Entry)) {
+        let (db, written) = (self.db, self.written_keys.get(self.db));
+        let now_at = self.origins.iter().find(|&(_, &origin)| origin == db).map_or(db, |(place, _)| place);
+        let table = self.frozen.get(db).map(Arc::as_ref).or(live.get(now_at));
+        let next = table.and_then(|table| {
+            table.walk(self.cursor, STRIDE, |entry| {
+                if written.is_none_or(|written| written.get(entry.key()).is_none()) {
+                    visit(db, entry);
+                }
+            })
         });
-        (self.db, self.cursor) = next.map_or((db + 1, 0), |cursor| (db, cursor));
+        (self.db, self.cursor) =
+            next.map_or_else(|| (self.ahead.pop().unwrap_or(END), 0), |cursor| (db, cursor));
     }
 
     /// Emits one piece of the first entry. Each piece repeats the key, so none is shorter than that.

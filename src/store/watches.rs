@@ -1,5 +1,8 @@
 //! The keys of one slice that connections `WATCH`.
 //!
+//! A watch breaks only for a change that its connection could see. An expired key is as good as a missing
+//! one, so going from one of those to the other breaks nothing.
+//!
 //! A connection stops watching by dropping its `Watch`, which needs no ticket. What that leaves behind
 //! goes with the key's next write, or when the registry has doubled.
 
@@ -8,7 +11,7 @@ use std::sync::{Arc, Weak};
 
 use ahash::AHashMap;
 
-use super::DATABASES;
+use super::databases::Databases;
 
 /// Shared by all the keys that one connection watches.
 #[derive(Default)]
@@ -20,47 +23,85 @@ impl Watch {
     }
 }
 
-type Watchers = Vec<Weak<Watch>>;
+/// What a write has left of a key.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Outcome {
+    Absent,
+    Changed,
+    /// It changed in a way that Redis does not count, as a stream does with its consumer groups.
+    Present,
+}
+
+#[derive(Default)]
+struct Watchers {
+    saw_key: Vec<Weak<Watch>>,
+    saw_none: Vec<Weak<Watch>>,
+}
+
+impl Watchers {
+    /// Returns whether any are left.
+    fn settle(&mut self, outcome: Outcome) -> bool {
+        for (watchers, unless) in
+            [(&mut self.saw_key, Outcome::Present), (&mut self.saw_none, Outcome::Absent)]
+        {
+            if outcome != unless {
+                let live = watchers.drain(..).filter_map(|watch| watch.upgrade());
+                live.for_each(|watch| watch.0.store(true, Ordering::Relaxed));
+            }
+        }
+        self.len() > 0
+    }
+
+    fn len(&self) -> usize {
+        self.saw_key.len() + self.saw_none.len()
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Watches {
-    by_db: [AHashMap<Box<[u8]>, Watchers>; DATABASES],
+    by_db: Databases<AHashMap<Box<[u8]>, Watchers>>,
     registered: usize,
     prune_at: usize,
 }
 
-fn break_all(watchers: &[Weak<Watch>]) {
-    watchers.iter().filter_map(Weak::upgrade).for_each(|watch| watch.0.store(true, Ordering::Relaxed));
-}
-
 impl Watches {
-    pub fn add(&mut self, db: usize, key: &[u8], watch: &Arc<Watch>) {
+    pub fn add(&mut self, db: usize, key: &[u8], exists: bool, watch: &Arc<Watch>) {
         if self.registered >= self.prune_at {
-            self.registered = 0;
-            for keys in &mut self.by_db {
-                keys.retain(|_, watchers| {
-                    watchers.retain(|watch| watch.strong_count() > 0);
-                    self.registered += watchers.len();
-                    !watchers.is_empty()
-                });
-                keys.shrink_to_fit();
-            }
-            self.prune_at = 2 * self.registered + 64;
+            self.prune();
         }
-        self.by_db[db].entry(key.into()).or_default().push(Arc::downgrade(watch));
+        let watchers = self.by_db.get_or_insert_with(db, AHashMap::new).entry(key.into()).or_default();
+        if exists { &mut watchers.saw_key } else { &mut watchers.saw_none }.push(Arc::downgrade(watch));
         self.registered += 1;
     }
 
+    fn prune(&mut self) {
+        self.registered = 0;
+        self.by_db.retain(|keys| {
+            keys.retain(|_, watchers| {
+                for watchers in [&mut watchers.saw_key, &mut watchers.saw_none] {
+                    watchers.retain(|watch| watch.strong_count() > 0);
+                }
+                self.registered += watchers.len();
+                watchers.len() > 0
+            });
+            keys.shrink_to_fit();
+            !keys.is_empty()
+        });
+        self.prune_at = 2 * self.registered + 64;
+    }
+
     #[inline]
-    pub fn touch(&mut self, db: usize, key: &[u8]) {
-        if !self.by_db[db].is_empty()
-            && let Some(watchers) = self.by_db[db].remove(key)
+    pub fn touch(&mut self, db: usize, key: &[u8], outcome: impl FnOnce() -> Outcome) {
+        if let Some(keys) = self.by_db.get_mut(db).filter(|keys| !keys.is_empty())
+            && keys.get_mut(key).is_some_and(|watchers| !watchers.settle(outcome()))
         {
-            break_all(&watchers);
+            keys.remove(key);
         }
     }
 
-    pub fn touch_where(&mut self, db: usize, is_changed: impl Fn(&[u8]) -> bool) {
-        self.by_db[db].extract_if(|key, _| is_changed(key)).for_each(|(_, watchers)| break_all(&watchers));
+    pub fn touch_all(&mut self, db: usize, outcome: impl Fn(&[u8]) -> Outcome) {
+        if let Some(keys) = self.by_db.get_mut(db) {
+            keys.retain(|key, watchers| watchers.settle(outcome(key)));
+        }
     }
 }

@@ -57,7 +57,7 @@ fn what_would_not_be_honoured_is_refused_by_name() {
         ("slave-read-only no", "slave-read-only: Only \"yes\" is supported"),
         ("rename-command FLUSHALL \"\"", "rename-command: Commands cannot be renamed"),
         ("bind-source-addr 127.0.0.1", "bind-source-addr: "),
-        ("databases 17", "databases: argument must be between 1 and 16"),
+        ("databases 0", "databases: argument must be between 1 and 2147483647"),
         ("hz often", "hz: argument couldn't be parsed"),
     ] {
         let refusal = Site::new(&format!("cluster-enabled no\n{line}")).refusal();

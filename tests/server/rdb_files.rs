@@ -136,9 +136,6 @@ fn what_cannot_be_held_is_refused_by_name() {
             "{message}"
         );
     }
-    let redis = Server::peers("--databases 32").next().unwrap();
-    redis.client().pipeline(["SELECT 20", "SET a 1"]);
-    assert!(stopped_with(&saved(&redis)).fail_to_restart("").contains("more than 16 databases"));
     for (file, cause) in [
         (
             &b"REDIS0009\x07\x03doc\x81\x45\xe2\x52\x38\xdf\x91\x2c\x03"[..],

@@ -12,7 +12,7 @@ use super::memory::{buffers, human, ratio};
 use super::{Command, Outcome, ServerCall};
 use crate::memory;
 use crate::node::{CallCounts, Census, CommandStats, REDIS_VERSION, Reason, Stats, new_latencies};
-use crate::store::{DATABASES, Topic};
+use crate::store::Topic;
 
 type Section = (&'static str, fn(&mut Fields, &ServerCall));
 
@@ -240,7 +240,7 @@ fn latencies(fields: &mut Fields, call: &ServerCall) {
 }
 
 fn keyspace(fields: &mut Fields, call: &ServerCall) {
-    for db in 0..DATABASES {
+    for db in call.keys.databases() {
         let (mut keys, mut volatile, mut deadline_sum) = (0, 0, 0);
         for table in call.keys.tables(db) {
             let (count, sum) = table.deadlines();

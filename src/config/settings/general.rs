@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Setting, row};
 use crate::config::Config;
 use crate::config::values::{self, Parsed};
-use crate::store::{DATABASES, MAX_SHARDS};
+use crate::store::{MAX_DATABASES, MAX_SHARDS};
 
 #[rustfmt::skip]
 pub const ROWS: &[Setting] = &[
@@ -29,9 +29,9 @@ pub const ROWS: &[Setting] = &[
         .inert(|text| values::switch(text).map(drop)),
     row("sanitize-dump-payload", "yes|no|clients", "yes", "It has no effect: every payload is checked in full.")
         .inert(|text| if text.eq_ignore_ascii_case("clients") { Ok(()) } else { values::switch(text).map(drop) }),
-    row("databases", "N", "16", "How many databases clients can select: 1 to 16.").at_start().field(
+    row("databases", "N", "16", "How many databases clients can select. Unused ones cost nothing.").at_start().field(
         |config| config.databases.to_string(),
-        |config, text| values::integer(text, 1..=DATABASES).map(|count| config.databases = count),
+        |config, text| values::integer(text, 1..=MAX_DATABASES).map(|count| config.databases = count),
     ),
 ];
 

@@ -2,7 +2,7 @@
 
 use super::Keyspace;
 use crate::store::eviction::Order;
-use crate::store::{DATABASES, Effect, Entry, EventClass, Table};
+use crate::store::{Effect, Entry, EventClass, Table};
 
 /// Keys are picked this many at a time: the least worth keeping out of that many samples.
 const PICKS: usize = 16;
@@ -11,7 +11,7 @@ const MAX_EVICTIONS: usize = 1024;
 
 impl Keyspace<'_> {
     pub fn can_evict(&self) -> bool {
-        (0..DATABASES).flat_map(|db| self.tables(db)).any(|table| self.candidates_in(table) > 0)
+        self.all_tables().any(|(_, table)| self.candidates_in(table) > 0)
     }
 
     fn candidates_in(&self, table: &Table) -> usize {
@@ -44,7 +44,7 @@ impl Keyspace<'_> {
         let samples = if rules.policy.order == Some(Order::Random) { 1 } else { rules.samples };
         // Each table comes with the count of candidates up to its end, so all keys have the same chance.
         let (mut tables, mut total) = (Vec::<(usize, usize, &Table)>::new(), 0);
-        for (db, table) in (0..DATABASES).flat_map(|db| self.tables(db).map(move |table| (db, table))) {
+        for (db, table) in self.all_tables() {
             let count = self.candidates_in(table);
             total += count;
             tables.extend((count > 0).then_some((total, db, table)));

@@ -1,9 +1,7 @@
 //! Effects and `RESTORE` payloads. Whatever they make is dumped, which walks all of it.
 
 use quorate::rdb::{self, Loaded, Reader};
-use quorate::store::{
-    DATABASES, Effect, Effects, KeyHasher, Keyspace, Placement, Rules, Slice, Thresholds, Workspace,
-};
+use quorate::store::{Effect, Effects, KeyHasher, Keyspace, Placement, Rules, Slice, Thresholds, Workspace};
 use quorate::time::UnixMs;
 
 pub fn hasher() -> KeyHasher {
@@ -16,7 +14,7 @@ pub fn are_modest(effects: &[u8]) -> bool {
 }
 
 pub fn check_dumps(slice: &Slice) {
-    for table in (0..DATABASES).map(|db| slice.table(db)).filter(|table| !table.is_empty()) {
+    for table in slice.tables().map(|(_, table)| table).filter(|table| !table.is_empty()) {
         table.walk(0, usize::MAX, |entry| _ = rdb::dump(entry));
     }
 }
