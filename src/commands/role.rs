@@ -153,7 +153,7 @@ fn role(call: &mut ServerCall) -> Outcome {
     reply.bulk("slave");
     reply.bulk(&primary.host);
     reply.integer(primary.port.into());
-    reply.bulk(match call.node.link {
+    reply.bulk(match call.node.shown_link(call.now.moment) {
         LinkState::Down { .. } => "connect",
         LinkState::Syncing { .. } => "sync",
         LinkState::Up => "connected",

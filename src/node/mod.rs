@@ -180,6 +180,16 @@ impl Node {
         self.config.replicaof.as_ref().or_else(|| self.succession.as_ref()?.former.as_ref())
     }
 
+    /// What `INFO` and `ROLE` say of the link. Until a full sync is in the log, the replica does not count.
+    pub fn shown_link(&self, now: Moment) -> LinkState {
+        match self.link {
+            LinkState::Up if self.storage.lacks_synced_data && !self.storage.is_broken => {
+                LinkState::Syncing { down_since: Some(now) }
+            }
+            link => link,
+        }
+    }
+
     /// A restarted primary is not ready until it has asked its replicas too.
     #[inline]
     pub fn is_loading(&self) -> bool {

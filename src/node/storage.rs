@@ -48,6 +48,8 @@ pub struct Storage {
     pub epoch: u64,
     /// Set when a sync or the log's first base has failed, until there is a new base.
     pub is_broken: bool,
+    /// Set when a full sync has replaced the data that the log held, until there is a new base.
+    pub lacks_synced_data: bool,
     pub save: Chore,
     pub rewrite: Chore,
     /// Snapshots that the shards are to take.
@@ -161,6 +163,15 @@ impl Storage {
     #[inline]
     pub fn usable_log(&self) -> Option<&LogProgress> {
         self.log.as_ref().filter(|log| log.has_base).map(|log| &*log.progress)
+    }
+
+    /// How far a replica may acknowledge: as far as its data would survive a kill, if it has a log.
+    #[inline]
+    pub fn kept(&self) -> Option<Offset> {
+        match self.usable_log() {
+            Some(log) => Some(log.written()),
+            None => (!self.is_broken && !self.lacks_synced_data).then_some(Offset::MAX),
+        }
     }
 
     pub fn synced(&self) -> Option<Offset> {

@@ -11,7 +11,9 @@ use super::redis::RedisChange;
 use super::wire::Ack;
 use super::{Delivery, HEARTBEAT, Network, Sender, SocketId};
 use crate::config::{Config, Endpoint};
-use crate::node::{ClientId, FailoverKind, History, Node, Offset, Peer, Position, Session, SyncKind};
+use crate::node::{
+    ClientId, FailoverKind, History, Node, Offset, Peer, Position, Session, Storage, SyncKind,
+};
 use crate::time::Moment;
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
@@ -71,6 +73,8 @@ struct Stream {
     grant: Grant,
     assembler: Assembler,
     phase: Phase,
+    /// It is acknowledged once the log has it.
+    applied: Option<Offset>,
     ack: Ack,
     /// Acknowledgements go back on the link that spoke last, whose shard is likeliest to have a waiter.
     last_active_link: usize,
@@ -164,7 +168,13 @@ impl Follower {
         self.stream().filter(|_| self.is_following()).map_or(Offset(0), |stream| stream.assembler.sync_wanted)
     }
 
-    /// The offset that the log must reach for there to be more to tell the primary.
+    /// The offset up to which the log must be written for there to be more to tell the primary.
+    pub fn awaited_write(&self) -> Option<Offset> {
+        let stream = self.stream().filter(|stream| stream.ack.applied < stream.applied)?;
+        stream.ack.applied.map(Offset::next).or(stream.applied)
+    }
+
+    /// The same for its syncs.
     pub fn awaited_sync(&self) -> Option<Offset> {
         self.stream()?.ack.synced.map(Offset::next)
     }
@@ -300,26 +310,22 @@ impl Follower {
         (had_begun || self.is_source).then_some(Transition::Lost).or(refused).map(FollowerTask::Change)
     }
 
-    /// Acknowledges what the last task applied. `synced` is how far the log is.
-    pub fn handle_task_done(&mut self, synced: Option<Offset>) {
-        if let Some(applied) =
-            self.stream().filter(|_| self.is_following()).map(|stream| stream.assembler.delivered())
-        {
-            self.acknowledge(applied, synced);
+    pub fn handle_task_done(&mut self) {
+        let stream = self.attempt.as_mut().and_then(|attempt| attempt.stream.as_mut());
+        if let Some(stream) = stream.filter(|stream| stream.phase == Phase::Following) {
+            stream.applied = Some(stream.assembler.delivered());
         }
     }
 
+    /// Acknowledges what has been applied, as far as the log has it.
     #[inline]
-    pub fn note_synced(&mut self, synced: Option<Offset>) {
-        let told = self.stream().map(|stream| stream.ack).unwrap_or_default();
-        if let Some(applied) = told.applied.filter(|_| synced.min(told.applied) != told.synced) {
-            self.acknowledge(applied, synced);
-        }
-    }
-
-    fn acknowledge(&mut self, applied: Offset, synced: Option<Offset>) {
+    pub fn acknowledge(&mut self, storage: &Storage) {
         let Some(Attempt { stream: Some(stream), links, .. }) = &mut self.attempt else { return };
-        stream.ack = Ack { applied: Some(applied), synced: synced.min(Some(applied)) };
+        let applied = stream.applied.min(storage.kept()).max(stream.ack.applied);
+        let ack = Ack { applied, synced: storage.synced().min(applied) };
+        if std::mem::replace(&mut stream.ack, ack) == ack {
+            return;
+        }
         let sender = &mut links[stream.last_active_link].sender;
         // Only the newest matters, so a primary that does not read costs no memory.
         sender.queued.clear();
@@ -405,6 +411,7 @@ impl Attempt {
             grant,
             assembler,
             phase: Phase::Joining,
+            applied: None,
             ack: Ack::default(),
             last_active_link: 0,
         });

@@ -12,6 +12,7 @@ use crate::log::format::Note;
 use crate::log::{LogIo, LogWriter};
 use crate::node::{Node, Offset};
 use crate::order::Advance;
+use crate::replication::Follower;
 use crate::replication::wire::Header;
 use crate::store::{Effects, ShardSet};
 
@@ -105,11 +106,12 @@ impl<H: Host> Shard<H> {
             Fsync::Always => (None, beyond(log.synced())),
             _ => (beyond(log.written()), None),
         };
-        let to_report = self.follower.as_ref().and_then(|follower| follower.awaited_sync());
-        let to_report = to_report.or_else(|| self.redis.follower.as_ref()?.awaited_sync());
+        let (follower, redis) = (self.follower.as_ref(), self.redis.follower.as_ref());
+        let to_acknowledge = follower.and_then(Follower::awaited_write).or_else(|| redis?.awaited_write());
+        let to_report = follower.and_then(Follower::awaited_sync).or_else(|| redis?.awaited_sync());
         log.announce(
             self.id,
-            written,
+            [written, to_acknowledge].into_iter().flatten().min(),
             [synced, self.waiters.first_for_local_sync(), to_report].into_iter().flatten().min(),
         );
     }

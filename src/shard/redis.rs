@@ -66,7 +66,7 @@ impl<H: Host> Shard<H> {
     #[inline]
     pub(super) fn flush_redis(&mut self) {
         if let Some(follower) = &mut self.redis.follower {
-            follower.flush(self.node.storage.synced(), &mut self.host, self.now.moment);
+            follower.flush(&self.node.storage, &mut self.host, self.now.moment);
         }
         if !self.redis.feeds.is_empty() || self.feeds.iter().any(|feed| feed.replica.redis.is_some()) {
             self.feed_redis_replicas();

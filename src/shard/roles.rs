@@ -79,6 +79,7 @@ impl<H: Host> Shard<H> {
                 kit.space.stats.changes += 1;
                 node.drop_replicas("a full sync has replaced this server's data");
                 node.storage.break_log();
+                node.storage.lacks_synced_data = node.config.persistence.is_log_on;
                 (node.history, node.era, *offset) = (start.history.clone(), node.era + 1, start.offset);
                 (node.link, node.may_wipe) = (LinkState::Up, false);
             }

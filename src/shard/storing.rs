@@ -78,6 +78,7 @@ impl<H: Host> Shard<H> {
             storage.break_log();
             (storage.is_broken, storage.rewrite.is_wanted, storage.rewrite.failures_in_a_row) =
                 (false, false, 0);
+            storage.lacks_synced_data = false;
         } else if storage.log.as_ref().is_some_and(|log| log.progress.has_sync_failed()) {
             storage.break_log();
             storage.is_broken = true;
@@ -141,7 +142,7 @@ impl<H: Host> Shard<H> {
                 let running = storage.rewrite.end(None, now.moment).expect("it was begun");
                 storage.log.as_mut().expect("it goes only with its epoch").has_base = true;
                 (storage.base_size, storage.log_size_bias) = (size, -(running.mark as i64));
-                (storage.is_broken, storage.generations) = (false, 1);
+                (storage.is_broken, storage.lacks_synced_data, storage.generations) = (false, false, 1);
                 tracing::info!("The log has been rewritten, with a base of {size} bytes");
             }
             DiskEvent::Saved(Ok(())) => {

@@ -159,7 +159,7 @@ impl<H: Host> Shard<H> {
             !is_dropped
         });
         if let Some(follower) = &mut self.follower {
-            follower.note_synced(self.node.storage.synced());
+            follower.acknowledge(&self.node.storage);
             follower.flush(&mut self.host, now);
         }
     }

@@ -142,7 +142,7 @@ impl<H: Host> Shard<H> {
                 if let Some(follower) =
                     self.follower.as_mut().filter(|_| generation == self.node.link_generation)
                 {
-                    follower.handle_task_done(self.node.storage.synced());
+                    follower.handle_task_done();
                 }
             }
             Work::Sweep | Work::Evict | Work::Interlude | Work::Errand | Work::Excerpt { .. } => {}

@@ -11,17 +11,17 @@ pub(super) fn fill(fields: &mut Fields, call: &ServerCall) {
         |then: Option<_>| then.map_or(-1, |then| call.now.moment.since(then).as_secs() as i64);
     fields.add("role", if node.shown_primary().is_some() { "slave" } else { "master" });
     if let Some(primary) = node.shown_primary() {
+        let link = node.shown_link(call.now.moment);
         let last_heard = call.reports.iter().find_map(|report| report.primary_last_heard);
         fields.add("master_host", &primary.host);
         fields.add("master_port", primary.port);
-        fields.add("master_link_status", if node.link == LinkState::Up { "up" } else { "down" });
+        fields.add("master_link_status", if link == LinkState::Up { "up" } else { "down" });
         fields.add("master_last_io_seconds_ago", seconds_since(last_heard));
-        fields.add("master_sync_in_progress", u8::from(matches!(node.link, LinkState::Syncing { .. })));
+        fields.add("master_sync_in_progress", u8::from(matches!(link, LinkState::Syncing { .. })));
         fields.add("slave_read_repl_offset", node.shown_offset(call.offset));
         fields.add("slave_repl_offset", node.ranked_offset(call.offset));
-        if node.link != LinkState::Up {
-            fields
-                .add("master_link_down_since_seconds", seconds_since(node.link.down_since(call.now.moment)));
+        if link != LinkState::Up {
+            fields.add("master_link_down_since_seconds", seconds_since(link.down_since(call.now.moment)));
         }
         if let Some(why) = call.reports.iter().find_map(|report| report.link_failure.as_ref()) {
             fields.add("master_link_down_reason", why);

@@ -17,7 +17,9 @@ use super::excerpt::Cutter;
 use super::scout::Scout;
 use super::{Excerpt, Unsynced, take_line};
 use crate::config::{Config, Endpoint};
-use crate::node::{ClientId, FailoverKind, Id, Import, Imported, Node, Offset, Peer, RedisPosition, Session};
+use crate::node::{
+    ClientId, FailoverKind, Id, Import, Imported, Node, Offset, Peer, RedisPosition, Session, Storage,
+};
 use crate::protocol::{Input, encode_request};
 use crate::rdb::FileError;
 use crate::replication::greeting::{Greeting, Login, Refusal};
@@ -84,6 +86,7 @@ struct Link {
     phase: Phase,
     /// What was asked for, and later what has been applied.
     position: Option<RedisPosition>,
+    unwritten: Unsynced<Offset, u64>,
     unsynced: Unsynced<Offset, u64>,
     told: Option<(u64, Option<u64>)>,
     caller: Caller,
@@ -154,6 +157,11 @@ impl RedisFollower {
     /// The offset that the log must reach for there to be more to tell the primary.
     pub fn awaited_sync(&self) -> Option<Offset> {
         self.link.as_ref()?.unsynced.first()
+    }
+
+    /// The same for its writes.
+    pub fn awaited_write(&self) -> Option<Offset> {
+        self.link.as_ref()?.unwritten.first()
     }
 
     fn link_on(&mut self, socket: SocketId) -> Option<&mut Link> {
@@ -258,6 +266,7 @@ impl RedisFollower {
             input: Buffer::default(),
             phase: Phase::Greeting { greeting, asked: Question::Introduction, next: next.into() },
             position,
+            unwritten: Unsynced::default(),
             unsynced: Unsynced::default(),
             told: None,
             caller,
@@ -370,15 +379,18 @@ impl RedisFollower {
     pub fn handle_applied(&mut self, position: RedisPosition, offset: Offset) {
         if let Some(link) = &mut self.link {
             link.position = Some(position);
+            link.unwritten.push(offset, position.bytes);
             link.unsynced.push(offset, position.bytes);
         }
     }
 
-    /// Acknowledges unasked. `synced` is how far the log is.
-    pub fn flush(&mut self, synced: Option<Offset>, network: &mut impl Network, now: Moment) {
+    /// Acknowledges unasked, as far as the log has it.
+    pub fn flush(&mut self, storage: &Storage, network: &mut impl Network, now: Moment) {
         let Some(link) = self.link.as_mut().filter(|link| link.session.is_some()) else { return };
-        if let (Phase::Following(_), Some(position)) = (&link.phase, link.position) {
-            let news = (position.bytes, link.unsynced.reach(synced));
+        if let (Phase::Following(_), Some(_)) = (&link.phase, link.position) {
+            // Zero confirms nothing, but a primary starts its stream only after some acknowledgement.
+            let written = link.unwritten.reach(storage.kept().or(Some(Offset(0)))).unwrap_or(0);
+            let news = (written, link.unsynced.reach(storage.synced()));
             if link.told.replace(news) != Some(news) {
                 let mut words = vec!["REPLCONF".into(), "ACK".into(), news.0.to_string()];
                 words.extend(news.1.into_iter().flat_map(|synced| ["FACK".into(), synced.to_string()]));
