@@ -17,6 +17,7 @@ use quorate::shard::Signal;
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
+use crate::cli::Inspection;
 use crate::process::Process;
 
 #[global_allocator]
@@ -44,14 +45,8 @@ fn run() -> Result<(), StartError> {
     if options.check() {
         return check::run(&config);
     }
-    if options.inspects() {
-        let (report, is_sound) = disk::inspect(&config)?;
-        println!("{report}");
-        return if is_sound {
-            Ok(())
-        } else {
-            Err("the files are not sound; --salvage FILE writes what can be read".into())
-        };
+    if let Some(inspection) = options.inspection() {
+        return inspect(&config, inspection);
     }
     if let Some(target) = options.salvage_target() {
         return disk::salvage(&config, target).map(|report| println!("{report}"));
@@ -78,6 +73,19 @@ fn run() -> Result<(), StartError> {
     tracing::info!("Stopped");
     servers.into_iter().for_each(Server::stop);
     Ok(())
+}
+
+fn inspect(config: &Config, Inspection { file, as_commands }: Inspection) -> Result<(), StartError> {
+    if file.is_some() || as_commands {
+        return Err("--inspect checks a whole directory; name it with --dir".into());
+    }
+    let (report, is_sound) = disk::inspect(config)?;
+    println!("{report}");
+    if is_sound {
+        Ok(())
+    } else {
+        Err("the files are not sound; --salvage FILE writes what can be read".into())
+    }
 }
 
 fn serve(

@@ -1,4 +1,4 @@
-//! What rules can name. That is all of Redis 7.2, so that its users' files load whichever commands we lack.
+//! What rules can name. That is all of Redis 8.8 and Valkey 9.1, so that their users' files load whichever commands we lack.
 
 #[rustfmt::skip]
 pub const CATEGORIES: [&str; 21] = [
@@ -25,20 +25,34 @@ const COMMANDS: &str = "
     xpending xrange xread xreadgroup xrevrange xsetid xtrim zadd zcard zcount zdiff zdiffstore zincrby
     zinter zintercard zinterstore zlexcount zmpop zmscore zpopmax zpopmin zrandmember zrange zrangebylex
     zrangebyscore zrangestore zrank zrem zremrangebylex zremrangebyrank zremrangebyscore zrevrange
-    zrevrangebylex zrevrangebyscore zrevrank zscan zscore zunion zunionstore";
+    zrevrangebylex zrevrangebyscore zrevrank zscan zscore zunion zunionstore
+
+    arcount ardel ardelrange arget argetrange argrep arinfo arinsert arlastitems arlen armget armset arnext
+    arop arring arscan arseek arset clusterscan delex delifeq digest hexpire hexpireat hexpiretime hgetdel
+    hgetex hpersist hpexpire hpexpireat hpexpiretime hpttl hsetex httl increx msetex trimslots vadd vcard vdim
+    vemb vgetattr vinfo vismember vlinks vrandmember vrange vrem vsetattr vsim xackdel xcfgset xdelex
+    xidmprecord xnack";
+
+/// Of Redis 8 and the modules that come with it. None of our commands is in one.
+const EMPTY_CATEGORIES: &str = "array bloom cms cuckoo json search tdigest timeseries topk";
+/// What the commands of those modules start with, before a dot.
+const MODULES: &str = "_ft bf cf cms ft json search tdigest timeseries topk ts";
 
 #[rustfmt::skip]
 const FAMILIES: &[(&str, &str)] = &[
     ("acl", "cat deluser dryrun genpass getuser help list load log save setuser users whoami"),
-    ("client", "caching getname getredir help id info kill list no-evict no-touch pause reply setinfo
-        setname tracking trackinginfo unblock unpause"),
+    ("client", "caching capa getname getredir help id import-source info kill list no-evict no-touch pause
+        reply setinfo setname tracking trackinginfo unblock unpause"),
     ("cluster", "addslots addslotsrange bumpepoch count-failure-reports countkeysinslot delslots
         delslotsrange failover flushslots forget getkeysinslot help info keyslot links meet myid
         myshardid nodes replicas replicate reset saveconfig set-config-epoch setslot shards
-        slaves slots"),
+        slaves slots cancelslotmigrations flushslot getslotmigrations migrateslots migration slot-stats
+        syncslots"),
     ("command", "count docs getkeys getkeysandflags help info list"),
+    ("commandlog", "get help len reset"),
     ("config", "get help resetstat rewrite set"),
     ("function", "delete dump flush help kill list load restore stats"),
+    ("hotkeys", "get help reset start stop"),
     ("latency", "doctor graph help histogram history latest reset"),
     ("memory", "doctor help malloc-stats purge stats usage"),
     ("module", "help list load loadex unload"),
@@ -61,6 +75,19 @@ fn find(names: &'static str, name: &[u8]) -> Option<&'static str> {
 
 pub fn command(name: &[u8]) -> Option<&'static str> {
     find(COMMANDS, name).or_else(|| FAMILIES.iter().find_map(|(family, _)| find(family, name)))
+}
+
+pub fn is_empty_category(name: &[u8]) -> bool {
+    find(EMPTY_CATEGORIES, name).is_some()
+}
+
+pub fn is_of_module(command: &[u8]) -> bool {
+    memchr::memchr(b'.', command)
+        .is_some_and(|dot| dot + 1 < command.len() && find(MODULES, &command[..dot]).is_some())
+}
+
+pub fn is_command(name: &[u8]) -> bool {
+    command(name).is_some() || is_of_module(name)
 }
 
 pub fn has_subcommands(command: &str) -> bool {

@@ -5,12 +5,14 @@
 
 mod catalog;
 mod login;
+mod renames;
 mod selector;
 mod user;
 mod users;
 
 pub use catalog::{CATEGORIES, category};
 pub use login::Login;
+pub use renames::Renames;
 pub use selector::{KeyUse, Selector, Subject};
 pub use user::{RuleError, User, UserId};
 pub use users::{DEFAULT_USER, Users};

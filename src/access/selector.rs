@@ -34,6 +34,8 @@ enum Target {
     Command(&'static str),
     Subcommand(&'static str, &'static str),
     FirstArgument(&'static str, Vec<u8>),
+    /// Covers no command here. It is kept to be written back.
+    Absent(Vec<u8>),
 }
 
 #[derive(Clone)]
@@ -68,6 +70,9 @@ impl Pattern {
 
 impl Target {
     fn parse(text: &[u8], allows: bool) -> Result<Target, &'static str> {
+        if text.strip_prefix(b"@").is_some_and(catalog::is_empty_category) || catalog::is_of_module(text) {
+            return Ok(Target::Absent(text.into()));
+        }
         if let Some(name) = text.strip_prefix(b"@") {
             return catalog::category(name).map(Target::Category).ok_or(UNKNOWN);
         }
@@ -92,7 +97,13 @@ impl Target {
         match self {
             Target::Category(place) => subject.categories >> place & 1 == 1,
             Target::Command(name) => *name == subject.command,
-            Target::Subcommand(name, child) => *name == subject.command && Some(*child) == subject.subcommand,
+            // `MODULE` and `CLUSTER` have subcommands only in Redis.
+            Target::Subcommand(name, child) => {
+                *name == subject.command
+                    && (subject.subcommand.map(str::as_bytes).or(first_argument))
+                        .is_some_and(|word| word.eq_ignore_ascii_case(child.as_bytes()))
+            }
+            Target::Absent(_) => false,
             Target::FirstArgument(name, wanted) => {
                 *name == subject.command
                     && first_argument.is_some_and(|word| word.eq_ignore_ascii_case(wanted))
@@ -115,6 +126,7 @@ impl Target {
             Target::Command(name) => name.as_bytes().into(),
             Target::Subcommand(name, child) => format!("{name}|{child}").into(),
             Target::FirstArgument(name, argument) => [name.as_bytes(), b"|", argument].concat(),
+            Target::Absent(text) => text.clone(),
         }
     }
 }
@@ -131,6 +143,7 @@ impl Selector {
             b"resetkeys" => (self.all_keys, self.keys) = (false, Vec::new()),
             b"allchannels" | b"&*" => (self.all_channels, self.channels) = (true, Vec::new()),
             b"resetchannels" => (self.all_channels, self.channels) = (false, Vec::new()),
+            b"alldbs" => {}
             b"allcommands" | b"+@all" => (self.allows_by_default, self.commands) = (true, Vec::new()),
             b"nocommands" | b"-@all" => (self.allows_by_default, self.commands) = (false, Vec::new()),
             [b'~' | b'%', ..] => return self.add_keys(rule),

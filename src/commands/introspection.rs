@@ -4,7 +4,7 @@ use super::call::keyword;
 use super::spec::{FindKeys, KeySpec};
 use super::{Command, Error, Flags, Outcome, SessionCall};
 use crate::glob::Glob;
-use crate::protocol::{Args, Reply};
+use crate::protocol::Reply;
 
 /// The flags that `COMMAND INFO` shows by their own names.
 const SHOWN: Flags = Flags::from_bits_truncate(0xffff);
@@ -21,13 +21,19 @@ pub fn help(call: &mut SessionCall) -> Outcome {
     Ok(())
 }
 
+/// Every command and subcommand that has not been disabled. A new name is never shown.
+pub(super) fn offered<'a>(call: &SessionCall<'a>) -> impl Iterator<Item = &'static Command> + use<'a> {
+    let renames = &call.node.config.access.renames;
+    Command::all().filter(|command| !command.is_disabled(renames))
+}
+
 pub fn count(call: &mut SessionCall) -> Outcome {
-    call.reply.count(Command::top_level().count());
+    call.reply.count(offered(call).filter(|command| command.name_words == 1).count());
     Ok(())
 }
 
 pub fn list(call: &mut SessionCall) -> Outcome {
-    let mut listed: Vec<_> = Command::all().collect();
+    let mut listed: Vec<_> = offered(call).collect();
     if !call.args.is_empty() {
         if call.args.len() != 3 || !call.args.word().eq_ignore_ascii_case(b"filterby") {
             return Err(Error::SYNTAX);
@@ -45,17 +51,17 @@ pub fn list(call: &mut SessionCall) -> Outcome {
     Ok(())
 }
 
-/// The commands that `names` names, or all if it is empty.
-fn chosen(names: Args) -> Vec<Option<&'static Command>> {
-    if names.is_empty() {
-        Command::top_level().map(Some).collect()
+/// The commands that the arguments name, or all if there are none.
+fn chosen(call: &SessionCall) -> Vec<Option<&'static Command>> {
+    if call.args.is_empty() {
+        offered(call).filter(|command| command.name_words == 1).map(Some).collect()
     } else {
-        names.map(Command::named).collect()
+        call.args.map(|name| Command::called(name, &call.node.config.access.renames)).collect()
     }
 }
 
 pub fn info(call: &mut SessionCall) -> Outcome {
-    let commands = chosen(call.args);
+    let commands = chosen(call);
     call.reply.array(commands.len());
     for command in commands {
         match command {
@@ -143,7 +149,8 @@ fn describe_keys(reply: &mut Reply, spec: &KeySpec) {
 }
 
 pub fn docs(call: &mut SessionCall) -> Outcome {
-    document(&mut call.reply, chosen(call.args).into_iter().flatten().collect());
+    let commands = chosen(call).into_iter().flatten().collect();
+    document(&mut call.reply, commands);
     Ok(())
 }
 
@@ -169,8 +176,9 @@ fn document(reply: &mut Reply, commands: Vec<&Command>) {
 }
 
 /// Each key of a command line, with how it is used.
-fn keys_of<'a>(words: Args<'a>) -> Outcome<Vec<(&'a [u8], &'static str)>> {
-    let command = Command::named(words.at(0)).and_then(|command| match command.subcommands {
+fn keys_of<'a>(call: &SessionCall<'a>) -> Outcome<Vec<(&'a [u8], &'static str)>> {
+    let (words, renames) = (call.args, &call.node.config.access.renames);
+    let command = Command::called(words.at(0), renames).and_then(|command| match command.subcommands {
         [_, ..] if words.len() > 1 => command.subcommand(words.at(1)),
         _ => Some(command),
     });
@@ -193,12 +201,13 @@ fn keys_of<'a>(words: Args<'a>) -> Outcome<Vec<(&'a [u8], &'static str)>> {
 }
 
 pub fn getkeys(call: &mut SessionCall) -> Outcome {
-    call.reply.bulks(keys_of(call.args)?.into_iter().map(|(key, _)| key));
+    let keys = keys_of(call)?;
+    call.reply.bulks(keys.into_iter().map(|(key, _)| key));
     Ok(())
 }
 
 pub fn getkeysandflags(call: &mut SessionCall) -> Outcome {
-    let keys = keys_of(call.args)?;
+    let keys = keys_of(call)?;
     call.reply.array(keys.len());
     for (key, access) in keys {
         call.reply.array(2);

@@ -8,6 +8,7 @@ use super::call::keyword;
 use super::spec::FindKeys;
 use super::table::FAMILIES;
 use super::{Command, Error, Flags};
+use crate::access::Renames;
 use crate::protocol::Args;
 
 struct Registry {
@@ -45,13 +46,25 @@ impl Command {
         REGISTRY.by_id.iter().copied()
     }
 
-    pub fn top_level() -> impl Iterator<Item = &'static Command> {
-        Command::all().filter(|command| command.name_words == 1)
-    }
-
     /// Finds `name` or `parent|child`, in any letter case.
     pub fn named(name: &[u8]) -> Option<&'static Command> {
         REGISTRY.by_name.get(&keyword(name)[..]).copied()
+    }
+
+    /// The same, by what clients call it.
+    pub fn called(name: &[u8], renames: &Renames) -> Option<&'static Command> {
+        if let Some(original) = renames.original(name) {
+            return Command::named(original.as_bytes());
+        }
+        Command::named(name).filter(|command| renames.keeps_name(command.first_word()))
+    }
+
+    pub fn is_disabled(&self, renames: &Renames) -> bool {
+        renames.is_disabled(self.first_word())
+    }
+
+    fn first_word(&self) -> &'static str {
+        self.name.split_once('|').map_or(self.name, |(parent, _)| parent)
     }
 
     pub fn subcommand(&self, child: &[u8]) -> Option<&'static Command> {
@@ -76,8 +89,9 @@ pub struct Resolver {
 
 impl Resolver {
     /// `words` is not empty. The command that it returns has a handler and enough arguments.
+    /// `renames` must be the same at every call.
     #[inline]
-    pub fn resolve(&mut self, words: Args) -> Result<&'static Command, Refusal> {
+    pub fn resolve(&mut self, words: Args, renames: &Renames) -> Result<&'static Command, Refusal> {
         let (name, unknown) = (words.at(0), |error| Refusal { command: None, error });
         let mut command = match self
             .recent
@@ -86,13 +100,13 @@ impl Resolver {
             .find(|known| known.name.as_bytes().eq_ignore_ascii_case(name))
         {
             Some(known) => known,
-            None => {
-                self.look_up(name).ok_or_else(|| unknown(Error::unknown_command(name, words.after(1))))?
-            }
+            None => self
+                .look_up(name, renames)
+                .ok_or_else(|| unknown(Error::unknown_command(name, words.after(1))))?,
         };
         if !command.subcommands.is_empty() && words.len() > 1 {
             command = command.subcommand(words.at(1)).ok_or_else(|| {
-                let hint = format!("'. Try {} HELP.", command.name.to_ascii_uppercase());
+                let hint = format!("'. Try {} HELP.", String::from_utf8_lossy(name).to_ascii_uppercase());
                 unknown(Error::quoting("unknown subcommand '", words.at(1), &hint))
             })?;
         }
@@ -103,8 +117,12 @@ impl Resolver {
         }
     }
 
-    fn look_up(&mut self, name: &[u8]) -> Option<&'static Command> {
-        self.recent = [Some(Command::named(name).filter(|command| command.name_words == 1)?), self.recent[0]];
-        self.recent[0]
+    fn look_up(&mut self, name: &[u8], renames: &Renames) -> Option<&'static Command> {
+        let command = Command::called(name, renames).filter(|command| command.name_words == 1)?;
+        // Those are matched by their own names.
+        if renames.keeps_name(command.name) {
+            self.recent = [Some(command), self.recent[0]];
+        }
+        Some(command)
     }
 }

@@ -6,17 +6,20 @@ use std::{fmt, fs};
 use super::setting::Line;
 use super::values::Parsed;
 use super::{Config, file, rewrite};
-use crate::access::Users;
+use crate::access::{Renames, Users};
 
 #[derive(Clone, Default)]
 pub struct Access {
     pub users: Users,
+    pub renames: Renames,
     pub protected_mode: bool,
     pub log_len: usize,
     pub(super) password: String,
     pub(super) file: String,
     /// The `user` lines, until `load_users`. What they mean depends on settings that may follow them.
     declared: Vec<Line>,
+    /// How many of them are the config file's.
+    from_file: usize,
 }
 
 impl fmt::Debug for Access {
@@ -35,11 +38,22 @@ impl Access {
         if line.iter().any(|word| word.contains(char::REPLACEMENT_CHARACTER)) {
             return Err("a user whose name or rules are not UTF-8 text must be kept in an aclfile".into());
         }
+        // An option overrides the file, into which a rewrite may have put that very user.
+        if let Some(index) =
+            self.declared[..self.from_file].iter().position(|old| old.first() == line.first())
+        {
+            self.declared.remove(index);
+            self.from_file -= 1;
+        }
         let namesake = self.declared.iter().find(|earlier| earlier.first() == line.first());
         let lines: Vec<_> = namesake.map(Vec::as_slice).into_iter().chain([line]).map(as_bytes).collect();
         Users::default().replaced_by(&lines).map_err(|(_, why)| why)?;
         self.declared.push(line.into());
         Ok(())
+    }
+
+    pub(super) fn end_file(&mut self) {
+        self.from_file = self.declared.len();
     }
 
     /// `requirepass` holds unless the default user is declared with passwords of its own. Redis would let
@@ -95,7 +109,7 @@ impl Config {
                 users.map_err(|(line, why)| format!("{}:{line}: {why}", path.display()))?
             }
         };
-        self.access.declared.clear();
+        (self.access.declared, self.access.from_file) = (Vec::new(), 0);
         self.access.drop_stale_password();
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::mem;
 use std::path::{Path, PathBuf};
 
 use super::values::Parsed;
@@ -25,11 +26,32 @@ pub struct ConfigFile {
 pub struct Directive {
     pub name: String,
     pub words: Vec<String>,
-    /// `FILE:LINE`.
+    /// `FILE:LINE`, or `--NAME`.
     pub place: String,
     /// The index of the main file's line that holds or includes it.
     pub main_line: usize,
     pub is_included: bool,
+    /// It is the first `save` line after an `include`, which in Redis replaces the rules so far.
+    pub starts_afresh: bool,
+}
+
+/// Where lines come from.
+#[derive(Clone, Copy)]
+pub(super) enum Source<'a> {
+    File(&'a Path),
+    Input,
+    /// By its name.
+    Option(&'a str),
+}
+
+impl Source<'_> {
+    fn place(self, line: usize) -> String {
+        match self {
+            Source::File(path) => format!("{}:{line}", path.display()),
+            Source::Input => format!("standard input:{line}"),
+            Source::Option(name) => format!("--{name}"),
+        }
+    }
 }
 
 impl ConfigFile {
@@ -39,17 +61,18 @@ impl ConfigFile {
 
     /// Takes `text` as the file's contents, and reads the files that it includes.
     pub(super) fn directives(&self, text: &[u8]) -> Parsed<Vec<Directive>> {
-        let dir = self.start_dir.clone();
-        let mut reader = Reader { dir, directives: Vec::new(), main_line: 0, bytes: 0, files: 0 };
-        reader.parse(&self.path, text, 0)?;
-        Ok(reader.directives)
+        Reader::new(&self.start_dir).read(Source::File(&self.path), text)
     }
 }
 
 /// Stops just past the limit on size, which parsing then reports.
 pub fn read(path: &Path) -> io::Result<Vec<u8>> {
+    read_all(File::open(path)?)
+}
+
+pub(super) fn read_all(source: impl Read) -> io::Result<Vec<u8>> {
     let mut text = Vec::new();
-    File::open(path)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut text)?;
+    source.take(MAX_BYTES as u64 + 1).read_to_end(&mut text)?;
     Ok(text)
 }
 
@@ -91,29 +114,47 @@ fn words(line: &[u8]) -> Parsed<Vec<String>> {
     if line.starts_with(b"#") {
         return Ok(Vec::new());
     }
+    split(line)
+}
+
+pub(super) fn split(line: &[u8]) -> Parsed<Vec<String>> {
     let (mut bytes, mut spans) = (Vec::new(), Vec::new());
     split_inline(line, &mut bytes, &mut spans).ok_or("a quote is not closed, or no space follows it")?;
     let words = Args::new(&bytes, &spans).map(|word| str::from_utf8(word).map(String::from));
     words.collect::<Result<_, _>>().map_err(|_| "a value is not UTF-8 text; save the file as UTF-8".into())
 }
 
-struct Reader {
+/// Each source that it reads goes on where the last one ended.
+#[derive(Default)]
+pub(super) struct Reader {
+    start_dir: PathBuf,
     dir: PathBuf,
     directives: Vec<Directive>,
     main_line: usize,
+    is_after_include: bool,
     bytes: usize,
     files: usize,
 }
 
 impl Reader {
-    fn parse(&mut self, path: &Path, text: &[u8], depth: usize) -> Parsed<()> {
-        (self.bytes, self.files) = (self.bytes + text.len(), self.files + 1);
+    pub fn new(start_dir: &Path) -> Reader {
+        Reader { start_dir: start_dir.into(), dir: start_dir.into(), ..Reader::default() }
+    }
+
+    pub fn read(&mut self, source: Source, text: &[u8]) -> Parsed<Vec<Directive>> {
+        self.parse(source, text, 0)?;
+        Ok(mem::take(&mut self.directives))
+    }
+
+    fn parse(&mut self, source: Source, text: &[u8], depth: usize) -> Parsed<()> {
+        self.bytes += text.len();
+        self.files += usize::from(matches!(source, Source::File(_)));
         if self.bytes > MAX_BYTES || self.files > MAX_FILES {
-            let (path, mib) = (path.display(), MAX_BYTES >> 20);
-            return Err(format!("{path}: a configuration may have {MAX_FILES} files and {mib} MiB in all"));
+            let (place, mib) = (source.place(1), MAX_BYTES >> 20);
+            return Err(format!("{place}: a configuration may have {MAX_FILES} files and {mib} MiB in all"));
         }
         for (index, line) in lines(text).enumerate() {
-            let place = || format!("{}:{}", path.display(), index + 1);
+            let place = || source.place(index + 1);
             let located = |why: String| format!("{}: {why}", place());
             if depth == 0 {
                 self.main_line = index;
@@ -127,24 +168,37 @@ impl Reader {
                         let text = read(&file).map_err(|error| {
                             located(format!("cannot include {}: {error}", file.display()))
                         })?;
-                        self.parse(&file, &text, depth + 1)?;
+                        self.is_after_include = false;
+                        self.parse(Source::File(&file), &text, depth + 1)?;
                     }
+                    self.is_after_include = true;
                     continue;
                 }
                 // Redis changes directory as it reads this line.
                 ("dir", [dir]) if !dir.is_empty() => {
-                    self.dir = self.dir.join(&dir).components().collect();
+                    // After a rewrite, the file already names the directory that a relative option led to.
+                    let is_astray = matches!(source, Source::Option(_)) && !self.dir.join(&dir).is_dir();
+                    let base = if is_astray { &self.start_dir } else { &self.dir };
+                    self.dir = base.join(&dir).components().collect();
                     *dir = self.dir.display().to_string();
                 }
                 _ => {}
             }
             let (main_line, is_included) = (self.main_line, depth > 0);
-            self.directives.push(Directive { name, words, place: place(), main_line, is_included });
+            let starts_afresh = name == "save" && mem::take(&mut self.is_after_include);
+            self.directives.push(Directive {
+                name,
+                words,
+                place: place(),
+                main_line,
+                is_included,
+                starts_afresh,
+            });
         }
         Ok(())
     }
 
-    /// In alphabetical order. A pattern may match nothing.
+    /// In alphabetical order. A pattern may match nothing, and passes over directories.
     fn find_included(&self, words: &[String], depth: usize) -> Parsed<Vec<PathBuf>> {
         let [pattern] = words else { return Err("include takes one path; quote spaces".into()) };
         if depth == MAX_DEPTH {
@@ -165,6 +219,7 @@ impl Reader {
         glob::glob(&pattern.to_string_lossy())
             .map_err(|error| format!("bad pattern: {}", error.msg))?
             .filter(|found| is_hidden(&pattern) || !found.as_deref().is_ok_and(is_hidden))
+            .filter(|found| !found.as_deref().is_ok_and(Path::is_dir))
             .take(MAX_FILES)
             .map(|found| found.map_err(|error| format!("cannot include: {error}")))
             .collect()

@@ -1,9 +1,11 @@
-//! Builds a `Config` from a file's lines and the command line's options.
+//! Builds a `Config` from the lines of a file, of standard input and of the command line's options.
 
 use std::collections::BTreeMap;
+use std::io::Read;
 use std::path::Path;
 
-use super::file::{self, ConfigFile, Directive};
+use super::file::{self, ConfigFile, Directive, Reader, Source};
+use super::settings::modules;
 use super::values::Parsed;
 use super::{Config, SETTINGS, Setting};
 
@@ -11,14 +13,21 @@ const MAX_ACCUMULATED_WORDS: usize = 1000;
 
 pub struct Loader {
     config: Config,
+    reader: Reader,
     /// The words so far of each setting whose lines add up.
     accumulated: BTreeMap<&'static str, Vec<String>>,
 }
 
 impl Default for Loader {
     fn default() -> Loader {
-        Loader { config: Config::new(), accumulated: BTreeMap::new() }
+        let config = Config::new();
+        Loader { reader: Reader::new(&config.dir), config, accumulated: BTreeMap::new() }
     }
+}
+
+/// Whether a line may start with this word.
+pub fn is_directive(name: &str) -> bool {
+    Setting::named(name).is_some() || name.eq_ignore_ascii_case("include") || modules::is_setting(name)
 }
 
 impl Loader {
@@ -38,27 +47,59 @@ impl Loader {
 
     /// Takes `text` as the contents of `file`.
     pub fn read_text(&mut self, file: ConfigFile, text: &[u8]) -> Parsed<()> {
-        let directives = file.directives(text)?;
+        self.read(Source::File(&file.path), text)?;
         self.config.file = Some(file);
-        directives.iter().try_for_each(|directive| self.obey(directive))
+        self.config.access.end_file();
+        Ok(())
+    }
+
+    pub fn read_input(&mut self, input: impl Read) -> Parsed<()> {
+        let text = file::read_all(input).map_err(|error| format!("cannot read standard input: {error}"))?;
+        self.read(Source::Input, &text)
+    }
+
+    /// `line` is what the option would be in a file.
+    pub fn read_option(&mut self, name: &str, line: &str) -> Parsed<()> {
+        self.read(Source::Option(name), line.as_bytes())
+    }
+
+    fn read(&mut self, source: Source, text: &[u8]) -> Parsed<()> {
+        self.reader.read(source, text)?.iter().try_for_each(|directive| self.obey(directive))
     }
 
     pub(super) fn obey(&mut self, directive: &Directive) -> Parsed<()> {
         let Directive { name, words, place, .. } = directive;
-        let setting = Setting::named(name).ok_or_else(|| format!("{place}: {}", unknown(directive)))?;
-        self.apply(setting, words).map_err(|why| format!("{place}: {name}: {why}"))
+        let setting = match Setting::named(name) {
+            Some(setting) => setting,
+            None if modules::is_setting(name) && !words.is_empty() => {
+                self.config.inert_given.insert(name.clone());
+                return Ok(());
+            }
+            None => return Err(format!("{place}: {}", unknown(directive))),
+        };
+        if directive.starts_afresh {
+            self.accumulated.remove(setting.name);
+        }
+        self.apply(setting, words).map_err(|why| match &words[..] {
+            _ if !place.starts_with("--") => format!("{place}: {name}: {why}"),
+            [] if setting.has_one_value() => format!("--{name} needs a value; see --help"),
+            [first, ..] if first.strip_prefix("--").is_some_and(is_directive) => {
+                format!("--{name} needs a value before {first}; see --help")
+            }
+            _ => format!("bad value for --{name}: {why}"),
+        })
     }
 
-    /// Applies one line or option.
-    pub fn apply(&mut self, setting: &Setting, words: &[String]) -> Parsed<()> {
+    fn apply(&mut self, setting: &Setting, words: &[String]) -> Parsed<()> {
         if setting.is_inert() {
-            self.config.inert_given.insert(setting.name);
+            self.config.inert_given.insert(setting.name.into());
         }
-        if setting.words_per_line.is_none() || words.is_empty() {
+        let words = &setting.unpack(words)?;
+        if setting.words_per_line.is_none() {
             return setting.store_line(&mut self.config, words);
         }
         let so_far = self.accumulated.entry(setting.name).or_default();
-        if words == [""] {
+        if *words == [""] {
             so_far.clear();
         }
         so_far.extend(words.iter().flat_map(|word| word.split_whitespace()).map(String::from));

@@ -15,8 +15,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use access::Access;
-pub use file::ConfigFile;
-pub use load::Loader;
+pub use file::{ConfigFile, quote};
+pub use load::{Loader, is_directive};
 pub use process::{LogLevel, ProcessConfig, Supervision};
 pub use rewrite::rewrite;
 pub use setting::{Change, Setting};
@@ -72,7 +72,7 @@ pub struct Config {
     /// Values of the settings that have no effect, kept for `CONFIG GET`.
     inert: BTreeMap<&'static str, String>,
     /// Those of them that the file or the command line names.
-    inert_given: BTreeSet<&'static str>,
+    inert_given: BTreeSet<String>,
     asked: Asked,
 }
 
@@ -103,8 +103,9 @@ impl Config {
 
     pub fn log_inert_settings(&self) {
         if !self.inert_given.is_empty() {
-            let names: Vec<_> = self.inert_given.iter().copied().collect();
+            let names: Vec<_> = self.inert_given.iter().map(String::as_str).collect();
             tracing::warn!("These settings have no effect on Quorate: {}", names.join(", "));
         }
+        SETTINGS.iter().for_each(|setting| setting.log_caveat(self));
     }
 }

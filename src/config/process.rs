@@ -44,10 +44,12 @@ pub enum Supervision {
     No,
     Systemd,
     Auto,
+    Upstart,
 }
 
 impl Choice for Supervision {
-    const NAMES: &[(&str, Self)] = &[("no", Self::No), ("systemd", Self::Systemd), ("auto", Self::Auto)];
+    const NAMES: &[(&str, Self)] =
+        &[("no", Self::No), ("systemd", Self::Systemd), ("auto", Self::Auto), ("upstart", Self::Upstart)];
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

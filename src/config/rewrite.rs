@@ -51,7 +51,7 @@ fn revise(file: &ConfigFile, old: &[u8], config: &Config) -> Parsed<Vec<u8>> {
     let (defaults, (stated, faults)) = (evaluate(file, []).0, evaluate(file, &directives));
     let mut draft = Draft::new(old);
     let mut changed = Vec::new();
-    for &setting in SETTINGS.iter() {
+    for &setting in SETTINGS.iter().filter(|setting| !setting.is_verbatim()) {
         let mut lines = setting.lines(config);
         if lines == setting.lines(&stated) && !faults.iter().any(|(name, _)| *name == setting.name) {
             continue;

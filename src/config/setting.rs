@@ -1,7 +1,9 @@
 //! One row of the table of settings, and the ways to build one.
 
-use super::values::Parsed;
-use super::{Config, SETTINGS};
+use std::collections::HashSet;
+
+use super::values::{self, Parsed};
+use super::{Config, SETTINGS, file};
 
 const MAX_ALIASES: usize = 3;
 
@@ -15,6 +17,8 @@ pub struct Setting {
     pub change: Change,
     /// Set if a file's lines add up to the value.
     pub(super) words_per_line: Option<usize>,
+    /// Says what of its present value has no effect.
+    caveat: fn(&Config) -> Option<String>,
     is_secret: bool,
     kind: Kind,
 }
@@ -38,6 +42,10 @@ enum Kind {
         lines: fn(&Config) -> Vec<Line>,
         add: fn(&mut Config, &[String]) -> Parsed<()>,
     },
+    /// The same, but a rewrite leaves its lines as they are.
+    Verbatim {
+        add: fn(&mut Config, &[String]) -> Parsed<()>,
+    },
     /// Takes only its default. `help` says why.
     Fixed,
     /// Tunes something that only Redis has. `help` says why it has no effect.
@@ -57,7 +65,7 @@ impl Setting {
 
     /// `CONFIG GET` and `CONFIG SET` know only the settings that do.
     pub fn has_one_value(&self) -> bool {
-        !matches!(self.kind, Kind::Repeated { .. })
+        !matches!(self.kind, Kind::Repeated { .. } | Kind::Verbatim { .. })
     }
 
     /// Whether its value must stay out of logs and errors.
@@ -69,10 +77,14 @@ impl Setting {
         matches!(self.kind, Kind::Inert { .. })
     }
 
+    pub(super) fn is_verbatim(&self) -> bool {
+        matches!(self.kind, Kind::Verbatim { .. })
+    }
+
     pub fn get(&self, config: &Config) -> String {
         match self.kind {
             Kind::Field { get, .. } => get(config),
-            Kind::Fixed | Kind::Repeated { .. } => self.default.into(),
+            Kind::Fixed | Kind::Repeated { .. } | Kind::Verbatim { .. } => self.default.into(),
             Kind::Inert { .. } => config.inert.get(self.name).map_or(self.default, String::as_str).into(),
         }
     }
@@ -83,24 +95,50 @@ impl Setting {
         if self.is_inert() {
             tracing::warn!("{} is set. {}", self.name, self.help);
         }
+        self.log_caveat(config);
         Ok(())
+    }
+
+    pub(super) fn log_caveat(&self, config: &Config) {
+        (self.caveat)(config).inspect(|caveat| tracing::warn!("{}: {caveat}", self.name));
     }
 
     pub(super) fn store(&self, config: &mut Config, value: &str) -> Parsed<()> {
         match self.kind {
             Kind::Field { set, .. } => set(config, value),
-            Kind::Repeated { .. } if value.is_empty() => Ok(()),
-            Kind::Repeated { add, .. } => add(config, &split(value)),
+            Kind::Repeated { .. } | Kind::Verbatim { .. } if value.is_empty() => Ok(()),
+            Kind::Repeated { add, .. } | Kind::Verbatim { add } => add(config, &split(value)),
             Kind::Fixed if value.eq_ignore_ascii_case(self.default) => Ok(()),
             Kind::Fixed => Err(self.help.into()),
             Kind::Inert { check } => {
-                check(value).map(|()| drop(config.inert.insert(self.name, value.into())))
+                check(value).map(|()| drop(config.inert.insert(self.name, self.usual_form(value))))
             }
+        }
+    }
+
+    /// How `CONFIG GET` gives a valid value.
+    fn usual_form(&self, value: &str) -> String {
+        match (self.value_name, values::size(value, 0..=usize::MAX)) {
+            ("N" | "SIZE", Ok(number)) => number.to_string(),
+            (choices, _) if choices.contains('|') => value.to_ascii_lowercase(),
+            _ => value.into(),
+        }
+    }
+
+    /// A list may come as one word, with quotes of its own inside.
+    pub(super) fn unpack(&self, words: &[String]) -> Parsed<Line> {
+        match (&self.kind, words) {
+            (Kind::Field { .. }, [list]) if self.takes_words() && !list.is_empty() => {
+                file::split(list.as_bytes())
+            }
+            _ => Ok(words.into()),
         }
     }
 
     pub(super) fn store_line(&self, config: &mut Config, words: &[String]) -> Parsed<()> {
         let stored = match (&self.kind, words) {
+            (Kind::Verbatim { add }, _) => add(config, words),
+            (Kind::Field { set, .. }, []) if self.value_name.ends_with("...") => set(config, ""),
             (_, []) => return Err("it needs a value; write \"\" for an empty one".into()),
             (_, [value]) => self.store(config, value),
             (Kind::Repeated { add, .. }, _) => add(config, words),
@@ -124,7 +162,10 @@ impl Setting {
         if !self.takes_words() || words.is_empty() || words.join(" ") != value {
             return vec![vec![value]];
         }
-        words.chunks(self.words_per_line.unwrap_or(words.len())).map(Vec::from).collect()
+        // An option adds to the lines that a rewrite has made of it, at every start.
+        let mut seen = HashSet::new();
+        let lines = words.chunks(self.words_per_line.unwrap_or(words.len()));
+        lines.filter(|line| seen.insert(*line)).map(Vec::from).collect()
     }
 
     fn takes_words(&self) -> bool {
@@ -165,6 +206,7 @@ pub(super) const fn row(
         help,
         change: Change::AnyTime,
         words_per_line: None,
+        caveat: |_| None,
         is_secret: false,
         kind: Kind::Fixed,
     }
@@ -209,6 +251,15 @@ impl Setting {
         add: fn(&mut Config, &[String]) -> Parsed<()>,
     ) -> Setting {
         Setting { kind: Kind::Repeated { lines, add }, change: Change::AtStart, ..self }
+    }
+
+    pub(super) const fn verbatim(self, add: fn(&mut Config, &[String]) -> Parsed<()>) -> Setting {
+        Setting { kind: Kind::Verbatim { add }, change: Change::AtStart, ..self }
+    }
+
+    /// For a setting that takes more values than it honours. What `caveat` gives is logged.
+    pub(super) const fn caveat(self, caveat: fn(&Config) -> Option<String>) -> Setting {
+        Setting { caveat, ..self }
     }
 
     pub(super) const fn inert(self, check: fn(&str) -> Parsed<()>) -> Setting {

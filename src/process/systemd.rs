@@ -20,7 +20,7 @@ impl Systemd {
                     "supervised is systemd, but NOTIFY_SOCKET is not set; give the unit Type=notify"
                 );
             }
-            (Supervision::No, _) => return None,
+            (Supervision::No | Supervision::Upstart, _) => return None,
             _ => {}
         }
         socket.map(|socket| Systemd { socket })

@@ -156,9 +156,10 @@ impl<H: Host> Shard<H> {
                 continue;
             }
             let conversation = client.conversation.as_mut().expect("it is not running");
-            let resolved = self.resolver.resolve(words).and_then(|command| {
-                conversation.screen(command, words, (&self.node, &self.now), busy, !has_ops)
-            });
+            let resolved =
+                self.resolver.resolve(words, &self.node.config.access.renames).and_then(|command| {
+                    conversation.screen(command, words, (&self.node, &self.now), busy, !has_ops)
+                });
             if pause != Pause::Nothing
                 && busy.is_none()
                 && resolved.as_ref().is_ok_and(|command| {

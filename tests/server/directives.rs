@@ -55,7 +55,6 @@ fn what_would_not_be_honoured_is_refused_by_name() {
         ("loadmodule /lib/search.so MAXDOCS 5", "loadmodule: Modules are not supported"),
         ("tracking-table-max-keys 10", "tracking-table-max-keys: Client tracking is not supported"),
         ("slave-read-only no", "slave-read-only: Only \"yes\" is supported"),
-        ("rename-command FLUSHALL \"\"", "rename-command: Commands cannot be renamed"),
         ("bind-source-addr 127.0.0.1", "bind-source-addr: "),
         ("databases 0", "databases: argument must be between 1 and 2147483647"),
         ("hz often", "hz: argument couldn't be parsed"),

@@ -108,8 +108,8 @@ fn cat(call: &mut SessionCall) -> Outcome {
         return Ok(());
     };
     let wanted = CATEGORIES[category(name).ok_or_else(|| Error::quoting("Unknown category '", name, "'"))?];
-    let members =
-        Command::all().filter(|command| introspection::categories(command).any(|name| name == wanted));
+    let members = introspection::offered(call)
+        .filter(|command| introspection::categories(command).any(|name| name == wanted));
     call.reply.bulks(members.map(|command| command.name).collect::<Vec<_>>());
     Ok(())
 }
@@ -132,10 +132,12 @@ fn dryrun(call: &mut SessionCall) -> Outcome {
     let (name, words) = (call.args.word(), call.args);
     let user = call.node.config.access.users.named(name);
     let user = user.ok_or_else(|| Error::quoting("User '", name, "' not found"))?;
-    let command = Resolver::default().resolve(words).map_err(|refusal| match refusal {
-        Refusal { command: None, .. } => Error::quoting("Command '", words.at(0), "' not found"),
-        Refusal { error, .. } => error,
-    })?;
+    let command = Resolver::default().resolve(words, &call.node.config.access.renames).map_err(
+        |refusal| match refusal {
+            Refusal { command: None, .. } => Error::quoting("Command '", words.at(0), "' not found"),
+            Refusal { error, .. } => error,
+        },
+    )?;
     match check(user, command, words.after(command.name_words)) {
         Ok(()) => call.reply.ok(),
         Err(denial) => call.reply.bulk(denial.in_full(name)),

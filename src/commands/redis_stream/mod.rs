@@ -4,10 +4,11 @@
 mod forms;
 
 use super::call::{db_index, keyword};
-use super::{CompoundCall, Context, Conversation, DataCall, Error, Flags, Handler, Next, Outcome};
+use super::{CompoundCall, Context, Conversation, DataCall, Error, Flags, Handler, Next, Outcome, Resolver};
+use crate::access::Renames;
 use crate::config::Config;
 use crate::node::{RedisPosition, Session};
-use crate::protocol::{Args, Output, Protocol, Reply};
+use crate::protocol::{Args, Output, Protocol, Reply, Words};
 use crate::replication::redis::Excerpt;
 use crate::store::Recipient;
 use crate::time::UnixMs;
@@ -16,6 +17,7 @@ use crate::time::UnixMs;
 struct Primary<'a> {
     conversation: Conversation,
     config: &'a Config,
+    resolver: Resolver,
     unheard: Output,
 }
 
@@ -29,7 +31,8 @@ impl Context<'_> {
         config: &Config,
     ) -> (RedisPosition, Option<String>) {
         let conversation = Conversation::new(session, Recipient::default());
-        let mut primary = Primary { conversation, config, unheard: Output::default() };
+        let mut primary =
+            Primary { conversation, config, resolver: Resolver::default(), unheard: Output::default() };
         // A single command that fails has changed nothing.
         let has_transaction = (0..excerpt.steps()).any(|step| excerpt.commands_of(step).len() > 1);
         let (mut steps, mut fault) = (excerpt.steps(), None);
@@ -57,6 +60,10 @@ impl Context<'_> {
     }
 
     fn run_forms(&mut self, words: Args, primary: &mut Primary) -> Outcome {
+        // Redis passes a command on as its client named it, but one of its own making under the original name.
+        let respelt: Option<Words> = (primary.config.access.renames.original(words.at(0)))
+            .map(|original| [original.as_bytes()].into_iter().chain(words.after(1)).collect());
+        let words = respelt.as_ref().map_or(words, Words::args);
         match &keyword(words.at(0))[..] {
             b"ping" => Ok(()),
             // Every excerpt is acknowledged.
@@ -72,11 +79,12 @@ impl Context<'_> {
     }
 
     fn run_for(&mut self, words: Args, primary: &mut Primary) -> Outcome {
-        let Primary { conversation, config, unheard } = primary;
-        let command = self.tools.resolver.resolve(words).map_err(|refusal| match refusal.command {
-            Some(_) => refusal.error,
-            None => Error::new("Quorate has no such command"),
-        })?;
+        let Primary { conversation, config, resolver, unheard } = primary;
+        let command =
+            resolver.resolve(words, &Renames::default()).map_err(|refusal| match refusal.command {
+                Some(_) => refusal.error,
+                None => Error::new("Quorate has no such command"),
+            })?;
         let (args, reply) = (words.after(command.name_words), Reply::new(unheard, Protocol::Resp2));
         let is_sent_by_primaries = command.name.starts_with("function|") && command.has(Flags::WRITE)
             || command.has(Flags::PUBSUB) && command.has(Flags::MAY_REPLICATE);

@@ -126,7 +126,8 @@ impl<'a, 'k> Run<'a, 'k> {
     /// Runs the request in the scratch space, and leaves its reply there. An error has been counted.
     #[inline]
     pub fn call_command(&mut self, unknown: &'static str, misused: &'static str) -> Outcome {
-        let outcome = match self.context.tools.resolver.resolve(self.scratch.request.args()) {
+        let renames = &self.context.node.config.access.renames;
+        let outcome = match self.context.tools.resolver.resolve(self.scratch.request.args(), renames) {
             Ok(command) => self.call_resolved(command),
             Err(Refusal { command: None, .. }) => Err(Error::coded(unknown)),
             Err(Refusal { command: Some(command), .. }) => Err(self.reject(command, Error::coded(misused))),
@@ -136,7 +137,8 @@ impl<'a, 'k> Run<'a, 'k> {
 
     /// Whether the script's user may run these words. `None` if they are no command.
     pub fn may_run(&mut self, words: Args) -> Option<Result<bool, Error>> {
-        Some(match (self.context.tools.resolver.resolve(words), &self.purpose) {
+        let renames = &self.context.node.config.access.renames;
+        Some(match (self.context.tools.resolver.resolve(words, renames), &self.purpose) {
             (Err(Refusal { command: None, .. }), _) => return None,
             (Err(_), _) => Err(Error::new("Wrong number of args for redis.acl_check_cmd()")),
             (Ok(command), Purpose::Call(call)) => {

@@ -13,6 +13,7 @@ pub const ROWS: &[Setting] = &[
     row("requirepass", "PASSWORD", "", "The default user's password.").secret().field(|config| config.access.password.clone(), set_password),
     row("user", "NAME RULE...", "", "Declares a user, with the rules of ACL SETUSER.")
         .repeated(|config| config.access.lines(), |config, line| config.access.declare(line)),
+    row("rename-command", "NAME NEW_NAME", "", "Gives a command another name, or with \"\" disables it.").verbatim(rename),
     row("aclfile", "PATH", "", "A file of users, which ACL LOAD reads again and ACL SAVE writes.").at_start().field(|config| config.access.file.clone(), set_file),
     row("acllog-max-len", "N", "128", "How many refusals ACL LOG keeps.").field(
         |config| config.access.log_len.to_string(),
@@ -35,6 +36,13 @@ fn set_password(Config { access, .. }: &mut Config, text: &str) -> Parsed<()> {
         );
     }
     Ok(())
+}
+
+fn rename(config: &mut Config, words: &[String]) -> Parsed<()> {
+    let [from, to] = words else {
+        return Err("give a command and its new name, or \"\" to disable it".into());
+    };
+    config.access.renames.add(from, to)
 }
 
 fn set_file(config: &mut Config, text: &str) -> Parsed<()> {

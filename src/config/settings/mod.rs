@@ -6,6 +6,7 @@ pub(super) mod failover;
 mod general;
 mod inert;
 mod limits;
+pub(super) mod modules;
 pub(super) mod monitoring;
 mod network;
 pub(super) mod persistence;
@@ -33,6 +34,7 @@ const GROUPS: &[&[Setting]] = &[
     failover::ROWS,
     encodings::ROWS,
     process::ROWS,
+    modules::ROWS,
     unsupported::ROWS,
     inert::ROWS,
 ];

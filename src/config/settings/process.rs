@@ -25,5 +25,6 @@ pub const ROWS: &[Setting] = &[
     row("supervised", "no|systemd|auto", "no", "Whether systemd is told when the server is ready and when it stops.").at_start().field(
         |config| config.process.supervision.name().into(),
         |config, text| Supervision::parse(text).map(|supervision| config.process.supervision = supervision),
-    ),
+    )
+    .caveat(|config| (config.process.supervision == Supervision::Upstart).then(|| "upstart has no effect".into())),
 ];

@@ -2,18 +2,11 @@
 
 use super::{Setting, row};
 
-/// A directive that is refused whatever follows it.
-macro_rules! refused {
-    ($name:literal, $why:literal) => {
-        row($name, "WORD...", "", $why).repeated(|_| Vec::new(), |_, _| Err($why.into()))
-    };
-}
+const NO_SENTINEL: &str = "Quorate is not a Sentinel. Run redis-sentinel with that file.";
 
 #[rustfmt::skip]
 pub const ROWS: &[Setting] = &[
-    refused!("loadmodule", "Modules are not supported."),
-    refused!("rename-command", "Commands cannot be renamed or hidden. Deny them with an ACL rule, as in: user default on ... +@all -flushall"),
-    refused!("sentinel", "Quorate is not a Sentinel. Run redis-sentinel with that file."),
+    row("sentinel", "WORD...", "", NO_SENTINEL).verbatim(|_, _| Err(NO_SENTINEL.into())),
     row("cluster-enabled", "no", "no", "Cluster mode is not supported.").at_start(),
     row("tracking-table-max-keys", "1000000", "1000000", "Client tracking is not supported."),
     row("import-mode", "no", "no", "Import mode is not supported. Move in with REPLICAOF."),

@@ -1,5 +1,7 @@
 //! The command line, built from the table of settings.
 
+mod words;
+
 use std::path::PathBuf;
 
 use clap::error::{ContextKind, ErrorKind};
@@ -7,19 +9,27 @@ use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use quorate::config::{Config, Loader, SETTINGS, Setting};
 use quorate::runtime::StartError;
 
+use self::words::{Given, Words};
 use crate::process::command_line;
 
 const CHECK: &str = "check";
+const COMMANDS: &str = "commands";
 const DEMO: &str = "demo";
 const INSPECT: &str = "inspect";
 const SALVAGE: &str = "salvage";
 const FILE: &str = "CONFIG_FILE";
 
-type Given = (&'static Setting, Vec<String>);
-
 pub struct Options {
     matches: ArgMatches,
     settings: Vec<Given>,
+    reads_input: bool,
+}
+
+/// What `--inspect` is asked for.
+pub struct Inspection {
+    /// `None` for the data directory.
+    pub file: Option<PathBuf>,
+    pub as_commands: bool,
 }
 
 impl Options {
@@ -27,14 +37,13 @@ impl Options {
     pub fn parse() -> Result<Options, StartError> {
         let words: Result<Vec<_>, _> = std::env::args_os().map(|word| word.into_string()).collect();
         let words = words.map_err(|_| "an argument is not valid UTF-8; see --help for the options")?;
-        let hidden = without_passwords(&words);
-        if hidden != words
-            && let Err(error) = command_line::overwrite(&hidden)
+        let Words { options: settings, reads_input, others, shown } = Words::sort(&words);
+        if shown != words
+            && let Err(error) = command_line::overwrite(&shown)
         {
             eprintln!("quorate: cannot hide the password in the command line from other users: {error}");
         }
-        let (settings, others) = take_settings(words);
-        command().try_get_matches_from(others).map(|matches| Options { matches, settings }).map_err(|error| {
+        let matches = command().try_get_matches_from(others).map_err(|error| {
             if matches!(error.kind(), ErrorKind::DisplayHelp | ErrorKind::DisplayVersion) {
                 error.exit();
             }
@@ -44,7 +53,15 @@ impl Options {
                 Some(similar) => format!("{cause}; did you mean {similar}? See --help"),
                 None => format!("{cause}; see --help for the options"),
             }
-        })
+        })?;
+        let options = Options { matches, settings, reads_input };
+        if options.demo() && (reads_input || options.has("include")) {
+            return Err("--demo reads no config file; give its settings as options".into());
+        }
+        if options.matches.get_flag(COMMANDS) && options.matches.get_one::<PathBuf>(INSPECT).is_none() {
+            return Err("--commands needs --inspect FILE; see --help".into());
+        }
+        Ok(options)
     }
 
     pub fn check(&self) -> bool {
@@ -55,8 +72,9 @@ impl Options {
         self.matches.get_flag(DEMO)
     }
 
-    pub fn inspects(&self) -> bool {
-        self.matches.get_flag(INSPECT)
+    pub fn inspection(&self) -> Option<Inspection> {
+        let (file, as_commands) = (self.matches.get_one(INSPECT).cloned(), self.matches.get_flag(COMMANDS));
+        self.matches.contains_id(INSPECT).then_some(Inspection { file, as_commands })
     }
 
     pub fn salvage_target(&self) -> Option<&PathBuf> {
@@ -64,26 +82,27 @@ impl Options {
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.settings.iter().any(|(setting, _)| setting.name == name)
+        self.settings.iter().any(|given| given.name == name)
     }
 
-    /// The defaults, then the file, then the options.
+    /// The defaults, then the file, then standard input, then the options.
     pub fn config(&self) -> Result<Config, StartError> {
         let mut loader = Loader::default();
         if let Some(path) = self.matches.get_one::<PathBuf>(FILE) {
             loader.read_file(path)?;
         }
-        for (setting, words) in &self.settings {
-            if words.is_empty() {
-                return Err(format!("--{} needs a value; see --help", setting.name));
-            }
-            loader.apply(setting, words).map_err(|why| format!("bad value for --{}: {why}", setting.name))?;
+        if self.reads_input {
+            loader.read_input(std::io::stdin())?;
+        }
+        for Given { name, line } in &self.settings {
+            loader.read_option(name, line)?;
         }
         Ok(loader.finish())
     }
 }
 
 fn command() -> Command {
+    let file = "A redis.conf. Options override it. With - as the first or last argument, standard input is read too.";
     let check = "Report what on this host would stop the start or hurt latency, and exit.";
     let demo = "Start a primary and a replica on loopback, show WAIT at work, and serve until interrupted.";
     let option = |setting: &Setting| {
@@ -101,16 +120,32 @@ fn command() -> Command {
     let inert: String = inert.map(|setting| format!("--{} ", setting.name)).collect();
     Command::new("quorate")
         .version(env!("CARGO_PKG_VERSION"))
+        .disable_version_flag(true)
         .about(env!("CARGO_PKG_DESCRIPTION"))
-        .override_usage("quorate [CONFIG_FILE] [--SETTING VALUE...]...")
-        .arg(Arg::new(FILE).value_parser(value_parser!(PathBuf)).help("A redis.conf. Options override it."))
-        .arg(Arg::new(CHECK).long(CHECK).action(ArgAction::SetTrue).conflicts_with(DEMO).help(check))
+        .override_usage("quorate [CONFIG_FILE] [--SETTING VALUE...]... [-]")
+        .arg(Arg::new(FILE).value_parser(value_parser!(PathBuf)).help(file))
+        .arg(
+            Arg::new(CHECK)
+                .long(CHECK)
+                .alias("check-system")
+                .action(ArgAction::SetTrue)
+                .conflicts_with(DEMO)
+                .help(check),
+        )
         .arg(Arg::new(DEMO).long(DEMO).action(ArgAction::SetTrue).conflicts_with(FILE).help(demo))
         .arg(
             Arg::new(INSPECT)
                 .long(INSPECT)
+                .value_name("FILE")
+                .num_args(0..=1)
+                .value_parser(value_parser!(PathBuf))
+                .help("Check the files in --dir, or list the keys in FILE, and change nothing."),
+        )
+        .arg(
+            Arg::new(COMMANDS)
+                .long(COMMANDS)
                 .action(ArgAction::SetTrue)
-                .help("Check the files in --dir, and change nothing."),
+                .help("With --inspect FILE, print it as commands for redis-cli --pipe."),
         )
         .arg(
             Arg::new(SALVAGE)
@@ -120,47 +155,20 @@ fn command() -> Command {
                 .conflicts_with(INSPECT)
                 .help("Write what can be read from --dir as a new RDB file."),
         )
+        .arg(
+            Arg::new("version")
+                .short('v')
+                .short_alias('V')
+                .long("version")
+                .action(ArgAction::Version)
+                .help("Print the version."),
+        )
+        .arg(
+            Arg::new("include")
+                .long("include")
+                .value_name("PATH")
+                .help("A config file to read at this place."),
+        )
         .args(SETTINGS.iter().copied().filter(|setting| !setting.is_inert()).map(option))
         .after_help(format!("These settings of Redis and Valkey are accepted, and have no effect:\n{inert}"))
-}
-
-/// The setting that an option names, and the value that is in the same word.
-fn as_setting(word: &str) -> Option<(&'static Setting, Option<&str>)> {
-    let mut parts = word.strip_prefix("--")?.splitn(2, ['=', ' ']);
-    Some((Setting::named(parts.next()?)?, parts.next()))
-}
-
-/// Each word keeps its length.
-fn without_passwords(words: &[String]) -> Vec<String> {
-    let mut is_secret = false;
-    let hide = |word: &String| {
-        let mut value = word.as_str();
-        if word.starts_with("--") {
-            let option = as_setting(word);
-            is_secret = option.is_some_and(|(setting, _)| setting.is_secret() || setting.name == "user");
-            value = option.and_then(|(_, attached)| attached).unwrap_or_default();
-        }
-        let hidden = if is_secret { value.len() } else { 0 };
-        [&word[..word.len() - hidden], &"*".repeat(hidden)].concat()
-    };
-    words.iter().map(hide).collect()
-}
-
-/// Takes out the settings, and leaves the other words. As with redis-server, a setting's value is all the
-/// words up to the next option, and the name and the value may come as one word.
-fn take_settings(words: Vec<String>) -> (Vec<Given>, Vec<String>) {
-    let (mut settings, mut others) = (Vec::new(), Vec::new());
-    let mut words = words.into_iter().peekable();
-    while let Some(word) = words.next() {
-        let Some((setting, attached)) = as_setting(&word) else {
-            // What follows a misspelt name may be a password, which an error must not repeat.
-            let name = word.split(' ').next().filter(|_| word.starts_with("--"));
-            others.push(name.unwrap_or(&word).to_owned());
-            continue;
-        };
-        let mut value: Vec<_> = attached.into_iter().map(String::from).collect();
-        value.extend(std::iter::from_fn(|| words.next_if(|word| !word.starts_with("--"))));
-        settings.push((setting, value));
-    }
-    (settings, others)
 }
