@@ -3,6 +3,7 @@
 //! The modules are listed from the bottom up, and imports point only downward. Nothing below
 //! `runtime` touches a socket or acts on a clock. `docs/architecture.md` explains how they work together.
 
+pub mod fsync;
 pub mod glob;
 pub mod memory;
 pub mod time;

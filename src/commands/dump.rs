@@ -22,7 +22,7 @@ fn dump(call: &mut DataCall) -> Outcome {
         call.reply.null();
         return Ok(());
     };
-    call.reply.bulk(rdb::dump(entry));
+    call.reply.bulk(rdb::dump_for(call.config.persistence.audience, entry));
     Ok(())
 }
 

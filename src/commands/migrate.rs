@@ -9,7 +9,7 @@ use super::row::*;
 use super::{CompoundCall, Context, Error, Outcome};
 use crate::config::{Endpoint, Tls};
 use crate::protocol::{Args, encode_request, parse_integer};
-use crate::rdb;
+use crate::rdb::{self, Audience};
 use crate::time::Moment;
 
 const MAX_REPLY_LINE: usize = 4096;
@@ -90,11 +90,17 @@ fn migrate(call: &mut CompoundCall) -> Outcome {
 
     // A key goes only once the target has taken it, and one that it refuses does not stop the others.
     let mut outcome = Ok(());
+    let stream_at = |key: &&[u8]| context.keys.peek(key)?.collection().ok();
+    let asked = match keys.iter().filter_map(stream_at).any(rdb::depends_on_audience) {
+        true => target.audience(args.at(3), context)?,
+        false => None,
+    };
+    let audience = asked.unwrap_or(context.node.config.persistence.audience);
     for key in keys {
         let Some(entry) = context.keys.peek(key) else { continue };
         let lifetime =
             entry.deadline().map_or(0, |deadline| (deadline.0 - context.keys.now.0).max(1)).to_string();
-        let payload = rdb::dump(entry);
+        let payload = rdb::dump_for(audience, entry);
         let restore = [b"RESTORE", key, lifetime.as_bytes(), &payload, b"REPLACE"];
         let restored = target.ask(&restore[..4 + usize::from(options.replaces)], context);
         if matches!(restored, Ok(Ok(()))) && !options.keeps {
@@ -115,11 +121,7 @@ struct Target {
 impl Target {
     /// The outer error is the connection's, and the inner one the target's.
     fn ask(&mut self, words: &[&[u8]], context: &mut Context) -> Outcome<Outcome> {
-        let request = encode_request(words);
-        let mut unsent = &request[..];
-        while !unsent.is_empty() {
-            unsent = &unsent[self.patiently("writing", context, |conduit| conduit.write(unsent))?..];
-        }
+        self.send(&encode_request(words), context)?;
         let (mut line, mut len) = ([0; MAX_REPLY_LINE], 0);
         while !line[..len].ends_with(b"\r\n") {
             len += self.patiently("reading", context, |conduit| conduit.read(&mut line[len..]))?;
@@ -131,6 +133,27 @@ impl Target {
                     .concat(),
             )),
         })
+    }
+
+    /// The answer to a second `SELECT` of `db` shows where that to `HELLO` ends.
+    fn audience(&mut self, db: &[u8], context: &mut Context) -> Outcome<Option<Audience>> {
+        self.send(&[encode_request(&["HELLO"]), encode_request(&[b"SELECT", db])].concat(), context)?;
+        let (mut reply, mut len) = (vec![0; 16 * MAX_REPLY_LINE], 0);
+        while !reply[..len].ends_with(b"\n+OK\r\n") {
+            len += self.patiently("reading", context, |conduit| conduit.read(&mut reply[len..]))?;
+        }
+        let reply = String::from_utf8_lossy(&reply[..len]);
+        let field = |name| reply.lines().skip_while(|line| *line != name).nth(2);
+        Ok(field("server")
+            .zip(field("version"))
+            .and_then(|(server, version)| Audience::of_server(server, version)))
+    }
+
+    fn send(&mut self, mut unsent: &[u8], context: &mut Context) -> Outcome {
+        while !unsent.is_empty() {
+            unsent = &unsent[self.patiently("writing", context, |conduit| conduit.write(unsent))?..];
+        }
+        Ok(())
     }
 
     fn patiently(

@@ -3,6 +3,7 @@
 use std::sync::{Arc, mpsc};
 
 use bytes::Bytes;
+use crossbeam_queue::SegQueue;
 
 use super::call::{integer, keyword};
 use super::replsync::enlist;
@@ -10,6 +11,7 @@ use super::row::*;
 use super::{Awaited, Error, Next, Outcome, ServerCall, SessionCall};
 use crate::config::Endpoint;
 use crate::node::{Fork, Id, LinkState, Offset, Pipe, Position, RedisStream, Replica, SyncKind};
+use crate::rdb::Withheld;
 
 /// Each snapshot under way sets aside the old values of what is written.
 const MAX_SNAPSHOTS: usize = 8;
@@ -73,10 +75,13 @@ fn require_room_for_snapshot(call: &ServerCall) -> Outcome {
     Ok(())
 }
 
-fn start_snapshot(call: &mut ServerCall) -> Outcome<mpsc::Receiver<Bytes>> {
+fn start_snapshot(
+    call: &mut ServerCall,
+    withheld: Option<Arc<SegQueue<Withheld>>>,
+) -> Outcome<mpsc::Receiver<Bytes>> {
     require_room_for_snapshot(call)?;
     let (bytes, receiver) = mpsc::sync_channel(4);
-    call.node.storage.wanted_transfers.push(Pipe { shard: call.shard, bytes });
+    call.node.storage.wanted_transfers.push(Pipe { shard: call.shard, bytes, withheld });
     Ok(receiver)
 }
 
@@ -85,7 +90,8 @@ fn sync(call: &mut ServerCall) -> Outcome {
     if said.takes_marked_file && !said.wants_only_file {
         return attach(call, None, true);
     }
-    *call.next = Next::Await(Awaited::Transfer { bytes: start_snapshot(call)?, last_moved: call.now.moment });
+    *call.next =
+        Next::Await(Awaited::Transfer { bytes: start_snapshot(call, None)?, last_moved: call.now.moment });
     Ok(())
 }
 
@@ -152,9 +158,10 @@ fn attach(call: &mut ServerCall, resumption: Option<(u64, Offset)>, is_listener:
     } else if call.node.succession.is_some() || call.node.is_replica() && call.node.link != LinkState::Up {
         return Err(Error::coded("NOMASTERLINK Can't SYNC while not connected with my master"));
     }
+    let withheld = Arc::new(SegQueue::new());
     let (sync, snapshot) = match resumption {
         Some(_) => (SyncKind::Partial, None),
-        None => (SyncKind::Full, Some(Box::new(start_snapshot(call)?))),
+        None => (SyncKind::Full, Some(Box::new(start_snapshot(call, Some(withheld.clone()))?))),
     };
     let ((first_byte, start), said) = (resumption.unwrap_or((FIRST_BYTE, call.offset)), introduction(call));
     let address = Endpoint {
@@ -171,6 +178,7 @@ fn attach(call: &mut ServerCall, resumption: Option<(u64, Offset)>, is_listener:
         is_listener,
         inbox: Default::default(),
         snapshot: snapshot.into(),
+        withheld,
         acknowledged_bytes: first_byte.into(),
         resume_points: Default::default(),
     }));

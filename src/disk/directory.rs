@@ -10,6 +10,7 @@ use std::sync::Arc;
 use super::manifest::{self, DumpPrint, FileId, Listed, Manifest};
 use super::{Naming, Result};
 use crate::config::Config;
+use crate::fsync::sync_directory;
 use crate::log::format::{self, Identity};
 use crate::node::{Generation, LogFile, Standing};
 
@@ -27,7 +28,21 @@ pub struct Directory {
     pub last_generation: u64,
     /// That of the last generation that the shards have asked for.
     pub log_epoch: Option<u64>,
+    /// What the start has not been able to write yet.
+    pub opening: Option<Opening>,
     is_closed: bool,
+}
+
+/// The changes that let a log which has been read go on.
+pub struct Opening {
+    /// What has been read but may be only in the page cache.
+    pub unsynced: Vec<(PathBuf, Range<u64>)>,
+    /// The generations so far, each with its end.
+    pub ended: Vec<Listed>,
+    pub standing: Standing,
+    /// Of the next generation. With the log off there is none.
+    pub shards: Option<usize>,
+    pub made: Option<Generation>,
 }
 
 /// The files hold users' data, so others may not read them.
@@ -40,12 +55,12 @@ pub fn create(path: &Path) -> Result<File> {
 }
 
 fn sync(path: &Path) -> Result<()> {
-    File::open(path).and_then(|file| file.sync_all()).cannot("sync", path)
+    sync_directory(path).cannot("sync", path)
 }
 
 /// Makes sure that bytes which have been read are on the disk. A sync alone would not: after one has failed, the
 /// kernel keeps the pages but takes them for written.
-pub fn write_again(path: &Path, range: Range<u64>) -> Result<()> {
+fn write_again(path: &Path, range: Range<u64>) -> Result<()> {
     const STEP: u64 = 1 << 20;
     let write = || {
         let (file, mut bytes) = (File::options().read(true).write(true).open(path)?, Vec::new());
@@ -80,6 +95,7 @@ impl Directory {
             manifest: None,
             last_generation: 0,
             log_epoch: None,
+            opening: None,
             is_closed: false,
         }
     }
@@ -93,9 +109,14 @@ impl Directory {
             let file = File::open(&self.root).cannot("open", &self.root)?;
             match file.try_lock() {
                 Err(TryLockError::WouldBlock) => {
-                    Err("another server holds it; give each server a --dir of its own".into())
+                    Err("another server holds it; give each server a --dir of its own")
                 }
-                other => other.map_err(|error| error.to_string()),
+                Err(TryLockError::Error(error)) => {
+                    let root = self.root.display();
+                    tracing::warn!("Cannot lock {root}: {error}. See to it that no other server uses it");
+                    Ok(())
+                }
+                Ok(()) => Ok(()),
             }
             .cannot("use", &self.root)?;
             self.lock = Some(file);
@@ -125,12 +146,50 @@ impl Directory {
                 shards: shards as u16,
             });
             let file = write_synced(&directory.join(&name), &head)?;
-            Ok(Arc::new(LogFile { file, name: self.root.join(LOG_DIRECTORY).join(name) }))
+            Ok(Arc::new(LogFile { file, name: self.root.join(LOG_DIRECTORY).join(name), is_stand_in: false }))
         };
         let files = (0..shards).map(make).collect::<Result<_>>()?;
         sync(&directory)?;
         self.last_generation = number;
         Ok(Generation { number, files })
+    }
+
+    /// Takes the place of the next generation until `open` has succeeded.
+    pub fn stand_in(&self, shards: usize) -> Result<Generation> {
+        let name = self.log();
+        let file =
+            Arc::new(LogFile { file: File::open(&name).cannot("open", &name)?, name, is_stand_in: true });
+        Ok(Generation { number: self.last_generation, files: vec![file; shards] })
+    }
+
+    /// Writes the `opening`. After an error it can be called again.
+    pub fn open(&mut self) -> Result<Option<Generation>> {
+        let Some(mut opening) = self.opening.take() else { return Ok(None) };
+        if let Err(error) = self.write_opening(&mut opening) {
+            self.opening = Some(opening);
+            return Err(error);
+        }
+        Ok(opening.made)
+    }
+
+    fn write_opening(&mut self, opening: &mut Opening) -> Result<()> {
+        while let Some((path, range)) = opening.unsynced.last() {
+            write_again(path, range.clone())?;
+            opening.unsynced.pop();
+        }
+        if opening.made.is_none() {
+            opening.made = opening.shards.map(|shards| self.make_generation(shards)).transpose()?;
+        }
+        let begun = opening.made.iter().map(|made| Listed {
+            number: made.number,
+            shards: made.files.len(),
+            end: None,
+        });
+        self.amend(|manifest| {
+            manifest.generations = opening.ended.iter().copied().chain(begun).collect();
+            // With the log off too, as it then falls behind and must not pass for the last word.
+            (manifest.standing, manifest.is_clean) = (opening.standing.clone(), false);
+        })
     }
 
     pub fn list_generation(&mut self, number: u64, shards: usize) -> Result<()> {
@@ -194,6 +253,14 @@ impl Directory {
             .collect()
     }
 
+    /// Makes room. No base may be being written.
+    pub fn remove_unlisted_files(&self) {
+        // Until then, a power loss could bring back a manifest that lists them.
+        if sync(&self.log()).is_ok() {
+            self.unlisted_files().iter().for_each(|path| _ = fs::remove_file(path));
+        }
+    }
+
     /// Removes what a crash has left half made.
     pub fn clear_transit(&self) {
         let _ = (fs::remove_dir_all(self.root.join(LOG_IN_TRANSIT)), fs::remove_file(self.dump_in_transit()));
@@ -214,7 +281,7 @@ impl Directory {
             self.clear_transit();
             let (log, transit) = (self.log(), self.root.join(LOG_IN_TRANSIT));
             fs::rename(&log, transit).cannot("remove", &log)?;
-            self.manifest = None;
+            (self.manifest, self.opening) = (None, None);
             sync(&self.root)?;
             self.clear_transit();
             tracing::info!("The log is off and the dump is newer, so {} has been removed", log.display());

@@ -2,16 +2,19 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::mem;
 use std::path::Path;
 use std::time::SystemTime;
 
+use crossbeam_queue::SegQueue;
 use serde::{Deserialize, Serialize};
 
 use super::manifest::FileId;
 use super::{Naming, Result, directory};
 use crate::log::format::VERSION;
 use crate::node::{Intake, REDIS_VERSION, Standing};
-use crate::rdb::{Dialect, FileWriter};
+use crate::rdb::{self, Dialect, FileWriter, Withheld};
+use crate::store::{Entry, Stored};
 
 pub const LABEL_FIELD: &str = "quorate";
 /// Syncing as it goes keeps the log's own syncs from waiting behind gigabytes.
@@ -46,12 +49,23 @@ pub fn begin<W: Write>(out: W, dialect: Dialect, label: Option<&Label>) -> FileW
 pub fn pour<W: Write>(
     intake: &mut Intake,
     mut writer: FileWriter<W>,
+    withheld: Option<&SegQueue<Withheld>>,
     wake_shards: impl Fn(),
 ) -> io::Result<W> {
     while let Some(piece) = intake.next_piece(&wake_shards) {
         piece.libraries.values().for_each(|source| writer.library(source));
         writer.records(&piece.records)?;
-        piece.entries.into_iter().try_for_each(|(db, entry)| writer.entry(db, &entry))?;
+        for (db, mut entry) in piece.entries {
+            if let Some(withheld) = withheld
+                && let Ok(stream) = entry.collection()
+                && let Some(head) = rdb::portable_head(stream)
+            {
+                let sent_up_to = head.last_id;
+                let head = Entry::of_collection(entry.key(), head.into_value(), entry.deadline());
+                withheld.push(Withheld { db, entry: mem::replace(&mut entry, head), sent_up_to });
+            }
+            writer.entry(db, &entry)?;
+        }
         // Where there are fewer cores than busy threads, a shard would otherwise wait out this one's time slice.
         std::thread::yield_now();
     }

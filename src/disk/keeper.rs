@@ -4,6 +4,7 @@ use std::fs;
 use std::io::{self, BufWriter, Write};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
+use std::time::Duration;
 
 use bytes::Bytes;
 
@@ -14,8 +15,10 @@ use super::manifest::{self, Listed};
 use super::{Result, recovery};
 use crate::config::Config;
 use crate::node::{DiskEvent, DiskJob, Generation, History, Id, Intake, Loading, Pipe, Recovered};
-use crate::rdb::Dialect;
+use crate::rdb::{Audience, Dialect};
 use crate::store::ShardId;
+
+const RETRY_EVERY: Duration = Duration::from_millis(100);
 
 /// How the keeper reaches the shards.
 pub trait Shards: Send + Sync {
@@ -52,6 +55,27 @@ impl Keeper {
         recovery::recover(&mut self.directory(), config, loader, fresh, loading)
     }
 
+    /// If the start could not write to the directory, a thread goes on trying. Call once the shards have the data.
+    pub fn keep_opening(self: &Arc<Self>) -> io::Result<()> {
+        if self.directory().opening.is_none() {
+            return Ok(());
+        }
+        let keeper = self.clone();
+        let retry = move || {
+            loop {
+                thread::sleep(RETRY_EVERY);
+                // The lock puts the news ahead of that of any later generation.
+                let mut directory = keeper.directory();
+                if let Ok(generation) = directory.open() {
+                    return generation
+                        .into_iter()
+                        .for_each(|made| keeper.shards.tell(DiskEvent::Opened(made)));
+                }
+            }
+        };
+        thread::Builder::new().name("disk".into()).spawn(retry).map(drop)
+    }
+
     pub fn start(self: &Arc<Self>, job: DiskJob) {
         let (keeper, cannot_start) = (self.clone(), job.failure());
         if let Err(error) = thread::Builder::new().name("disk".into()).spawn(move || keeper.run(job)) {
@@ -71,10 +95,10 @@ impl Keeper {
             DiskJob::Rebase { epoch, generation, intake } => {
                 self.shards.tell(DiskEvent::Rebased { epoch, outcome: self.rebase(generation, intake) });
             }
-            DiskJob::Save { intake, log_off_in, is_last } => {
-                self.shards.tell(DiskEvent::Saved(self.save(intake, log_off_in, is_last)));
+            DiskJob::Save { intake, log_off_in, is_last, audience } => {
+                self.shards.tell(DiskEvent::Saved(self.save(intake, log_off_in, is_last, audience)));
             }
-            DiskJob::Transfer { intake, pipe } => self.transfer(intake, pipe),
+            DiskJob::Transfer { intake, pipe, audience } => self.transfer(intake, pipe, audience),
             DiskJob::Import(import) => super::import::run(import, self.shard_count, || self.shards.wake(0)),
             DiskJob::Close(standing) => {
                 if let Err(error) = self.directory().close(standing) {
@@ -91,7 +115,14 @@ impl Keeper {
 
     fn prepare(&self, epoch: u64, continues_log: bool) -> Result<Generation> {
         let mut directory = self.directory();
-        directory.log_epoch = Some(epoch);
+        if continues_log && directory.opening.is_some() {
+            return Err("the log cannot be written yet".into());
+        }
+        (directory.log_epoch, directory.opening) = (Some(epoch), None);
+        if !continues_log {
+            // Each attempt that has failed has left its files.
+            directory.remove_unlisted_files();
+        }
         let generation = directory.make_generation(self.shard_count)?;
         if continues_log {
             directory.list_generation(generation.number, self.shard_count)?;
@@ -104,7 +135,7 @@ impl Keeper {
             (self.directory().log().join(manifest::base_name(number)), intake.standing.clone());
         let label = Some(Label::new(standing.clone(), false));
         let size = dump::write_file(&path, Dialect::Redis72, label, |writer| {
-            dump::pour(&mut intake, writer, || self.wake_all())
+            dump::pour(&mut intake, writer, None, || self.wake_all())
         })?;
         let mut directory = self.directory();
         if intake.is_cancelled() {
@@ -118,15 +149,22 @@ impl Keeper {
         Ok(size)
     }
 
-    fn save(&self, mut intake: Intake, log_off_in: Option<u64>, is_last: bool) -> Result<()> {
+    fn save(
+        &self,
+        mut intake: Intake,
+        log_off_in: Option<u64>,
+        is_last: bool,
+        audience: Audience,
+    ) -> Result<()> {
         let draft = {
             let mut directory = self.directory();
             directory.lock()?;
             directory.dump_in_transit()
         };
         let label = Some(Label::new(intake.standing.clone(), is_last));
-        dump::write_file(&draft, Dialect::Redis70, label, |writer| {
-            dump::pour(&mut intake, writer, || self.wake_all())
+        dump::write_file(&draft, Dialect::Redis70, label, |mut writer| {
+            writer.audience = audience;
+            dump::pour(&mut intake, writer, None, || self.wake_all())
         })?;
         let mut directory = self.directory();
         directory.install_dump().inspect_err(|_| _ = fs::remove_file(&draft))?;
@@ -138,14 +176,16 @@ impl Keeper {
     }
 
     /// In the form that needs no length ahead: the file stands between two copies of a random mark.
-    fn transfer(&self, mut intake: Intake, pipe: Pipe) {
+    fn transfer(&self, mut intake: Intake, pipe: Pipe, audience: Audience) {
         let (shard, mark) = (pipe.shard, Id::random(&mut fastrand::Rng::new()));
+        let withheld = pipe.withheld.clone();
         let mut send = |out: PipeWriter| {
             let mut out = BufWriter::with_capacity(64 * 1024, out);
             write!(out, "$EOF:{mark}\r\n")?;
-            let writer =
+            let mut writer =
                 dump::begin(out, Dialect::Redis70, Some(&Label::new(intake.standing.clone(), false)));
-            out = dump::pour(&mut intake, writer, || self.wake_all())?;
+            writer.audience = audience;
+            out = dump::pour(&mut intake, writer, withheld.as_deref(), || self.wake_all())?;
             write!(out, "{mark}").and_then(|()| out.flush())
         };
         if let Err(error) = send(PipeWriter { pipe, shards: &*self.shards }) {

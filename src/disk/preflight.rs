@@ -1,6 +1,7 @@
 //! What in the data directory would stop a start, short of damage that only reading the data shows.
 
 use std::fs::File;
+use std::path::Path;
 
 use rustix::fs::{Access, access};
 
@@ -9,16 +10,17 @@ use super::manifest::Manifest;
 use super::{Naming, Result, foreign};
 use crate::config::Config;
 
+pub fn may_write(path: &Path) -> Result<()> {
+    let allowed = access(path, Access::WRITE_OK | Access::EXEC_OK).cannot("write to", path);
+    allowed.map_err(|fault| format!("{fault}; give it to this user"))
+}
+
 /// Changes nothing.
 pub fn try_directory(config: &Config) -> Result<()> {
     let (mut directory, log) = (Directory::new(config), config.dir.join(LOG_DIRECTORY));
     let has_log = log.try_exists().cannot("read", &log)?;
-    let may_write = |path| {
-        let allowed = access(path, Access::WRITE_OK | Access::EXEC_OK).cannot("write to", path);
-        allowed.map_err(|fault| format!("{fault}; give it to this user"))
-    };
     if has_log || config.persistence.stores_unasked() {
-        may_write(config.dir.as_path())?;
+        may_write(&config.dir)?;
         directory.lock()?;
     }
     foreign::check_append_only_files(config, if has_log { &log } else { &directory.dump })?;

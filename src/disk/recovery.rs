@@ -1,14 +1,14 @@
 //! The start: chooses what to load, and writes nothing until all of it has loaded.
 
-use std::fs::{self, File};
-use std::io;
+use std::fs::File;
 use std::path::Path;
+use std::{io, mem};
 
-use super::directory::{self, Directory, LOG_DIRECTORY};
+use super::directory::{self, Directory, LOG_DIRECTORY, Opening};
 use super::loader::Loader;
 use super::manifest::{self, FileId, Listed, Manifest};
 use super::replay::{Replay, size_of_file};
-use super::{Naming, Result, foreign};
+use super::{Naming, Result, foreign, preflight};
 use crate::config::Config;
 use crate::node::{Generation, History, LastStop, Loading, Position, Recovered, Standing};
 
@@ -28,17 +28,19 @@ pub fn recover(
     }
     foreign::check_append_only_files(config, if has_log { &log } else { &directory.dump })?;
     let mut replay = Replay::new(loader, loading, config.backlog_size);
-    let (standing, last_stop, generation) = if has_log {
+    let (standing, last_stop) = if has_log {
         from_log(directory, config, &mut replay)?
     } else {
-        from_dump(directory, config, &mut replay, fresh)?
+        from_dump(directory, &mut replay, fresh)?
     };
     if writes {
         directory.clear_transit();
     }
-    if generation.is_some() {
-        directory.unlisted_files().iter().for_each(|path| _ = fs::remove_file(path));
-    }
+    let generation = match has_log {
+        true => continue_log(directory, config)?,
+        false if persistence.is_log_on => begin_log(directory, config, &standing)?,
+        false => None,
+    };
     let size_of = |name| size_of_file(&log.join(name));
     let base_size = directory
         .manifest
@@ -62,7 +64,7 @@ pub fn recover(
     })
 }
 
-type Outcome = (Standing, LastStop, Option<Generation>);
+type Outcome = (Standing, LastStop);
 
 fn from_log(directory: &mut Directory, config: &Config, replay: &mut Replay) -> Result<Outcome> {
     let advise = |fault| {
@@ -83,32 +85,44 @@ fn from_log(directory: &mut Directory, config: &Config, replay: &mut Replay) -> 
         (replay.standing(&manifest), if manifest.is_clean { LastStop::Clean } else { LastStop::Crash });
     let numbers = manifest.generations.iter().map(|listed| listed.number);
     directory.last_generation = numbers.chain(manifest.base).max().unwrap_or(0);
-    replay.unsynced.drain(..).try_for_each(|(path, range)| directory::write_again(&path, range))?;
-    let generation =
-        config.persistence.is_log_on.then(|| directory.make_generation(config.shards)).transpose()?;
-    if generation.is_none() {
+    if !config.persistence.is_log_on {
         tracing::warn!(
             "appendonly is off, but the data came from {}, which stays until the next save",
             log.display()
         );
     }
-    directory.amend(|manifest| {
-        let begun =
-            generation.iter().map(|begun| Listed { number: begun.number, shards: config.shards, end: None });
-        manifest.generations = replay.generations.iter().copied().chain(begun).collect();
-        // With the log off too, as it then falls behind and must not pass for the last word.
-        (manifest.standing, manifest.is_clean, manifest.dumps) =
-            (standing.clone(), false, dump.into_iter().collect());
-    })?;
-    Ok((standing, last_stop, generation))
+    directory.manifest = Some(Manifest { dumps: dump.into_iter().collect(), ..manifest });
+    directory.opening = Some(Opening {
+        unsynced: mem::take(&mut replay.unsynced),
+        ended: replay.generations.clone(),
+        standing: standing.clone(),
+        shards: config.persistence.is_log_on.then_some(config.shards),
+        made: None,
+    });
+    Ok((standing, last_stop))
 }
 
-fn from_dump(
-    directory: &mut Directory,
-    config: &Config,
-    replay: &mut Replay,
-    fresh: History,
-) -> Result<Outcome> {
+/// Data that has been read is served even if nothing can be written.
+fn continue_log(directory: &mut Directory, config: &Config) -> Result<Option<Generation>> {
+    // A compaction that was cut short may be what has filled the disk.
+    directory.remove_unlisted_files();
+    match directory.open() {
+        Ok(generation) => {
+            directory.remove_unlisted_files();
+            Ok(generation)
+        }
+        Err(error) if config.persistence.is_log_on => {
+            tracing::error!("The log cannot go on: {error}. Writes are refused until it can");
+            directory.stand_in(config.shards).map(Some)
+        }
+        Err(error) => {
+            tracing::warn!("This start has not been recorded yet: {error}");
+            Ok(None)
+        }
+    }
+}
+
+fn from_dump(directory: &Directory, replay: &mut Replay, fresh: History) -> Result<Outcome> {
     let dump = directory.dump.clone();
     let has_dump = dump.try_exists().cannot("read", &dump)?;
     if has_dump {
@@ -124,20 +138,30 @@ fn from_dump(
         None => (Standing::alone(Position { history: fresh, offset: Default::default() }), LastStop::Clean),
     };
     replay.recent_floor = standing.position.offset;
-    if !config.persistence.is_log_on {
-        return Ok((standing, last_stop, None));
+    Ok((standing, last_stop))
+}
+
+/// Without a generation, the shards write the log from memory as soon as they can.
+fn begin_log(directory: &mut Directory, config: &Config, standing: &Standing) -> Result<Option<Generation>> {
+    let has_data = directory.dump.exists();
+    let mut begin = || {
+        let generation = directory.make_generation(config.shards)?;
+        if has_data {
+            copy(&directory.dump, &directory.log().join(manifest::base_name(generation.number)))?;
+        }
+        let listed = Listed { number: generation.number, shards: config.shards, end: None };
+        directory.rebase(listed, has_data, standing.clone()).map(|()| generation)
+    };
+    match begin() {
+        Ok(generation) => Ok(Some(generation)),
+        // There is nothing to serve, and no room that anybody could make.
+        Err(error) if !has_data && preflight::may_write(&directory.root).is_err() => Err(error),
+        Err(error) => {
+            tracing::error!("The log cannot be begun: {error}. Writes are refused until it can");
+            directory.clear_transit();
+            Ok(None)
+        }
     }
-    directory.clear_transit();
-    let generation = directory.make_generation(config.shards)?;
-    if has_dump {
-        copy(&dump, &directory.log().join(manifest::base_name(generation.number)))?;
-    }
-    directory.rebase(
-        Listed { number: generation.number, shards: config.shards, end: None },
-        has_dump,
-        standing.clone(),
-    )?;
-    Ok((standing, last_stop, Some(generation)))
 }
 
 /// Not a link, as somebody may write over the dump in place.

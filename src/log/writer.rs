@@ -110,7 +110,10 @@ impl LogWriter {
 
     /// Later frames go to this file.
     pub fn switch_to(&mut self, file: &Arc<LogFile>) {
-        if !Arc::ptr_eq(file, &self.tail.file) {
+        if self.tail.file.is_stand_in {
+            let waiting = self.sealed.iter_mut().map(|queued| &mut queued.stretch);
+            waiting.chain([&mut self.tail]).for_each(|stretch| stretch.file = file.clone());
+        } else if !Arc::ptr_eq(file, &self.tail.file) {
             self.seal();
             self.tail = Stretch { file: file.clone(), end: HEAD_LEN as u64, first: None };
         }
@@ -205,7 +208,7 @@ impl LogWriter {
     }
 
     fn next_write(&mut self, now: Moment) -> Option<(Arc<LogFile>, Action)> {
-        if self.is_writing || self.retry_at.is_some_and(|at| now < at) {
+        if self.is_writing || self.tail.file.is_stand_in || self.retry_at.is_some_and(|at| now < at) {
             return None;
         }
         if self.sealed.is_empty() {

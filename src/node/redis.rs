@@ -11,7 +11,7 @@ use crossbeam_utils::atomic::AtomicCell;
 use serde::{Deserialize, Serialize};
 
 use super::{History, Id, Node, Offset, Replica};
-use crate::rdb::FileError;
+use crate::rdb::{FileError, Withheld};
 use crate::store::{KeyHasher, ShardId, Slice, Thresholds};
 use crate::time::{Moment, UnixMs};
 
@@ -79,6 +79,7 @@ pub struct RedisStream {
     /// What each shard would have sent on a link of its own.
     pub inbox: SegQueue<(ShardId, Bytes)>,
     pub snapshot: AtomicCell<Option<Box<mpsc::Receiver<Bytes>>>>,
+    pub withheld: Arc<SegQueue<Withheld>>,
     pub acknowledged_bytes: AtomicU64,
     /// Set when the link has ended: the byte offsets that the replica may be at, each with our offset there.
     pub resume_points: OnceLock<Vec<(u64, Offset)>>,

@@ -7,10 +7,12 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use bytes::Bytes;
+use crossbeam_queue::SegQueue;
 use serde::{Deserialize, Serialize};
 
 use super::{Export, Import, Intake, LogProgress, Offset, Position, RedisPosition};
 use crate::config::Endpoint;
+use crate::rdb::{Audience, Withheld};
 use crate::store::{ShardId, Slice};
 use crate::time::{Moment, UnixMs};
 
@@ -46,7 +48,7 @@ pub struct Storage {
     pub log: Option<Log>,
     /// Counts the breaks in the log, so that work for an earlier one can be told apart.
     pub epoch: u64,
-    /// Set when a sync or the log's first base has failed, until there is a new base.
+    /// Set when a sync or the log's first base has failed, until there is a new base, and while the log has stand-ins.
     pub is_broken: bool,
     /// Set when a full sync has replaced the data that the log held, until there is a new base.
     pub lacks_synced_data: bool,
@@ -97,6 +99,8 @@ pub struct Generation {
 pub struct LogFile {
     pub file: File,
     pub name: PathBuf,
+    /// The real file could not be made at the start. What is logged waits for it.
+    pub is_stand_in: bool,
 }
 
 /// Saving or rewriting: each is asked for, runs in the background, and ends well or badly.
@@ -225,10 +229,12 @@ pub enum DiskJob {
         intake: Intake,
         log_off_in: Option<u64>,
         is_last: bool,
+        audience: Audience,
     },
     Transfer {
         intake: Intake,
         pipe: Pipe,
+        audience: Audience,
     },
     Import(Import),
     /// Records that the log, which has been synced, ends here.
@@ -240,11 +246,15 @@ pub enum DiskJob {
 pub struct Pipe {
     pub shard: ShardId,
     pub bytes: mpsc::SyncSender<Bytes>,
+    /// Where commands follow the file, it leaves to them what not every Redis can read.
+    pub withheld: Option<Arc<SegQueue<Withheld>>>,
 }
 
 /// An error names the file and the cause.
 pub enum DiskEvent {
     Recovered(Box<Recovered>),
+    /// Takes the place of the stand-ins.
+    Opened(Generation),
     Prepared {
         epoch: u64,
         outcome: Result<Generation, String>,

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use crc::{Digest, Table};
 
 use super::payload::CHECKSUM;
-use super::write::{Dialect, tag_in, write_in_steps};
+use super::write::{Audience, Dialect, tag_in, write_in_steps};
 use super::{opcodes, write_length, write_string};
 use crate::store::Entry;
 
@@ -49,6 +49,7 @@ pub struct FileWriter<W> {
     sink: Checksummed<W>,
     pending: Records,
     dialect: Dialect,
+    pub audience: Audience,
 }
 
 struct Checksummed<W> {
@@ -76,6 +77,7 @@ impl<W: Write> FileWriter<W> {
             sink: Checksummed { out, digest: CHECKSUM.digest() },
             pending: Records { bytes, db: None },
             dialect,
+            audience: Audience::default(),
         }
     }
 
@@ -105,7 +107,7 @@ impl<W: Write> FileWriter<W> {
             return sink.put(entry.value());
         }
         let mut outcome = Ok(());
-        write_in_steps(bytes, entry, self.dialect, &mut |bytes| {
+        write_in_steps(bytes, entry, self.dialect, self.audience, &mut |bytes| {
             if outcome.is_err() {
                 bytes.clear();
             } else if bytes.len() >= BUFFER {

@@ -4,7 +4,7 @@ use arrayvec::ArrayVec;
 use bytes::BufMut;
 
 use super::item::{END, Item, Items, UNKNOWN_COUNT};
-use super::{Error, Reader, Result, ensure};
+use super::{Audience, Error, Reader, Result, ensure};
 use crate::protocol::parse_integer;
 
 const TEXT_6: u8 = 0x80;
@@ -45,21 +45,27 @@ fn read_item<'a>(input: &mut Reader<'a>) -> Result<Item<'a>> {
 /// An item's size, seven bits to a byte, for reading backward.
 ///
 /// For three sizes (2^14 - 1, 2^21 - 1 and 2^28 - 1) Redis 7.2 puts a zero in front, while Redis 8.8 and
-/// Valkey 9.1 do not, and each refuses the other's form. We read both, and write that of Redis 7.2.
+/// Valkey 9.1 do not, and each refuses the other's form. We read both.
 fn trailer(size: usize, is_padded: bool) -> ArrayVec<u8, 5> {
     let width = ((size + usize::from(is_padded && size > 127)).ilog2() / 7 + 1).min(5);
     let byte = |place| (size >> (7 * place)) as u8 & 0x7f | if place + 1 < width { 0x80 } else { 0 };
     (0..width).rev().map(byte).collect()
 }
 
+/// Whether the item for this text has one of those three sizes.
+pub fn has_two_forms(text: &[u8]) -> bool {
+    [14, 21, 28].into_iter().any(|bits| 1 + size_of::<u32>() + text.len() == (1 << bits) - 1)
+}
+
 pub struct Writer {
+    audience: Audience,
     bytes: Vec<u8>,
     count: usize,
 }
 
 impl Writer {
-    pub fn new() -> Writer {
-        Writer { bytes: vec![0; HEADER_LEN], count: 0 }
+    pub fn new(audience: Audience) -> Writer {
+        Writer { audience, bytes: vec![0; HEADER_LEN], count: 0 }
     }
 
     pub fn integer(&mut self, number: i64) {
@@ -96,7 +102,7 @@ impl Writer {
     fn item(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
         let start = self.bytes.len();
         write(&mut self.bytes);
-        self.bytes.extend(trailer(self.bytes.len() - start, true));
+        self.bytes.extend(trailer(self.bytes.len() - start, self.audience == Audience::Old));
         self.count += 1;
     }
 
@@ -119,11 +125,23 @@ mod tests {
         let lens = [0, 63, 64, 125, 126, 4095, 4096, 16377, 16378, 16379];
         let words: Vec<_> =
             numbers.map(|number| number.to_string()).chain(lens.map(|len| "x".repeat(len))).collect();
-        let mut writer = Writer::new();
-        words.iter().for_each(|word| writer.text(word.as_bytes()));
-        let bytes = writer.finish();
-        let mut items = items(&bytes).unwrap();
-        words.iter().for_each(|word| assert_eq!(items.text().unwrap(), word.as_bytes()));
-        assert!(!items.has_more());
+        for audience in [Audience::Old, Audience::New] {
+            let mut writer = Writer::new(audience);
+            words.iter().for_each(|word| writer.text(word.as_bytes()));
+            let bytes = writer.finish();
+            let mut items = items(&bytes).unwrap();
+            words.iter().for_each(|word| assert_eq!(items.text().unwrap(), word.as_bytes()));
+            assert!(!items.has_more());
+        }
+    }
+
+    #[test]
+    fn the_forms_differ_for_three_lengths_only() {
+        let zeros = vec![0; 1 << 28];
+        for len in [7, 14, 21, 28].into_iter().flat_map(|bits| (1 << bits) - 8..1 << bits) {
+            let differ = trailer(5 + len, true) != trailer(5 + len, false);
+            assert_eq!(has_two_forms(&zeros[..len]), differ);
+            assert_eq!(differ, [16_378, 2_097_146, 268_435_450].contains(&len));
+        }
     }
 }

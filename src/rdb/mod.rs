@@ -22,7 +22,8 @@ pub use file_writer::{FileWriter, Records};
 pub use payload::{seal, unseal};
 pub use primitives::{Reader, write_length, write_string};
 pub use read::{Loaded, read_value};
-pub use write::Dialect;
+pub use stream::{Withheld, depends_on_audience, portable_head};
+pub use write::{Audience, Dialect};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Error {
@@ -43,8 +44,12 @@ fn ensure(holds: bool) -> Result<()> {
 
 /// A value as `DUMP` gives it.
 pub fn dump(entry: &crate::store::Entry) -> Vec<u8> {
+    dump_for(Audience::default(), entry)
+}
+
+pub fn dump_for(audience: Audience, entry: &crate::store::Entry) -> Vec<u8> {
     let mut payload = vec![write::tag_in(Dialect::Redis70, entry)];
-    write::write_in_steps(&mut payload, entry, Dialect::Redis70, &mut |_| {});
+    write::write_in_steps(&mut payload, entry, Dialect::Redis70, audience, &mut |_| {});
     seal(&mut payload);
     payload
 }

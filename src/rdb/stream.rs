@@ -6,9 +6,9 @@
 use std::collections::BTreeMap;
 
 use super::item::Items;
-use super::{Dialect, Error, Reader, Result, ensure, listpack, tags, write_length, write_string};
+use super::{Audience, Dialect, Error, Reader, Result, ensure, listpack, tags, write_length, write_string};
 use crate::store::types::stream::{Group, MAX_NAME_LEN, Run, Stream, StreamEdit, StreamEntry, StreamId};
-use crate::store::{Collection, Thresholds};
+use crate::store::{Collection, Entry, Thresholds};
 
 const DELETED: i64 = 1;
 /// The entry has the node's field names, and lists only values.
@@ -22,6 +22,13 @@ const NODE_ENTRIES: usize = 100;
 /// Takes the entries that Redis 8.8's `XNACK` has left with no consumer.
 const NOBODY: &[u8] = b"";
 
+/// A stream of which the snapshot holds only the entries up to an id.
+pub struct Withheld {
+    pub db: usize,
+    pub entry: Entry,
+    pub sent_up_to: StreamId,
+}
+
 fn raw(id: StreamId) -> [u8; 16] {
     u128::from(id).to_be_bytes()
 }
@@ -31,10 +38,42 @@ fn write_id(out: &mut Vec<u8>, id: StreamId) {
     write_length(out, id.seq);
 }
 
-pub fn write(out: &mut Vec<u8>, stream: &Stream, dialect: Dialect, step: &mut impl FnMut(&mut Vec<u8>)) {
+fn is_portable(entry: &StreamEntry) -> bool {
+    !entry.words().any(listpack::has_two_forms)
+}
+
+pub fn depends_on_audience(stream: &Stream) -> bool {
+    !stream.entries.starting_at(StreamId::ZERO).all(|entry| is_portable(&entry))
+}
+
+/// If the stream depends on its audience: its groups, and the entries ahead of the first that does. Adding the
+/// rest and setting the counters makes it whole.
+pub fn portable_head(stream: &Stream) -> Option<Stream> {
+    let mut head = depends_on_audience(stream).then(Stream::default)?;
+    let (thresholds, mut buffer) = (
+        &Thresholds { stream_node_entries: NODE_ENTRIES, stream_node_bytes: 4096, ..Thresholds::default() },
+        Vec::new(),
+    );
+    for entry in stream.entries.starting_at(StreamId::ZERO).take_while(is_portable) {
+        head.apply(
+            &StreamEdit::Add { id: entry.id, fields: Run::pack(entry.words(), &mut buffer) },
+            thresholds,
+        );
+    }
+    (head.groups, head.entries_added) = (stream.groups.clone(), stream.entries_added);
+    Some(head)
+}
+
+pub fn write(
+    out: &mut Vec<u8>,
+    stream: &Stream,
+    dialect: Dialect,
+    audience: Audience,
+    step: &mut impl FnMut(&mut Vec<u8>),
+) {
     write_length(out, stream.entries.chunks().map(|chunk| chunk.len().div_ceil(NODE_ENTRIES) as u64).sum());
     for chunk in stream.entries.chunks() {
-        chunk.chunks(NODE_ENTRIES).for_each(|entries| write_node(out, entries));
+        chunk.chunks(NODE_ENTRIES).for_each(|entries| write_node(out, entries, audience));
         step(out);
     }
     write_length(out, stream.len() as u64);
@@ -48,8 +87,8 @@ pub fn write(out: &mut Vec<u8>, stream: &Stream, dialect: Dialect, step: &mut im
     }
 }
 
-fn write_node(out: &mut Vec<u8>, entries: &[StreamEntry]) {
-    let (mut node, base) = (listpack::Writer::new(), entries[0].id);
+fn write_node(out: &mut Vec<u8>, entries: &[StreamEntry], audience: Audience) {
+    let (mut node, base) = (listpack::Writer::new(audience), entries[0].id);
     let names: Vec<_> = entries[0].words().step_by(2).collect();
     [entries.len(), 0, names.len()].into_iter().for_each(|count| node.integer(count as i64));
     names.iter().for_each(|name| node.text(name));

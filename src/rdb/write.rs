@@ -12,6 +12,25 @@ pub enum Dialect {
     Redis72 = 11,
 }
 
+/// Who is to read a stream. For words of three lengths, no encoding suits both: each aborts on the other's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Audience {
+    /// Redis before 8.8, and Valkey before 9.1.
+    Old,
+    #[default]
+    New,
+}
+
+impl Audience {
+    /// From the `server` and `version` that `HELLO` gives.
+    pub fn of_server(server: &str, version: &str) -> Option<Audience> {
+        let mut numbers = version.split('.').map(str::parse::<u32>);
+        let release = (numbers.next()?.ok()?, numbers.next()?.ok()?);
+        let first_new = if server == "valkey" { (9, 1) } else { (8, 8) };
+        Some(if release < first_new { Audience::Old } else { Audience::New })
+    }
+}
+
 /// The byte that goes before the value, and in a file before its key too.
 pub fn tag_in(dialect: Dialect, entry: &Entry) -> u8 {
     match entry.any_collection() {
@@ -30,6 +49,7 @@ pub fn write_in_steps(
     out: &mut Vec<u8>,
     entry: &Entry,
     dialect: Dialect,
+    audience: Audience,
     step: &mut impl FnMut(&mut Vec<u8>),
 ) {
     if let Some(value) = entry.any_collection().filter(|value| !matches!(value, Value::Stream(_))) {
@@ -48,6 +68,6 @@ pub fn write_in_steps(
         Some(Value::List(list)) => list.iter().for_each(|text| item(text, &[])),
         Some(Value::Set(set)) => set.iter().for_each(|member| item(&member, &[])),
         Some(Value::Zset(zset)) => zset.iter().for_each(|(member, score)| item(member, &score.to_le_bytes())),
-        Some(Value::Stream(stream)) => stream::write(out, stream, dialect, step),
+        Some(Value::Stream(stream)) => stream::write(out, stream, dialect, audience, step),
     }
 }

@@ -100,6 +100,9 @@ impl Surroundings {
                 );
             }
             self.post.tell(DiskEvent::Recovered(Box::new(recovered)));
+            if let Err(error) = self.keeper.keep_opening() {
+                tracing::error!("Cannot start a thread, so writes are refused until a restart: {error}");
+            }
         };
         thread::Builder::new().name("load".into()).spawn(load).map(drop)
     }

@@ -97,11 +97,16 @@ impl<H: Host> Shard<H> {
                 intake,
                 log_off_in: (!is_log_on).then_some(node.storage.epoch),
                 is_last: node.stopping.is_some(),
+                audience: node.config.persistence.audience,
             });
         }
         for pipe in std::mem::take(&mut node.storage.wanted_transfers) {
             let (_, intake) = self.start_export(node, offset);
-            self.host.start_disk_job(DiskJob::Transfer { intake, pipe });
+            self.host.start_disk_job(DiskJob::Transfer {
+                intake,
+                pipe,
+                audience: node.config.persistence.audience,
+            });
         }
     }
 
@@ -121,6 +126,12 @@ impl<H: Host> Shard<H> {
         let (storage, now) = (&mut node.storage, self.now);
         match event {
             DiskEvent::Recovered(recovered) => return Some(self.restore(*recovered, node, offset)),
+            DiskEvent::Opened(generation) => {
+                if let Some(log) = storage.log.as_mut().filter(|log| log.generation.files[0].is_stand_in) {
+                    (log.generation, storage.is_broken) = (generation, false);
+                    tracing::info!("The log can be written again");
+                }
+            }
             DiskEvent::Prepared { epoch, .. } | DiskEvent::Rebased { epoch, .. }
                 if epoch != storage.epoch =>
             {
@@ -197,6 +208,8 @@ impl<H: Host> Shard<H> {
         node.recording |= !standing.replicas.is_empty() || !node.siblings.is_empty();
         let (storage, progress) =
             (&mut node.storage, Arc::new(LogProgress::new(node.config.shards, *offset)));
+        storage.is_broken = node.config.persistence.is_log_on
+            && generation.as_ref().is_none_or(|generation| generation.files[0].is_stand_in);
         storage.log = generation.map(|generation| Log { progress, generation, has_base: true });
         (storage.loading, storage.last_saved) = (None, now.unix_ms());
         (storage.base_size, storage.base_memory) = (base_size, base_size as usize);

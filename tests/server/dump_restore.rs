@@ -64,8 +64,8 @@ fn every_type_goes_to_and_from_valkey() {
 }
 
 #[test]
-fn the_sizes_that_versions_spell_differently_are_read_from_all_and_written_for_redis_7() {
-    let (redis, server) = (Server::redis(), Server::start(1));
+fn the_sizes_that_versions_spell_differently_are_read_from_all_and_can_be_written_for_redis_7() {
+    let (redis, server) = (Server::redis(), Server::start_with(1, "--rdb-audience old"));
     for peer in [Server::redis(), Server::redis_8(), Server::valkey()] {
         for value in [16378, 2097146].map(|len| "z".repeat(len)) {
             peer.client()

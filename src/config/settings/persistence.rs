@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::{MAX_INT, Setting, row};
 use crate::config::Config;
 use crate::config::values::{self, Parsed};
+use crate::rdb::Audience;
 
 #[derive(Clone, Debug, Default)]
 pub struct Persistence {
@@ -18,6 +19,9 @@ pub struct Persistence {
     /// Where Redis would keep its append-only files.
     pub redis_log_name: String,
     pub redis_log_directory: String,
+    pub loads_truncated: bool,
+    /// Whom `DUMP` and dumps are written for.
+    pub audience: Audience,
     pub shutdown_timeout: Duration,
     pub on_sigterm: StopRequest,
     pub on_sigint: StopRequest,
@@ -115,13 +119,21 @@ pub const ROWS: &[Setting] = &[
         |config| values::show_switch(config.persistence.failed_save_stops_writes),
         |config, text| values::switch(text).map(|on| config.persistence.failed_save_stops_writes = on),
     ),
-    row("appendfilename", "NAME", "appendonly.aof", "Redis's append-only file, which stops the start if it has newer data.").at_start().field(
+    row("appendfilename", "NAME", "appendonly.aof", "The name of Redis's append-only files, which a start reads if there is no log yet.").at_start().field(
         |config| config.persistence.redis_log_name.clone(),
         |config, text| file_name(text).map(|name| config.persistence.redis_log_name = name),
     ),
-    row("appenddirname", "NAME", "appendonlydir", "The same for Redis's directory of such files.").at_start().field(
+    row("appenddirname", "NAME", "appendonlydir", "Their directory in dir.").at_start().field(
         |config| config.persistence.redis_log_directory.clone(),
         |config, text| file_name(text).map(|name| config.persistence.redis_log_directory = name),
+    ),
+    row("aof-load-truncated", "yes|no", "yes", "Whether Redis's append-only files are loaded if their last command is cut short.").field(
+        |config| values::show_switch(config.persistence.loads_truncated),
+        |config, text| values::switch(text).map(|on| config.persistence.loads_truncated = on),
+    ),
+    row("rdb-audience", "new|old", "new", "Whom DUMP and dumps suit where no encoding suits all: Redis 8.8 and Valkey 9.1, or those before.").field(
+        |config| if config.persistence.audience == Audience::New { "new" } else { "old" }.into(),
+        set_audience,
     ),
     row("shutdown-timeout", "SECONDS", "10", "How long a shutdown waits for replicas to catch up.").field(
         |config| config.persistence.shutdown_timeout.as_secs().to_string(),
@@ -141,7 +153,6 @@ pub const ROWS: &[Setting] = &[
     row("rdb-save-incremental-fsync", "yes|no", "yes", "It has no effect: a dump is always synced as it grows.").inert(any_switch),
     row("aof-rewrite-incremental-fsync", "yes|no", "yes", "It has no effect: a base is always synced as it grows.").inert(any_switch),
     row("no-appendfsync-on-rewrite", "yes|no", "no", "It has no effect: the log is synced during a rewrite too.").inert(any_switch),
-    row("aof-load-truncated", "yes|no", "yes", "It has no effect: only an unsynced tail is ever dropped.").inert(any_switch),
     row("aof-use-rdb-preamble", "yes|no", "yes", "It has no effect: the log's base is always RDB.").inert(any_switch),
     row("aof-timestamp-enabled", "yes|no", "no", "It has no effect: the log holds no timestamps.").inert(any_switch),
     row("aof-load-corrupt-tail-max-size", "SIZE", "0", "It has no effect: only an unsynced tail is ever dropped.")
@@ -162,6 +173,15 @@ fn set_fsync(config: &mut Config, text: &str) -> Parsed<()> {
     let named = FSYNC_NAMES.iter().find(|(name, _)| text.eq_ignore_ascii_case(name));
     config.persistence.fsync =
         named.ok_or("argument(s) must be one of the following: everysec, always, no")?.1;
+    Ok(())
+}
+
+fn set_audience(config: &mut Config, text: &str) -> Parsed<()> {
+    config.persistence.audience = match &text.to_ascii_lowercase()[..] {
+        "new" => Audience::New,
+        "old" => Audience::Old,
+        _ => return Err("argument(s) must be one of the following: new, old".into()),
+    };
     Ok(())
 }
 

@@ -238,9 +238,24 @@ impl RedisFeed {
                     self.sender.queued.put_shared(piece);
                 }
                 Err(TryRecvError::Empty) => return,
-                Err(TryRecvError::Disconnected) => self.snapshot = None,
+                Err(TryRecvError::Disconnected) => {
+                    self.snapshot = None;
+                    self.complete_snapshot();
+                }
             }
         }
+    }
+
+    /// The replica stands at its first offset only once it has what the file could not carry.
+    fn complete_snapshot(&mut self) {
+        let withheld = &stream_of(&self.replica).withheld;
+        let Some(later) = self.behind_snapshot.as_mut().filter(|_| !withheld.is_empty()) else { return };
+        let mut commands = Output::default();
+        Translator::default().complete(std::iter::from_fn(|| withheld.pop()), &mut commands);
+        let len = commands.len();
+        later.move_to(&mut commands, later.len());
+        (*later, self.head_start) = (commands, self.head_start + len);
+        self.points.iter_mut().chain([&mut self.end]).for_each(|(bytes, _)| *bytes += len as u64);
     }
 
     /// Returns how many bytes it gave the network.
@@ -273,7 +288,8 @@ impl RedisFeed {
     }
 
     /// Leaves what a partial resync needs.
-    pub fn close(self, network: &mut impl Network) {
+    pub fn close(mut self, network: &mut impl Network) {
+        self.complete_snapshot();
         self.socket().into_iter().for_each(|socket| network.close(socket));
         let stream = stream_of(&self.replica);
         while stream.inbox.pop().is_some() {}

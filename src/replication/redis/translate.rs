@@ -5,11 +5,11 @@
 use std::mem;
 
 use crate::protocol::{Output, Protocol, Reply, format_double};
-use crate::rdb;
+use crate::rdb::{self, Withheld};
 use crate::store::types::hash::{Hash, HashEdit};
 use crate::store::types::list::{End, List, ListEdit};
 use crate::store::types::set::{Set, SetEdit};
-use crate::store::types::stream::{Stream, StreamEdit};
+use crate::store::types::stream::{Stream, StreamEdit, StreamId};
 use crate::store::types::zset::{Zset, ZsetEdit};
 use crate::store::{Collection, Effect, Entry, Kind, Stored, Thresholds, decode_edits};
 use crate::time::UnixMs;
@@ -72,8 +72,12 @@ impl Translator {
                     decode_edits::<Stream>(edits)
                         .flatten()
                         .for_each(|edit| _ = stream.apply(&edit, thresholds));
-                    let payload = rdb::dump(&Entry::of_collection(key, stream.into_value(), None));
+                    let head = rdb::portable_head(&stream);
+                    let sent_up_to = head.as_ref().map(|head| head.last_id);
+                    let sent = head.unwrap_or_else(|| stream.clone()).into_value();
+                    let payload = rdb::dump(&Entry::of_collection(key, sent, None));
                     command!(self.select(db), "RESTORE", key, "0", payload, "REPLACE");
+                    sent_up_to.inspect(|&id| self.rest_of_stream(key, &stream, id));
                     effects.next();
                 }
                 // Libraries that are replaced together may trade functions.
@@ -95,6 +99,29 @@ impl Translator {
             // It has yet to show that it is alive at this offset.
             command!(self, "PING");
         }
+        self.finish(out);
+    }
+
+    /// Appends one transaction that adds what a snapshot has left out.
+    pub fn complete(mut self, withheld: impl Iterator<Item = Withheld>, out: &mut Output) {
+        for Withheld { db, entry, sent_up_to } in withheld {
+            let stream = entry.collection().expect("only streams are sent in part");
+            self.select(db).rest_of_stream(entry.key(), stream, sent_up_to);
+        }
+        self.finish(out);
+    }
+
+    /// The replica does not say which encoding it reads, so it is left to encode these entries itself.
+    fn rest_of_stream(&mut self, key: &[u8], stream: &Stream, sent_up_to: StreamId) {
+        for entry in stream.entries.after(sent_up_to) {
+            let id = entry.id.to_string();
+            self.command([b"XADD", key, id.as_bytes()].into_iter().chain(entry.words()).collect::<Vec<_>>());
+        }
+        let Stream { last_id, entries_added, max_deleted, .. } = *stream;
+        self.stream(key, StreamEdit::SetCounters { last_id, entries_added, max_deleted });
+    }
+
+    fn finish(&mut self, out: &mut Output) {
         let is_transaction = mem::take(&mut self.commands) > 1;
         let mut out = Reply::new(out, Protocol::Resp2);
         is_transaction.then(|| out.bulks(["MULTI"]));

@@ -1,8 +1,11 @@
 //! Replication from and to real Redis 7.2, Redis 8.8 and Valkey.
 
 mod inbound;
+mod long_words;
 mod outbound;
 mod switching;
+
+use std::process::Command;
 
 use crate::differential;
 use crate::support::*;
@@ -71,6 +74,22 @@ fn settle(primary: &Server, replicas: usize) {
     let mut client = primary.client();
     client.check("SET settled 1", "OK");
     client.check(format!("WAIT {replicas} 25000"), &replicas.to_string());
+}
+
+/// The program of Redis 7.2, Redis 8.8 or Valkey.
+fn peer_command(index: usize, options: &str) -> Command {
+    let (variable, peer, name) = [
+        ("QUORATE_REDIS_DIR", "redis", "redis-server"),
+        ("QUORATE_REDIS8_DIR", "redis8", "redis-server"),
+        ("QUORATE_VALKEY_DIR", "valkey", "valkey-server"),
+    ][index];
+    let mut command = server::peer_program(variable, peer, name);
+    command.args(options.split_whitespace());
+    command
+}
+
+fn peer(index: usize, options: &str) -> Server {
+    Server::peer(|| peer_command(index, options))
 }
 
 fn follower_of(port: u16, shards: usize, options: &str) -> Server {
