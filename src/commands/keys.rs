@@ -90,10 +90,14 @@ pub fn move_to_db(call: &mut DataCall) -> Outcome {
 
 fn copy_key(call: &mut DataCall, key: &[u8], to_db: usize, to_key: &[u8], replace: bool) -> bool {
     let db = std::mem::replace(&mut call.keys.db, to_db);
-    let has_room = replace || call.keys.read_for_write(to_key).is_none();
+    let is_taken = call.keys.read_for_write(to_key).is_some();
     call.keys.db = db;
-    let possible = has_room && call.keys.read_for_write(key).is_some();
+    let possible = (replace || !is_taken) && call.keys.read_for_write(key).is_some();
     if possible {
+        if is_taken {
+            // Redis deletes the old key first, so there this one is new as well.
+            call.keys.notify_in(to_db, EventClass::NEW, "new", to_key);
+        }
         call.keys.write(Effect::Copy { db, key, to_db, to_key });
     }
     possible

@@ -8,7 +8,7 @@ use super::spec::KeySpec;
 use super::{DataCall, Error, Outcome};
 use crate::protocol::{Args, Reply};
 use crate::store::types::set::{Member, Set, SetEdit};
-use crate::store::{Collection, EventClass, Keyspace, Thresholds};
+use crate::store::{Audience, Collection, EventClass, Keyspace, Thresholds};
 
 const READING: Flags = flags!(READONLY SET);
 const STORING: Flags = flags!(WRITE DENYOOM SET);
@@ -84,7 +84,7 @@ fn pop_many(call: &mut DataCall, key: &[u8], count: usize) -> Outcome {
     let set = call.keys.get_quietly(key)?.unwrap_or(&EMPTY);
     if count >= set.len() && !set.is_empty() {
         reply_members(&mut call.reply, set);
-        call.keys.notify(EventClass::SET, "spop", key);
+        call.keys.notify_only(Audience::ThisServer, EventClass::SET, "spop", key);
         call.keys.remove(key);
         return Ok(());
     }

@@ -17,18 +17,22 @@ use portable_atomic::AtomicU128;
 
 use crate::node::Offset;
 use crate::store::{ShardId, Slice};
-use crate::time::UnixMs;
+use crate::time::{Moment, UnixMs};
 
 const TICKETS_PER_MS_LOG2: u32 = 20;
 const GATE_CLOSED: u64 = 1 << 63;
 
 const _: () = assert!(AtomicCell::<Option<Box<Slice>>>::is_lock_free());
 
-/// A place in the order. Its upper bits are the batch's time, which therefore never runs backwards.
+/// A place in the order. Its upper bits are the batch's time, which runs backwards only at a barrier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(u64);
 
 impl Ticket {
+    pub fn first_at(time: UnixMs) -> Ticket {
+        Ticket((time.0 as u64) << TICKETS_PER_MS_LOG2)
+    }
+
     pub fn time(self) -> UnixMs {
         UnixMs((self.0 >> TICKETS_PER_MS_LOG2) as i64)
     }
@@ -57,6 +61,7 @@ pub enum Advance {
 pub struct Board {
     word: CachePadded<AtomicU128>,
     waiting_shards: CachePadded<AtomicU64>,
+    events_wanted_until: CachePadded<AtomicU64>,
     desks: Box<[CachePadded<Desk>]>,
 }
 
@@ -84,12 +89,19 @@ impl Board {
         Board {
             word: CachePadded::default(),
             waiting_shards: CachePadded::default(),
+            events_wanted_until: CachePadded::default(),
             desks: (0..shards).map(|_| CachePadded::default()).collect(),
         }
     }
 
     pub fn offset(&self) -> Offset {
         Offset(unpack(self.word.load(SeqCst)).1 & !GATE_CLOSED)
+    }
+
+    /// That of the last ticket.
+    #[inline]
+    pub fn time(&self) -> UnixMs {
+        Ticket(unpack(self.word.load(SeqCst)).0).time()
     }
 
     pub fn claim(&self, shard: ShardId) -> Claim {
@@ -114,7 +126,7 @@ impl Board {
             if offset & GATE_CLOSED != 0 || !may_proceed() {
                 return None;
             }
-            let ticket = (last + 1).max((now.0 as u64) << TICKETS_PER_MS_LOG2);
+            let ticket = (last + 1).max(Ticket::first_at(now).0);
             let offset = match advance {
                 Advance::Stay => offset,
                 Advance::Next => offset + 1,
@@ -130,9 +142,10 @@ impl Board {
         }
     }
 
-    /// Only the holder of the ticket that closed the gate may call this.
-    pub fn open_gate(&self, closed_by: Ticket, offset: Offset) {
-        self.word.store(pack(closed_by.0, offset.0), SeqCst);
+    /// Only the holder of the ticket that closed the gate may call this. No shard has a step in line then, so
+    /// `last` may be an earlier ticket than that.
+    pub fn open_gate(&self, last: Ticket, offset: Offset) {
+        self.word.store(pack(last.0, offset.0), SeqCst);
     }
 
     /// Returns whether the owner must be woken to take it.
@@ -184,6 +197,16 @@ impl Board {
 
     pub fn has_waiting_shard(&self) -> bool {
         self.waiting_shards.load(SeqCst) > 0
+    }
+
+    /// A replica has asked for keyspace events in the stream.
+    pub fn want_events(&self, until: Moment) {
+        self.events_wanted_until.fetch_max(until.0, Relaxed);
+    }
+
+    #[inline]
+    pub fn are_events_wanted(&self, now: Moment) -> bool {
+        now.0 < self.events_wanted_until.load(Relaxed)
     }
 
     pub fn announce_pacing(&self, shard: ShardId, is_pacing: bool) {

@@ -6,12 +6,13 @@ use futures::channel::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use futures::stream::{self, LocalBoxStream, SelectAll};
 use futures::{FutureExt, Stream, StreamExt};
 
-use super::wire::Ack;
+use super::wire::{Ack, EVENTS_WISH};
 
 pub struct LinkEvent {
     pub token: u64,
     /// `None` if the replica sent something else.
     pub ack: Option<Ack>,
+    pub wants_events: bool,
 }
 
 /// The shard runs its actors dry on every turn, which is what bounds their mailboxes.
@@ -47,9 +48,10 @@ impl LinkActor {
             self.unread.extend_from_slice(&self.mailbox.next().await?);
         }
         let (whole, _) = self.unread.as_chunks();
-        let highest =
-            whole.iter().try_fold(Ack::default(), |highest, &bytes| Some(Ack::decode(bytes)?.max(highest)));
+        let wants_events = whole.contains(&EVENTS_WISH);
+        let mut acks = whole.iter().filter(|&bytes| *bytes != EVENTS_WISH);
+        let highest = acks.try_fold(Ack::default(), |highest, &bytes| Some(Ack::decode(bytes)?.max(highest)));
         self.unread.drain(..whole.len() * Ack::LEN);
-        Some(LinkEvent { token: self.token, ack: highest })
+        Some(LinkEvent { token: self.token, ack: highest, wants_events })
     }
 }

@@ -29,6 +29,8 @@ pub struct Assembler {
     links: Vec<Inbound>,
     delivered: Offset,
     pub sync_wanted: Offset,
+    /// Whether the primary can be asked for keyspace events.
+    pub takes_wishes: bool,
     /// The newest list, until it is taken.
     pub siblings: Option<Vec<Endpoint>>,
     /// Whether the newest list said that one of them is Redis.
@@ -73,6 +75,7 @@ impl Assembler {
             links: (0..links).map(inbound).collect(),
             delivered: start,
             sync_wanted: Offset(0),
+            takes_wishes: false,
             siblings: None,
             has_redis_sibling: false,
             siblings_serial: None,
@@ -93,7 +96,10 @@ impl Assembler {
             }
             let bytes = link.input.take(header.message_len());
             match (header.kind, link.in_snapshot) {
-                (Kind::Heartbeat, _) => continue,
+                (Kind::Heartbeat, _) => {
+                    self.takes_wishes |= header.parts == 1;
+                    continue;
+                }
                 (Kind::SyncRequest, _) => {
                     self.sync_wanted = self.sync_wanted.max(header.offset);
                     continue;

@@ -59,6 +59,7 @@ impl Feed {
         let mut sender = Sender::default();
         // The replica keeps quiet until it hears this, so nothing is lost while a socket changes shards.
         sender.queued.put(&siblings_message(node, &replica));
+        sender.queued.put(&Header { parts: 1, ..Header::bare(Kind::Heartbeat) }.encode());
         Feed {
             replica,
             link: None,

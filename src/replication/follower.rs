@@ -8,7 +8,7 @@ use super::assembler::Assembler;
 use super::greeting::{Greeting, Login, Refusal};
 use super::handshake::{CATCHING_UP, Caller, Grant, Intent, Join, Open, WOULD_WIPE};
 use super::redis::RedisChange;
-use super::wire::Ack;
+use super::wire::{Ack, EVENTS_WISH, WISH_REPEATS};
 use super::{Delivery, HEARTBEAT, Network, Sender, SocketId};
 use crate::config::{Config, Endpoint};
 use crate::node::{
@@ -78,6 +78,7 @@ struct Stream {
     ack: Ack,
     /// Acknowledgements go back on the link that spoke last, whose shard is likeliest to have a waiter.
     last_active_link: usize,
+    next_wish: Moment,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -332,6 +333,18 @@ impl Follower {
         sender.queued.put(&stream.ack.encode());
     }
 
+    /// Call just before `flush`, for as long as keyspace events are wanted.
+    pub fn wish_for_events(&mut self, now: Moment) {
+        let Some(Attempt { stream: Some(stream), links, .. }) = &mut self.attempt else { return };
+        let link = &mut links[stream.last_active_link];
+        // It must leave at once, as the next acknowledgement clears the queue.
+        let is_free = link.stage == LinkStage::Live && link.sender.unsent() == link.sender.queued.len();
+        if now >= stream.next_wish && stream.assembler.takes_wishes && is_free {
+            stream.next_wish = now + WISH_REPEATS;
+            link.sender.queued.put(&EVENTS_WISH);
+        }
+    }
+
     pub fn flush(&mut self, network: &mut impl Network, now: Moment) {
         let Some(attempt) = &mut self.attempt else { return };
         for (index, link) in attempt.links.iter_mut().enumerate().filter(|(_, link)| link.is_connected) {
@@ -414,6 +427,7 @@ impl Attempt {
             applied: None,
             ack: Ack::default(),
             last_active_link: 0,
+            next_wish: Moment(0),
         });
         Ok(())
     }

@@ -1,5 +1,7 @@
 //! The messages of a link after its handshake. Numbers are little-endian.
 
+use std::time::Duration;
+
 use bytes::{Buf, BufMut, Bytes};
 
 use crate::node::Offset;
@@ -11,6 +13,7 @@ pub enum Kind {
     Frame = 1,
     SnapshotChunk = 2,
     SnapshotEnd = 3,
+    /// With 1 in `parts`, it says that this server takes `EVENTS_WISH`.
     Heartbeat = 4,
     /// Asks for the log to be synced up to `offset`.
     SyncRequest = 5,
@@ -90,7 +93,12 @@ impl Frame {
     }
 }
 
-/// The one message from a replica. With nothing applied it says only that it is alive, during its sync.
+/// Asks for keyspace events in the stream. It is sent in place of an `Ack`, and repeated for as long as it holds.
+pub const EVENTS_WISH: [u8; Ack::LEN] = *b"E\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
+pub const WISH_REPEATS: Duration = Duration::from_secs(1);
+pub const WISH_LASTS: Duration = Duration::from_secs(10);
+
+/// The usual message from a replica. With nothing applied it says only that it is alive, during its sync.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ack {
     pub applied: Option<Offset>,

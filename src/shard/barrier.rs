@@ -63,11 +63,12 @@ impl<H: Host> Shard<H> {
         let mut node = Node::clone(&self.node);
         node.serial += 1;
         node.forget_the_departed(self.now.moment);
-        let (mut offset, mut backfill) = (terms.stamp.offset, None);
+        let (mut ticket, mut offset, mut backfill) = (terms.stamp.ticket, terms.stamp.offset, None);
         self.review_redis(&mut node, offset);
         match work {
             Work::Commands(batch) => node = self.run_server_commands(batch, node, terms, &mut offset),
             Work::Transition { transition, .. } => self.run_transition(transition, &mut node, &mut offset),
+            Work::Rewind => ticket = self.rewind(terms, &mut node, &mut offset),
             Work::Errand => match self.errands.pop_front().unwrap_or(Errand::Review) {
                 Errand::Review => {}
                 Errand::Disk(event) => backfill = self.run_disk_event(event, &mut node, &mut offset),
@@ -104,7 +105,7 @@ impl<H: Host> Shard<H> {
             self.kit().space.slices.iter_mut().flatten().for_each(|slice| slice.discard_incoming());
         }
         self.owes_interlude = self.placement.shards() > 1;
-        self.common.board.open_gate(terms.stamp.ticket, offset);
+        self.common.board.open_gate(ticket, offset);
         Change {
             node: Arc::new(node),
             offset,

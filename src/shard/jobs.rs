@@ -75,6 +75,9 @@ impl<H: Host> Shard<H> {
         if mem::take(&mut self.owes_interlude) {
             return Some(Work::Interlude);
         }
+        if let Some(work) = self.rewind_work() {
+            return Some(work);
+        }
         if let Some(mut batch) = self.unpaused.pop() {
             batch.check_again();
             return Some(self.without_paused(Work::Commands(batch)).unwrap_or(Work::Interlude));

@@ -23,6 +23,7 @@ mod monitors;
 mod pacing;
 mod pausing;
 mod redis;
+mod rewinding;
 mod roles;
 mod running;
 mod sample;
@@ -262,6 +263,10 @@ impl<H: Host> Shard<H> {
 
     pub fn node(&self) -> &Node {
         &self.node
+    }
+
+    pub fn now(&self) -> Now {
+        self.now
     }
 
     /// Call before handing over events, with a time no earlier than their arrival.

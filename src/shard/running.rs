@@ -103,7 +103,7 @@ impl<H: Host> Shard<H> {
             Work::Excerpt { excerpt, .. } => self.run_excerpt(excerpt, terms),
             Work::Evict => self.evict(shards, terms),
             Work::Interlude => {}
-            Work::Transition { .. } | Work::Errand => unreachable!("it runs at a barrier"),
+            Work::Transition { .. } | Work::Errand | Work::Rewind => unreachable!("it runs at a barrier"),
         }
         if terms.advance == Advance::Next {
             self.emit_frame(terms.stamp.offset, 1, shards);

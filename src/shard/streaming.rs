@@ -158,8 +158,12 @@ impl<H: Host> Shard<H> {
             }
             !is_dropped
         });
+        let wants_events = self.follower.is_some() && self.has_listeners();
         if let Some(follower) = &mut self.follower {
             follower.acknowledge(&self.node.storage);
+            if wants_events {
+                follower.wish_for_events(now);
+            }
             follower.flush(&mut self.host, now);
         }
     }

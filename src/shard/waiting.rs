@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::clients::State;
-use super::{Host, Shard};
+use super::{FOLLOWER_SHARD, Host, Shard};
 use crate::commands::{Error, NO_LOG, Next, write_confirmations};
 use crate::node::{Node, Offset, Replica};
-use crate::replication::wire::Ack;
+use crate::replication::wire::{Ack, WISH_LASTS};
 use crate::replication::{LinkEvent, Need, SocketId, Waiter};
 
 const UNBLOCKED: Error = Error::coded("UNBLOCKED client unblocked via CLIENT UNBLOCK");
@@ -76,13 +76,18 @@ impl<H: Host> Shard<H> {
 
     /// Records what this shard's actors have heard, and wakes the other shards that it matters to.
     pub(super) fn take_acknowledgements(&mut self) {
-        while let Some(LinkEvent { token, ack }) = self.actors.poll_event() {
+        while let Some(LinkEvent { token, ack, wants_events }) = self.actors.poll_event() {
             let Some(replica) =
                 self.feeds.iter().map(|feed| &feed.replica).find(|replica| replica.token == token)
             else {
                 continue;
             };
             replica.hear(self.now.moment);
+            if wants_events {
+                self.common.board.want_events(self.now.moment + WISH_LASTS);
+                // It passes the wish on, if this server is a replica too.
+                self.host.wake(FOLLOWER_SHARD);
+            }
             match ack {
                 Some(Ack { applied: None, .. }) => {}
                 Some(Ack { applied: Some(offset), synced }) if offset <= self.common.offset() => {

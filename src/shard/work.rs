@@ -16,6 +16,8 @@ pub(super) enum Work {
     Commands(Batch),
     Sweep,
     Evict,
+    /// The clock has stepped back.
+    Rewind,
     /// The first in the shard's queue.
     Errand,
     /// Follows a barrier, and only waits to hear from every shard. Otherwise this one could close the gate
@@ -62,6 +64,12 @@ impl<H: Host> Shard<H> {
         !self.node.is_replica() && self.pause() == Pause::Nothing && !self.node.storage.is_log_failing()
     }
 
+    /// Whether keyspace events are on, here or on a replica further down.
+    #[inline]
+    pub(super) fn has_listeners(&self) -> bool {
+        !self.rules.events.in_effect().is_empty() || self.common.board.are_events_wanted(self.now.moment)
+    }
+
     /// Decided anew at each try for a ticket, as the role may have changed. `None` if the work has lapsed.
     pub(super) fn plan(&self, work: &mut Work, is_retry: bool) -> Option<Plan> {
         let (is_primary, interests) = (!self.node.is_replica(), &self.common.interests);
@@ -72,7 +80,7 @@ impl<H: Host> Shard<H> {
             Work::Commands(batch) => {
                 let writes = is_primary && batch.writes();
                 let is_whole = events.contains(EventClass::KEY_MISS)
-                    || writes && !events.is_empty()
+                    || writes && self.has_listeners()
                     || self.node.is_monitored();
                 let route = if is_whole {
                     whole
@@ -84,7 +92,7 @@ impl<H: Host> Shard<H> {
             Work::Interlude => (whole, Advance::Stay),
             Work::Sweep | Work::Evict if !self.may_delete_keys() => return None,
             Work::Evict => (whole, self.evictor.advance()),
-            Work::Sweep if interests.any() || !events.is_empty() => (whole, Advance::Next),
+            Work::Sweep if interests.any() || self.has_listeners() => (whole, Advance::Next),
             Work::Sweep => (Route { shards: ShardSet::of(self.id), joint: true }, Advance::Next),
             Work::Apply { generation, .. }
             | Work::Excerpt { generation, .. }
@@ -100,12 +108,14 @@ impl<H: Host> Shard<H> {
                     route.shards |= shards;
                     route.joint |= frame.scope == Scope::TwoKeys && shards.len() > 1;
                 }
-                let is_whole =
-                    interests.any() || delivery.frames.iter().any(|frame| frame.scope == Scope::AllSlices);
+                let is_whole = interests.any()
+                    || !events.is_empty()
+                    || delivery.frames.iter().any(|frame| frame.scope == Scope::AllSlices);
                 (if is_whole { whole } else { route }, delivery.reaches.map_or(Advance::Stay, Advance::To))
             }
             Work::Excerpt { .. } => (whole, Advance::Next),
-            Work::Transition { .. } | Work::Errand => (whole, Advance::CloseGate),
+            Work::Rewind if !self.may_rewind() => return None,
+            Work::Transition { .. } | Work::Errand | Work::Rewind => (whole, Advance::CloseGate),
         };
         let could_miss_blocked = advance != Advance::Stay && route != whole && self.placement.shards() > 1;
         Some(match could_miss_blocked {
@@ -128,6 +138,7 @@ impl<H: Host> Shard<H> {
         if let Work::Commands(batch) = work {
             self.host.witness(&self.node, stamp, batch.runs());
         }
+        self.kit().space.journal.takes_events = self.node.recording && self.has_listeners();
         Terms { stamp, advance: plan.advance, admission: self.admission() }
     }
 
@@ -145,7 +156,12 @@ impl<H: Host> Shard<H> {
                     follower.handle_task_done();
                 }
             }
-            Work::Sweep | Work::Evict | Work::Interlude | Work::Errand | Work::Excerpt { .. } => {}
+            Work::Sweep
+            | Work::Evict
+            | Work::Rewind
+            | Work::Interlude
+            | Work::Errand
+            | Work::Excerpt { .. } => {}
         }
     }
 }

@@ -277,6 +277,8 @@ impl<'a> Iterator for Effects<'a> {
 pub struct Journal {
     /// Off while nothing would ever read them.
     pub recording: bool,
+    /// Whether keyspace events of every class go in as well, for replicas to choose from.
+    pub takes_events: bool,
     pub effects: Vec<u8>,
     pub has_messages: bool,
 }

@@ -30,6 +30,8 @@ const LETTERS: &str = "g$lshzxetdnKEm";
 const USUAL: EventClass = EventClass::from_bits_retain(EventClass::NEW.bits() - 1);
 
 impl EventClass {
+    pub(super) const OF_WRITES: EventClass = USUAL.union(Self::NEW);
+
     /// The classes that are published under this setting.
     pub fn in_effect(self) -> EventClass {
         if self.intersects(Self::BY_KEY | Self::BY_EVENT) { self } else { Self::empty() }
@@ -63,4 +65,27 @@ pub(super) struct Event {
     pub name: &'static str,
     pub db: usize,
     pub key: Box<[u8]>,
+    pub audience: Audience,
+}
+
+/// A Redis primary sends some commands in another form, so that its replicas raise other events than it does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Audience {
+    Everyone,
+    ThisServer,
+    Replicas,
+}
+
+impl Event {
+    /// Its class and name on a replica, if it has any there.
+    pub fn on_replicas(&self) -> Option<(EventClass, &'static str)> {
+        Some(match self.name {
+            _ if self.audience == Audience::ThisServer || self.class == EventClass::KEY_MISS => return None,
+            "expired" | "evicted" => (EventClass::GENERIC, "del"),
+            "incrbyfloat" => (self.class, "set"),
+            "hincrbyfloat" => (self.class, "hset"),
+            "spop" => (self.class, "srem"),
+            name => (self.class, name),
+        })
+    }
 }

@@ -12,6 +12,8 @@ use crate::time::UnixMs;
 const COUNT_BITS: u32 = 8;
 const SECONDS: u32 = (1 << Entry::USAGE_BITS) - 1;
 const MINUTES: u32 = SECONDS >> COUNT_BITS;
+/// Idle times this close to wrapping around are taken for uses before the clock stepped back.
+const AHEAD_SECONDS: u32 = 6 * 60 * 60;
 /// A new key starts here, so that it is not the first to go.
 const FIRST_COUNT: u8 = 5;
 
@@ -133,11 +135,13 @@ impl Entry {
 
     /// Starts again from zero after 24 days.
     pub fn idle_seconds(&self, now: UnixMs) -> u32 {
-        ((now.0 / 1000) as u32).wrapping_sub(self.usage()) & SECONDS
+        let idle = ((now.0 / 1000) as u32).wrapping_sub(self.usage()) & SECONDS;
+        if idle > SECONDS - AHEAD_SECONDS { 0 } else { idle }
     }
 
     pub fn frequency(&self, now: UnixMs, lfu: Lfu) -> u8 {
         let idle_minutes = minute(now).wrapping_sub(self.usage() >> COUNT_BITS) & MINUTES;
+        let idle_minutes = if idle_minutes > MINUTES - AHEAD_SECONDS / 60 { 0 } else { idle_minutes };
         let decay = idle_minutes.checked_div(lfu.decay_minutes).unwrap_or(0);
         (self.usage() as u8).saturating_sub(decay.try_into().unwrap_or(u8::MAX))
     }

@@ -4,6 +4,7 @@
 
 mod dependence;
 mod evict;
+mod inference;
 mod messages;
 mod replay;
 mod savepoint;
@@ -60,6 +61,7 @@ pub struct Keyspace<'a> {
     /// Set when there is one shard in view, which saves working out each key's slot.
     only: Option<ShardId>,
     is_whole: bool,
+    /// The classes of event that are published here or passed on to replicas.
     announced: EventClass,
     events: RefCell<Vec<Event>>,
     has_new_notices: bool,
@@ -89,6 +91,10 @@ impl<'a> Keyspace<'a> {
     pub fn new(space: &'a mut Workspace, shards: ShardSet, now: UnixMs, rules: &'a Rules) -> Self {
         let placement = Placement::new(space.slices.len());
         let is_whole = shards == placement.all();
+        let mut announced = rules.events.in_effect();
+        if space.journal.takes_events && space.journal.recording {
+            announced |= EventClass::OF_WRITES;
+        }
         Keyspace {
             space,
             rules,
@@ -96,7 +102,7 @@ impl<'a> Keyspace<'a> {
             shards,
             only: shards.iter().next().filter(|_| shards.len() == 1),
             is_whole,
-            announced: if is_whole { rules.events.in_effect() } else { EventClass::empty() },
+            announced: if is_whole { announced } else { EventClass::empty() },
             events: RefCell::default(),
             has_new_notices: false,
             hits: Cell::new(0),
@@ -356,8 +362,9 @@ impl<'a> Keyspace<'a> {
         }
     }
 
+    /// Tells whoever watches the key or waits for it that it has changed.
     #[inline]
-    pub(super) fn signal(&mut self, db: usize, key: &[u8]) {
+    pub fn signal(&mut self, db: usize, key: &[u8]) {
         let now = self.now;
         let slice = self.slice_of(key);
         slice.touch_watches(db, key, now, || true);
@@ -397,6 +404,16 @@ impl<'a> Keyspace<'a> {
             expired.drain(..).for_each(|entry| self.expire(db, entry.key()));
         }
         deleted * 20 >= seen
+    }
+
+    /// Deletes every expired key in view, however many. Returns whether there were any.
+    pub fn expire_all(&mut self) -> bool {
+        let mut expired = Vec::<(usize, Box<[u8]>)>::new();
+        for (db, table) in self.all_tables() {
+            expired.extend(table.expired(self.now).map(|entry| (db, entry.key().into())));
+        }
+        expired.iter().for_each(|(db, key)| self.expire(*db, key));
+        !expired.is_empty()
     }
 
     pub fn watch(&mut self, key: &[u8], watch: &Arc<Watch>) {

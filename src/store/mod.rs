@@ -29,7 +29,7 @@ pub use commons::{Commons, Departure, Departures, Libraries, Notice, Recipient};
 pub use editor::Editor;
 pub use effect::{Effect, Effects, Journal, MalformedEffect, Scope};
 pub use entry::Entry;
-pub use events::EventClass;
+pub use events::{Audience, EventClass};
 pub use eviction::{Eviction, Lfu, Policy, Use};
 pub use keyspace::{KeyStats, Keyspace, Rules, Workspace};
 pub use packed::Packed;

@@ -355,6 +355,13 @@ impl<S: Holder> Table<S> {
         seen
     }
 
+    pub fn expired(&self, now: UnixMs) -> impl Iterator<Item = &Entry> {
+        let due = (0..self.segments.len())
+            .map(|index| self.segment(index))
+            .filter(move |segment| now > segment.earliest);
+        due.flat_map(|segment| segment.entries_from(0)).filter(move |entry| entry.is_expired(now))
+    }
+
     pub fn estimated_size(&self) -> usize {
         self.memory_usage(32)
     }

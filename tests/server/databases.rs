@@ -85,7 +85,9 @@ fn any_database_passes_between_redis_and_quorate_both_ways() {
 
 #[test]
 fn a_server_with_fewer_databases_keeps_the_keys_of_the_others_and_says_so() {
-    for primary in [Server::start_with(1, MANY), Server::start_with(2, MANY)] {
+    let redis = Server::peers(MANY).next().unwrap();
+    redis.check("CONFIG SET repl-diskless-sync-delay 0", "OK");
+    for primary in [Server::start_with(2, MANY), redis] {
         let mut replica = Server::start(3);
         write_everywhere(&primary);
         replica.follow(primary.port);

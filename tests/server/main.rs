@@ -36,6 +36,7 @@ mod persistence;
 mod process;
 mod pubsub;
 mod rdb_files;
+mod replica_events;
 mod replication;
 mod scripting;
 mod sentinel;

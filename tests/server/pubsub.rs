@@ -109,21 +109,20 @@ const WRITES: &str = "
 ";
 
 #[test]
-fn keyspace_events_are_those_of_redis_and_reach_replicas() {
+fn keyspace_events_are_those_of_redis() {
     let (redis, primary) = (Server::redis(), Server::start(4));
-    let replica = primary.replica(3);
     let listen = |server: &Server| {
         server.check("CONFIG SET notify-keyspace-events KEAn", "OK");
         subscriber(server, "PSUBSCRIBE __*")
     };
-    let listeners = [&redis, &primary, &replica].map(listen);
+    let listeners = [&redis, &primary].map(listen);
     for server in [&redis, &primary] {
         server.client().pipeline(WRITES.split([';', '\n']).filter(|line| !line.trim().is_empty()));
     }
-    let [theirs, ours, copied] = listeners.map(|mut listener| {
+    let [theirs, ours] = listeners.map(|mut listener| {
         let events = std::iter::repeat_with(|| listener.read().to_string());
         events.take_while(|event| !event.contains(":expired, short")).collect::<Vec<_>>()
     });
     theirs.iter().zip(&ours).for_each(|(theirs, ours)| assert_eq!(ours, theirs));
-    assert!(ours.len() == theirs.len() && copied == ours && ours.len() > 150);
+    assert!(ours.len() == theirs.len() && ours.len() > 150);
 }

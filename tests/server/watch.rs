@@ -73,9 +73,12 @@ fn on_a_replica_a_watch_outlasts_expired_keys_and_consumer_groups() {
 #[test]
 fn random_commands_break_the_watches_that_they_break_in_redis() {
     let (redis, primary) = (Server::redis_8(), Server::start(3));
-    let replica = primary.replica(2);
+    let (model, replica) = (Server::redis_8(), primary.replica(2));
+    redis.check("CONFIG SET repl-diskless-sync-delay 0", "OK");
+    model.follow(redis.port);
+    model.await_info("master_link_status", "up");
     let mut writers = [&redis, &primary].map(Server::client);
-    let mut watchers = [&redis, &primary, &replica].map(Server::client);
+    let mut watchers = [&redis, &model, &primary, &replica].map(Server::client);
     let (mut generator, mut differences) = (generator(seed()), BTreeMap::new());
     for _ in 0..6000 {
         let request = generator.request();
@@ -86,16 +89,15 @@ fn random_commands_break_the_watches_that_they_break_in_redis() {
         let watch = Request([b"WATCH".to_vec()].into_iter().chain(request.0[1..].iter().cloned()).collect());
         watchers.iter_mut().for_each(|watcher| watcher.check(watch.clone(), "OK"));
         let [theirs, ours] = writers.each_mut().map(|writer| writer.call(request.clone()));
-        writers[1].check("WAIT 1 0", "1");
+        writers.iter_mut().for_each(|writer| writer.check("WAIT 1 0", "1"));
         let broken = watchers.each_mut().map(is_broken);
         if theirs != ours
             && (broken.contains(&true)
                 || matches!((&theirs, &ours), (Reply::Error(_), _) | (_, Reply::Error(_))))
         {
             // Redis 8 takes some arguments that Redis 7.2 does not, so their data may have parted.
-            writers.iter_mut().for_each(|writer| writer.check("FLUSHALL", "OK"));
-            writers[1].check("WAIT 1 0", "1");
-        } else if broken != [broken[0]; 3] {
+            writers.iter_mut().for_each(|writer| drop(writer.pipeline(["FLUSHALL", "WAIT 1 0"])));
+        } else if broken[..2] != broken[2..] {
             differences
                 .entry((request.name(), broken))
                 .or_insert(format!("{request}: {ours:.80} {broken:?}\n"));

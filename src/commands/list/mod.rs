@@ -5,9 +5,10 @@ mod pop;
 use super::call::{count, index_range, integer, keyword};
 use super::row::*;
 use super::{DataCall, Error, Outcome};
-use crate::store::Collection;
+
 use crate::store::types::list::End::{Back, Front};
 use crate::store::types::list::{End, List, ListEdit};
+use crate::store::{Audience, Collection, EventClass};
 
 const PUSHING: Flags = flags!(WRITE DENYOOM FAST LIST);
 const GROWING: Flags = flags!(WRITE DENYOOM LIST);
@@ -111,9 +112,16 @@ fn ltrim(call: &mut DataCall) -> Outcome {
     let mut list = call.keys.edit::<List>(key, "ltrim")?;
     let len = list.len();
     let kept = index_range(start, end, len);
-    list.apply(ListEdit::Trim(Back, len - kept.end));
-    if kept.start > 0 {
-        list.apply(ListEdit::Trim(Front, kept.start));
+    for (end, count) in [(Back, len - kept.end), (Front, kept.start)] {
+        if count > 0 {
+            list.apply(ListEdit::Trim(end, count));
+        }
+    }
+    drop(list);
+    if len > 0 && kept.len() == len {
+        // Redis takes even this for a change, but tells no replica.
+        call.keys.signal(call.keys.db, key);
+        call.keys.notify_only(Audience::ThisServer, EventClass::LIST, "ltrim", key);
     }
     call.reply.ok();
     Ok(())

@@ -8,7 +8,7 @@ use crate::commands::repeats::limit_repeats;
 use crate::commands::{DataCall, Error, Outcome};
 use crate::protocol::{Reply, parse_integer};
 use crate::store::types::stream::{Group, Stream, StreamEdit, StreamId};
-use crate::store::{Editor, Keyspace};
+use crate::store::{Audience, Editor, EventClass, Keyspace};
 
 /// `XAUTOCLAIM` looks at this many pending entries for each that it may claim.
 const ATTEMPTS_PER_CLAIM: usize = 10;
@@ -178,12 +178,17 @@ pub fn xclaim(call: &mut DataCall) -> Outcome {
     if !claim.is_just_ids {
         limit_repeats(ids.iter().map(|&id| ((id.ms, id.seq), id)), |id| reply_len(stream.entries.get(id)))?;
     }
-    if last_id > last_delivered {
+    let moves_group = last_id > last_delivered;
+    if moves_group {
         last_delivered = last_id;
         stream.apply(StreamEdit::SetGroup { group: claim.group, last_delivered, entries_read });
     }
     claim.take(&mut stream, &ids, usize::MAX);
     claim.reply_claimed(&mut call.reply, &stream);
+    drop(stream);
+    if moves_group && claim.claimed.is_empty() && claim.dropped.is_empty() {
+        call.keys.notify_only(Audience::Replicas, EventClass::STREAM, "xgroup-setid", key);
+    }
     Ok(())
 }
 

@@ -13,7 +13,7 @@ use crate::commands::repeats::limit_repeats;
 use crate::commands::{DataCall, Error, Outcome};
 use crate::protocol::{Args, Output, Protocol, Reply, Words};
 use crate::store::types::stream::{Stream, StreamEdit, StreamId};
-use crate::store::{Collection, Editor, Kind, WakeOn};
+use crate::store::{Audience, Collection, Editor, EventClass, Kind, WakeOn};
 
 pub fn xlen(call: &mut DataCall) -> Outcome {
     call.reply.count(call.keys.get::<Stream>(call.args.word())?.map_or(0, Stream::len));
@@ -179,7 +179,8 @@ pub fn xreadgroup(call: &mut DataCall) -> Outcome {
     let (mut output, mut streams) = (Output::default(), 0);
     let reply = &mut Reply::new(&mut output, call.reply.protocol);
     for (key, position) in read.keys.zip(positions) {
-        let stream = &mut edit_quietly(call.keys, key, "")?;
+        let mut editor = edit_quietly(call.keys, key, "")?;
+        let stream = &mut editor;
         let has_news = stream.entries.after(stream.groups[group].last_delivered).next().is_some();
         let wants_news = position == StreamId::MAX;
         see_consumer(stream, group, consumer, delivery.now, wants_news && has_news && read.needs_ack);
@@ -191,6 +192,10 @@ pub fn xreadgroup(call: &mut DataCall) -> Outcome {
             } else {
                 delivery.give_again(stream, position, reply)
             }
+        }
+        drop(editor);
+        if has_news && wants_news {
+            call.keys.notify_only(Audience::Replicas, EventClass::STREAM, "xgroup-setid", key);
         }
     }
     if streams > 0 {

@@ -25,7 +25,7 @@ use crate::rdb::FileError;
 use crate::replication::greeting::{Greeting, Login, Refusal};
 use crate::replication::handshake::Caller;
 use crate::replication::{HEARTBEAT, Network, Sender, SocketId};
-use crate::store::{KeyHasher, MAX_VALUE_LEN};
+use crate::store::{KeyHasher, MAX_DATABASES, MAX_VALUE_LEN};
 use crate::time::{Moment, Now};
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
@@ -257,7 +257,7 @@ impl RedisFollower {
             (Question::Sync, psync),
         ];
         let mut config = node.config.clone();
-        config.max_bulk_len = MAX_VALUE_LEN;
+        (config.max_bulk_len, config.databases) = (MAX_VALUE_LEN, MAX_DATABASES);
         self.link = Some(Link {
             socket: network.dial(&self.primary),
             client_id: new_client_id(),

@@ -2,7 +2,7 @@
 
 use super::Keyspace;
 use crate::store::events::Event;
-use crate::store::{Effect, EventClass, Notice, Topic};
+use crate::store::{Audience, Effect, EventClass, Notice, Topic};
 
 impl Keyspace<'_> {
     /// Announces an event about a key, once the command is over.
@@ -13,8 +13,18 @@ impl Keyspace<'_> {
 
     #[inline]
     pub fn notify_in(&self, db: usize, class: EventClass, name: &'static str, key: &[u8]) {
+        self.announce(Audience::Everyone, db, class, name, key);
+    }
+
+    #[inline]
+    pub fn notify_only(&self, audience: Audience, class: EventClass, name: &'static str, key: &[u8]) {
+        self.announce(audience, self.db, class, name, key);
+    }
+
+    #[inline]
+    fn announce(&self, audience: Audience, db: usize, class: EventClass, name: &'static str, key: &[u8]) {
         if self.announced.intersects(class) {
-            self.events.borrow_mut().push(Event { class, name, db, key: key.into() });
+            self.events.borrow_mut().push(Event { class, name, db, key: key.into(), audience });
         }
     }
 
@@ -30,12 +40,16 @@ impl Keyspace<'_> {
         if self.events.get_mut().is_empty() {
             return;
         }
-        for Event { class, name, db, key } in self.events.take() {
-            let effect = Effect::Notify { db, key: &key, class, event: name.as_bytes() };
-            if class != EventClass::KEY_MISS {
-                self.space.journal.record(&effect);
+        for event in self.events.take() {
+            let (db, key) = (event.db, &event.key);
+            let effect =
+                |class, name: &'static str| Effect::Notify { db, key, class, event: name.as_bytes() };
+            if let Some((class, name)) = event.on_replicas().filter(|_| self.space.journal.takes_events) {
+                self.space.journal.record(&effect(class, name));
             }
-            self.deliver(&effect);
+            if event.audience != Audience::Replicas {
+                self.deliver(&effect(event.class, event.name));
+            }
         }
     }
 
@@ -47,16 +61,16 @@ impl Keyspace<'_> {
     }
 
     pub(super) fn deliver(&mut self, effect: &Effect) -> usize {
+        let published = self.rules.events.in_effect();
         match *effect {
             Effect::Publish { channel, message, sharded } => {
                 self.fan_out(if sharded { Topic::ShardChannel } else { Topic::Channel }, channel, message)
             }
-            Effect::Notify { db, key, class, event } if self.announced.intersects(class) => {
+            Effect::Notify { db, key, class, event } if published.intersects(class) => {
                 let ways = [
                     (EventClass::BY_KEY, "keyspace", key, event),
                     (EventClass::BY_EVENT, "keyevent", event, key),
                 ];
-                let announced = self.announced;
                 let send = |(_, prefix, subject, message): (_, &str, &[u8], &[u8])| {
                     self.fan_out(
                         Topic::Channel,
@@ -64,7 +78,7 @@ impl Keyspace<'_> {
                         message,
                     )
                 };
-                ways.into_iter().filter(|(way, ..)| announced.contains(*way)).map(send).sum()
+                ways.into_iter().filter(|(way, ..)| published.contains(*way)).map(send).sum()
             }
             _ => 0,
         }

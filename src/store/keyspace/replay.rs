@@ -8,6 +8,10 @@ use crate::store::{Effect, Effects, SlotRange};
 impl Keyspace<'_> {
     /// Applies those effects that fall in this view. Their keys all lie in `slots`.
     pub fn replay(&mut self, effects: &[u8], slots: SlotRange) {
+        let is_event = |effect| matches!(effect, Effect::Notify { .. });
+        if !self.announced.is_empty() && !Effects(effects).any(is_event) {
+            return self.replay_inferring(effects);
+        }
         let mut effects = self.within_view(effects, slots);
         loop {
             let window: ArrayVec<_, { Keyspace::PREFETCH_WINDOW }> =
