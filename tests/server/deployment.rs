@@ -71,8 +71,7 @@ fn the_check_refuses_the_directories_that_a_start_does() {
 }
 
 /// Here a call that the profile lacks kills the server, where in a container it might fail unnoticed.
-#[test]
-fn the_sample_config_runs_under_the_seccomp_profile() {
+fn confine(command: &mut Command) {
     let profile: serde_json::Value =
         serde_json::from_slice(&fs::read(tuning("seccomp.json")).unwrap()).unwrap();
     let names =
@@ -82,12 +81,33 @@ fn the_sample_config_runs_under_the_seccomp_profile() {
     let verdicts = allowed
         .map(|call| (call, SECCOMP_RET_ALLOW))
         .chain([(Sysno::clone3, SECCOMP_RET_ERRNO | profile["defaultErrnoRet"].as_u64().unwrap() as u32)]);
+    seccomp::filter(command, verdicts, SECCOMP_RET_KILL_PROCESS);
+}
+
+#[test]
+fn an_entry_script_runs_under_the_seccomp_profile() {
+    let script = r#"set -e
+        mkdir -p data/old && echo 'port 1' >data/base.conf && touch data/base.conf && ln -s base.conf data/link
+        cp -a data copy && install -m 600 copy/link my.conf && sed -i 's/1/0/' my.conf && rm -r copy
+        find . -user "$(id -u)" -exec chown -h "$(id -u):$(id -g)" {} + && chmod -R go= data && ls -l data
+        mkfifo "$(mktemp -u -p .)" && timeout 60 nice true && setpriv -d | grep uid
+        exec setpriv --reuid "$(id -u)" --regid "$(id -g)" --keep-groups --no-new-privs "$0" my.conf --shards 1"#;
+    for shell in ["sh", "bash"] {
+        let mut command = Command::new(shell);
+        command.args(["-c", &script.replace(" && ", "\n"), env!("CARGO_BIN_EXE_quorate")]);
+        confine(&mut command);
+        Server::run(command).terminate();
+    }
+}
+
+#[test]
+fn the_sample_config_runs_under_the_seccomp_profile() {
     let start = |options: &str| {
         let site = Site::new(
             &fs::read_to_string(tuning("quorate.conf")).unwrap().replace("/var/lib/quorate", "$DIR"),
         );
         let mut command = site.command(&format!("--port 0 --shards 2 --pidfile pid {options}"));
-        seccomp::filter(&mut command, verdicts.clone(), SECCOMP_RET_KILL_PROCESS);
+        confine(&mut command);
         (Server::run(command), site)
     };
     let primary = start("");
