@@ -50,8 +50,12 @@ impl Renames {
         found.map(|(original, _)| original.as_str())
     }
 
-    /// `None` unless it has been given one.
-    pub fn new_name(&self, original: &[u8]) -> Option<&str> {
+    /// Its new name if it has one, and otherwise its own.
+    pub fn spell<'a>(&'a self, original: &'a [u8]) -> &'a [u8] {
+        self.new_name(original).map_or(original, str::as_bytes)
+    }
+
+    fn new_name(&self, original: &[u8]) -> Option<&str> {
         let found = self.moved.iter().find(|(known, _)| known.as_bytes().eq_ignore_ascii_case(original));
         found.map(|(_, new)| new.as_str()).filter(|new| !new.is_empty())
     }

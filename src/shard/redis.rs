@@ -95,7 +95,7 @@ impl<H: Host> Shard<H> {
 
     pub(super) fn start_redis_feed(&mut self, replica: &Arc<Replica>) {
         if replica.redis.as_ref().is_some_and(|stream| stream.shard == self.id) {
-            self.redis.feeds.push(RedisFeed::new(replica.clone(), self.placement.shards(), self.now.moment));
+            self.redis.feeds.push(RedisFeed::new(replica.clone(), &self.node.config, self.now.moment));
         }
     }
 

@@ -15,6 +15,7 @@ use futures::channel::mpsc::UnboundedSender;
 
 use super::Unsynced;
 use super::translate::Translator;
+use crate::config::Config;
 use crate::node::{Offset, RedisStream, Replica, SyncKind};
 use crate::protocol::{Args, Input, Output, Parser};
 use crate::replication::assembler::Assembler;
@@ -61,7 +62,7 @@ fn stream_of(replica: &Replica) -> &RedisStream {
 }
 
 impl RedisFeed {
-    pub fn new(replica: Arc<Replica>, shards: usize, now: Moment) -> RedisFeed {
+    pub fn new(replica: Arc<Replica>, config: &Config, now: Moment) -> RedisFeed {
         let (stream, mut sender) = (stream_of(&replica), Sender::default());
         let start = (stream.first_byte, replica.start);
         // The replica keeps quiet until it hears this, so nothing is lost while its socket is handed over.
@@ -78,8 +79,8 @@ impl RedisFeed {
             input: Input::default(),
             snapshot: stream.snapshot.take(),
             behind_snapshot: (replica.sync == SyncKind::Full).then(Output::default),
-            assembler: Assembler::new(shards, SyncKind::Partial, replica.start),
-            translator: Translator::default(),
+            assembler: Assembler::new(config.shards, SyncKind::Partial, replica.start),
+            translator: Translator::new(config.access.renames.clone()),
             points: [start].into(),
             end: start,
             asked_at: None,
@@ -251,7 +252,8 @@ impl RedisFeed {
         let withheld = &stream_of(&self.replica).withheld;
         let Some(later) = self.behind_snapshot.as_mut().filter(|_| !withheld.is_empty()) else { return };
         let mut commands = Output::default();
-        Translator::default().complete(std::iter::from_fn(|| withheld.pop()), &mut commands);
+        Translator::new(self.translator.renames().clone())
+            .complete(std::iter::from_fn(|| withheld.pop()), &mut commands);
         let len = commands.len();
         later.move_to(&mut commands, later.len());
         (*later, self.head_start) = (commands, self.head_start + len);

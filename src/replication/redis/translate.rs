@@ -4,6 +4,7 @@
 
 use std::mem;
 
+use crate::access::Renames;
 use crate::protocol::{Output, Protocol, Reply, format_double};
 use crate::rdb::{self, Withheld};
 use crate::store::types::hash::{Hash, HashEdit};
@@ -26,6 +27,8 @@ macro_rules! command {
 
 #[derive(Default)]
 pub(super) struct Translator {
+    /// The replica is taken to have the same, as the servers of a group share their configuration.
+    renames: Renames,
     db: Option<usize>,
     body: Output,
     commands: usize,
@@ -47,6 +50,14 @@ fn count(items: usize) -> i64 {
 }
 
 impl Translator {
+    pub fn new(renames: Renames) -> Translator {
+        Translator { renames, ..Translator::default() }
+    }
+
+    pub fn renames(&self) -> &Renames {
+        &self.renames
+    }
+
     /// Appends one command, or one transaction, for the effects of a batch.
     pub fn translate<'e>(
         &mut self,
@@ -124,15 +135,18 @@ impl Translator {
     fn finish(&mut self, out: &mut Output) {
         let is_transaction = mem::take(&mut self.commands) > 1;
         let mut out = Reply::new(out, Protocol::Resp2);
-        is_transaction.then(|| out.bulks(["MULTI"]));
+        is_transaction.then(|| out.bulks([self.renames.spell(b"MULTI")]));
         out.append(&mut self.body);
-        is_transaction.then(|| out.bulks(["EXEC"]));
+        is_transaction.then(|| out.bulks([self.renames.spell(b"EXEC")]));
     }
 
     fn command<'w>(&mut self, words: impl IntoIterator<Item = &'w [u8], IntoIter: ExactSizeIterator>) {
         self.end_gathering();
         self.commands += 1;
-        Reply::new(&mut self.body, Protocol::Resp2).bulks(words);
+        let (mut body, mut words) = (Reply::new(&mut self.body, Protocol::Resp2), words.into_iter());
+        body.array(words.len());
+        body.bulk(self.renames.spell(words.next().expect("a command has a name")));
+        words.for_each(|word| body.bulk(word));
     }
 
     fn gather(&mut self, name: &'static str, key: &[u8], args: &[&[u8]]) {
@@ -140,7 +154,7 @@ impl Translator {
             self.end_gathering();
         }
         let (gathered, words, output) = &mut self.gathering;
-        let head = [name.as_bytes(), key];
+        let head = [self.renames.spell(name.as_bytes()), key];
         for word in head.iter().filter(|_| gathered.is_empty()).chain(args) {
             Reply::new(output, Protocol::Resp2).bulk(word);
             *words += 1;
