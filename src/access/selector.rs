@@ -1,5 +1,6 @@
-//! One set of permissions: commands, keys and channels. A request must fit within a single selector.
+//! One set of permissions: commands, keys, channels and databases. A request must fit within a single selector.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::catalog::{self, CATEGORIES};
@@ -54,11 +55,19 @@ pub struct Selector {
     keys: Vec<(Pattern, KeyUse)>,
     all_channels: bool,
     channels: Vec<Pattern>,
+    /// `None` is all of them.
+    databases: Option<BTreeSet<usize>>,
 }
 
 /// Whether it can be written to a file as one word.
 pub(super) fn is_one_word(text: &[u8]) -> bool {
     !text.iter().any(|byte| byte.is_ascii_whitespace() || matches!(byte, 0 | 0x0b))
+}
+
+fn database(text: &[u8]) -> Result<usize, &'static str> {
+    let number: i64 = str::from_utf8(text).ok().and_then(|text| text.parse().ok()).ok_or(SYNTAX)?;
+    let is_valid = (0..=i32::MAX.into()).contains(&number);
+    is_valid.then_some(number as usize).ok_or("The provided database ID is out of range")
 }
 
 impl Pattern {
@@ -143,7 +152,12 @@ impl Selector {
             b"resetkeys" => (self.all_keys, self.keys) = (false, Vec::new()),
             b"allchannels" | b"&*" => (self.all_channels, self.channels) = (true, Vec::new()),
             b"resetchannels" => (self.all_channels, self.channels) = (false, Vec::new()),
-            b"alldbs" => {}
+            b"alldbs" => self.databases = None,
+            b"resetdbs" => self.databases = Some(BTreeSet::new()),
+            [b'd', b'b', b'=', list @ ..] => {
+                self.databases =
+                    Some(list.split(|&byte| byte == b',').map(database).collect::<Result<_, _>>()?)
+            }
             b"allcommands" | b"+@all" => (self.allows_by_default, self.commands) = (true, Vec::new()),
             b"nocommands" | b"-@all" => (self.allows_by_default, self.commands) = (false, Vec::new()),
             [b'~' | b'%', ..] => return self.add_keys(rule),
@@ -197,6 +211,7 @@ impl Selector {
     pub(super) fn allows_everything(&self) -> bool {
         self.all_keys
             && self.all_channels
+            && self.allows_every_database()
             && self.allows_by_default
             && self.commands.iter().all(|(_, allows)| *allows)
     }
@@ -214,6 +229,15 @@ impl Selector {
                 .keys
                 .iter()
                 .any(|(pattern, granted)| granted.contains(wanted) && pattern.glob.matches(key))
+    }
+
+    #[inline]
+    pub fn allows_every_database(&self) -> bool {
+        self.databases.is_none()
+    }
+
+    pub fn allows_database(&self, db: usize) -> bool {
+        self.databases.as_ref().is_none_or(|allowed| allowed.contains(&db))
     }
 
     pub fn reads_every_key(&self) -> bool {
@@ -255,9 +279,16 @@ impl Selector {
         self.all_channels.then(|| b"&*".into()).into_iter().chain(rules).collect()
     }
 
+    /// `None` in place of `alldbs`, which Redis could not read.
+    pub fn database_rule(&self) -> Option<Vec<u8>> {
+        let numbers: Vec<_> = self.databases.as_ref()?.iter().map(usize::to_string).collect();
+        Some(if numbers.is_empty() { b"resetdbs".into() } else { format!("db={}", numbers.join(",")).into() })
+    }
+
     /// What makes a new selector into this one.
     pub(super) fn rules(&self) -> Vec<Vec<u8>> {
         let reset = if self.all_channels { Vec::new() } else { vec![b"resetchannels".into()] };
-        [self.key_rules(), reset, self.channel_rules(), self.command_rules()].concat()
+        let databases = Vec::from_iter(self.database_rule());
+        [self.key_rules(), reset, self.channel_rules(), databases, self.command_rules()].concat()
     }
 }

@@ -11,6 +11,8 @@ pub type UserId = u64;
 
 type Hash = [u8; 32];
 
+const MAX_SHOWN: usize = 128;
+
 #[derive(Clone)]
 pub struct User {
     pub id: UserId,
@@ -42,13 +44,38 @@ impl std::fmt::Display for RuleError {
     }
 }
 
-fn shown(rule: &[u8], index: usize) -> String {
-    let begins_with = |word: &[u8], marks: &[u8]| word.first().is_some_and(|first| marks.contains(first));
+const KEYWORDS: &str =
+    "allchannels allcommands alldbs allkeys clearselectors nocommands nopass reset resetchannels
+    resetdbs resetkeys resetpass sanitize-payload skip-sanitize-payload";
+
+fn begins_with(word: &[u8], marks: &[u8]) -> bool {
+    word.first().is_some_and(|first| marks.contains(first))
+}
+
+/// A word with no mark may be a password that lacks its `>`, or the rest of one that has a space in it.
+fn may_be_password(rule: &[u8], index: usize, rules: &[&[u8]]) -> bool {
     let mut words = rule.split(|&byte| byte == b'(' || byte.is_ascii_whitespace());
-    if begins_with(rule, b"+-~%&(") && !words.any(|word| begins_with(word, b"><#!")) {
-        String::from_utf8_lossy(&rule[..rule.len().min(128)]).replace(char::is_control, " ")
-    } else {
+    if words.any(|word| begins_with(word, b"><#!")) {
+        return true;
+    }
+    let text = String::from_utf8_lossy(&rule[..rule.len().min(MAX_SHOWN)]).to_ascii_lowercase();
+    let is_misspelt = |keyword: &str| strsim::osa_distance(keyword, &text) <= keyword.len() / 4;
+    if begins_with(rule, b"+-~%&(@")
+        || text.starts_with("db=")
+        || KEYWORDS.split_whitespace().any(is_misspelt)
+    {
+        return false;
+    }
+    let settles_password = |rule: &&[u8]| begins_with(rule, b">#") || rule.eq_ignore_ascii_case(b"nopass");
+    !rules.iter().any(settles_password) || rules[..index].last().is_some_and(|last| begins_with(last, b"><"))
+}
+
+/// `rule` starts at `index` among `rules`.
+fn shown(rule: &[u8], index: usize, rules: &[&[u8]]) -> String {
+    if may_be_password(rule, index, rules) {
         format!("(rule {})", index + 1)
+    } else {
+        String::from_utf8_lossy(&rule[..rule.len().min(MAX_SHOWN)]).replace(char::is_control, " ")
     }
 }
 
@@ -85,10 +112,10 @@ impl User {
                 true => rules[index..].iter().position(|rule| rule.ends_with(b")")),
                 false => Some(0),
             };
-            let more = more.ok_or_else(|| RuleError::Unclosed { rule: shown(first, index) })?;
+            let more = more.ok_or_else(|| RuleError::Unclosed { rule: shown(first, index, rules) })?;
             let rule = rules[index..=index + more].join(&b' ');
             self.apply(&rule, all_channels)
-                .map_err(|why| RuleError::Invalid { rule: shown(&rule, index), why })?;
+                .map_err(|why| RuleError::Invalid { rule: shown(&rule, index, rules), why })?;
             index += more + 1;
         }
         Ok(self)

@@ -96,13 +96,56 @@ fn requirepass_works_as_in_redis() {
 
 #[test]
 fn a_rule_can_name_every_command_of_redis_and_ours() {
-    let (redis, server) = (Server::redis(), Server::start(1));
+    let server = Server::start(1);
     let mut client = server.client();
-    let [theirs, ours] = [&redis, &server].map(|server| server.client().call("COMMAND LIST"));
-    let names = theirs.items().iter().chain(ours.items()).map(Reply::to_string);
-    for name in names.filter(|name| !name.starts_with("replsync")) {
-        let reply = client.call(format!("ACL SETUSER a +{name}")).to_string();
-        assert_eq!(reply, "OK", "{name} is missing from src/access/catalog.rs");
+    for other in Server::peers("").chain([Server::start(1)]) {
+        let [commands, categories] = ["COMMAND LIST", "ACL CAT"].map(|request| other.client().call(request));
+        let categories = categories.items().iter().map(|name| format!("@{name}"));
+        let names = commands.items().iter().map(Reply::to_string).chain(categories);
+        for name in names.filter(|name| !name.starts_with("replsync")) {
+            let reply = client.call(format!("ACL SETUSER a +{name} -{name}")).to_string();
+            assert_eq!(reply, "OK", "{name} is missing from src/access/catalog.rs");
+        }
+    }
+}
+
+#[test]
+fn a_rule_for_what_we_lack_is_kept_and_grants_nothing() {
+    let server = Server::start(1);
+    let rules = "+@json +@array +json.get -ft.search +hexpire +commandlog|get +module|load";
+    let mut ann = user(&server, "ann", &format!("~* {rules}"));
+    assert!(server.client().call("ACL LIST").items()[0].to_string().ends_with(&format!("-@all {rules}")));
+    ["GET k", "HGET k f", "SLOWLOG GET", "MODULE LIST"]
+        .into_iter()
+        .for_each(|request| ann.check_prefix(request, "-NOPERM"));
+    user(&server, "bob", "+@all -module|list").check_prefix("MODULE LIST", "-NOPERM");
+}
+
+#[test]
+fn rules_for_databases_are_enforced_as_in_valkey() {
+    let servers = [Server::valkey(), Server::start(3)];
+    let script = "GET k; PING; DBSIZE; KEYS *; WATCH k; FLUSHDB; PUBLISH c 1; MULTI; SET k 0; EXEC; SELECT 3; SELECT x
+        MULTI; SELECT 1; SET k 1; EXEC; GET k; MOVE k 3; COPY k c DB 3; COPY k 3; COPY k c DB 2; MOVE k 2; SWAPDB 1 3; SWAPDB 1 2
+        FLUSHALL; FLUSHDB; MULTI; SELECT 0; EXEC; SELECT 4; GET k; SET k 1; SELECT 2
+        EVAL return^{pcall(redis.call,'select',3)^or^7} 0; EVAL redis.call('select',4)return^{pcall(redis.call,'set','k',1)^or^7} 0";
+    let mut clients =
+        servers.each_ref().map(|server| user(server, "ann", "~* &* +@all db=2,1 (db=4 +select +get ~*)"));
+    for line in script.split([';', '\n']).map(str::trim) {
+        let request = Request(line.split(' ').map(|word| word.replace('^', " ").into()).collect());
+        // Of two selectors that refuse, they may name different ones.
+        let [theirs, ours] = clients.each_mut().map(|client| match client.call(request.clone()) {
+            Reply::Error(error) => Reply::Error(error.split(' ').next().unwrap().into()),
+            reply => reply,
+        });
+        assert_eq!(ours, theirs, "{line}");
+    }
+    for rules in ["db=1 db=7,2", "resetdbs", "db=", "db=1,", "db=-1", "db=1 (resetdbs)", "db=1 alldbs"] {
+        let [theirs, ours] = servers.each_ref().map(|server| {
+            let replies =
+                server.client().pipeline([&format!("ACL SETUSER bob reset {rules}")[..], "ACL LIST"]);
+            Reply::Array(replies).to_string().replace(" alldbs", "")
+        });
+        assert_eq!(ours, theirs);
     }
 }
 
@@ -331,6 +374,11 @@ fn requirepass_is_not_undone_by_a_default_user_without_a_password() {
 fn a_bad_user_stops_the_start_with_its_line() {
     for (config, file, expected) in [
         ("user ann on +nope", "", "main.conf:1: user: Error in ACL SETUSER modifier '+nope'"),
+        ("user ann on nopass ~* everything", "", "modifier 'everything': Syntax error"),
+        ("user ann on >sesame allkey", "", "modifier 'allkey': Syntax error"),
+        ("user ann on >sesame ~* @read", "", "modifier '@read': Syntax error"),
+        ("user ann on db=one", "", "modifier 'db=one': Syntax error"),
+        ("user ann on sesame ~* +@all", "", "modifier '(rule 2)': Syntax error"),
         ("user ann on\nuser ann off", "", "main.conf:2: user: Duplicate user 'ann' found"),
         ("user ann on\naclfile $DIR/users.acl", "", "both aclfile and user lines"),
         ("aclfile $DIR/missing.acl", "", "cannot read the ACL file $DIR/missing.acl"),

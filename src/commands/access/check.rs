@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use crate::access::{self, KeyUse, Selector, Subject, User};
 use crate::commands::call::keyword;
 use crate::commands::{Command, Flags, introspection, sort};
-use crate::protocol::Args;
+use crate::protocol::{Args, parse_integer};
 
 #[derive(Clone, Copy)]
 pub enum Denial<'a> {
@@ -13,6 +13,8 @@ pub enum Denial<'a> {
     Command(&'static str),
     Key(&'a [u8]),
     Channel(&'a [u8]),
+    /// By its number where the request gives one, and otherwise by the command's name.
+    Database(&'a [u8]),
     /// The option of `SORT` that could read any key, and its pattern.
     Pattern(&'static str, &'a [u8]),
 }
@@ -24,6 +26,21 @@ struct Needs {
     /// For each of its runs of keys. `None` if those are really channels.
     keys: Vec<Option<KeyUse>>,
     peculiarity: Option<Peculiarity>,
+    databases: Databases,
+}
+
+/// Which databases a command reaches.
+#[derive(Clone, Copy)]
+enum Databases {
+    None,
+    Selected,
+    /// Those that its arguments number.
+    Given,
+    /// The selected one, and that of the second argument.
+    Move,
+    /// The selected one, and any that follows `DB`.
+    Copy,
+    All,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -58,8 +75,18 @@ impl Needs {
                 _ => Some(wanted),
             })
         };
+        let has_keys = command.keys.iter().any(|spec| key_use(spec.access).is_some());
         Needs {
             name: command.name,
+            databases: match command.name {
+                "select" | "swapdb" => Databases::Given,
+                "move" => Databases::Move,
+                "copy" => Databases::Copy,
+                // A copy of the data holds every database.
+                "flushall" | "psync" | "sync" => Databases::All,
+                _ if has_keys || command.has(Flags::KEYSPACE) => Databases::Selected,
+                _ => Databases::None,
+            },
             subject: Subject {
                 command: parent,
                 subcommand,
@@ -79,15 +106,43 @@ impl Needs {
         }
     }
 
+    fn denied_database<'a>(
+        &self,
+        selector: &Selector,
+        args: Args<'a>,
+        db: Option<usize>,
+    ) -> Option<&'a [u8]> {
+        // What is no number of a database fails later.
+        let is_denied = |word: &&[u8]| {
+            let db = parse_integer(word).and_then(|db| usize::try_from(db).ok());
+            db.is_some_and(|db| !selector.allows_database(db))
+        };
+        let selected = db.filter(|&db| !selector.allows_database(db)).map(|_| self.name.as_bytes());
+        match self.databases {
+            Databases::None => None,
+            Databases::Selected => selected,
+            Databases::Given => args.clone().find(is_denied),
+            Databases::Move => selected.or(args.after(1).find(is_denied)),
+            Databases::Copy => selected.or(args.after(2).find(is_denied)),
+            Databases::All => Some(self.name.as_bytes()),
+        }
+    }
+
     /// With a denial comes how far the selector got.
     fn against<'a>(
         &self,
         selector: &Selector,
         command: &Command,
         args: Args<'a>,
+        db: Option<usize>,
     ) -> Result<(), (usize, Denial<'a>)> {
         if !command.has(Flags::NO_AUTH) && !selector.allows_command(&self.subject, args.clone().next()) {
             return Err((0, Denial::Command(self.name)));
+        }
+        if !selector.allows_every_database()
+            && let Some(denied) = self.denied_database(selector, args, db)
+        {
+            return Err((1, Denial::Database(denied)));
         }
         for (spec, wanted) in command.keys.iter().zip(&self.keys) {
             let wanted = match (self.peculiarity, wanted) {
@@ -125,13 +180,19 @@ fn is_field_write(word: &[u8]) -> bool {
 }
 
 /// `args` suits the command's arity. The denial is that of the selector that came closest.
-pub fn check<'a>(user: &User, command: &Command, args: Args<'a>) -> Result<(), Denial<'a>> {
+/// `db` is the database that it will run in, if that is known yet.
+pub fn check<'a>(
+    user: &User,
+    command: &Command,
+    args: Args<'a>,
+    db: Option<usize>,
+) -> Result<(), Denial<'a>> {
     let needs = &NEEDS[command.id];
     let pattern =
         needs.peculiarity.filter(|&kind| kind == Peculiarity::Sort).and_then(|_| sort::pattern(args));
     let mut closest = (0, Denial::Command(needs.name));
     for selector in user.selectors() {
-        let denied = match (needs.against(selector, command, args), pattern) {
+        let denied = match (needs.against(selector, command, args, db), pattern) {
             (Err(denied), _) => denied,
             (Ok(()), Some((option, text))) if !selector.reads_every_key() => {
                 (usize::MAX, Denial::Pattern(option, text))

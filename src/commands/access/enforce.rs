@@ -22,6 +22,7 @@ impl<'a> Denial<'a> {
             Denial::Command(name) => (Reason::Command, name.as_bytes()),
             Denial::Key(key) | Denial::Pattern(_, key) => (Reason::Key, key),
             Denial::Channel(channel) => (Reason::Channel, channel),
+            Denial::Database(db) => (Reason::Key, db),
         }
     }
 
@@ -41,6 +42,7 @@ impl<'a> Denial<'a> {
                 b"No permissions to access a channel".into(),
                 b"access one of the channels used as arguments",
             ),
+            Denial::Database(_) => (b"No permissions to access database".into(), b"access the database"),
             Denial::Pattern(option, _) => {
                 return Error::new(format_args!(
                     "{option} option of SORT denied due to insufficient ACL permissions."
@@ -103,7 +105,14 @@ impl Conversation {
         if session.login.must_authenticate() && !command.has(Flags::NO_AUTH) {
             return Err(NO_AUTH);
         }
-        let Some(Err(denial)) = session.login.user().map(|user| check(user, command, args)) else {
+        // A `SELECT` may be queued ahead of it. `EXEC` checks again.
+        let may_move = origin == Origin::Client
+            && engagements
+                .transaction
+                .as_ref()
+                .is_some_and(|queued| queued.demand.flags.contains(Flags::CONNECTION));
+        let db = (!may_move).then_some(session.db);
+        let Some(Err(denial)) = session.login.user().map(|user| check(user, command, args, db)) else {
             return Ok(());
         };
         if is_final {
@@ -116,7 +125,7 @@ impl Conversation {
     }
 
     pub fn may_run(&self, command: &Command, args: Args) -> bool {
-        self.session.login.user().is_none_or(|user| check(user, command, args).is_ok())
+        self.session.login.user().is_none_or(|user| check(user, command, args, Some(self.session.db)).is_ok())
     }
 
     /// Takes up a change of users. Returns false if the connection must end: its user has gone, or may no
@@ -148,7 +157,7 @@ pub fn authorize_retry(
 ) -> Outcome {
     let Some(id) = user else { return Ok(()) };
     let user = node.config.access.users.with_id(id).ok_or(NO_AUTH)?;
-    check(user, command, args).map_err(|denial| {
+    check(user, command, args, None).map_err(|denial| {
         log(node, now, denial.parts(), &user.name, "toplevel", format!("id={client} cmd={}", command.name));
         denial.error(&user.name, Origin::Client)
     })

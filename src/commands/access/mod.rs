@@ -61,6 +61,11 @@ fn describe_selector(reply: &mut Reply, selector: &Selector) {
     reply.field("commands").bulk(selector.command_rules().join(&b' '));
     reply.field("keys").bulk(selector.key_rules().join(&b' '));
     reply.field("channels").bulk(selector.channel_rules().join(&b' '));
+    selector.database_rule().inspect(|rule| reply.field("databases").bulk(rule));
+}
+
+fn fields_of(selector: &Selector) -> usize {
+    3 + usize::from(!selector.allows_every_database())
 }
 
 fn getuser(call: &mut SessionCall) -> Outcome {
@@ -69,14 +74,14 @@ fn getuser(call: &mut SessionCall) -> Outcome {
         reply.null();
         return Ok(());
     };
-    reply.map(6);
+    reply.map(3 + fields_of(&user.selectors()[0]));
     reply.field("flags").set(user.flags().len());
     user.flags().into_iter().for_each(|flag| reply.bulk(flag));
     reply.field("passwords").bulks(user.password_hashes());
     describe_selector(reply, &user.selectors()[0]);
     reply.field("selectors").array(user.selectors().len() - 1);
     for selector in &user.selectors()[1..] {
-        reply.map(3);
+        reply.map(fields_of(selector));
         describe_selector(reply, selector);
     }
     Ok(())
@@ -138,7 +143,7 @@ fn dryrun(call: &mut SessionCall) -> Outcome {
             Refusal { error, .. } => error,
         },
     )?;
-    match check(user, command, words.after(command.name_words)) {
+    match check(user, command, words.after(command.name_words), Some(call.session.db)) {
         Ok(()) => call.reply.ok(),
         Err(denial) => call.reply.bulk(denial.in_full(name)),
     }
