@@ -25,7 +25,7 @@ pub use settings::failover::FailoverConfig;
 pub use settings::monitoring::Monitoring;
 pub use settings::persistence::{Fsync, Persistence, StopRequest};
 pub use tls::Tls;
-pub use values::{BindAddress, Endpoint, OutputLimit, OutputLimits};
+pub use values::{BindAddress, Endpoint, OutputLimit, OutputLimits, Share};
 
 use crate::store::Rules;
 
@@ -41,6 +41,12 @@ pub struct Config {
     pub bind: Vec<BindAddress>,
     pub unix_socket: Option<PathBuf>,
     pub unix_socket_mode: u32,
+    /// A name or a number. Empty leaves it the server's.
+    pub unix_socket_group: String,
+    /// The host name or address that links to other servers come from, or empty.
+    pub source_address: String,
+    /// Zero is none.
+    pub socket_mark: u32,
     pub tcp_backlog: i32,
     pub tcp_keepalive: Duration,
     pub tls: Tls,
@@ -60,6 +66,8 @@ pub struct Config {
     pub query_buffer_limit: usize,
     /// Zero is no limit.
     pub maxmemory: usize,
+    /// For the buffers of all clients together. Zero is no limit.
+    pub maxmemory_clients: Share,
     pub min_replicas: usize,
     pub min_replicas_max_lag: Duration,
     /// How long a script runs before other clients get `BUSY`.
@@ -74,6 +82,7 @@ pub struct Config {
     /// Those of them that the file or the command line names.
     inert_given: BTreeSet<String>,
     asked: Asked,
+    stated: Stated,
 }
 
 /// The settings that a start fits to the host, as they were given.
@@ -82,6 +91,19 @@ struct Asked {
     port: u16,
     tls_port: Option<u16>,
     max_clients: usize,
+}
+
+/// The settings that take more than is honoured, as they were given.
+#[derive(Clone, Debug, Default)]
+struct Stated {
+    max_bulk_len: usize,
+    query_buffer_limit: usize,
+    keepalive_seconds: usize,
+    has_no_dump_name: bool,
+    /// An LRM policy, for which LRU stands in.
+    policy: Option<String>,
+    /// The letters of `notify-keyspace-events` for events that are never raised.
+    events: String,
 }
 
 impl Config {

@@ -40,6 +40,8 @@ pub fn size(text: &str, range: RangeInclusive<usize>) -> Parsed<usize> {
         ("g", 1_000_000_000),
         ("gb", 1 << 30),
     ];
+    // As in Redis, so that an option made from an unset variable means no limit.
+    let digits = if digits.is_empty() { "0" } else { digits };
     match (digits.parse::<u64>(), units.iter().find(|(name, _)| unit.eq_ignore_ascii_case(name))) {
         (Ok(count), Some((_, bytes))) => within(i128::from(count) * bytes, range),
         _ => Err("argument must be a memory value".into()),
@@ -51,6 +53,52 @@ fn within(value: i128, range: RangeInclusive<usize>) -> Parsed<usize> {
         .ok()
         .filter(|value| range.contains(value))
         .ok_or_else(|| format!("argument must be between {} and {} inclusive", range.start(), range.end()))
+}
+
+/// A limit on memory that may be given as a part of `maxmemory`.
+#[derive(Clone, Copy, Debug)]
+pub enum Share {
+    Bytes(usize),
+    Percent(usize),
+}
+
+impl Default for Share {
+    fn default() -> Share {
+        Share::Bytes(0)
+    }
+}
+
+impl Share {
+    pub fn of(self, maxmemory: usize) -> usize {
+        match self {
+            Share::Bytes(bytes) => bytes,
+            Share::Percent(percent) => (maxmemory as u128 * percent as u128 / 100) as usize,
+        }
+    }
+}
+
+impl FromStr for Share {
+    type Err = String;
+
+    fn from_str(text: &str) -> Parsed<Share> {
+        match text.strip_suffix('%').map(str::parse) {
+            Some(Ok(0)) => Ok(Share::Bytes(0)),
+            Some(Ok(percent @ ..=100)) => Ok(Share::Percent(percent)),
+            Some(Ok(_)) => Err("percentage argument must be less or equal to 100".into()),
+            _ => size(text, 0..=isize::MAX as usize)
+                .map(Share::Bytes)
+                .map_err(|_| "argument must be a memory or percent value".into()),
+        }
+    }
+}
+
+impl fmt::Display for Share {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Share::Bytes(bytes) => write!(f, "{bytes}"),
+            Share::Percent(percent) => write!(f, "{percent}%"),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]

@@ -17,13 +17,14 @@ use bytes::Buf;
 use io_uring::opcode;
 use io_uring::types::Fd;
 use slab::Slab;
-use socket2::{Domain, SockAddr, Socket, Type};
+use socket2::{SockAddr, Socket};
 
 use super::buffers::Buffers;
 use super::door::Pass;
 use super::log_io::LogIos;
 use super::mailbox::{Mail, Mailbox};
 use super::ring::{Completion, Operation, Ring};
+use super::source::Source;
 use super::storage::{Start, Surroundings};
 use super::tls::Session;
 use super::{clock, conduit, event_loop, listener};
@@ -57,6 +58,7 @@ pub struct Driver {
     mailboxes: Arc<[Mailbox]>,
     pub log_ios: LogIos,
     surroundings: Surroundings,
+    source: Source,
     sockets: Slab<Connection>,
     /// Where TLS is decrypted to.
     plain: Vec<u8>,
@@ -120,6 +122,7 @@ impl Driver {
         id: ShardId,
         mailboxes: Arc<[Mailbox]>,
         surroundings: Surroundings,
+        source: Source,
         garbage: mpsc::Sender<Garbage>,
     ) -> io::Result<Driver> {
         let mut ring = Ring::new()?;
@@ -134,6 +137,7 @@ impl Driver {
             mailboxes,
             log_ios: LogIos::default(),
             surroundings,
+            source,
             sockets: Slab::new(),
             plain: Vec::new(),
             quiet_about_tls_until: Moment::default(),
@@ -346,7 +350,7 @@ impl Driver {
             Err(error) => error,
         };
         while let Some(address) = dial.untried.next() {
-            match Socket::new(Domain::for_address(address), Type::STREAM, None) {
+            match self.source.socket_for(address) {
                 Ok(socket) => {
                     let fd = Fd(connection.socket.insert(socket).as_raw_fd());
                     let address = connection.dial.insert(dial).trying.insert(address.into());

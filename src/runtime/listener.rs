@@ -57,7 +57,7 @@ impl Listeners {
         (config.port, config.tls.port) = (plain_port.unwrap_or(0), tls_port);
         let mut socket_file = None;
         if let Some(path) = &config.unix_socket {
-            let (socket, file) = SocketFile::listen(path, config.unix_socket_mode, config.tcp_backlog)?;
+            let (socket, file) = SocketFile::listen(path, config)?;
             let address = Address::Unix(path.display().to_string().leak());
             all.push(Listener { socket, address, uses_tls: false });
             socket_file = Some(file);
@@ -111,6 +111,7 @@ fn bind_all(config: &Config, wanted_port: u16, uses_tls: bool) -> Result<Vec<Lis
             let is_optional = bind.optional || has_one || nth + 1 < ips.len();
             match listen(address, config.tcp_backlog) {
                 Ok((socket, bound)) => {
+                    mark(&socket, config.socket_mark);
                     listeners.push(Listener { socket, address: Address::Ip(bound), uses_tls });
                     has_one = true;
                 }
@@ -152,6 +153,15 @@ fn cannot_listen(address: SocketAddr, error: &io::Error, uses_tls: bool) -> Star
         _ => "give --bind an address that this host has".into(),
     };
     format!("cannot listen on {address}: {error}; {cure}")
+}
+
+/// The connections that it accepts inherit the mark.
+fn mark(listener: &Socket, mark: u32) {
+    if mark != 0
+        && let Err(error) = listener.set_mark(mark)
+    {
+        tracing::warn!("socket-mark-id has no effect: {error}; give the server CAP_NET_ADMIN");
+    }
 }
 
 /// Without `SO_REUSEPORT`, with which a second server would silently share the port.

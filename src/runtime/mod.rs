@@ -14,6 +14,7 @@ mod mailbox;
 mod metrics;
 pub mod preflight;
 mod ring;
+mod source;
 mod storage;
 mod tls;
 mod unix_socket;
@@ -26,6 +27,7 @@ use std::time::{Duration, Instant};
 use self::driver::Driver;
 use self::listener::Listeners;
 use self::mailbox::{Mail, Mailbox};
+use self::source::Source;
 use self::storage::{Start, Surroundings};
 use crate::config::Config;
 use crate::memory;
@@ -58,7 +60,7 @@ impl Server {
     pub fn start(mut config: Config, events: &mpsc::Sender<Event>) -> Result<Server, StartError> {
         config.load_users()?;
         ring::probe()?;
-        let listeners = Listeners::open(&mut config)?;
+        let (listeners, source) = (Listeners::open(&mut config)?, Source::find(&config)?);
 
         let shards = config.shards;
         let common = Arc::new(Common::new(shards, std::array::from_fn(|_| random_seed())));
@@ -76,11 +78,11 @@ impl Server {
             .spawn(move || free_forever(&to_free))
             .map_err(cannot_start_shard)?;
         let start_shard = |id| {
-            let garbage = garbage.clone();
+            let (source, garbage) = (source.clone(), garbage.clone());
             let (common, node, mailboxes, surroundings) =
                 (common.clone(), node.clone(), mailboxes.clone(), surroundings.clone());
             executor::spawn(format!("shard-{id}"), move || {
-                let driver = Driver::new(id, mailboxes, surroundings, garbage)?;
+                let driver = Driver::new(id, mailboxes, surroundings, source, garbage)?;
                 Ok(event_loop::run(Shard::new(id, common, node, driver, random_seed())))
             })
         };

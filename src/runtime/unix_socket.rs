@@ -2,20 +2,21 @@
 
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::os::unix::fs::{FileTypeExt, PermissionsExt, chown};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::StartError;
+use crate::config::Config;
 
 /// Removes the file when dropped.
 pub struct SocketFile(PathBuf);
 
 impl SocketFile {
-    /// A `mode` of zero leaves the permissions to the umask.
-    pub fn listen(path: &Path, mode: u32, backlog: i32) -> Result<(Socket, SocketFile), StartError> {
+    pub fn listen(path: &Path, config: &Config) -> Result<(Socket, SocketFile), StartError> {
+        let (mode, group) = (config.unix_socket_mode, group_id(&config.unix_socket_group)?);
         let listen = || {
             if is_left_over(path) {
                 fs::remove_file(path)?;
@@ -27,7 +28,10 @@ impl SocketFile {
             if mode != 0 {
                 fs::set_permissions(path, Permissions::from_mode(mode))?;
             }
-            socket.listen(backlog)?;
+            if group.is_some() {
+                chown(path, None, group).map_err(io::Error::other)?;
+            }
+            socket.listen(config.tcp_backlog)?;
             Ok((socket, file))
         };
         listen().map_err(|error: io::Error| {
@@ -35,11 +39,20 @@ impl SocketFile {
                 ErrorKind::AddrInUse => {
                     "stop the program that has it, or choose another path with --unixsocket"
                 }
+                ErrorKind::Other => "give --unixsocketgroup a group that this user is in",
                 _ => "give --unixsocket a path of under 108 bytes in a directory that this user may write",
             };
             format!("cannot listen on {path:?}: {error}; {cure}")
         })
     }
+}
+
+fn group_id(name: &str) -> Result<Option<u32>, StartError> {
+    if name.is_empty() {
+        return Ok(None);
+    }
+    let id = name.parse().ok();
+    id.map(Some).ok_or_else(|| format!("there is no group {name:?}; give --unixsocketgroup another"))
 }
 
 /// Only the socket of a server that has died is replaced: not a live one, and no other kind of file.

@@ -1,5 +1,7 @@
 //! Which of Redis's and Valkey's directives are honoured, accepted or refused.
 
+use std::os::unix::fs::MetadataExt;
+
 use quorate::config::{ConfigFile, Loader, SETTINGS, Setting};
 
 use crate::config_file::{Site, check_settings};
@@ -48,14 +50,102 @@ fn what_only_tunes_redis_is_accepted_with_one_log_line() {
 }
 
 #[test]
+fn a_file_that_redis_or_valkey_has_rewritten_gives_the_same_settings_and_users() {
+    let changes = "maxmemory-clients 10%|proto-max-bulk-len 4gb|client-query-buffer-limit 4gb|tcp-keepalive 99999|\
+        replica-ignore-maxmemory no|replica-read-only no|shutdown-on-sigterm nosave now|shutdown-on-sigint safe failover|\
+        maxmemory-policy volatile-lrm|notify-keyspace-events KEgocS|masterauth \"é\\'|save 1 2 3 4|slowlog-max-len 9999999999|\
+        oom-score-adj-values 1 2 3|tracking-table-max-keys 5|bind-source-addr 127.0.0.1|aof-disable-auto-gc yes";
+    for (variable, peer, program) in
+        [("QUORATE_REDIS8_DIR", "redis8", "redis-server"), ("QUORATE_VALKEY_DIR", "valkey", "valkey-server")]
+    {
+        for (main, save) in [("", "CONFIG REWRITE"), ("aclfile $DIR/users.acl", "ACL SAVE")] {
+            let site = Site::new(main).with("users.acl", "");
+            let peer = Server::peer(|| {
+                let mut command = server::peer_program(variable, peer, program);
+                command.arg(site.path("main.conf"));
+                command
+            });
+            let (mut c, ok) = (peer.client(), Reply::Status("OK".into()));
+            // Each of the two lacks a few.
+            let mut changes: Vec<_> =
+                changes.split('|').map(|change| change.split_once(' ').unwrap()).collect();
+            changes.retain(|&(name, value)| c.call(["CONFIG", "SET", name, value]) == ok);
+            assert!(changes.len() >= 15, "{changes:?}");
+            c.check("ACL SETUSER ann on >a ~a:* +@read +hexpire -debug +client|tracking (+set %W~b)", "OK");
+            [save, "CONFIG REWRITE"].into_iter().for_each(|request| c.check(request, "OK"));
+            let server = site.start("--port 0 --shards 1");
+            let mut ours = server.client();
+            for (name, _) in changes {
+                assert_eq!(ours.call(["CONFIG", "GET", name]), c.call(["CONFIG", "GET", name]));
+            }
+            assert_eq!(
+                ours.call("ACL LIST").to_string(),
+                c.call("ACL LIST").to_string().replace(" alldbs", "")
+            );
+        }
+    }
+}
+
+#[test]
+fn a_value_that_is_not_honoured_in_full_is_logged() {
+    for (line, logged) in [
+        ("proto-max-bulk-len 3gb", "proto-max-bulk-len: more than 2gb has no effect"),
+        ("client-query-buffer-limit 4gb", "client-query-buffer-limit: more than 3gb has no effect"),
+        ("tcp-keepalive 86400", "tcp-keepalive: more than 32767 has no effect"),
+        ("maxmemory-policy allkeys-lrm", "allkeys-lrm evicts as allkeys-lru does"),
+        ("notify-keyspace-events KEAo", "notify-keyspace-events: o has no effect"),
+        ("shutdown-on-sigterm safe", "shutdown-on-sigterm: safe and failover have no effect"),
+        ("supervised upstart", "upstart has no effect"),
+        ("dbfilename \"\"", "dbfilename: an empty name has no effect"),
+        ("replica-ignore-maxmemory no", "no effect on Quorate: replica-ignore-maxmemory"),
+        ("slave-read-only no", "no effect on Quorate: replica-read-only"),
+        (
+            "loadmodule /lib/rejson.so\nsearch-timeout 9",
+            "no effect on Quorate: loadmodule rejson.so, search-timeout",
+        ),
+    ] {
+        let mut server = Site::new(line).start("--port 0 --shards 1");
+        server.check("SET a 1", "OK");
+        server.terminate();
+        assert!(server.process.output().contains(logged), "{line}");
+    }
+    let server = Server::start_with(1, "--proto-max-bulk-len 2gb");
+    assert!(!server.process.output().contains("no effect"));
+    server.check("CONFIG SET proto-max-bulk-len 8gb", "OK");
+    assert!(server.process.output().contains("more than 2gb has no effect"));
+    server.client().check_prefix("SETRANGE a 2147483648 x", "-ERR string exceeds maximum allowed size");
+}
+
+#[test]
+fn links_come_from_the_source_address() {
+    let primary = Server::start(2);
+    let replica = Server::start_with(
+        1,
+        &format!("--bind-source-addr 127.0.0.2 --replicaof 127.0.0.1 {}", primary.port),
+    );
+    primary.await_replica(&replica);
+    assert!(primary.info("slave0").starts_with("ip=127.0.0.2,"));
+}
+
+#[test]
+fn the_unix_socket_gets_its_group() {
+    let groups = rustix::process::getgroups().unwrap();
+    let other =
+        if rustix::process::geteuid().is_root() { Some(1) } else { groups.last().map(|id| id.as_raw()) };
+    let group = other.unwrap_or(rustix::process::getegid().as_raw());
+    let name = group;
+    let server = Server::start_with(1, &format!("--port any --unixsocket s --unixsocketgroup {name}"));
+    assert_eq!(server.path("s").metadata().unwrap().gid(), group);
+    let refusal = Site::new("unixsocket s\nunixsocketgroup no-such-group").refusal();
+    assert!(refusal.contains("there is no group \"no-such-group\""), "{refusal}");
+}
+
+#[test]
 fn what_would_not_be_honoured_is_refused_by_name() {
     Server::start(1).check("MODULE LOAD /lib/search.so", "-ERR Modules are not supported");
     for (line, expected) in [
         ("cluster-enabled yes", "cluster-enabled: Cluster mode is not supported"),
         ("loadmodule /lib/search.so MAXDOCS 5", "loadmodule: Modules are not supported"),
-        ("tracking-table-max-keys 10", "tracking-table-max-keys: Client tracking is not supported"),
-        ("slave-read-only no", "slave-read-only: Only \"yes\" is supported"),
-        ("bind-source-addr 127.0.0.1", "bind-source-addr: "),
         ("databases 0", "databases: argument must be between 1 and 2147483647"),
         ("hz often", "hz: argument couldn't be parsed"),
     ] {

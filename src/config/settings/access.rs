@@ -1,6 +1,6 @@
 //! Who may connect, and as whom.
 
-use super::{MAX_INT, Setting, row};
+use super::{Setting, row};
 use crate::config::Config;
 use crate::config::values::{self, Parsed};
 
@@ -17,7 +17,7 @@ pub const ROWS: &[Setting] = &[
     row("aclfile", "PATH", "", "A file of users, which ACL LOAD reads again and ACL SAVE writes.").at_start().field(|config| config.access.file.clone(), set_file),
     row("acllog-max-len", "N", "128", "How many refusals ACL LOG keeps.").field(
         |config| config.access.log_len.to_string(),
-        |config, text| values::integer(text, 0..=MAX_INT).map(|len| config.access.log_len = len),
+        |config, text| values::integer(text, 0..=isize::MAX as usize).map(|len| config.access.log_len = len),
     ),
     row("acl-pubsub-default", "resetchannels|allchannels", "resetchannels", "The channels that a new user starts with.").field(
         |config| if config.access.users.opens_channels { "allchannels" } else { "resetchannels" }.into(),

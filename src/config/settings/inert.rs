@@ -134,6 +134,7 @@ pub const ROWS: &[Setting] = &[
     number("cluster-databases", "1", CLUSTER),
     number("cluster-link-sendbuf-limit", "0", CLUSTER),
     number("cluster-manual-failover-timeout", "5000", CLUSTER),
+    number("cluster-message-gossip-perc", "10", CLUSTER),
     number("cluster-migration-barrier", "1", CLUSTER),
     number("cluster-node-timeout", "15000", CLUSTER),
     number("cluster-ping-interval", "0", CLUSTER),
@@ -149,6 +150,8 @@ pub const ROWS: &[Setting] = &[
     number("cluster-slot-migration-write-pause-timeout", "10000", CLUSTER),
     text("cluster-slot-stats-enabled", "no", CLUSTER),
     number("slot-migration-max-failover-repl-bytes", "0", CLUSTER),
+
+    number("tls-auto-reload-interval", "0", "It has no effect: CONFIG SET of the same tls-cert-file reads the files again."),
 
     text("enable-debug-command", "no", UNLOCKING).at_start(),
     text("enable-module-command", "no", UNLOCKING).at_start(),
@@ -167,6 +170,8 @@ pub const ROWS: &[Setting] = &[
     switch("vset-force-single-threaded-execution", "no", ABSENT),
     number("slowlog-entry-max-argc", "32", ABSENT),
     number("slowlog-entry-max-string-len", "128", ABSENT),
+    number("tracking-table-max-keys", "1000000", ABSENT),
+    number("rdma-port", "0", ABSENT),
     text("rdma-bind", "", ABSENT),
     number("rdma-completion-vector", "-1", ABSENT),
     number("rdma-rx-size", "1048576", ABSENT),
@@ -176,6 +181,8 @@ pub const ROWS: &[Setting] = &[
     switch("use-exit-on-panic", "no", ABSENT),
     switch("enable-debug-assert", "no", ABSENT),
     text("debug-context", "", ABSENT),
+    switch("aof-disable-auto-gc", "no", ABSENT),
+    number("rdb-key-save-delay", "0", ABSENT),
     number("key-load-delay", "0", ABSENT),
     number("watchdog-period", "0", ABSENT),
 ];

@@ -7,6 +7,9 @@ use crate::config::Config;
 use crate::config::values::{self, Parsed};
 use crate::store::MAX_VALUE_LEN;
 
+/// Places in a client's input are counted in 32 bits.
+const MAX_QUERY_BUFFER: usize = 3072 * MIB;
+
 #[rustfmt::skip]
 pub const ROWS: &[Setting] = &[
     row(
@@ -17,28 +20,19 @@ pub const ROWS: &[Setting] = &[
     )
     .accumulates(4)
     .field(|config| config.output_limits.to_string(), |config, text| config.output_limits.update(text)),
-    row("proto-max-bulk-len", "SIZE", "512mb", "The longest argument or string value.").field(
-        |config| config.max_bulk_len.to_string(),
-        |config, text| values::size(text, MIB..=MAX_VALUE_LEN).map(|size| config.max_bulk_len = size),
-    ),
-    row(
-        "client-query-buffer-limit",
-        "SIZE",
-        "1gb",
-        "How much input that has not run yet gets a client disconnected.",
-    )
-    .field(
-        |config| config.query_buffer_limit.to_string(),
-        |config, text| values::size(text, MIB..=3072 * MIB).map(|size| config.query_buffer_limit = size),
-    ),
+    row("proto-max-bulk-len", "SIZE", "512mb", "The longest argument or string value.")
+        .field(|config| config.stated.max_bulk_len.to_string(), set_max_bulk_len)
+        .caveat(|config| (config.stated.max_bulk_len > 2048 * MIB).then(|| "more than 2gb has no effect".into())),
+    row("client-query-buffer-limit", "SIZE", "1gb", "How much input that has not run yet gets a client disconnected.")
+        .field(|config| config.stated.query_buffer_limit.to_string(), set_query_buffer_limit)
+        .caveat(|config| (config.stated.query_buffer_limit > MAX_QUERY_BUFFER).then(|| "more than 3gb has no effect".into())),
     row("maxmemory", "SIZE", "0", "Past this much allocated memory, keys are evicted or commands that add data are refused. 0 is no limit.").field(
         |config| config.maxmemory.to_string(),
-        |config, text| values::size(text, 0..=isize::MAX as usize).map(|size| config.maxmemory = size),
+        |config, text| values::size(text, 0..=usize::MAX).map(|size| config.maxmemory = size),
     ),
-    row("maxmemory-policy", "POLICY", "noeviction", "Which keys go: noeviction, allkeys-lru, -lfu or -random, or volatile-lru, -lfu, -random or -ttl.").field(
-        |config| config.rules.eviction.policy.to_string(),
-        |config, text| text.parse().map(|policy| config.rules.eviction.policy = policy),
-    ),
+    row("maxmemory-policy", "POLICY", "noeviction", "Which keys go: noeviction, allkeys-lru, -lfu or -random, or volatile-lru, -lfu, -random or -ttl.")
+        .field(|config| config.stated.policy.clone().unwrap_or_else(|| config.rules.eviction.policy.to_string()), set_policy)
+        .caveat(|config| config.stated.policy.as_ref().map(|name| format!("{name} evicts as {} does, so reads count too", config.rules.eviction.policy))),
     row("maxmemory-samples", "N", "5", "How many keys are looked at for each that is evicted.").field(
         |config| config.rules.eviction.samples.to_string(),
         |config, text| values::integer(text, 1..=64).map(|samples| config.rules.eviction.samples = samples),
@@ -53,8 +47,14 @@ pub const ROWS: &[Setting] = &[
     ),
     row("maxmemory-eviction-tenacity", "N", "10", "It has no effect: eviction always keeps pace with the writes.")
         .inert(|text| values::integer(text, 0..=100).map(drop)),
-    row("maxmemory-clients", "0", "0", "Only 0 is supported: use maxclients and the limits on each client's buffers."),
-    row("replica-ignore-maxmemory", "yes", "yes", "Only \"yes\" is supported: a replica is always an exact copy.").alias("slave-ignore-maxmemory"),
+    row("replica-ignore-maxmemory", "yes|no", "yes", "It has no effect: a replica is always an exact copy, and never evicts by itself.")
+        .alias("slave-ignore-maxmemory")
+        .inert(|text| values::switch(text).map(drop)),
+    row("maxmemory-clients", "SIZE|PERCENT%", "0", "Past this much in all clients' buffers, those that hold most are disconnected. 0 is no limit.").field(
+        |config| config.maxmemory_clients.to_string(),
+        |config, text| text.parse().map(|share| config.maxmemory_clients = share),
+    )
+    .caveat(|config| (config.maxmemory_clients.of(100) > 0).then(|| "it has no effect".into())),
     row("maxclients", "N", "16384", "The most clients at once. It is lowered at start to fit the limit on open files.")
         .field(|config| config.max_clients.to_string(), set_max_clients),
     row("timeout", "SECONDS", "0", "How long a client may be idle before it is disconnected. 0 is no limit.").field(
@@ -62,6 +62,26 @@ pub const ROWS: &[Setting] = &[
         |config, text| values::integer(text, 0..=MAX_INT).map(|secs| config.idle_timeout = Duration::from_secs(secs as u64)),
     ),
 ];
+
+fn set_max_bulk_len(config: &mut Config, text: &str) -> Parsed<()> {
+    config.stated.max_bulk_len = values::size(text, MIB..=isize::MAX as usize)?;
+    config.max_bulk_len = config.stated.max_bulk_len.min(MAX_VALUE_LEN);
+    Ok(())
+}
+
+fn set_query_buffer_limit(config: &mut Config, text: &str) -> Parsed<()> {
+    config.stated.query_buffer_limit = values::size(text, MIB..=isize::MAX as usize)?;
+    config.query_buffer_limit = config.stated.query_buffer_limit.min(MAX_QUERY_BUFFER);
+    Ok(())
+}
+
+fn set_policy(config: &mut Config, text: &str) -> Parsed<()> {
+    let name = text.to_ascii_lowercase();
+    let stand_in = name.strip_suffix("-lrm").map(|keys| format!("{keys}-lru"));
+    config.rules.eviction.policy = stand_in.as_ref().unwrap_or(&name).parse()?;
+    config.stated.policy = stand_in.map(|_| name);
+    Ok(())
+}
 
 fn set_max_clients(config: &mut Config, text: &str) -> Parsed<()> {
     let wanted = values::integer(text, 1..=u32::MAX as usize)?;

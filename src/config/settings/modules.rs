@@ -8,9 +8,9 @@ use crate::config::Config;
 use crate::config::values::Parsed;
 
 #[rustfmt::skip]
-const BUNDLED: [&str; 7] = [
+const BUNDLED: [&str; 8] = [
     "redisbloom.so", "redisearch.so", "rejson.so", "redistimeseries.so",
-    "libjson.so", "libsearch.so", "libvalkey_bloom.so",
+    "libjson.so", "libsearch.so", "libvalkey_bloom.so", "libvalkeylua.so",
 ];
 const SETTING_PREFIXES: [&str; 7] = ["bf-", "cf-", "search-", "ts-", "bf.", "json.", "search."];
 

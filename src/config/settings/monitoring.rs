@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
-use super::{MAX_INT, Setting, row};
+use super::{Setting, row};
 use crate::config::Config;
 use crate::config::values::{self, NOT_AN_INTEGER, Parsed};
 
@@ -49,7 +49,7 @@ pub const ROWS: &[Setting] = &[
         .field(|config| config.monitoring.slow_micros.to_string(), set_slow),
     row("slowlog-max-len", "N", "128", "How many commands SLOWLOG keeps.").alias("commandlog-slow-execution-max-len").field(
         |config| config.monitoring.slowlog_len.to_string(),
-        |config, text| values::integer(text, 0..=MAX_INT).map(|len| config.monitoring.slowlog_len = len),
+        |config, text| values::integer(text, 0..=isize::MAX as usize).map(|len| config.monitoring.slowlog_len = len),
     ),
     row("latency-monitor-threshold", "MILLISECONDS", "0", "How long a command must take to be a spike in LATENCY LATEST. 0 turns it off.").field(
         |config| config.monitoring.spike_millis.to_string(),

@@ -28,17 +28,28 @@ pub const ROWS: &[Setting] = &[
     row("unixsocketperm", "OCTAL", "0", "Its permissions. 0 leaves them to the umask.").at_start().field(
         |config| format!("{:o}", config.unix_socket_mode),
         |config, text| {
-            let mode = u32::from_str_radix(text, 8).ok().filter(|&mode| mode <= 0o777);
+            let mode = u32::from_str_radix(if text.is_empty() { "0" } else { text }, 8).ok().filter(|&mode| mode <= 0o777);
             mode.map(|mode| config.unix_socket_mode = mode).ok_or_else(|| "give an octal mode from 0 to 777".into())
         },
+    ),
+    row("unixsocketgroup", "GROUP", "", "Its group, by name or number.").at_start().field(
+        |config| config.unix_socket_group.clone(),
+        |config, text| { config.unix_socket_group = text.into(); Ok(()) },
     ),
     row("tcp-backlog", "N", "4096", "How many connections may wait to be accepted. The sysctl net.core.somaxconn caps it.").at_start().field(
         |config| config.tcp_backlog.to_string(),
         |config, text| values::integer(text, 0..=MAX_INT).map(|len| config.tcp_backlog = len as i32),
     ),
-    row("tcp-keepalive", "SECONDS", "300", "The silence after which a new connection's peer is probed. 0 is never.").field(
-        |config| config.tcp_keepalive.as_secs().to_string(),
-        |config, text| values::integer(text, 0..=MAX_KEEPALIVE_SECONDS).map(|secs| config.tcp_keepalive = Duration::from_secs(secs as u64)),
+    row("tcp-keepalive", "SECONDS", "300", "The silence after which a new connection's peer is probed. 0 is never.")
+        .field(|config| config.stated.keepalive_seconds.to_string(), set_keepalive)
+        .caveat(|config| (config.stated.keepalive_seconds > MAX_KEEPALIVE_SECONDS).then(|| format!("more than {MAX_KEEPALIVE_SECONDS} has no effect"))),
+    row("bind-source-addr", "ADDRESS", "", "The address or host name from which replication dials other servers.").at_start().field(
+        |config| config.source_address.clone(),
+        |config, text| { config.source_address = text.into(); Ok(()) },
+    ),
+    row("socket-mark-id", "N", "0", "The firewall mark of the connections that are accepted. 0 is none.").at_start().field(
+        |config| config.socket_mark.to_string(),
+        |config, text| values::integer(text, 0..=u32::MAX as usize).map(|mark| config.socket_mark = mark as u32),
     ),
 ];
 
@@ -58,6 +69,13 @@ fn set_port(config: &mut Config, text: &str) -> Parsed<()> {
     let port = port(text)?;
     (config.port, config.wants_plain_port) = (port.unwrap_or(0), port.is_some());
     config.asked.port = config.port;
+    Ok(())
+}
+
+fn set_keepalive(config: &mut Config, text: &str) -> Parsed<()> {
+    config.stated.keepalive_seconds = values::integer(text, 0..=MAX_INT)?;
+    config.tcp_keepalive =
+        Duration::from_secs(config.stated.keepalive_seconds.min(MAX_KEEPALIVE_SECONDS) as u64);
     Ok(())
 }
 

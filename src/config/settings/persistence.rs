@@ -7,6 +7,8 @@ use crate::config::Config;
 use crate::config::values::{self, Parsed};
 use crate::rdb::Audience;
 
+const DUMP_NAME: &str = "dump.rdb";
+
 #[derive(Clone, Debug, Default)]
 pub struct Persistence {
     pub is_log_on: bool,
@@ -51,6 +53,8 @@ pub struct SaveRule {
     pub changes: usize,
 }
 
+const CLUSTER_FLAGS: [&str; 2] = ["safe", "failover"];
+
 /// The options of `SHUTDOWN`.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct StopRequest {
@@ -58,6 +62,8 @@ pub struct StopRequest {
     pub saves: Option<bool>,
     pub skips_replicas: bool,
     pub ignores_errors: bool,
+    /// Valkey's `safe` and `failover`, which act only in a cluster.
+    cluster_flags: [bool; 2],
 }
 
 impl StopRequest {
@@ -78,8 +84,15 @@ impl StopRequest {
     fn show(self) -> String {
         let saves = self.saves.map(|saves| if saves { "save" } else { "nosave" });
         let words = [saves, self.skips_replicas.then_some("now"), self.ignores_errors.then_some("force")];
-        let words: Vec<_> = words.into_iter().flatten().collect();
+        let cluster_flags = CLUSTER_FLAGS.into_iter().zip(self.cluster_flags).filter(|(_, is_set)| *is_set);
+        let words: Vec<_> = words.into_iter().flatten().chain(cluster_flags.map(|(name, _)| name)).collect();
         if words.is_empty() { "default".into() } else { words.join(" ") }
+    }
+
+    fn caveat(self) -> Option<String> {
+        self.cluster_flags
+            .contains(&true)
+            .then(|| "safe and failover have no effect outside a cluster".into())
     }
 }
 
@@ -111,10 +124,9 @@ pub const ROWS: &[Setting] = &[
     row("save", "SECONDS CHANGES...", "3600 1 300 100 60 10000", "Save a dump after so many seconds with so many changes. \"\" is never.")
         .accumulates(2)
         .field(show_save_rules, set_save_rules),
-    row("dbfilename", "NAME", "dump.rdb", "The name of the dump in dir.").at_start().field(
-        |config| config.persistence.dump_name.clone(),
-        |config, text| file_name(text).map(|name| config.persistence.dump_name = name),
-    ),
+    row("dbfilename", "NAME", DUMP_NAME, "The name of the dump in dir.").at_start()
+        .field(|config| config.persistence.dump_name.clone(), set_dump_name)
+        .caveat(|config| config.stated.has_no_dump_name.then(|| format!("an empty name has no effect: the dump is {DUMP_NAME}"))),
     row("stop-writes-on-bgsave-error", "yes|no", "yes", "Whether writes are refused while the save rules cannot be kept.").field(
         |config| values::show_switch(config.persistence.failed_save_stops_writes),
         |config, text| values::switch(text).map(|on| config.persistence.failed_save_stops_writes = on),
@@ -142,11 +154,13 @@ pub const ROWS: &[Setting] = &[
     row("shutdown-on-sigterm", "OPTION...", "default", "The options of SHUTDOWN that SIGTERM stands for.").field(
         |config| config.persistence.on_sigterm.show(),
         |config, text| stop_request(text).map(|request| config.persistence.on_sigterm = request),
-    ),
+    )
+    .caveat(|config| config.persistence.on_sigterm.caveat()),
     row("shutdown-on-sigint", "OPTION...", "default", "The same for SIGINT.").field(
         |config| config.persistence.on_sigint.show(),
         |config, text| stop_request(text).map(|request| config.persistence.on_sigint = request),
-    ),
+    )
+    .caveat(|config| config.persistence.on_sigint.caveat()),
     row("rdbcompression", "yes|no", "no", "It has no effect: dumps are never compressed.").inert(any_switch),
     row("rdbchecksum", "yes|no", "yes", "It has no effect: dumps always have a checksum.").inert(any_switch),
     row("rdb-del-sync-files", "yes|no", "no", "It has no effect: a full sync leaves no file.").inert(any_switch),
@@ -167,6 +181,12 @@ fn set_dir(config: &mut Config, text: &str) -> Parsed<()> {
     } else {
         Err("there is no such directory; create it or name another".into())
     }
+}
+
+fn set_dump_name(config: &mut Config, text: &str) -> Parsed<()> {
+    config.persistence.dump_name = file_name(if text.is_empty() { DUMP_NAME } else { text })?;
+    config.stated.has_no_dump_name = text.is_empty();
+    Ok(())
 }
 
 fn set_fsync(config: &mut Config, text: &str) -> Parsed<()> {
@@ -214,7 +234,12 @@ fn file_name(text: &str) -> Parsed<String> {
 }
 
 fn stop_request(text: &str) -> Parsed<StopRequest> {
-    let words = text.split_whitespace().filter(|word| !word.eq_ignore_ascii_case("default"));
-    StopRequest::parse(words.map(str::as_bytes))
-        .ok_or_else(|| "give default, or any of save or nosave, now and force".into())
+    let text = text.to_ascii_lowercase();
+    let words = text.split_whitespace().filter(|word| *word != "default" && !CLUSTER_FLAGS.contains(word));
+    let request = StopRequest::parse(words.map(str::as_bytes));
+    let cluster_flags = CLUSTER_FLAGS.map(|flag| text.split_whitespace().any(|word| word == flag));
+    Ok(StopRequest {
+        cluster_flags,
+        ..request.ok_or("give default, or any of save or nosave, now and force")?
+    })
 }

@@ -58,8 +58,9 @@ pub const ROWS: &[Setting] = &[
         |config| config.min_replicas_max_lag.as_secs().to_string(),
         |config, text| values::integer(text, 0..=MAX_INT).map(|secs| config.min_replicas_max_lag = Duration::from_secs(secs as u64)),
     ),
-    row("replica-read-only", "yes", "yes", "Only \"yes\" is supported: a replica is always an exact copy.")
-        .alias("slave-read-only"),
+    row("replica-read-only", "yes|no", "yes", "It has no effect: a replica is always an exact copy, and refuses writes.")
+        .alias("slave-read-only")
+        .inert(|text| values::switch(text).map(drop)),
     row(
         "repl-ping-replica-period",
         "SECONDS",
