@@ -40,9 +40,9 @@ fn await_exact_names(writer: &mut Client, listeners: &mut [Listener]) {
     });
 }
 
-fn redis_replica(primary: &Server, options: &str) -> Server {
+fn redis_replica(primary: &Server, replica: Server) -> Server {
     primary.check("CONFIG SET repl-diskless-sync-delay 0", "OK");
-    let replica = Server::peers(options).next().unwrap();
+    replica.check("CONFIG SET notify-keyspace-events EAn", "OK");
     replica.follow(primary.port);
     replica.await_info("master_link_status", "up");
     replica
@@ -63,7 +63,7 @@ fn is_comparable(request: &Request) -> bool {
 #[test]
 fn a_replica_raises_the_events_of_a_redis_replica_down_a_chain_and_under_redis() {
     let (redis, primary) = (Server::redis(), Server::start(4));
-    let (model, under_redis) = (redis_replica(&redis, ON), follower_of(&redis, 2, ""));
+    let (model, under_redis) = (redis_replica(&redis, Server::redis()), follower_of(&redis, 2, ""));
     let (middle, beyond_redis) = (follower_of(&primary, 2, ""), follower_of(&under_redis, 3, ON));
     let last = follower_of(&middle, 3, ON);
     let mut listeners = [&model, &beyond_redis, &last].map(Listener::on);
@@ -82,8 +82,9 @@ fn a_replica_raises_the_events_of_a_redis_replica_down_a_chain_and_under_redis()
         }
         for request in requests {
             let mut heard = listeners.each_mut().map(Listener::events);
-            // Redis keeps a consumer that got nothing from its replicas.
-            heard.iter_mut().for_each(|events| events.retain(|event| !event.contains("consumer")));
+            // Redis 7.2 tells its replicas less about consumers and reads than Redis 8, which the next test asks.
+            let is_told = |event: &String| !event.contains("consumer") && request.name() != "XREADGROUP";
+            heard.iter_mut().for_each(|events| events.retain(is_told));
             if heard[1] != heard[0] || heard[2] != heard[0] {
                 differences.entry(request.name()).or_insert(format!("{request}: {heard:?}\n"));
             }
@@ -94,8 +95,8 @@ fn a_replica_raises_the_events_of_a_redis_replica_down_a_chain_and_under_redis()
 
 #[test]
 fn expiry_eviction_and_served_pops_reach_a_replica_as_in_redis() {
-    let (redis, primary) = (Server::redis(), Server::start(4));
-    let replicas = [redis_replica(&redis, ON), follower_of(&primary, 2, ON)];
+    let (redis, primary) = (Server::redis_8(), Server::start(4));
+    let replicas = [redis_replica(&redis, Server::redis_8()), follower_of(&primary, 2, ON)];
     let [theirs, ours] = [(&redis, &replicas[0]), (&primary, &replicas[1])].map(|(primary, replica)| {
         let (mut writer, mut waiter, mut listener) =
             (primary.client(), primary.client(), [Listener::on(replica)]);
@@ -123,10 +124,7 @@ fn expiry_eviction_and_served_pops_reach_a_replica_as_in_redis() {
         writer.check("CONFIG SET maxmemory-policy allkeys-lru maxmemory 1", "OK");
         writer.check_eventually("DBSIZE", "0");
         writer.call("PUBLISH end 1");
-        let mut events = listener[0].events();
-        // Redis 7.2 sends what SPOP took in one command or in several, depending on its patch level.
-        events.dedup();
-        events
+        listener[0].events()
     });
     assert_eq!(ours, theirs);
 }
