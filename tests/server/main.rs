@@ -8,6 +8,7 @@ mod arguments;
 mod bad_input;
 mod blocking;
 mod catch_up;
+mod certificates;
 mod combinations;
 mod config_file;
 mod connection;

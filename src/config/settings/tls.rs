@@ -16,6 +16,15 @@ macro_rules! path {
     };
 }
 
+macro_rules! password {
+    ($name:literal, $identity:ident, $help:literal) => {
+        row($name, "PASSWORD", "", $help).secret().field(
+            |config| config.tls.$identity.password.clone(),
+            |config, text| change(config, |tls| tls.$identity.password = text.into()),
+        )
+    };
+}
+
 macro_rules! switch {
     ($name:literal, $field:ident, $help:literal) => {
         row($name, "yes|no", "no", $help).field(
@@ -26,7 +35,6 @@ macro_rules! switch {
 }
 
 const NO_RESUMPTION: &str = "It has no effect: TLS sessions are never resumed.";
-const NO_PASSPHRASE: &str = "It has no effect: an encrypted key is refused.";
 
 #[rustfmt::skip]
 pub const ROWS: &[Setting] = &[
@@ -35,7 +43,7 @@ pub const ROWS: &[Setting] = &[
         |config, text| super::network::port(text).map(|port| (config.tls.port, config.asked.tls_port) = (port, port)),
     ),
     path!("tls-cert-file", identity.cert_file, "The server's certificate and its chain, as PEM. Setting the same path again reloads every file."),
-    path!("tls-key-file", identity.key_file, "Its private key, as unencrypted PEM."),
+    path!("tls-key-file", identity.key_file, "Its private key, as PEM."),
     path!("tls-client-cert-file", client_identity.cert_file, "The certificate to present when dialing, if not the server's."),
     path!("tls-client-key-file", client_identity.key_file, "Its private key."),
     path!("tls-ca-cert-file", ca_file, "The authorities that clients' and primaries' certificates must come from."),
@@ -58,8 +66,8 @@ pub const ROWS: &[Setting] = &[
         |config, text| tls::tls13_suites(text).and_then(|_| change(config, |tls| tls.ciphersuites = text.into())),
     ),
     switch!("tls-prefer-server-ciphers", prefers_own_ciphers, "Whether the order of those lists counts, rather than the client's."),
-    row("tls-key-file-pass", "PASSWORD", "", NO_PASSPHRASE).secret().inert(|_| Ok(())),
-    row("tls-client-key-file-pass", "PASSWORD", "", NO_PASSPHRASE).secret().inert(|_| Ok(())),
+    password!("tls-key-file-pass", identity, "The password of tls-key-file, if that is encrypted."),
+    password!("tls-client-key-file-pass", client_identity, "The same for tls-client-key-file."),
     row("tls-dh-params-file", "PATH", "", "It has no effect: keys are always agreed on elliptic curves.").at_start().inert(|_| Ok(())),
     row("tls-session-caching", "yes|no", "no", NO_RESUMPTION).inert(|text| values::switch(text).map(drop)),
     row("tls-session-cache-size", "N", "20480", NO_RESUMPTION).inert(|text| values::integer(text, 0..=MAX_INT).map(drop)),

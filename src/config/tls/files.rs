@@ -3,43 +3,46 @@
 use std::fmt::Display;
 use std::path::Path;
 
-use rustls::RootCertStore;
+use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::{self, PemObject};
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::SingleCertAndKey;
 
-use super::Identity;
+use super::verifier::Trusted;
+use super::{Identity, key_file, signing};
 use crate::config::values::Parsed;
 
 type Chain = Vec<CertificateDer<'static>>;
 
-/// The names of its two settings start with `prefix`.
-pub fn identity(identity: &Identity, prefix: &str) -> Parsed<(Chain, PrivateKeyDer<'static>)> {
-    let Identity { cert_file: Some(cert_file), key_file: Some(key_file) } = identity else {
+/// The names of its settings start with `prefix`.
+pub fn identity(identity: &Identity, prefix: &str) -> Parsed<SingleCertAndKey> {
+    let Identity { cert_file: Some(cert_file), key_file: Some(key_file), password } = identity else {
         return Err(format!(
             "a certificate and its key are needed; set {prefix}-cert-file and {prefix}-key-file"
         ));
     };
     let chain =
         certificates(cert_file).map_err(|why| unreadable(&format!("{prefix}-cert-file"), cert_file, why))?;
-    let key = PrivateKeyDer::from_pem_file(key_file).map_err(|error| {
-        let why = match error {
-            pem::Error::Io(error) => error.to_string(),
-            _ => "it holds no unencrypted PEM key; `openssl pkey` writes one".into(),
-        };
-        unreadable(&format!("{prefix}-key-file"), key_file, why)
-    })?;
-    Ok((chain, key))
+    let key = std::fs::read(key_file).map_err(|error| error.to_string()).and_then(|text| {
+        key_file::parse(&String::from_utf8_lossy(&text), password, &format!("{prefix}-key-file-pass"))
+    });
+    let key = key.map_err(|why| unreadable(&format!("{prefix}-key-file"), key_file, why))?;
+    signing::pair(chain, &key).map(SingleCertAndKey::from).map_err(|why| {
+        format!(
+            "cannot use {prefix}-cert-file with {prefix}-key-file: {why}; give a certificate and its own key: RSA of \
+             2048 to 4096 bits, P-256, P-384, P-521 or Ed25519"
+        )
+    })
 }
 
 /// A directory is read as OpenSSL reads it: only the names that `openssl rehash` makes are trusted.
-pub fn authorities(file: Option<&Path>, dir: Option<&Path>) -> Parsed<RootCertStore> {
-    let mut roots = RootCertStore::empty();
+pub fn authorities(file: Option<&Path>, dir: Option<&Path>) -> Parsed<Trusted> {
+    let mut roots = Trusted::default();
     let mut trust = |setting: &str, path: &Path| {
         let added = certificates(path).and_then(|found| {
             found
                 .into_iter()
                 .try_for_each(|authority| roots.add(authority))
-                .map_err(|error| error.to_string())
+                .ok_or_else(|| "a certificate in it is malformed".into())
         });
         added.map_err(|why| unreadable(setting, path, why))
     };

@@ -1,7 +1,12 @@
 //! The TLS settings, and the rustls configurations that are loaded from them.
 
 mod algorithms;
+mod certificate;
 mod files;
+mod key_file;
+mod provider;
+mod signature;
+mod signing;
 mod verifier;
 
 use std::path::PathBuf;
@@ -10,11 +15,12 @@ use std::sync::Arc;
 use rustls::client::Resumption;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::ServerName;
-use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
-use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig, ServerConnection};
+use rustls::server::danger::ClientCertVerifier;
+use rustls::server::{NoClientAuth, NoServerSessionStorage};
+use rustls::{ClientConfig, ClientConnection, ServerConfig, ServerConnection};
 
 pub(super) use self::algorithms::{tls12_suites, tls13_suites, versions};
-use self::verifier::PeerVerifier;
+use self::verifier::{PeerVerifier, Trusted};
 use super::values::Parsed;
 
 #[derive(Clone, Debug, Default)]
@@ -36,10 +42,11 @@ pub struct Tls {
     loaded: Option<Loaded>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Identity {
     pub cert_file: Option<PathBuf>,
     pub key_file: Option<PathBuf>,
+    pub password: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -83,16 +90,12 @@ impl Tls {
         ClientConnection::new(config.expect("it is loaded whenever something dials with TLS"), name)
     }
 
-    #[expect(
-        deprecated,
-        reason = "ring has no post-quantum key exchange, but it builds quickly with gcc alone"
-    )]
     fn provider(&self) -> Parsed<Arc<CryptoProvider>> {
         let cipher_suites = [tls13_suites(&self.ciphersuites)?, tls12_suites(&self.ciphers)?].concat();
-        Ok(Arc::new(CryptoProvider { cipher_suites, ..rustls::crypto::ring::default_provider() }))
+        Ok(Arc::new(provider::with_suites(cipher_suites)))
     }
 
-    fn authorities(&self, cure: &str) -> Parsed<RootCertStore> {
+    fn authorities(&self, cure: &str) -> Parsed<Trusted> {
         if self.ca_file.is_none() && self.ca_dir.is_none() {
             return Err(format!("there is nothing to check certificates against; {cure}"));
         }
@@ -100,25 +103,21 @@ impl Tls {
     }
 
     fn server_config(&self) -> Parsed<ServerConfig> {
-        let (provider, (chain, key)) = (self.provider()?, files::identity(&self.identity, "tls")?);
-        let verifier = if self.client_auth == ClientAuth::Off {
-            WebPkiClientVerifier::no_client_auth()
-        } else {
-            let roots =
-                self.authorities("set tls-ca-cert-file or tls-ca-cert-dir, or tls-auth-clients no")?;
-            let mut builder = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
-            if self.client_auth == ClientAuth::Optional {
-                builder = builder.allow_unauthenticated();
-            }
-            // Naming a whole directory of authorities would swell every handshake.
-            builder.clear_root_hint_subjects().build().map_err(|error| error.to_string())?
+        let (provider, identity) = (self.provider()?, files::identity(&self.identity, "tls")?);
+        let verifier: Arc<dyn ClientCertVerifier> = match self.client_auth {
+            ClientAuth::Off => Arc::new(NoClientAuth),
+            auth => Arc::new(PeerVerifier {
+                trusted: self
+                    .authorities("set tls-ca-cert-file or tls-ca-cert-dir, or tls-auth-clients no")?,
+                name: None,
+                is_optional: auth == ClientAuth::Optional,
+            }),
         };
         let mut config = ServerConfig::builder_with_provider(provider)
             .with_protocol_versions(&versions(&self.protocols)?)
             .map_err(|error| error.to_string())?
             .with_client_cert_verifier(verifier)
-            .with_single_cert(chain, key)
-            .map_err(|error| unusable_pair("tls", error))?;
+            .with_cert_resolver(Arc::new(identity));
         config.ignore_client_order = self.prefers_own_ciphers;
         // A cache of sessions would be a lock that all shards share.
         (config.session_storage, config.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
@@ -128,9 +127,9 @@ impl Tls {
     fn client_config(&self) -> Parsed<ClientConfig> {
         let provider = self.provider()?;
         let verifier = PeerVerifier {
-            roots: self.authorities("set tls-ca-cert-file or tls-ca-cert-dir")?,
+            trusted: self.authorities("set tls-ca-cert-file or tls-ca-cert-dir")?,
             name: self.peer_name.clone(),
-            algorithms: provider.signature_verification_algorithms,
+            is_optional: false,
         };
         let builder = ClientConfig::builder_with_provider(provider)
             .with_protocol_versions(&versions(&self.protocols)?)
@@ -138,21 +137,14 @@ impl Tls {
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
         let identities = [(&self.client_identity, "tls-client"), (&self.identity, "tls")];
-        let mut config = match identities.into_iter().find(|(identity, _)| **identity != Identity::default())
-        {
-            Some((identity, prefix)) => {
-                let (chain, key) = files::identity(identity, prefix)?;
-                builder.with_client_auth_cert(chain, key).map_err(|error| unusable_pair(prefix, error))?
-            }
-            None => builder.with_no_client_auth(),
-        };
+        let mut config =
+            match identities.into_iter().find(|(own, _)| own.cert_file.is_some() || own.key_file.is_some()) {
+                Some((identity, prefix)) => {
+                    builder.with_client_cert_resolver(Arc::new(files::identity(identity, prefix)?))
+                }
+                None => builder.with_no_client_auth(),
+            };
         config.resumption = Resumption::disabled();
         Ok(config)
     }
-}
-
-fn unusable_pair(prefix: &str, error: rustls::Error) -> String {
-    format!(
-        "cannot use {prefix}-cert-file with {prefix}-key-file: {error}; give an X.509 version 3 certificate and its own key"
-    )
 }
