@@ -3,13 +3,24 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::Cell;
-use std::sync::atomic::{AtomicIsize, Ordering};
+use std::sync::atomic::{AtomicIsize, AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
 
 use mimalloc::MiMalloc;
+
+use crate::time::Moment;
 
 /// A thread keeps changes up to this size to itself, so that threads seldom touch the shared total.
 const REPORT_FROM: usize = 32 * 1024;
 
+/// A shard collects once this much has been freed, or a second after a smaller but notable amount.
+const COLLECT_AFTER: usize = 4 << 20;
+const NOTABLE: usize = 256 * 1024;
+/// A shard works at least this many times as long between two collections as the first one took.
+const WORK_PER_COLLECTION: u32 = 50;
+
+/// A running sum of the falls in `TOTAL`.
+static FREED: AtomicUsize = AtomicUsize::new(0);
 static PEAK: AtomicIsize = AtomicIsize::new(0);
 static TOTAL: AtomicIsize = AtomicIsize::new(0);
 static EXEMPT: AtomicIsize = AtomicIsize::new(0);
@@ -33,6 +44,8 @@ fn add_to_total(change: isize) {
     let total = TOTAL.fetch_add(change, Ordering::Relaxed) + change;
     if total > PEAK.load(Ordering::Relaxed) {
         PEAK.fetch_max(total, Ordering::Relaxed);
+    } else if change < 0 {
+        FREED.fetch_add(change.unsigned_abs(), Ordering::Relaxed);
     }
 }
 
@@ -89,9 +102,56 @@ pub fn settle() {
     add_to_total(UNREPORTED.take());
 }
 
+/// By default free pages are kept for four seconds, and then go back only in runs of 2 MiB. Under changing
+/// sizes that doubles the peak. A value from the environment is left as it is.
+pub fn tune() {
+    use mimalloc::sys::{mi_option_allow_thp, mi_option_purge_delay};
+    const PURGE_IN_ANY_SIZE: libc::c_long = 1;
+    // It is multiplied by four.
+    const PURGE_DELAY_MS: libc::c_long = 25;
+    for (option, variable, value) in [
+        (mi_option_allow_thp, "MIMALLOC_ALLOW_THP", PURGE_IN_ANY_SIZE),
+        (mi_option_purge_delay, "MIMALLOC_PURGE_DELAY", PURGE_DELAY_MS),
+    ] {
+        if std::env::var_os(variable).is_none() {
+            mimalloc::option_set(option, value);
+        }
+    }
+}
+
 /// Gives the system back the pages that have been free for a while, which otherwise waits for more frees.
 pub fn release_unused() {
     mimalloc::collect(false);
+}
+
+/// Takes in what other threads have freed of this one's memory. Until then it can be neither given back nor
+/// used for another size, and the allocator itself looks only after many allocations.
+#[derive(Default)]
+pub struct Collector {
+    freed_then: usize,
+    last: Moment,
+    not_before: Moment,
+}
+
+impl Collector {
+    #[inline]
+    pub fn tend(&mut self, now: Moment) {
+        if now >= self.not_before {
+            self.collect_if_due(now);
+        }
+    }
+
+    fn collect_if_due(&mut self, now: Moment) {
+        let (freed, mut rest) = (FREED.load(Ordering::Relaxed), Duration::from_millis(1));
+        let enough = if now.since(self.last) < Duration::from_secs(1) { COLLECT_AFTER } else { NOTABLE };
+        if freed.wrapping_sub(self.freed_then) >= enough {
+            let began = Instant::now();
+            release_unused();
+            (self.freed_then, self.last) = (freed, now);
+            rest = (began.elapsed() * WORK_PER_COLLECTION).clamp(rest, Duration::from_secs(1));
+        }
+        self.not_before = now + rest;
+    }
 }
 
 pub fn exempt() -> usize {

@@ -17,7 +17,9 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use self::report::Report;
 use self::servers::Contender;
 use self::setup::Setup;
-use self::suites::{growth, log, memory, memtier, replicated, restart, shards, snapshot, standard, waiters};
+use self::suites::{
+    churn, growth, log, memory, memtier, replicated, restart, shards, snapshot, standard, waiters,
+};
 
 #[derive(Parser)]
 #[command(about)]
@@ -38,6 +40,8 @@ enum Job {
     Standard(standard::Options),
     /// Bytes per key beyond the key and the value.
     Memory,
+    /// The peak memory of a full cache whose values grow in size, and what stays after FLUSHALL.
+    Churn,
     /// Pauses and CPU time while the data grows tenfold.
     Growth,
     /// What a WAIT costs as the number of waiters grows.
@@ -69,6 +73,7 @@ fn main() -> Result<()> {
         Job::Memtier(options) => compare("memtier", &setup, in_memory()?, options),
         Job::Standard(options) => compare("standard", &setup, in_memory()?, options),
         Job::Memory => compare("memory", &setup, in_memory()?, memory::Memory),
+        Job::Churn => compare("churn", &setup, setup.contenders(&[1, 2, 4, 8], &[])?, churn::Churn),
         Job::Growth => compare("growth", &setup, in_memory()?, growth::Growth),
         Job::Waiters(options) => compare("waiters", &setup, in_memory()?, options),
         Job::Shards(options) => compare("shards", &setup, setup.contenders(&[1, 2, 4, 8, 16], &[])?, options),

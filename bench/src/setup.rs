@@ -18,7 +18,7 @@ pub struct Setup {
     /// The Quorate program to measure. Repeat it to compare builds.
     #[arg(long, global = true, value_name = "PROGRAM", default_value = "target/release/quorate")]
     quorate: Vec<PathBuf>,
-    /// The shard counts to run it with. [default: 1,2; in the shards suite 1,2,4,8,16]
+    /// The shard counts to run it with. [default: 1,2; in churn 1,2,4,8; in shards 1,2,4,8,16]
     #[arg(long, global = true, value_name = "N,…", value_delimiter = ',')]
     shards: Vec<usize>,
     /// A server to compare with. May be repeated.
@@ -30,7 +30,7 @@ pub struct Setup {
     /// A setting for every server that is started. May be repeated.
     #[arg(long, global = true, value_name = "NAME=VALUE", value_parser = parse_setting)]
     setting: Vec<(String, String)>,
-    /// How often each figure is measured. [default: 3; for memory, growth and restart 1]
+    /// How often each figure is measured. [default: 3; for memory, churn, growth and restart 1]
     #[arg(long, global = true, value_parser = count_in(1, 1000))]
     rounds: Option<usize>,
     /// The length of one run. [default: 1; for flamegraph and load 5]

@@ -101,6 +101,7 @@ fn a_wrong_reply_fails_the_run_and_keeps_the_earlier_rows() {
 fn the_suites_in_memory_fill_their_tables() {
     let run = |words: &str| Run::of(&format!("{words} --rounds 1")).results(words.split(' ').next().unwrap());
     assert_eq!(samples(&run("memory"), "Resident", "64-byte values, mean").concat().len(), 2);
+    assert_measured(samples(&run("churn"), "Resident", "peak"), 2, 1);
     assert_measured(samples(&run("growth"), "Longest trip", "up to 10.0k keys"), 2, 1);
     assert_measured(samples(&run("waiters 5 20"), "CPU time per waiter", "20 waiters"), 2, 1);
     assert_measured(samples(&run("shards set:8x128 --only quorate"), "Messages", "set 8x128"), 1, 1);

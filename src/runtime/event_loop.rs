@@ -11,17 +11,20 @@ use super::mailbox::Mail;
 use super::ring::{Completion, Operation};
 use super::tls::Session;
 use crate::config::Config;
+use crate::memory::{self, Collector};
 use crate::node::Peer;
 use crate::protocol::Output;
 use crate::replication::SocketId;
 use crate::shard::Shard;
 
 pub async fn run(mut shard: Shard<Driver>) {
-    let mut linger = Linger::default();
+    memory::tune();
+    let (mut linger, mut collector) = (Linger::default(), Collector::default());
     while !shard.host.is_stopping {
         enter_ring(&mut shard, &mut linger);
         take_events(&mut shard);
         shard.turn();
+        collector.tend(shard.now().moment);
     }
     shard.host.ring.enter(None);
     // The kernel may still be sending from its buffers, and freeing the keys would only delay the exit.

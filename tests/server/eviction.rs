@@ -233,3 +233,27 @@ fn object_and_restore_follow_the_policy_as_in_redis() {
     });
     theirs.iter().zip(&ours).for_each(|(theirs, ours)| assert_eq!(ours, theirs));
 }
+
+#[test]
+fn most_freed_memory_goes_back_to_the_system_however_it_was_freed() {
+    let server = Server::start_with(4, "--appendonly no");
+    let (mut client, empty) = (server.client(), server.number("used_memory_rss"));
+    let sizes = [(20_000, 1000), (4000, 5000), (1000, 20_000), (200, 100_000), (40, 500_000)];
+    for way in ["FLUSHALL", "DEL {}", "PEXPIRE {} 1"] {
+        let keys = || sizes.into_iter().flat_map(|(keys, len)| (0..keys).map(move |key| (key, len)));
+        // Each size is written twice in no order, which leaves pages partly used.
+        let mut order: Vec<_> = keys().chain(keys()).collect();
+        fastrand::shuffle(&mut order);
+        for some in order.chunks(500) {
+            client.pipeline(
+                some.iter().map(|(key, len)| ["SET".into(), format!("{len}:{key}"), "x".repeat(*len)]),
+            );
+        }
+        let full = server.number("used_memory_rss");
+        client.pipeline(keys().map(|(key, len)| way.replace("{}", &format!("{len}:{key}"))));
+        poll(|| match server.number("used_memory_rss") {
+            held if held - empty < (full - empty) / 4 => Ok(()),
+            held => Err(format!("after {way}, {held} bytes of {full} are held")),
+        });
+    }
+}

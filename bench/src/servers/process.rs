@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::Child;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::time::clock_getcpuclockid;
@@ -50,6 +50,10 @@ impl Process {
 
     pub fn resident_bytes(&self) -> Result<u64> {
         mapped_bytes(self.id(), "Rss")
+    }
+
+    pub fn peak_resident_bytes(&self) -> Result<u64> {
+        Ok(Entry::new(self.id())?.status()?.vmhwm.context("the kernel reports no peak of memory")? * 1024)
     }
 
     /// Its proportional set size and its children's, so that a page that they share counts once.

@@ -1,5 +1,6 @@
 //! The comparisons, and what they have in common.
 
+pub mod churn;
 pub mod growth;
 pub mod log;
 pub mod memory;
