@@ -117,6 +117,10 @@ fn bind_all(config: &Config, wanted_port: u16, uses_tls: bool) -> Result<Vec<Lis
                 }
                 // A port that the system picked for one address need not be free on another.
                 Err(error) if is_optional && (error.kind() != ErrorKind::AddrInUse || wanted_port == 0) => {}
+                // Files list `::1` without a `-`, and Redis passes over it where the kernel has no IPv6.
+                Err(error) if error.raw_os_error() == Some(libc::EAFNOSUPPORT) => {
+                    tracing::warn!("Cannot listen on {address}: {error}");
+                }
                 Err(error) => return Err(cannot_listen(address, &error, uses_tls)),
             }
         }

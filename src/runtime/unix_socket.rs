@@ -51,7 +51,7 @@ fn group_id(name: &str) -> Result<Option<u32>, StartError> {
     if name.is_empty() {
         return Ok(None);
     }
-    let id = name.parse().ok();
+    let id = uzers::get_group_by_name(name).map(|group| group.gid()).or(name.parse().ok());
     id.map(Some).ok_or_else(|| format!("there is no group {name:?}; give --unixsocketgroup another"))
 }
 

@@ -133,7 +133,8 @@ fn the_unix_socket_gets_its_group() {
     let other =
         if rustix::process::geteuid().is_root() { Some(1) } else { groups.last().map(|id| id.as_raw()) };
     let group = other.unwrap_or(rustix::process::getegid().as_raw());
-    let name = group;
+    let name =
+        uzers::get_group_by_gid(group).map_or(group.to_string(), |found| found.name().display().to_string());
     let server = Server::start_with(1, &format!("--port any --unixsocket s --unixsocketgroup {name}"));
     assert_eq!(server.path("s").metadata().unwrap().gid(), group);
     let refusal = Site::new("unixsocket s\nunixsocketgroup no-such-group").refusal();
