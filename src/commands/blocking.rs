@@ -130,6 +130,7 @@ impl Context<'_> {
         let wrote_at =
             self.place.writes_at.filter(|_| self.keys.changes() > changes_before).map(|offset| offset.0);
         self.keys.commons_mut().blocked.remove(blocked);
-        self.keys.leave_notice(blocked.recipient, Notice::Served { reply: output, wrote_at });
+        let pop = self.keys.take_pop();
+        self.keys.leave_notice(blocked.recipient, Notice::Served { reply: output, wrote_at, pop });
     }
 }

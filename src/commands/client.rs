@@ -119,6 +119,7 @@ pub(super) fn describe(row: &ClientRow, now: Moment) -> String {
         (row.kind == ClientKind::Subscriber, 'P'),
         (row.queued.is_some(), 'x'),
         (row.blocked, 'b'),
+        (row.is_held, 'h'),
         (row.is_watch_broken, 'd'),
         (matches!(session.peer.remote, Address::Unix(_)), 'U'),
         (session.no_evict, 'e'),

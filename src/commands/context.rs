@@ -146,6 +146,10 @@ impl Context<'_> {
             unreachable!("it was routed as a data command")
         };
         self.note_dependence(command, args);
+        // A woken pop's reply is on its way between shards for a while, even if it is not held.
+        self.keys.notes_pops = block.is_some()
+            && (self.depends_on > self.place.released || command.has(Flags::BLOCKING))
+            && !self.node.is_replica();
         let (keys, config, rng) = (&mut self.keys, &self.node.config, &mut self.tools.rng);
         let outcome =
             handler(&mut DataCall { command, args, reply: { reply }.reborrow(), keys, config, rng, block });

@@ -8,7 +8,8 @@ use super::spec::KeySpec;
 use super::{DataCall, Error, Outcome};
 use crate::protocol::{Args, Reply};
 use crate::store::types::set::{Member, Set, SetEdit};
-use crate::store::{Audience, Collection, EventClass, Keyspace, Thresholds};
+
+use crate::store::{Audience, Collection, EventClass, Keyspace, Taken, Thresholds};
 
 const READING: Flags = flags!(READONLY SET);
 const STORING: Flags = flags!(WRITE DENYOOM SET);
@@ -74,6 +75,7 @@ fn spop(call: &mut DataCall) -> Outcome {
     let mut set = call.keys.edit::<Set>(key, "spop")?;
     let member = set.random(call.rng).map(|member| member.to_vec());
     if let Some(member) = &member {
+        set.note_pop(|_| Taken::Members(vec![member.clone()]));
         set.apply(SetEdit::Remove(member));
     }
     call.reply.optional_bulk(member);
@@ -84,13 +86,18 @@ fn pop_many(call: &mut DataCall, key: &[u8], count: usize) -> Outcome {
     let set = call.keys.get_quietly(key)?.unwrap_or(&EMPTY);
     if count >= set.len() && !set.is_empty() {
         reply_members(&mut call.reply, set);
+
+        if call.keys.notes_pops {
+            call.keys.note_pop(key, Taken::Members(set.iter().map(|member| member.to_vec()).collect()));
+        }
         call.keys.notify_only(Audience::ThisServer, EventClass::SET, "spop", key);
-        call.keys.remove(key);
+        call.keys.delete_emptied(key);
         return Ok(());
     }
     let drawn = SampleSize::distinct(count).draw(set, call.rng)?;
     let drawn: Vec<_> = drawn.iter().map(|member| member.to_vec()).collect();
     let mut set = call.keys.edit::<Set>(key, "spop")?;
+    set.note_pop(|_| Taken::Members(drawn.clone()));
     call.reply.set(drawn.len());
     for member in drawn {
         set.apply(SetEdit::Remove(&member));

@@ -4,7 +4,7 @@ use super::call::{integer, keyword, reply_value};
 use super::expiry::TimeForm;
 use super::repeats::{HARMLESS_KEYS, limit_repeats};
 use super::{DataCall, Error, Outcome, extended_float};
-use crate::store::{Effect, Entry, EventClass, Keyspace};
+use crate::store::{Effect, Entry, EventClass, Keyspace, Taken};
 use crate::time::UnixMs;
 
 pub fn get(call: &mut DataCall) -> Outcome {
@@ -129,8 +129,10 @@ pub fn getdel(call: &mut DataCall) -> Outcome {
     let key = call.args.word();
     let entry = call.keys.text(key)?;
     reply_value(&mut call.reply, entry);
-    if entry.is_some() {
+    if let Some(entry) = entry {
+        let taken = call.keys.notes_pops.then(|| Taken::Text(entry.clone()));
         call.keys.remove(key);
+        taken.into_iter().for_each(|taken| call.keys.note_pop(key, taken));
     }
     Ok(())
 }

@@ -1,6 +1,5 @@
 //! The changes of role, each made to a copy of the node at a barrier.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Acquaintance, Fork, History, Id, LinkState, Node, Offset, Succession};
@@ -81,7 +80,12 @@ impl Node {
     pub fn remember(&mut self, address: &Endpoint, last_heard: Moment) {
         match self.acquaintances.iter_mut().find(|known| known.address == *address) {
             Some(known) => known.last_heard = known.last_heard.max(last_heard),
-            None => self.acquaintances.push(Acquaintance { address: address.clone(), last_heard }),
+            None => self.acquaintances.push(Acquaintance {
+                address: address.clone(),
+                last_heard,
+                client: None,
+                acknowledged: Offset(0),
+            }),
         }
     }
 
@@ -93,14 +97,7 @@ impl Node {
 
     /// Forgets the links of replicas that have gone, and in time their addresses.
     pub fn forget_the_departed(&mut self, now: Moment) {
-        for known in &mut self.acquaintances {
-            let heard = self
-                .replicas
-                .iter()
-                .filter(|replica| replica.address == known.address)
-                .map(|replica| replica.last_heard());
-            known.last_heard = heard.fold(known.last_heard, Moment::max);
-        }
+        self.acquaintances.iter_mut().for_each(|known| known.note_links(&self.replicas));
         self.replicas.retain(|replica| !replica.is_dropped());
         self.acquaintances.retain(|known| now.since(known.last_heard) < REMEMBERED_FOR);
         if self.acquaintances.len() > self.replicas.len() + MAX_ABSENT {
@@ -111,6 +108,6 @@ impl Node {
 
     /// What was confirmed by another number of replicas, or under another primary, says nothing now.
     pub fn restart_confirmations(&mut self) {
-        self.confirmed = Arc::default();
+        (self.confirmed, self.stall) = Default::default();
     }
 }

@@ -20,13 +20,20 @@ const SPIKES_KEPT: usize = 160;
 pub struct Incidents {
     pub slow: Record<SlowCommand>,
     pub refusals: Record<Refused>,
-    /// By `SPIKE_EVENTS`.
-    pub spikes: [Record<Spike>; 2],
+    /// By `SpikeEvent`.
+    pub spikes: [Record<Spike>; 3],
     /// By `Reason`.
     refusal_counts: [AtomicU64; 4],
 }
 
-pub const SPIKE_EVENTS: [&str; 2] = ["command", "fast-command"];
+#[derive(Clone, Copy)]
+pub enum SpikeEvent {
+    Command,
+    FastCommand,
+    HeldReply,
+}
+
+pub const SPIKE_EVENTS: [&str; 3] = ["command", "fast-command", "held-reply"];
 
 pub struct SlowCommand {
     pub at: UnixMs,
@@ -113,8 +120,8 @@ impl Incidents {
         self.slow.change(kept, |entries| entries.push(command.clone()));
     }
 
-    pub fn add_spike(&self, is_fast_command: bool, second: i64, millis: u64) {
-        self.spikes[usize::from(is_fast_command)].change(SPIKES_KEPT, |entries| {
+    pub fn add_spike(&self, event: SpikeEvent, second: i64, millis: u64) {
+        self.spikes[event as usize].change(SPIKES_KEPT, |entries| {
             let worst_ever = entries.list.front().map_or(0, |(_, last)| last.worst_ever).max(millis);
             let mut spike = Spike { second, millis, worst_ever };
             if let Some((_, last)) = entries.list.front().filter(|(_, last)| last.second >= second) {

@@ -16,6 +16,7 @@ mod report;
 mod role;
 mod script_monitor;
 mod session;
+mod stall;
 mod storage;
 mod timing;
 
@@ -23,21 +24,23 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use arc_swap::ArcSwapOption;
 pub use export::{Export, Intake, Piece};
 pub use history::{Ancestor, Fork, History, Id, Offset, Position};
-pub use incidents::{Incidents, Reason, Record, Refused, SPIKE_EVENTS, SlowCommand, Spike};
+pub use incidents::{Incidents, Reason, Record, Refused, SPIKE_EVENTS, SlowCommand, Spike, SpikeEvent};
 pub use log_progress::{LogProgress, Stage};
 pub use monitor::{Monitor, MonitorLease};
 pub use peer::{Address, Peer};
 pub use redis::{Import, Imported, RedisPosition, RedisStream, RedisTies};
 pub use replica::{Replica, SyncKind};
 pub use report::{
-    CallCounts, Census, ClientKind, ClientRow, CommandStats, Directive, Latencies, Report, Stats,
+    CallCounts, Census, ClientKind, ClientRow, CommandStats, Directive, HeldReport, Latencies, Report, Stats,
     new_latencies,
 };
 pub use role::{Acquaintance, ClientPause, Failover, FailoverKind, Pause, StopPhase, Stopping, Succession};
 pub use script_monitor::{KillRefusal, RunningScript, ScriptKind, ScriptMonitor};
 pub use session::{ClientId, ReplyMode, Session};
+pub use stall::{KnownReplica, Stall};
 pub use storage::{
     Chore, DiskEvent, DiskJob, Generation, LastStop, Loading, Log, LogFile, Pipe, Recovered, Running,
     Standing, Storage, StorageFault,
@@ -72,6 +75,9 @@ pub struct Node {
     pub storage: Storage,
     /// The highest offset that `sync-replicas` replicas have had at any time.
     confirmed: Arc<AtomicU64>,
+    pub stall: Arc<ArcSwapOption<Stall>>,
+    /// Set while a hand-over or a shutdown waits for the pops whose replies will never be sent to go back.
+    pub recalls_pops: bool,
     pub acquaintances: Vec<Acquaintance>,
     /// The other replicas of its primary.
     pub siblings: Vec<Endpoint>,
@@ -149,6 +155,8 @@ impl Node {
             serial: 0,
             storage: Storage::default(),
             confirmed: Arc::default(),
+            stall: Arc::default(),
+            recalls_pops: false,
             acquaintances: Vec::new(),
             siblings: Vec::new(),
             succession: None,

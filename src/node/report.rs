@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::ops::AddAssign;
+use std::time::Duration;
 
 use hdrhistogram::Histogram;
 
-use super::{ClientId, Offset, Session, Stopwatch, Timings};
+use super::{ClientId, Node, Offset, Session, Stopwatch, Timings};
 use crate::store::KeyStats;
 use crate::time::Moment;
 
@@ -29,6 +30,7 @@ pub struct Stats {
     pub query_limit_disconnections: u64,
     pub output_limit_disconnections: u64,
     pub wait_timeouts: u64,
+    pub pops_put_back: u64,
     pub batches_alone: u64,
     pub batches_divided: u64,
     pub batches_joint: u64,
@@ -52,6 +54,7 @@ impl AddAssign for Stats {
         self.query_limit_disconnections += other.query_limit_disconnections;
         self.output_limit_disconnections += other.output_limit_disconnections;
         self.wait_timeouts += other.wait_timeouts;
+        self.pops_put_back += other.pops_put_back;
         self.batches_alone += other.batches_alone;
         self.batches_divided += other.batches_divided;
         self.batches_joint += other.batches_joint;
@@ -155,6 +158,7 @@ pub struct ClientRow {
     pub session: Session,
     pub kind: ClientKind,
     pub blocked: bool,
+    pub is_held: bool,
     /// By `Topic`.
     pub subscriptions: [usize; 3],
     /// How many commands it has queued, if it is in a transaction.
@@ -174,6 +178,7 @@ impl ClientRow {
             session: session.clone(),
             kind,
             blocked: false,
+            is_held: false,
             subscriptions: [0; 3],
             queued: None,
             input_len: 0,
@@ -212,6 +217,26 @@ impl Census {
     }
 }
 
+/// Of the clients that wait for a write to be confirmed: with a held reply, or with a write that a stall keeps from running.
+#[derive(Clone)]
+pub struct HeldReport {
+    pub clients: usize,
+    pub oldest: Option<Moment>,
+    pub latencies: Latencies,
+}
+
+impl HeldReport {
+    /// The age of the oldest write that is not confirmed. Its client may have left.
+    pub fn oldest_age<'r>(
+        reports: impl Iterator<Item = &'r HeldReport>,
+        node: &Node,
+        now: Moment,
+    ) -> Duration {
+        let stalled_since = node.stall.load().as_ref().map(|stall| stall.since);
+        now.since(reports.filter_map(|report| report.oldest).chain(stalled_since).min().unwrap_or(now))
+    }
+}
+
 pub struct Report {
     pub census: Census,
     pub stats: Stats,
@@ -219,6 +244,9 @@ pub struct Report {
     pub wait_latencies: Latencies,
     pub connected: usize,
     pub blocked: usize,
+    pub held: HeldReport,
+    /// Whether something that was popped has yet to reach its client or to go back.
+    pub has_unsent_pops: bool,
     /// Its backlog has every frame of its own after this offset.
     pub backlog_floor: Offset,
     pub backlog_len: usize,

@@ -1,8 +1,9 @@
 //! The passing states between being a primary and being a replica, and whom a server knows.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Fork, Id};
+use super::{ClientId, Fork, Id, Offset, Replica};
 use crate::config::{Endpoint, StopRequest};
 use crate::time::Moment;
 
@@ -64,6 +65,19 @@ pub enum Pause {
 pub struct Acquaintance {
     pub address: Endpoint,
     pub last_heard: Moment,
+    /// These two are of its last connection.
+    pub client: Option<ClientId>,
+    pub acknowledged: Offset,
+}
+
+impl Acquaintance {
+    pub(super) fn note_links(&mut self, replicas: &[Arc<Replica>]) {
+        for replica in replicas.iter().filter(|replica| replica.address == self.address) {
+            self.last_heard = self.last_heard.max(replica.last_heard());
+            (self.client, self.acknowledged) =
+                (Some(replica.session.id), replica.acknowledged().unwrap_or(replica.start));
+        }
+    }
 }
 
 /// A shutdown under way. Writes are paused meanwhile.

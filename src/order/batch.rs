@@ -11,7 +11,7 @@ use crate::commands::{Command, Demand, Flags, Handler, Merge, Reach};
 use crate::node::{Offset, Session};
 use crate::protocol::{Args, Output, Protocol, Reply, Span};
 use crate::replication::SocketId;
-use crate::store::{Placement, ShardSet, slot_of};
+use crate::store::{Placement, Pop, ShardSet, slot_of};
 
 #[derive(Default)]
 pub struct Batch {
@@ -77,6 +77,7 @@ pub struct Task {
     pub reply_len: usize,
     pub failed: bool,
     pub depends_on: Option<Offset>,
+    pub pop: Option<Box<Pop>>,
     /// How long it ran, unless it was refused.
     pub nanos: Option<u64>,
 }
@@ -86,6 +87,8 @@ pub struct Dependent {
     pub start: usize,
     pub len: usize,
     pub offset: Offset,
+    /// What goes back if the reply is never sent.
+    pub pop: Option<Box<Pop>>,
 }
 
 impl Batch {
@@ -254,6 +257,7 @@ impl Batch {
                     reply_len: 0,
                     failed: false,
                     depends_on: None,
+                    pop: None,
                     nanos: None,
                 });
                 part.writes |= op.writes;
@@ -283,7 +287,7 @@ impl Batch {
                 Reach::EachKey(merge) if !stands_alone => merge,
                 _ => Merge::AllOk,
             };
-            let (start, mut depends_on) = (output.len(), None);
+            let (start, mut depends_on, mut pop) = (output.len(), None, None);
             if merge == Merge::Concatenate {
                 Reply::new(output, op.protocol).array(homes.len());
             }
@@ -293,6 +297,7 @@ impl Batch {
                 let len = part.tasks[part.merged].reply_len;
                 nanos = nanos.zip(part.tasks[part.merged].nanos).map(|(so_far, more)| so_far + more);
                 depends_on = depends_on.max(part.tasks[part.merged].depends_on);
+                pop = part.tasks[part.merged].pop.take();
                 part.merged += 1;
                 match merge {
                     Merge::AllOk if nth == 0 => part.replies.move_to(output, len),
@@ -312,6 +317,7 @@ impl Batch {
                 start,
                 len: output.len() - start,
                 offset,
+                pop,
             }));
         }
     }

@@ -67,8 +67,9 @@ impl Executor {
             if let Err(error) = outcome {
                 report(context, error, op, output, true);
             }
+            let pop = context.keys.take_pop();
             if let Some(offset) = context.take_dependence().filter(|_| !op.muted) {
-                self.dependents.push(Dependent { start, len: output.len() - start, offset });
+                self.dependents.push(Dependent { start, len: output.len() - start, offset, pop });
             }
             if let Some(offset) = context.place.writes_at.filter(|_| op.writes) {
                 conversation.session.last_write = Some((context.node.era, offset));
@@ -139,6 +140,7 @@ impl Executor {
                 task.failed = true;
             }
             (task.reply_len, task.depends_on) = (part.replies.len() - before, context.take_dependence());
+            task.pop = context.keys.take_pop().filter(|_| !op.muted);
             if is_muted {
                 self.unheard.clear();
             }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::running::Terms;
+use super::stalling::log_lowered_sync_replicas;
 use super::work::Work;
 use super::{Errand, FOLLOWER_SHARD, Host, Shard, Signal};
 use crate::node::{ClientKind, ClientRow, Directive, LinkState, Node, Offset, Report, Stats};
@@ -36,15 +37,19 @@ impl<H: Host> Shard<H> {
         let census = self.clients.census(self.now.moment);
         let redis = self.redis.follower.as_deref();
         let primary = self.follower.as_ref().and_then(Follower::session).or_else(|| redis?.session());
-        let rows =
-            self.clients.rows().chain(primary.map(|session| ClientRow::new(session, ClientKind::Primary)));
+        let rows = self
+            .clients
+            .rows(self.stalling.holds_writes_since.is_some())
+            .chain(primary.map(|session| ClientRow::new(session, ClientKind::Primary)));
         Report {
             stats: Stats { keys, ..self.stats },
             commands,
             wait_latencies: self.wait_latencies.clone(),
             census,
             connected: self.clients.len(),
-            blocked: self.waiters.len() + self.key_waits.len() + self.paused_clients(),
+            blocked: self.waiters.len() + self.key_waits.len() + self.paused_clients().count(),
+            held: self.held_report(),
+            has_unsent_pops: self.has_unsent_pops(),
             backlog_floor: if self.node.recording { self.backlog.floor() } else { stamp.offset },
             backlog_len: self.backlog.bytes_held(),
             primary_last_heard: primary.map(|session| session.last_active),
@@ -61,7 +66,7 @@ impl<H: Host> Shard<H> {
     /// Runs with every slice held and the gate closed.
     pub(super) fn run_barrier(&mut self, work: &Work, terms: Terms) -> Change {
         let mut node = Node::clone(&self.node);
-        node.serial += 1;
+        (node.serial, node.recalls_pops) = (node.serial + 1, false);
         node.forget_the_departed(self.now.moment);
         let (mut ticket, mut offset, mut backfill) = (terms.stamp.ticket, terms.stamp.offset, None);
         self.review_redis(&mut node, offset);
@@ -99,6 +104,7 @@ impl<H: Host> Shard<H> {
         if (node.config.failover.sync_replicas, node.link_generation)
             != (self.node.config.failover.sync_replicas, self.node.link_generation)
         {
+            log_lowered_sync_replicas(&self.node.clone(), &node, &self.kit().barrier.reports);
             node.restart_confirmations();
         }
         if !matches!(node.link, LinkState::Syncing { .. }) {
@@ -151,6 +157,8 @@ impl<H: Host> Shard<H> {
         self.log_standing(&old, node, change.offset);
         self.adopt_exports(&old);
         self.review_holds();
+        self.review_stall(&old);
+        self.review_pops();
         self.review_waiters(&old);
         self.plan_review();
         if !node.knows_same_replicas(&old) {
@@ -230,6 +238,7 @@ impl<H: Host> Shard<H> {
                 kit.space.stats = KeyStats { changes: kit.space.stats.changes, ..KeyStats::default() };
                 kit.tools.stats = Default::default();
                 self.wait_latencies.reset();
+                self.held.latencies.reset();
             }
         }
     }

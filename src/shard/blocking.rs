@@ -94,11 +94,13 @@ impl<H: Host> Shard<H> {
         else {
             return;
         };
-        for (recipient, notice, depends_on) in mem::take(&mut slice.notices) {
+        for (recipient, mut notice, depends_on) in mem::take(&mut slice.notices) {
             let socket = recipient.socket;
-            let Some(client) =
-                self.clients.get_mut(socket).filter(|client| client.session().id == recipient.client)
-            else {
+            let mut pop = if let Notice::Served { pop, .. } = &mut notice { pop.take() } else { None };
+            let Some(client) = self.clients.get_mut(socket).filter(|client| {
+                client.session().id == recipient.client && !(pop.is_some() && (client.hung_up || client.deaf))
+            }) else {
+                self.held.unsent_pops.extend(pop.map(|pop| *pop));
                 continue;
             };
             let (start, is_push) = (client.sender.queued.len(), matches!(notice, Notice::Message(_)));
@@ -110,10 +112,12 @@ impl<H: Host> Shard<H> {
                     self.clients.mark_dirty(socket);
                 }
                 Notice::Message(_) => {}
-                Notice::Served { mut reply, wrote_at } => {
+                Notice::Served { mut reply, wrote_at, .. } => {
                     let Some(wait) = self.end_key_wait(socket) else { continue };
                     let client = &mut self.clients[socket];
-                    if !wait.muted {
+                    if wait.muted {
+                        pop = None;
+                    } else {
                         Reply::new(&mut client.sender.queued, wait.blocked.retry.protocol).append(&mut reply);
                     }
                     if let Some(offset) = wrote_at {
@@ -123,7 +127,11 @@ impl<H: Host> Shard<H> {
                 }
             }
             let len = self.clients[socket].sender.queued.len() - start;
-            self.hold(socket, std::iter::once(Dependent { start, len, offset: Offset(depends_on) }), is_push);
+            self.hold(
+                socket,
+                std::iter::once(Dependent { start, len, offset: Offset(depends_on), pop }),
+                is_push,
+            );
         }
     }
 }

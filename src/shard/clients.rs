@@ -8,7 +8,7 @@ use super::blocking::KeyWait;
 use super::holding::Holds;
 use super::limits::Outflow;
 use super::{Host, Shard, TICK};
-use crate::commands::{Awaited, Conversation, Next};
+use crate::commands::{Awaited, Conversation, Error, Next};
 use crate::node::{Census, ClientId, ClientRow, Peer, Session};
 use crate::order::Interest;
 use crate::protocol::{Input, Parser, Reply};
@@ -21,6 +21,8 @@ pub(super) const OUTPUT_HIGH_WATER: usize = 256 * 1024;
 /// A connection is not read while this much of its input waits only for its turn.
 const INPUT_HIGH_WATER: usize = 1 << 20;
 
+/// One whose command is paused is read up to here, as only the end of its input shows that it has left.
+const PAUSED_HIGH_WATER: usize = 64 << 20;
 /// A peer that has closed its side may still read, but is more likely gone, and replicas may be down for good.
 const HELD_AFTER_HANG_UP: Duration = Duration::from_secs(5);
 
@@ -38,6 +40,13 @@ pub(super) struct Client {
     pub state: State,
     /// The peer sends no more. What it has sent still runs.
     pub hung_up: bool,
+    /// It has hung up, and most likely does not read either.
+    pub has_given_up: bool,
+    /// It has hung up and one of its writes has been refused, so the later ones are too.
+    pub refusal: Option<Error>,
+    pub last_read: Moment,
+    /// When its next command began to wait.
+    pub paused_since: Option<Moment>,
     /// Nothing more is sent to it.
     pub deaf: bool,
     /// Set once no more of its commands may run: what happens when its output has gone.
@@ -106,6 +115,11 @@ impl Client {
         }
     }
 
+    fn has_read_ahead_enough(&self, query_buffer_limit: usize) -> bool {
+        matches!(self.state, State::Paused)
+            && self.input.len() > PAUSED_HIGH_WATER.min(query_buffer_limit / 2)
+    }
+
     pub fn leave_after(&mut self, next: Next) {
         if !matches!(next, Next::Continue) {
             self.leaving.get_or_insert(next);
@@ -161,9 +175,11 @@ impl Clients {
         }
     }
 
-    pub fn rows(&self) -> impl Iterator<Item = ClientRow> {
-        self.by_socket.iter().flatten().map(|client| ClientRow {
+    pub fn rows(&self, is_stalled: bool) -> impl Iterator<Item = ClientRow> {
+        self.by_socket.iter().flatten().map(move |client| ClientRow {
             blocked: client.blocked_since().is_some() || matches!(client.state, State::Paused),
+            is_held: client.holds.first_since().is_some()
+                || is_stalled && matches!(client.state, State::Paused),
             input_len: client.input.len(),
             input_room: client.input.room(),
             output_len: client.sender.unsent(),
@@ -230,6 +246,10 @@ impl<H: Host> Shard<H> {
             holds: Holds::default(),
             state: State::Idle,
             hung_up: false,
+            has_given_up: false,
+            refusal: None,
+            last_read: self.now.moment,
+            paused_since: None,
             deaf: false,
             leaving: None,
             paused: false,
@@ -259,10 +279,13 @@ impl<H: Host> Shard<H> {
             return self.disconnect(socket);
         }
         client.input.put(bytes);
+        client.last_read = self.now.moment;
         if matches!(client.state, State::Idle) {
             client.state = State::Runnable;
             self.runnable.push_back(socket);
-        } else if client.input.len() > INPUT_HIGH_WATER && client.is_stranger() {
+        } else if client.input.len() > INPUT_HIGH_WATER
+            && (client.is_stranger() || client.has_read_ahead_enough(self.node.config.query_buffer_limit))
+        {
             self.pace_reading(socket, true);
         }
     }
@@ -271,6 +294,8 @@ impl<H: Host> Shard<H> {
         let client = &mut self.clients[socket];
         client.hung_up = true;
         client.deaf |= is_broken;
+        self.note_hang_up(socket);
+        let client = &self.clients[socket];
         if matches!(client.state, State::Idle) || client.blocked_since().is_some() {
             self.disconnect_when_flushed(socket);
         }
@@ -326,6 +351,9 @@ impl<H: Host> Shard<H> {
         watched.sort_unstable();
         watched.dedup();
         for socket in watched {
+            if self.clients.get_mut(socket).is_some_and(|client| client.hung_up) {
+                self.recall_overdue_pops(socket);
+            }
             let Some(client) = self.clients.get_mut(socket) else { continue };
             if client.hung_up
                 && client
@@ -337,7 +365,15 @@ impl<H: Host> Shard<H> {
                 continue;
             }
             // Only reading shows whether a waiter's peer has gone.
-            if client.blocked_since().is_some_and(|since| self.now.moment.since(since) >= TICK) {
+            let paused_since = client.paused_since.filter(|_| {
+                matches!(client.state, State::Paused)
+                    && !client.has_read_ahead_enough(self.node.config.query_buffer_limit)
+            });
+            if client
+                .blocked_since()
+                .or(paused_since)
+                .is_some_and(|since| self.now.moment.since(since) >= TICK)
+            {
                 self.pace_reading(socket, false);
             } else if client.paused {
                 self.clients.watched.push(socket);

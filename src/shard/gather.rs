@@ -73,6 +73,12 @@ impl<H: Host> Shard<H> {
             let stop = self.read_run(socket, &mut batch, &mut used, &mut parsed, busy);
             let client = &mut self.clients[socket];
             let input = client.input.take(used);
+            // The rest of a pipeline has waited as long as its first write.
+            if !matches!(stop, Stop::Paused(_))
+                && (client.input.is_empty() || self.stalling.holds_writes_since.is_none())
+            {
+                client.paused_since = None;
+            }
             if batch.len() > ops_before {
                 batch.end_run(socket, input);
                 client.state = State::Running;
@@ -121,7 +127,8 @@ impl<H: Host> Shard<H> {
         parsed: &mut usize,
         busy: Option<&Error>,
     ) -> Stop {
-        let (ops_before, max_bulk, pause) = (batch.len(), self.node.config.max_bulk_len, self.pause());
+        let (ops_before, max_bulk, pause) =
+            (batch.len(), self.node.config.max_bulk_len, self.pause_of_input());
         for _ in 0..COMMANDS_PER_RUN {
             let (client, has_ops) = (&mut self.clients[socket], batch.len() > ops_before);
             if !has_ops && client.sender.queued.len() >= OUTPUT_HIGH_WATER {
@@ -160,15 +167,33 @@ impl<H: Host> Shard<H> {
                 self.resolver.resolve(words, &self.node.config.access.renames).and_then(|command| {
                     conversation.screen(command, words, (&self.node, &self.now), busy, !has_ops)
                 });
+            let pause = if client.refusal.is_some() { pause.max(Pause::Writes) } else { pause };
             if pause != Pause::Nothing
                 && busy.is_none()
-                && resolved.as_ref().is_ok_and(|command| {
-                    let writes = !conversation.queues(command) && conversation.demand(command).writes();
-                    holds_back(pause, command, writes)
-                })
+                && let Ok(command) = resolved
+                && holds_back(
+                    pause,
+                    command,
+                    !conversation.queues(command) && conversation.demand(command).writes(),
+                )
             {
+                let refusal = client.refusal.clone().or_else(|| self.refusal_to_wait(&self.clients[socket]));
+                let Some(error) = refusal.filter(|_| !has_ops) else {
+                    batch.spans.truncate(first_span);
+                    return if has_ops { Stop::Yielded } else { Stop::Paused(pause) };
+                };
+                let client = &mut self.clients[socket];
+                client.refusal = client.hung_up.then(|| error.clone());
+                self.run_alone(
+                    socket,
+                    Err(Refusal { command: Some(command), error }),
+                    batch,
+                    first_span,
+                    request.inline,
+                );
                 batch.spans.truncate(first_span);
-                return if has_ops { Stop::Yielded } else { Stop::Paused(pause) };
+                *used = request.end;
+                continue;
             }
             let needs_ticket = |command: &&Command| {
                 !matches!(command.handler, Some(Handler::Session(_))) && !conversation.queues(command)

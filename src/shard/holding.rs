@@ -13,10 +13,11 @@ use bytes::Buf;
 use super::{Host, Shard};
 use crate::commands::Error;
 use crate::config::Fsync;
-use crate::node::Offset;
+use crate::node::{Latencies, Offset, SpikeEvent, new_latencies};
 use crate::order::Dependent;
 use crate::protocol::{Output, Protocol, Reply};
 use crate::replication::SocketId;
+use crate::store::Pop;
 use crate::time::Moment;
 
 const TIMED_OUT: Error = Error::coded(
@@ -27,12 +28,16 @@ const NOT_LOGGED: Error =
 const DEMOTED: Error =
     Error::coded("UNCONFIRMED this server is no longer the primary; the write may or may not survive");
 
+const RECALLED: Error = Error::coded("UNCONFIRMED the pop could not be confirmed, so what it took goes back");
+
 /// One connection's held output, in order.
 #[derive(Default)]
 pub(super) struct Holds {
     queue: VecDeque<Hold>,
     /// What the first byte of the output counts as, which keeps `start` right as bytes are sent.
     origin: usize,
+    /// How many of them are of pops.
+    pops: usize,
 }
 
 struct Hold {
@@ -41,6 +46,7 @@ struct Hold {
     offset: Offset,
     since: Moment,
     is_push: bool,
+    pop: Option<Box<Pop>>,
 }
 
 impl Holds {
@@ -64,12 +70,48 @@ impl Holds {
         self.queue.front().map(|first| first.offset)
     }
 
+    /// When the oldest reply of a pop was held.
+    pub fn first_pop_since(&self) -> Option<Moment> {
+        self.queue.iter().take_while(|_| self.pops > 0).find(|hold| hold.pop.is_some()).map(|hold| hold.since)
+    }
+
+    fn pop_first_if(&mut self, is_over: impl FnOnce(&Hold) -> bool) -> Option<Hold> {
+        self.queue
+            .pop_front_if(|hold| is_over(hold))
+            .inspect(|hold| self.pops -= usize::from(hold.pop.is_some()))
+    }
+
+    /// Puts an error in place of each pop's reply, wherever in the output that is.
+    fn recall_pops(&mut self, output: &mut Output, unsent: &mut Vec<Pop>) {
+        let (mut rest, mut rest_starts) = (mem::take(output), self.origin);
+        for mut hold in mem::take(&mut self.queue) {
+            rest.move_to(output, hold.start.wrapping_sub(rest_starts));
+            rest_starts = hold.start;
+            if let Some(pop) = hold.pop.take() {
+                rest.advance(hold.len);
+                rest_starts = rest_starts.wrapping_add(hold.len);
+                Reply::new(output, Protocol::Resp2).error(RECALLED);
+                unsent.push(*pop);
+            } else {
+                self.queue.push_back(Hold { start: self.origin.wrapping_add(output.len()), ..hold });
+            }
+        }
+        rest.move_to(output, rest.len());
+        self.pops = 0;
+    }
+
     /// Goes through the first holds for as long as `judge` ends them, and puts errors in place of replies.
-    fn end_with(&mut self, output: &mut Output, judge: impl Fn(&Hold) -> Option<Verdict>) {
+    fn end_with(
+        &mut self,
+        output: &mut Output,
+        unsent: &mut Vec<Pop>,
+        judge: impl Fn(&Hold) -> Option<Verdict>,
+    ) {
         let mut rest = mem::take(output);
         while let Some(verdict) = self.queue.front().and_then(&judge) {
-            let Hold { start, len, is_push, .. } = self.queue.pop_front().expect("it was judged");
+            let Hold { start, len, is_push, pop, .. } = self.pop_first_if(|_| true).expect("it was judged");
             let Verdict::Fail(error) = verdict else { continue };
+            unsent.extend(pop.map(|pop| *pop));
             rest.move_to(output, start.wrapping_sub(self.origin));
             rest.advance(len);
             self.origin = start.wrapping_add(len);
@@ -89,16 +131,33 @@ enum Verdict {
 }
 
 /// The connections that have holds.
-#[derive(Default)]
 pub(super) struct Held {
     by_first_offset: BTreeSet<(Offset, SocketId)>,
-    highest: Offset,
+    pub highest: Offset,
     /// Nothing up to here needs to be held.
     pub released: Offset,
     pub next_timeout: Option<Moment>,
+    /// The pops whose replies will never be sent, until they have gone back.
+    pub unsent_pops: Vec<Pop>,
+    pub latencies: Latencies,
 }
 
 impl Held {
+    pub fn new() -> Held {
+        Held {
+            by_first_offset: BTreeSet::new(),
+            highest: Offset(0),
+            released: Offset(0),
+            next_timeout: None,
+            unsent_pops: Vec::new(),
+            latencies: new_latencies(),
+        }
+    }
+
+    pub fn sockets(&self) -> impl Iterator<Item = SocketId> {
+        self.by_first_offset.iter().map(|&(_, socket)| socket)
+    }
+
     /// The lowest and highest offset that anything waits for.
     pub fn span(&self) -> Option<(Offset, Offset)> {
         self.by_first_offset.first().map(|&(lowest, _)| (lowest, self.highest))
@@ -140,15 +199,17 @@ impl<H: Host> Shard<H> {
     pub(super) fn hold(&mut self, socket: SocketId, output: impl Iterator<Item = Dependent>, is_push: bool) {
         let (holds, held, since) = (&mut self.clients[socket].holds, &mut self.held, self.now.moment);
         let was_empty = holds.queue.is_empty();
-        for Dependent { start, len, offset } in
+        for Dependent { start, len, offset, pop } in
             output.filter(|part| part.offset > held.released && part.len > 0)
         {
+            holds.pops += usize::from(pop.is_some());
             holds.queue.push_back(Hold {
                 start: holds.origin.wrapping_add(start),
                 len,
                 offset,
                 since,
                 is_push,
+                pop,
             });
             held.highest = held.highest.max(offset);
         }
@@ -172,10 +233,16 @@ impl<H: Host> Shard<H> {
         while let Some(&(_, socket)) =
             self.held.by_first_offset.first().filter(|(first, _)| *first <= released)
         {
+            if self.clients[socket].hung_up && self.recall_overdue_pops(socket) {
+                continue;
+            }
             self.held.by_first_offset.pop_first();
-            let holds = &mut self.clients[socket].holds;
-            while holds.queue.pop_front_if(|hold| hold.offset <= released).is_some() {}
+            let (holds, now) = (&mut self.clients[socket].holds, self.now.moment);
+            let (since, before) = (holds.first_since().unwrap_or(now), holds.queue.len());
+            while holds.pop_first_if(|hold| hold.offset <= released).is_some() {}
+            let replies = before - holds.queue.len();
             self.held.by_first_offset.extend(holds.first_offset().map(|first| (first, socket)));
+            self.note_time_held(since, replies);
             self.clients.mark_dirty(socket);
         }
         let is_late = self.held.next_timeout.is_some_and(|at| at <= self.now.moment);
@@ -201,17 +268,31 @@ impl<H: Host> Shard<H> {
                 false => (!is_confirmed && is_late).then_some(Verdict::Fail(TIMED_OUT)),
             }
         };
+        if let Some(since) = self.oldest_hold().filter(|&since| !timeout.is_zero() && now >= since + timeout)
+        {
+            // Its client is about to try again.
+            self.begin_stall(since);
+        }
         let mut next_timeout = None;
         for (_, socket) in mem::take(&mut self.held.by_first_offset) {
             let client = &mut self.clients[socket];
             // In the middle of a script, the output of its connection is with the script.
             if client.conversation.is_some() {
-                client.holds.end_with(&mut client.sender.queued, judge);
+                let (since, before) = (client.holds.first_since().unwrap_or(now), client.holds.queue.len());
+                let unsent = &mut self.held.unsent_pops;
+                client.holds.end_with(&mut client.sender.queued, unsent, judge);
                 // What is left behind an earlier hold must not be judged by the next role's rules.
                 if client.holds.queue.iter().any(|hold| lost_after.is_some_and(|last| hold.offset > last)) {
-                    client.holds.end_with(&mut client.sender.queued, |_| Some(Verdict::Fail(DEMOTED)));
+                    client
+                        .holds
+                        .end_with(&mut client.sender.queued, unsent, |_| Some(Verdict::Fail(DEMOTED)));
+                }
+                let ended = before - client.holds.queue.len();
+                if ended > 0 {
+                    self.note_time_held(since, ended);
                 }
             }
+            let client = &self.clients[socket];
             let deadline =
                 client.holds.queue.iter().find(|hold| !hold.is_push).map(|hold| hold.since + timeout);
             next_timeout = next_timeout.into_iter().chain(deadline).min();
@@ -241,6 +322,42 @@ impl<H: Host> Shard<H> {
 
     pub(super) fn drop_holds(&mut self, socket: SocketId) {
         let holds = mem::take(&mut self.clients[socket].holds);
-        holds.first_offset().map(|first| self.held.by_first_offset.remove(&(first, socket)));
+        let Some((first, since)) = holds.first_offset().zip(holds.first_since()) else { return };
+        self.held.by_first_offset.remove(&(first, socket));
+        self.note_time_held(since, holds.queue.len());
+        self.held.unsent_pops.extend(holds.queue.into_iter().filter_map(|hold| Some(*hold.pop?)));
+    }
+
+    /// Returns whether there were any.
+    pub(super) fn recall_pops(&mut self, socket: SocketId) -> bool {
+        let client = &mut self.clients[socket];
+        // In the middle of a script, the output of its connection is with the script.
+        let Some(first) =
+            client.holds.first_offset().filter(|_| client.holds.pops > 0 && client.conversation.is_some())
+        else {
+            return false;
+        };
+        self.held.by_first_offset.remove(&(first, socket));
+        client.holds.recall_pops(&mut client.sender.queued, &mut self.held.unsent_pops);
+        self.held.by_first_offset.extend(client.holds.first_offset().map(|first| (first, socket)));
+        self.clients.mark_dirty(socket);
+        true
+    }
+
+    pub(super) fn oldest_hold(&self) -> Option<Moment> {
+        self.held.sockets().filter_map(|socket| self.clients[socket].holds.first_since()).min()
+    }
+
+    #[inline]
+    pub(super) fn note_time_held(&mut self, since: Moment, replies: usize) {
+        let micros = self.now.moment.since(since).as_micros() as u64;
+        self.held.latencies.saturating_record_n(micros, replies as u64);
+        if micros.saturating_mul(1000) >= self.node.config.monitoring.spike_nanos() {
+            self.node.incidents.add_spike(
+                SpikeEvent::HeldReply,
+                self.now.since_epoch.as_secs() as i64,
+                micros / 1000,
+            );
+        }
     }
 }

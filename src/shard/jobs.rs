@@ -78,6 +78,10 @@ impl<H: Host> Shard<H> {
         if let Some(work) = self.rewind_work() {
             return Some(work);
         }
+        // Ahead of the pops that would overtake them.
+        if let Some(work) = self.put_back_work() {
+            return Some(work);
+        }
         if let Some(mut batch) = self.unpaused.pop() {
             batch.check_again();
             return Some(self.without_paused(Work::Commands(batch)).unwrap_or(Work::Interlude));

@@ -100,7 +100,9 @@ impl<H: Host> Shard<H> {
     pub(super) fn announce_log_needs(&self) {
         let Some(log) = self.node.storage.usable_log() else { return };
         let beyond = |mark: Offset| {
-            self.held.span().filter(|&(_, highest)| highest > mark).map(|(lowest, _)| lowest.max(mark.next()))
+            self.awaited_span()
+                .filter(|&(_, highest)| highest > mark)
+                .map(|(lowest, _)| lowest.max(mark.next()))
         };
         let (written, synced) = match self.node.config.persistence.fsync {
             Fsync::Always => (None, beyond(log.synced())),

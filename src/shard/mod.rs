@@ -16,6 +16,7 @@ mod gather;
 mod holding;
 mod host;
 mod jobs;
+mod leaving;
 mod limits;
 mod logging;
 mod message;
@@ -28,6 +29,7 @@ mod roles;
 mod running;
 mod sample;
 mod sockets;
+mod stalling;
 mod stopping;
 mod storing;
 mod streaming;
@@ -58,6 +60,7 @@ use self::pacing::Pacing;
 use self::pausing::Paused;
 use self::redis::RedisLinks;
 use self::running::Kit;
+use self::stalling::Stalling;
 use crate::commands::{Resolver, Tools};
 use crate::log::LogWriter;
 use crate::node::{ClientId, CommandStats, Export, Latencies, Node, Offset, Replica, Stats, new_latencies};
@@ -149,6 +152,7 @@ pub struct Shard<H: Host> {
     key_waits: BTreeSet<(Moment, SocketId)>,
     announced_waiters: Option<RangeInclusive<Offset>>,
     held: Held,
+    stalling: Stalling,
     dependents: Vec<Dependent>,
     paused: Paused,
     /// Batches that a pause has let go of.
@@ -225,7 +229,8 @@ impl<H: Host> Shard<H> {
             waiters: Waiters::default(),
             key_waits: BTreeSet::new(),
             announced_waiters: None,
-            held: Held::default(),
+            held: Held::new(),
+            stalling: Stalling::default(),
             dependents: Vec::new(),
             paused: Paused::default(),
             unpaused: Vec::new(),
@@ -298,6 +303,7 @@ impl<H: Host> Shard<H> {
         self.settle_log();
         self.release_waiters();
         self.release_holds();
+        self.mind_stall();
         self.lift_pause();
         self.time_out_key_waits();
         if self.now.moment >= self.next_tick {
@@ -324,7 +330,7 @@ impl<H: Host> Shard<H> {
     /// The moment until which it has nothing to do, unless an event comes first. `None` if it is busy.
     pub fn rest(&mut self) -> Option<Moment> {
         let can_serve_clients = self.may_start_job() || self.node.script.busy_with().is_some();
-        let has_errands = !self.errands.is_empty() && self.may_start_job();
+        let has_errands = (!self.errands.is_empty() || self.may_put_back()) && self.may_start_job();
         if self.cut_short
             || has_errands
             || !self.runnable.is_empty() && can_serve_clients
@@ -339,7 +345,15 @@ impl<H: Host> Shard<H> {
         let pause_ends =
             self.node.client_pause.map(|pause| pause.until).filter(|&until| until > self.now.moment);
         let timers = timers.chain(
-            [self.held.next_timeout, self.next_review, self.pacing.send_at, pause_ends].into_iter().flatten(),
+            [
+                self.held.next_timeout,
+                self.next_pause_timeout(),
+                self.next_review,
+                self.pacing.send_at,
+                pause_ends,
+            ]
+            .into_iter()
+            .flatten(),
         );
         Some(timers.fold(self.next_tick, Moment::min))
     }
@@ -359,6 +373,8 @@ impl<H: Host> Shard<H> {
         }
         self.greet_siblings();
         self.tick_redis();
+        self.tick_stall();
+        self.tick_paused();
         self.tick_clients();
         self.tick_storage();
         self.publish_sample();

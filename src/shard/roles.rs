@@ -103,6 +103,9 @@ impl<H: Host> Shard<H> {
                     .filter(|&ready| target.as_ref().is_none_or(|target| target == ready));
                 if let Some(heir) = ready.next().or(target.as_ref().filter(|_| is_late && is_forced)).cloned()
                 {
+                    if self.awaits_pops(node) {
+                        return;
+                    }
                     tracing::info!("Failing over to {heir} at offset {offset}");
                     node.follow(heir.clone());
                     node.failover =
@@ -115,7 +118,9 @@ impl<H: Host> Shard<H> {
             FailoverKind::Switching => {}
             FailoverKind::Deposed { successor, has_connected } => {
                 let link = node.live_replicas().find(|replica| has_connected && replica.run_id == successor);
-                if link.map_or(is_late || has_connected, |link| link.confirmed() >= Some(offset)) {
+                if link.map_or(is_late || has_connected, |link| link.confirmed() >= Some(offset))
+                    && !self.awaits_pops(node)
+                {
                     let heir = target.expect("the successor gave its address");
                     tracing::info!("Handed over to {heir} at offset {offset}");
                     node.replicas

@@ -102,6 +102,7 @@ impl<H: Host> Shard<H> {
             }
             Work::Excerpt { excerpt, .. } => self.run_excerpt(excerpt, terms),
             Work::Evict => self.evict(shards, terms),
+            Work::PutBack => self.put_back(terms),
             Work::Interlude => {}
             Work::Transition { .. } | Work::Errand | Work::Rewind => unreachable!("it runs at a barrier"),
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Common, Host, Shard};
-use crate::node::{Latencies, Node, Replica, Stats};
+use crate::node::{ClientId, HeldReport, Latencies, Node, Stats};
 use crate::time::Moment;
 
 pub struct Sample {
@@ -12,6 +12,7 @@ pub struct Sample {
     pub node: Arc<Node>,
     pub stats: Stats,
     pub wait_latencies: Latencies,
+    pub held: HeldReport,
     pub connected: usize,
     pub waiters: usize,
     pub keys: usize,
@@ -19,8 +20,9 @@ pub struct Sample {
     pub links: Vec<LinkSample>,
 }
 
+#[derive(Clone, Copy)]
 pub struct LinkSample {
-    pub replica: Arc<Replica>,
+    pub client: ClientId,
     pub unsent: usize,
     pub last_heard: Moment,
 }
@@ -42,7 +44,7 @@ impl<H: Host> Shard<H> {
             self.keys_last_seen = slice.key_count();
         }
         let links = self.feeds.iter().map(|feed| LinkSample {
-            replica: feed.replica.clone(),
+            client: feed.replica.session.id,
             unsent: feed.unsent(),
             last_heard: feed.last_heard(),
         });
@@ -51,6 +53,7 @@ impl<H: Host> Shard<H> {
             node: self.node.clone(),
             stats: self.stats,
             wait_latencies: self.wait_latencies.clone(),
+            held: self.held_report(),
             connected: self.clients.len(),
             waiters: self.waiters.len(),
             keys: self.keys_last_seen,

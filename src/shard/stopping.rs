@@ -47,9 +47,14 @@ impl<H: Host> Shard<H> {
         Ok(Some(match stopping.phase {
             StopPhase::AwaitingReplicas { until } => {
                 let is_lagging = |acknowledged: Option<Offset>| acknowledged < Some(offset);
-                let lagging: Vec<_> =
-                    node.live_replicas().filter(|replica| is_lagging(replica.acknowledged())).collect();
-                if !lagging.is_empty() && !request.skips_replicas && self.now.moment < until {
+                let lagging: Vec<_> = node
+                    .live_replicas()
+                    .filter(|replica| is_lagging(replica.acknowledged()))
+                    .cloned()
+                    .collect();
+                if !lagging.is_empty() && !request.skips_replicas && self.now.moment < until
+                    || self.awaits_pops(node)
+                {
                     return Ok(None);
                 }
                 lagging

@@ -158,7 +158,7 @@ impl<H: Host> Shard<H> {
         }
         let mut positions = self.waiters.positions(self.node.replicas.len());
         if let Some((lowest, highest)) =
-            self.held.span().filter(|_| self.node.config.failover.sync_replicas > 0)
+            self.awaited_span().filter(|_| self.node.config.failover.sync_replicas > 0)
         {
             positions = Some(
                 positions
@@ -173,6 +173,10 @@ impl<H: Host> Shard<H> {
         self.announce_log_needs();
         self.release_satisfied();
         self.release_holds();
+        if self.stalling.holds_writes_since.is_some() {
+            self.mind_stall();
+            self.lift_pause();
+        }
     }
 
     pub(super) fn review_waiters(&mut self, before: &Node) {

@@ -18,6 +18,8 @@ pub(super) enum Work {
     Evict,
     /// The clock has stepped back.
     Rewind,
+    /// For all the pops that are to go back.
+    PutBack,
     /// The first in the shard's queue.
     Errand,
     /// Follows a barrier, and only waits to hear from every shard. Otherwise this one could close the gate
@@ -90,6 +92,8 @@ impl<H: Host> Shard<H> {
                 (route, if writes { Advance::Next } else { Advance::Stay })
             }
             Work::Interlude => (whole, Advance::Stay),
+            Work::PutBack if !self.may_put_back() => return None,
+            Work::PutBack => (whole, Advance::Next),
             Work::Sweep | Work::Evict if !self.may_delete_keys() => return None,
             Work::Evict => (whole, self.evictor.advance()),
             Work::Sweep if interests.any() || self.has_listeners() => (whole, Advance::Next),
@@ -159,6 +163,7 @@ impl<H: Host> Shard<H> {
             Work::Sweep
             | Work::Evict
             | Work::Rewind
+            | Work::PutBack
             | Work::Interlude
             | Work::Errand
             | Work::Excerpt { .. } => {}

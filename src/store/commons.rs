@@ -8,7 +8,7 @@ use bytes::Bytes;
 use crossbeam_queue::SegQueue;
 
 use super::blocked::BlockedClients;
-use super::{Blocked, Channels, Publication, ScriptCache, ShardId, Topic};
+use super::{Blocked, Channels, Pop, Publication, ScriptCache, ShardId, Topic};
 use crate::protocol::Output;
 
 /// A connection, from any shard. The id tells it from a later one on the same socket.
@@ -22,10 +22,11 @@ pub struct Recipient {
 /// Left in a slice for a connection of its shard, which finds it when the slice is back.
 pub enum Notice {
     Message(Arc<Publication>),
-    /// The reply of a blocked command, and the offset at which it wrote, if it did.
+    /// The reply of a blocked command, with the offset at which it wrote and what it popped, if it did.
     Served {
         reply: Box<Output>,
         wrote_at: Option<u64>,
+        pop: Option<Box<Pop>>,
     },
 }
 

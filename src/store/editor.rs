@@ -3,7 +3,7 @@
 use std::ops::Deref;
 
 use super::effect::OpenEdit;
-use super::{Collection, EventClass, Keyspace, collection};
+use super::{Collection, EventClass, Keyspace, Taken, collection};
 
 /// Reads as the collection, which is empty if the key is missing. The first edit that changes anything
 /// creates the key. When the editor is dropped after a change, its event is announced and a collection
@@ -64,6 +64,15 @@ impl<'e, 'k, T: Collection> Editor<'e, 'k, T> {
         true
     }
 
+    /// Comes before the edit that removes what `taken` gives, in a pop whose reply has it.
+    #[inline]
+    pub fn note_pop(&mut self, taken: impl FnOnce(&T) -> Taken) {
+        if self.keys.notes_pops && self.exists() {
+            let taken = taken(self);
+            self.keys.note_pop(self.key, taken);
+        }
+    }
+
     /// Announces an event besides the editor's own, and ahead of it.
     pub fn notify(&self, event: &'static str) {
         self.keys.notify(T::EVENT_CLASS, event, self.key);
@@ -102,9 +111,8 @@ impl<T: Collection> Drop for Editor<'_, '_, T> {
         if !T::MAY_BE_EMPTY && is_empty {
             // Part of the change that emptied it, and not one more.
             let changes = self.keys.changes();
-            self.keys.delete(self.key);
+            self.keys.delete_emptied(self.key);
             self.keys.space.stats.changes = changes;
-            self.keys.notify(EventClass::GENERIC, "del", self.key);
         }
     }
 }

@@ -6,6 +6,7 @@ mod dependence;
 mod evict;
 mod inference;
 mod messages;
+mod put_back;
 mod replay;
 mod savepoint;
 
@@ -18,8 +19,8 @@ use arrayvec::ArrayVec;
 use super::effect::OpenEdit;
 use super::events::Event;
 use super::{
-    Collection, Commons, Editor, Effect, Entry, EventClass, Eviction, Journal, Placement, ShardId, ShardSet,
-    Slice, Table, Thresholds, Use, Value, Watch, WrongType,
+    Collection, Commons, Editor, Effect, Entry, EventClass, Eviction, Journal, Placement, Pop, ShardId,
+    ShardSet, Slice, Table, Thresholds, Use, Value, Watch, WrongType,
 };
 use crate::time::UnixMs;
 
@@ -73,6 +74,9 @@ pub struct Keyspace<'a> {
     pub db: usize,
     /// Whether a read counts as a use of the key.
     pub touches: bool,
+    /// Whether the command is a bare one whose reply may be held, so that what it pops may have to go back.
+    pub notes_pops: bool,
+    pop: Option<Box<Pop>>,
 }
 
 impl Drop for Keyspace<'_> {
@@ -111,6 +115,8 @@ impl<'a> Keyspace<'a> {
             expiry_clock: now,
             db: 0,
             touches: true,
+            notes_pops: false,
+            pop: None,
         }
     }
 
@@ -306,6 +312,9 @@ impl<'a> Keyspace<'a> {
         if exists {
             self.delete(key);
             self.notify(EventClass::GENERIC, "del", key);
+        } else {
+            // It may be missing only because of pops.
+            self.forget_pops(self.db, key);
         }
         exists
     }
@@ -326,6 +335,19 @@ impl<'a> Keyspace<'a> {
 
     #[inline]
     pub fn write(&mut self, effect: Effect) {
+        if let Effect::Delete { db, key } = effect {
+            self.forget_pops(db, key);
+        }
+        self.record_and_apply(effect);
+    }
+
+    #[inline]
+    fn forget_pops(&mut self, db: usize, key: &[u8]) {
+        self.slice_of(key).ledgers.forget(db, key);
+    }
+
+    #[inline]
+    fn record_and_apply(&mut self, effect: Effect) {
         if let Some((db, key)) = effect
             .target()
             .filter(|&(db, key)| self.is_new(db, key) && !matches!(effect, Effect::Delete { .. }))
@@ -368,6 +390,7 @@ impl<'a> Keyspace<'a> {
         let now = self.now;
         let slice = self.slice_of(key);
         slice.touch_watches(db, key, now, || true);
+        slice.ledgers.forget(db, key);
         slice.note_write(db, key);
         self.wake_blocked(db, key);
     }
@@ -386,6 +409,7 @@ impl<'a> Keyspace<'a> {
         let slice = self.slice_of(key);
         slice.apply(&effect, thresholds, usage);
         slice.touch_watches(db, key, usage.now, || true);
+        slice.ledgers.forget(db, key);
         self.space.stats.expired += 1;
         self.wake_blocked(db, key);
         self.notify_in(db, EventClass::EXPIRED, "expired", key);

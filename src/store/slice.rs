@@ -5,6 +5,7 @@ use std::mem;
 use std::sync::Arc;
 
 use super::databases::Databases;
+use super::pops::Ledgers;
 use super::snapshot::Snapshot;
 use super::unconfirmed::Unconfirmed;
 use super::watches::{Outcome, Watches};
@@ -32,6 +33,7 @@ pub struct Slice {
     incoming: Option<Box<Slice>>,
     next_db_to_sweep: usize,
     pub(super) watches: Watches,
+    pub(super) ledgers: Ledgers,
     /// Used in the first slice only.
     pub(super) commons: Commons,
     /// Each with the offset of the write that it depends on, or zero.
@@ -52,6 +54,7 @@ impl Slice {
             incoming: None,
             next_db_to_sweep: 0,
             watches: Watches::default(),
+            ledgers: Ledgers::default(),
             commons: Commons::default(),
             notices: Vec::new(),
             unconfirmed: Unconfirmed::default(),
@@ -244,6 +247,7 @@ impl Slice {
     /// The database has another table now.
     fn signal_all(&mut self, db: usize, now: UnixMs) {
         self.watches.touch_all(db, |key| outcome(self.tables.get(db), key, now));
+        self.ledgers.forget_all(db);
         self.commons.blocked.signal_all(db);
     }
 

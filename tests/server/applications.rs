@@ -17,13 +17,14 @@ pub fn start_script(script: &str, variables: &[(&str, String)]) -> Process {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let installed = root.join("target/clients");
     assert!(installed.exists(), "the clients are missing: use tests/run");
-    let mut command = Command::new(if script.ends_with(".py") {
-        installed.join("python/bin/python")
-    } else {
-        "node".into()
+    let mut command = Command::new(match script.rsplit('.').next() {
+        Some("py") => installed.join("python/bin/python"),
+        Some("rb") => installed.join("ruby/bin/ruby"),
+        _ => "node".into(),
     });
     command.arg(root.join("tests/clients").join(script)).envs(variables.iter().cloned());
     command.env("NODE_PATH", installed.join("node_modules")).env("PYTHONDONTWRITEBYTECODE", "1");
+    command.env("RUBYLIB", installed.join("gems"));
     Process::spawn(command)
 }
 

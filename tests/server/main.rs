@@ -42,6 +42,7 @@ mod replication;
 mod scripting;
 mod sentinel;
 mod shard_counters;
+mod stalls;
 mod streams;
 mod sync_replicas;
 mod tls;

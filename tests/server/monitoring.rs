@@ -217,7 +217,7 @@ fn start_with_metrics() -> (Server, u16) {
     (0..5).find_map(attempt).expect("it starts")
 }
 
-fn http(port: u16, request: &str) -> String {
+pub fn http(port: u16, request: &str) -> String {
     let (mut stream, mut response) = (TcpStream::connect(("127.0.0.1", port)).unwrap(), String::new());
     stream.set_read_timeout(Some(PATIENCE)).unwrap();
     stream.write_all(request.as_bytes()).unwrap();

@@ -2,33 +2,6 @@
 
 use crate::support::*;
 
-struct Pair {
-    primary: Server,
-    replica: Server,
-    proxy: Proxy,
-    shards: usize,
-}
-
-impl Pair {
-    fn new(shards: usize, options: &str) -> Pair {
-        let primary = Server::start_with(shards, &format!("--sync-replicas 1 {options}"));
-        let (replica, proxy) = primary.proxied_replica(2);
-        Pair { primary, replica, proxy, shards }
-    }
-
-    fn stall(&self) {
-        (0..self.shards).for_each(|link| self.proxy.stall(link));
-    }
-
-    /// A new connection that has sent these, of which the last is a write, and has had it run.
-    fn write(&self, requests: &[&str]) -> Client {
-        let (before, mut c) = (self.primary.number("master_repl_offset"), self.primary.client());
-        c.send_all(requests.iter().copied());
-        eventually("the write has run", || self.primary.number("master_repl_offset") > before);
-        c
-    }
-}
-
 #[test]
 fn a_reply_means_that_the_replica_has_the_write() {
     for shards in SHARD_COUNTS {

@@ -11,7 +11,9 @@ use rustix::time::{ClockId, clock_gettime};
 use super::memory::{buffers, human, ratio};
 use super::{Command, Outcome, ServerCall};
 use crate::memory;
-use crate::node::{CallCounts, Census, CommandStats, REDIS_VERSION, Reason, Stats, new_latencies};
+use crate::node::{
+    CallCounts, Census, CommandStats, HeldReport, REDIS_VERSION, Reason, Stats, new_latencies,
+};
 use crate::store::Topic;
 
 type Section = (&'static str, fn(&mut Fields, &ServerCall));
@@ -92,6 +94,10 @@ fn clients(fields: &mut Fields, call: &ServerCall) {
     fields.add("connected_clients", call.reports.iter().map(|report| report.connected).sum::<usize>());
     fields.add("maxclients", call.node.config.max_clients);
     fields.add("blocked_clients", call.reports.iter().map(|report| report.blocked).sum::<usize>());
+    let held = || call.reports.iter().map(|report| &report.held);
+    fields.add("held_clients", held().map(|held| held.clients).sum::<usize>());
+    fields
+        .add("oldest_held_write_ms", HeldReport::oldest_age(held(), call.node, call.now.moment).as_millis());
     let awaited_keys = || call.keys.commons().blocked.awaited_keys();
     fields.add("total_blocking_keys", awaited_keys().count());
     fields
@@ -175,6 +181,7 @@ fn stats(fields: &mut Fields, call: &ServerCall) {
     }
     fields.add("wait_calls", call.reports.iter().map(|report| report.wait_latencies.len()).sum::<u64>());
     fields.add("wait_timeouts", total.wait_timeouts);
+    fields.add("pops_put_back", total.pops_put_back);
     fields.add("batches_alone", total.batches_alone);
     fields.add("batches_divided", total.batches_divided);
     fields.add("batches_joint", total.batches_joint);
@@ -217,7 +224,7 @@ fn error_stats(fields: &mut Fields, call: &ServerCall) {
     }
 }
 
-/// For `WAIT` it gives the time that clients waited, as its own work is next to none.
+/// For `WAIT` it gives the time that clients waited, as its own work is next to none. `held` is the same for replies.
 fn latencies(fields: &mut Fields, call: &ServerCall) {
     let monitoring = &call.node.config.monitoring;
     if !monitoring.tracks_latency || monitoring.percentiles.is_empty() {
@@ -232,10 +239,15 @@ fn latencies(fields: &mut Fields, call: &ServerCall) {
             add(command.name, &|point| timings.at_percentile(point) as f64 / 1e3);
         }
     }
-    let mut waits = new_latencies();
-    call.reports.iter().for_each(|report| waits += &report.wait_latencies);
-    if !waits.is_empty() {
-        add("wait", &|point| waits.value_at_percentile(point) as f64);
+    let (mut waits, mut held) = (new_latencies(), new_latencies());
+    for report in call.reports {
+        waits += &report.wait_latencies;
+        held += &report.held.latencies;
+    }
+    for (name, latencies) in
+        [("wait", waits), ("held", held)].into_iter().filter(|(_, latencies)| !latencies.is_empty())
+    {
+        add(name, &|point| latencies.value_at_percentile(point) as f64);
     }
 }
 

@@ -60,6 +60,12 @@ pub(super) fn fill(fields: &mut Fields, call: &ServerCall) {
     fields.add("catch_up_unreachable", listed(&node.unreachable));
     fields.add("stood_down", u8::from(node.has_stood_down));
     fields.add("sync_replicas", node.config.failover.sync_replicas);
+    let stall = node.stall.load();
+    fields.add("confirmation_stalled", u8::from(stall.is_some()));
+    fields.add(
+        "awaited_replicas",
+        listed(stall.iter().flat_map(|stall| node.awaited_replicas(stall)).map(|known| known.address)),
+    );
     if node.config.min_replicas > 0 && !node.config.min_replicas_max_lag.is_zero() {
         fields.add("min_slaves_good_slaves", node.good_replicas(call.now.moment));
     }
@@ -74,6 +80,6 @@ pub(super) fn fill(fields: &mut Fields, call: &ServerCall) {
     fields.add("repl_backlog_histlen", call.reports.iter().map(|report| report.backlog_len).sum::<usize>());
 }
 
-fn listed(addresses: &[Endpoint]) -> String {
-    addresses.iter().map(Endpoint::to_string).collect::<Vec<_>>().join(" ")
+fn listed<'a>(addresses: impl IntoIterator<Item = &'a Endpoint>) -> String {
+    addresses.into_iter().map(Endpoint::to_string).collect::<Vec<_>>().join(" ")
 }

@@ -6,7 +6,7 @@ use crate::commands::call::{count, keyword, multiple_pop};
 use crate::commands::{DataCall, Error, Outcome};
 use crate::protocol::{Args, Reply};
 use crate::store::types::list::{End, List, ListEdit};
-use crate::store::{Collection, Editor, Kind, WakeOn};
+use crate::store::{Collection, Editor, Item, Kind, Taken, WakeOn};
 
 const ON_ITEMS: WakeOn = WakeOn::Type(Kind::List);
 
@@ -25,6 +25,11 @@ fn end_named(word: &[u8]) -> Outcome<End> {
 /// Replies with one item, or with an array if there is a count.
 #[inline]
 fn take(list: &mut Editor<List>, end: End, count: Option<usize>, reply: &mut Reply) {
+    if count != Some(0) {
+        list.note_pop(|list| {
+            Taken::Items(end, list.inwards(end).take(count.unwrap_or(1)).map(Item::from).collect())
+        });
+    }
     let Some(count) = count.map(|count| count.min(list.len())) else {
         reply.optional_bulk(list.outermost(end));
         list.apply(ListEdit::Trim(end, 1));

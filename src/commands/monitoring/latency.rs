@@ -98,7 +98,7 @@ pub fn doctor(call: &mut SessionCall) -> Outcome {
         (true, millis) => format!("No command has taken {millis} ms or more.\n"),
         (false, _) => format!(
             "{found}\nSLOWLOG GET names the commands. A spike in a fast command usually means that the host \
-             took the CPU away from a shard.\n"
+             took the CPU away from a shard. A held reply waited for replicas or for the disk.\n"
         ),
     });
     Ok(())

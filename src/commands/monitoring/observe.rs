@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::secrets::without_secrets;
 use crate::commands::context::Origin;
 use crate::commands::{Command, Conversation, Flags};
-use crate::node::{CommandStats, Monitor, Node, SlowCommand};
+use crate::node::{CommandStats, Monitor, Node, SlowCommand, SpikeEvent};
 use crate::protocol::Args;
 use crate::time::Now;
 
@@ -67,7 +67,7 @@ impl Sighting<'_> {
         }
         if nanos >= monitoring.spike_nanos() {
             node.incidents.add_spike(
-                command.has(Flags::FAST),
+                if command.has(Flags::FAST) { SpikeEvent::FastCommand } else { SpikeEvent::Command },
                 now.since_epoch.as_secs() as i64,
                 nanos / 1_000_000,
             );

@@ -6,7 +6,7 @@ use crate::commands::call::{count, keyword, multiple_pop};
 use crate::commands::{DataCall, Error, Outcome};
 use crate::protocol::{Args, Reply};
 use crate::store::types::zset::{Zset, ZsetEdit};
-use crate::store::{Collection, Kind, WakeOn};
+use crate::store::{Collection, Kind, Taken, WakeOn};
 
 /// How a reply lays out what was taken.
 #[derive(Clone, Copy)]
@@ -66,6 +66,11 @@ fn take(call: &mut DataCall, keys: Args, from: End, layout: Layout) -> Outcome<b
         } else {
             from.walk(zset.range(start..start + taken)).for_each(write);
         }
+        editor.note_pop(|zset| {
+            Taken::Scored(
+                zset.range(start..start + taken).map(|(member, score)| (member.to_vec(), score)).collect(),
+            )
+        });
         editor.apply(ZsetEdit::RemoveRanks { start, end: start + taken });
         return Ok(true);
     }

@@ -3,8 +3,9 @@
 use std::fmt::{Display, Write};
 use std::sync::Arc;
 
+use crate::config::Endpoint;
 use crate::memory;
-use crate::node::{LinkState, Node, Offset, Replica, new_latencies};
+use crate::node::{ClientId, HeldReport, KnownReplica, Latencies, LinkState, Node, Offset, new_latencies};
 use crate::shard::{Common, LinkSample, Sample};
 use crate::time::Moment;
 
@@ -64,8 +65,8 @@ impl Page {
 }
 
 /// Two replicas can share an address behind NAT, and a repeated series would fail the whole scrape.
-fn labels_of(replica: &Replica) -> Labels {
-    vec![("replica", replica.address.to_string()), ("client", replica.session.id.to_string())]
+fn labels_of(address: &Endpoint, client: Option<ClientId>) -> Labels {
+    vec![("replica", address.to_string()), ("client", client.map_or_else(String::new, |id| id.to_string()))]
 }
 
 fn of_shard(shard: usize, mut labels: Labels) -> Labels {
@@ -79,7 +80,7 @@ pub fn render(common: &Common, now: Moment) -> String {
     let mut page = Page::default();
     let Some((_, latest)) = shards.iter().max_by_key(|(_, sample)| sample.taken) else { return page.0 };
     server(&mut page, &latest.node, common.offset(), now);
-    waits(&mut page, &shards);
+    waits(&mut page, &latest.node, &shards, now);
     for (name, help, value) in OF_SHARDS {
         page.family(
             name,
@@ -87,16 +88,24 @@ pub fn render(common: &Common, now: Moment) -> String {
             shards.iter().map(|(id, shard)| (of_shard(*id, Vec::new()), value(shard, now))),
         );
     }
-    for (name, help, value) in OF_LINKS {
-        let links = shards.iter().flat_map(|(id, shard)| shard.links.iter().map(move |link| (*id, link)));
-        let live = links.filter(|(_, link)| !link.replica.is_dropped());
-        page.family(
-            name,
-            help,
-            live.map(|(id, link)| (of_shard(id, labels_of(&link.replica)), value(link, now))),
-        );
-    }
+    links(&mut page, &latest.node, &shards, now);
     page.0
+}
+
+/// A replica that is down keeps its series.
+fn links(page: &mut Page, node: &Node, shards: &[(usize, Arc<Sample>)], now: Moment) {
+    let mut links = Vec::new();
+    for known in node.known_replicas() {
+        for (id, shard) in shards {
+            let link =
+                shard.links.iter().find(|link| known.is_connected && Some(link.client) == known.client);
+            let down = LinkSample { client: 0, unsent: 0, last_heard: known.last_heard };
+            links.push((of_shard(*id, labels_of(known.address, known.client)), *link.unwrap_or(&down)));
+        }
+    }
+    for (name, help, value) in OF_LINKS {
+        page.family(name, help, links.iter().map(|(labels, link)| (labels.clone(), value(link, now))));
+    }
 }
 
 fn server(page: &mut Page, node: &Node, offset: Offset, now: Moment) {
@@ -110,37 +119,78 @@ fn server(page: &mut Page, node: &Node, offset: Offset, now: Moment) {
     let link = (node.config.replicaof.as_ref())
         .map(|primary| (vec![("primary", primary.to_string())], u8::from(node.link == LinkState::Up)));
     page.family("primary_link_up", "Whether this replica is in step with its primary.", link);
-    let mut of_replicas = |name, help, value: &dyn Fn(&Replica) -> f64| {
-        page.family(name, help, node.live_replicas().map(|replica| (labels_of(replica), value(replica))));
+    let mut of_replicas = |name, help, value: &dyn Fn(&KnownReplica) -> f64| {
+        page.family(
+            name,
+            help,
+            node.known_replicas().map(|known| (labels_of(known.address, known.client), value(&known))),
+        );
     };
-    of_replicas("replica_online", "Whether the replica counts in WAIT.", &|replica| {
-        u8::from(replica.confirmed().is_some()).into()
+    of_replicas("replica_online", "Whether the replica counts in WAIT.", &|known| {
+        u8::from(known.is_online).into()
     });
-    of_replicas("replica_lag_batches", "Batches that the replica has not acknowledged.", &|replica| {
-        offset.0.saturating_sub(replica.acknowledged().unwrap_or(replica.start).0) as f64
+    of_replicas("replica_lag_batches", "Batches that the replica has not acknowledged.", &|known| {
+        offset.0.saturating_sub(known.acknowledged.0) as f64
     });
-    of_replicas("replica_silence_seconds", "Time since any link heard from the replica.", &|replica| {
-        now.since(replica.last_heard()).as_secs_f64()
+    of_replicas("replica_silence_seconds", "Time since any link heard from the replica.", &|known| {
+        now.since(known.last_heard).as_secs_f64()
     });
 }
 
-fn waits(page: &mut Page, shards: &[(usize, Arc<Sample>)]) {
-    let timeouts: u64 = shards.iter().map(|(_, shard)| shard.stats.wait_timeouts).sum();
-    page.single("wait_timeouts_total", "Waits for replicas that timed out.", timeouts);
+fn waits(page: &mut Page, node: &Node, shards: &[(usize, Arc<Sample>)], now: Moment) {
+    let samples = || shards.iter().map(|(_, sample)| &**sample);
+    let total = |count: fn(&Sample) -> u64| samples().map(count).sum::<u64>();
+    page.single(
+        "wait_timeouts_total",
+        "Waits for replicas that timed out.",
+        total(|shard| shard.stats.wait_timeouts),
+    );
+    page.single(
+        "held_clients",
+        "Clients that wait for a write to be confirmed.",
+        total(|shard| shard.held.clients as u64),
+    );
+    let oldest = HeldReport::oldest_age(samples().map(|shard| &shard.held), node, now);
+    page.single("oldest_held_write_seconds", "Age of the oldest held write.", oldest.as_secs_f64());
+    page.single(
+        "confirmation_stalled",
+        "Whether new writes wait for earlier ones.",
+        u8::from(node.stall.load().is_some()),
+    );
+    page.single(
+        "pops_put_back_total",
+        "Pops that were undone, as their replies were never sent.",
+        total(|shard| shard.stats.pops_put_back),
+    );
+    histogram(
+        page,
+        "wait_seconds",
+        "How long clients waited for replicas.",
+        samples().map(|shard| &shard.wait_latencies),
+    );
+    histogram(
+        page,
+        "held_seconds",
+        "How long replies were held.",
+        samples().map(|shard| &shard.held.latencies),
+    );
+}
+
+fn histogram<'a>(page: &mut Page, name: &str, help: &str, parts: impl Iterator<Item = &'a Latencies>) {
     let mut waits = new_latencies();
-    shards.iter().for_each(|(_, shard)| waits += &shard.wait_latencies);
-    page.heading("wait_seconds", "How long clients waited for replicas.", "histogram");
+    parts.for_each(|part| waits += part);
+    page.heading(name, help, "histogram");
     let counts =
         WAIT_BOUNDS_MICROS.map(|micros| ((micros as f64 / 1e6).to_string(), waits.count_between(0, micros)));
     for (bound, count) in counts.into_iter().chain([("+Inf".into(), waits.len())]) {
-        page.line("wait_seconds_bucket", &vec![("le", bound)], count);
+        page.line(&format!("{name}_bucket"), &vec![("le", bound)], count);
     }
     // In whole numbers, as a rounding error could make the sum fall, which reads as a restart.
     let micros = waits
         .iter_recorded()
         .map(|step| waits.median_equivalent(step.value_iterated_to()) * step.count_at_value());
-    page.line("wait_seconds_sum", &Labels::new(), micros.sum::<u64>() as f64 / 1e6);
-    page.line("wait_seconds_count", &Labels::new(), waits.len());
+    page.line(&format!("{name}_sum"), &Labels::new(), micros.sum::<u64>() as f64 / 1e6);
+    page.line(&format!("{name}_count"), &Labels::new(), waits.len());
 }
 
 #[cfg(test)]

@@ -1,0 +1,101 @@
+//! Clients that close their side of the connection while they wait, and the pops that they leave behind.
+//!
+//! One that has left looks just like one that has only finished sending and still reads. The second closes right
+//! after its last request, and the first after a timeout, so the gap tells them apart.
+
+use std::mem;
+use std::time::Duration;
+
+use super::clients::State;
+use super::running::Terms;
+use super::work::Work;
+use super::{Host, Shard};
+use crate::node::{Node, StopPhase};
+use crate::replication::SocketId;
+
+/// A client that closes this long after its last request has given up on it.
+const GIVING_UP: Duration = Duration::from_millis(10);
+/// One that closes sooner is sent what it has popped only if that is confirmed within this time.
+const POP_GRACE: Duration = Duration::from_millis(100);
+
+impl<H: Host> Shard<H> {
+    pub(super) fn note_hang_up(&mut self, socket: SocketId) {
+        let (client, now) = (&mut self.clients[socket], self.now.moment);
+        client.has_given_up = client.deaf || now.since(client.last_read) >= GIVING_UP;
+        let held_since = client.holds.first_since().filter(|&since| now.since(since) >= GIVING_UP);
+        if let Some(since) = held_since.filter(|_| client.has_given_up) {
+            self.begin_stall(since);
+        }
+        self.recall_overdue_pops(socket);
+        if matches!(self.clients[socket].state, State::Paused) {
+            self.resume_client(socket);
+        }
+    }
+
+    /// For a client that has hung up. Returns whether it had any.
+    #[cold]
+    pub(super) fn recall_overdue_pops(&mut self, socket: SocketId) -> bool {
+        let client = &self.clients[socket];
+        let is_overdue = |since| client.has_given_up || self.now.moment.since(since) >= POP_GRACE;
+        client.holds.first_pop_since().is_some_and(is_overdue) && self.recall_pops(socket)
+    }
+
+    pub(super) fn has_unsent_pops(&self) -> bool {
+        let is_held = |socket| self.clients[socket].holds.first_pop_since().is_some();
+        !self.node.is_replica() && (!self.held.unsent_pops.is_empty() || self.held.sockets().any(is_held))
+    }
+
+    /// At a barrier, before this server stops or hands over: whether it must first wait for pops to go back.
+    pub(super) fn awaits_pops(&mut self, node: &mut Node) -> bool {
+        node.recalls_pops = self.kit().barrier.reports.iter().any(|report| report.has_unsent_pops);
+        node.recalls_pops
+    }
+
+    /// After a barrier.
+    pub(super) fn review_pops(&mut self) {
+        if self.node.recalls_pops {
+            self.held
+                .sockets()
+                .collect::<Vec<_>>()
+                .into_iter()
+                .for_each(|socket| _ = self.recall_pops(socket));
+        }
+    }
+
+    /// No stall or limit keeps pops from going back. Only a promise that the data will not change does.
+    pub(super) fn may_put_back(&self) -> bool {
+        let node = &*self.node;
+        let is_paused = node.client_pause.is_some_and(|pause| self.now.moment < pause.until);
+        let is_sealed = node
+            .stopping
+            .is_some_and(|stopping| !matches!(stopping.phase, StopPhase::AwaitingReplicas { .. }));
+        !self.held.unsent_pops.is_empty()
+            && !node.is_replica()
+            && !is_sealed
+            && (!is_paused || node.recalls_pops)
+    }
+
+    #[inline]
+    pub(super) fn put_back_work(&mut self) -> Option<Work> {
+        if self.held.unsent_pops.is_empty() {
+            return None;
+        }
+        if self.node.is_replica() && self.node.failover.is_none() {
+            let pops = mem::take(&mut self.held.unsent_pops).len();
+            tracing::warn!(
+                "{pops} pops were never answered and cannot be undone here, as this server is no longer the primary"
+            );
+        }
+        self.may_put_back().then_some(Work::PutBack)
+    }
+
+    pub(super) fn put_back(&mut self, terms: Terms) {
+        let pops = mem::take(&mut self.held.unsent_pops);
+        self.stats.pops_put_back += self.in_context(self.placement.all(), terms, |context| {
+            let returned = context.keys.put_back(pops);
+            context.keys.publish_events();
+            context.serve_blocked();
+            returned as u64
+        });
+    }
+}
