@@ -76,8 +76,9 @@ fn run() -> Result<(), StartError> {
 }
 
 fn inspect(config: &Config, Inspection { file, as_commands }: Inspection) -> Result<(), StartError> {
-    if file.is_some() || as_commands {
-        return Err("--inspect checks a whole directory; name it with --dir".into());
+    if let Some(file) = file {
+        let print = if as_commands { disk::print_commands } else { disk::list_keys };
+        return print(config, &file, &mut std::io::BufWriter::new(std::io::stdout().lock()));
     }
     let (report, is_sound) = disk::inspect(config)?;
     println!("{report}");

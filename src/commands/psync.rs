@@ -126,6 +126,7 @@ fn take_over(call: &mut ServerCall, id: Option<Id>) -> Outcome {
         return Err(Error::new("PSYNC FAILOVER replid must match my replid."));
     }
     tracing::info!("Taking over from {}, which is failing over", call.session.peer.remote);
+    call.node.recruit_siblings(call.now.moment);
     call.node.lead(Fork::Promotion, call.offset, Id::random(call.rng), call.now.moment);
     Ok(())
 }

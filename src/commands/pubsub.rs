@@ -77,6 +77,7 @@ fn confirm(call: &mut CompoundCall, topic: Topic, name: Option<&[u8]>) {
 }
 
 fn publish(call: &mut CompoundCall, sharded: bool) -> Outcome {
+    call.conversation.session.has_said_hello |= call.args.at(0) == b"__sentinel__:hello";
     call.reply.count(call.context.keys.publish(call.args.at(0), call.args.at(1), sharded));
     Ok(())
 }

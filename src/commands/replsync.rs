@@ -6,7 +6,7 @@ use super::row::*;
 use super::{Error, Next, Outcome, ServerCall, SessionCall};
 use crate::config::Endpoint;
 use crate::node::{
-    Failover, FailoverKind, Fork, Id, LinkState, Offset, Position, Replica, Succession, SyncKind,
+    Failover, FailoverKind, Fork, Id, LinkState, Node, Offset, Position, Replica, Succession, SyncKind,
 };
 use crate::replication::handshake::{
     Answer, Ask, CATCHING_UP, Grant, Intent, Join, Open, Purpose, Stance, WOULD_WIPE,
@@ -36,6 +36,8 @@ fn open(call: &mut ServerCall) -> Outcome {
         (intent != Intent::Copy, if intent == Intent::Copy { Intent::CatchUp } else { intent });
     if intent == Intent::Switch && call.node.config.replicaof.is_some() {
         take_over(call, &caller.position, &address)?;
+    } else if intent != Intent::CatchUp && is_asked_by_heir(call.node, &address) {
+        take_back(call, &address);
     }
     if intent != Intent::CatchUp && call.node.succession.is_some() {
         return Err(Error::from_bytes(format!(
@@ -107,13 +109,37 @@ fn take_over(call: &mut ServerCall, position: &Position, caller: &Endpoint) -> O
         return Err(Error::new("this server is no replica of the caller's data"));
     }
     tracing::info!("Taking over from {caller}, which is failing over");
-    node.inherit_siblings(now);
+    node.recruit_siblings(now);
     // A forced failover does not wait for this server, but the writes are still there to be had.
     let (former, patience) = (node.config.replicaof.clone(), node.config.failover.catch_up_timeout);
     let peers = former.iter().filter(|_| position.offset > call.offset).cloned().collect();
-    let plan = Succession { fork: Fork::Promotion, former, peers, deposes: false, retries: false, patience };
+    let plan = Succession::new(Fork::Promotion, former, peers, patience);
     node.succeed(plan, call.offset, Id::random(call.rng), now);
     Ok(())
+}
+
+/// The server that this one made way for wants to follow it, so each would wait for the other for ever.
+fn is_asked_by_heir(node: &Node, caller: &Endpoint) -> bool {
+    node.has_handed_over
+        && node.failover.is_none()
+        && node.link != LinkState::Up
+        && node.config.replicaof.as_ref() == Some(caller)
+}
+
+fn take_back(call: &mut ServerCall, heir: &Endpoint) {
+    let (node, now) = (&mut *call.node, call.now.moment);
+    tracing::warn!("Taking over again, as {heir}, to which this server handed over, has become its replica");
+    node.recruit_siblings(now);
+    let peers = node.siblings.iter().chain([heir]).cloned().collect();
+    let plan =
+        Succession::new(Fork::Promotion, Some(heir.clone()), peers, node.config.failover.catch_up_timeout);
+    // The request may be one that it made before it took over.
+    node.succeed(
+        Succession { defers_to: Some(heir.clone()), ..plan },
+        call.offset,
+        Id::random(call.rng),
+        now,
+    );
 }
 
 /// A primary that has just started, and finds a replica with data that it lacks, is likely the one that is wrong.
@@ -169,12 +195,27 @@ fn ask(call: &mut ServerCall) -> Outcome {
             true => is_same_primary || is_ahead || has_same_primary,
             false => is_same_primary || purpose == Purpose::Depose && kinship.is_some(),
         };
-    if is_concerned && node.is_replica() {
+    // One that an operator has since pointed elsewhere, or that is busy with a role of its own, stays as it is.
+    let is_left_behind = purpose == Purpose::Redirect
+        && node.config.replicaof.as_ref().is_some_and(|primary| *primary != address)
+        && node.failover.is_none()
+        && (has_same_primary || node.siblings.contains(&address))
+        && (caller.position.supersedes(&position)
+            || !node.holds_data
+            || node.position_under_redis().is_some());
+    if is_left_behind {
+        tracing::info!("Following {address}, which has taken over from its primary");
+        let was_under_redis = node.position_under_redis().is_some();
+        node.follow(address);
+        node.assign_role();
+        (node.may_wipe, node.wants_config_rewritten) = (was_under_redis, !node.config.persistence.is_log_on);
+    } else if is_concerned && node.is_replica() {
         tracing::info!("Following {address}, which a Sentinel has promoted");
         let was_primary = node.is_loading() || node.failover.is_some();
         // Under Redis the two have separate histories, of which the caller's will not show this promotion.
         let was_under_redis = node.position_under_redis().is_some();
         node.follow(address);
+        node.assign_role();
         node.may_wipe = was_primary || was_under_redis;
         node.wants_config_rewritten = true;
     } else if is_concerned {

@@ -48,6 +48,9 @@ fn replicaof(call: &mut ServerCall) -> Outcome {
     } else {
         tracing::info!("Following {primary}, as asked by {asker}");
         call.node.follow(primary);
+        if call.session.is_sentinel() {
+            call.node.assign_role();
+        }
         call.reply.ok();
     }
     // Consent that outlived a working link would cover the primary's next restart.
@@ -63,7 +66,7 @@ fn promote(call: &mut ServerCall) {
         }
         return node.go_on();
     };
-    let deposes = call.session.name.starts_with("sentinel-");
+    let deposes = call.session.is_sentinel();
     tracing::info!(
         "Leaving {former} to become a primary, as asked by {}{asker}",
         if deposes { "Sentinel " } else { "" }
@@ -72,8 +75,7 @@ fn promote(call: &mut ServerCall) {
         node.inherit_siblings(now);
     }
     let (peers, patience) = (node.siblings.clone(), node.config.failover.catch_up_timeout);
-    let plan =
-        Succession { fork: Fork::Promotion, former: Some(former), peers, deposes, retries: false, patience };
+    let plan = Succession { deposes, ..Succession::new(Fork::Promotion, Some(former), peers, patience) };
     node.succeed(plan, call.offset, Id::random(call.rng), now);
 }
 

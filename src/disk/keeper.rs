@@ -12,9 +12,9 @@ use super::directory::Directory;
 use super::dump::{self, Label};
 use super::loader::Loader;
 use super::manifest::{self, Listed};
-use super::{Result, recovery};
+use super::{Result, discarded, recovery};
 use crate::config::Config;
-use crate::node::{DiskEvent, DiskJob, Generation, History, Id, Intake, Loading, Pipe, Recovered};
+use crate::node::{Discard, DiskEvent, DiskJob, Generation, History, Id, Intake, Loading, Pipe, Recovered};
 use crate::rdb::{Audience, Dialect};
 use crate::store::ShardId;
 
@@ -100,6 +100,11 @@ impl Keeper {
             }
             DiskJob::Transfer { intake, pipe, audience } => self.transfer(intake, pipe, audience),
             DiskJob::Import(import) => super::import::run(import, self.shard_count, || self.shards.wake(0)),
+            DiskJob::Keep(discard) => {
+                if let Err(error) = self.keep(&[discard]) {
+                    tracing::error!("After a full sync, {error}");
+                }
+            }
             DiskJob::Close(standing) => {
                 if let Err(error) = self.directory().close(standing) {
                     tracing::warn!("The next start will treat this stop as a crash: {error}");
@@ -107,6 +112,15 @@ impl Keeper {
                 self.shards.finish();
             }
         }
+    }
+
+    fn keep(&self, discards: &[Arc<Discard>]) -> Result<()> {
+        let root = self.directory().root.clone();
+        for discard in discards {
+            let kept = discarded::keep(discard, &root, || self.wake_all())?;
+            kept.into_iter().for_each(|path| self.shards.tell(DiskEvent::Kept(path)));
+        }
+        Ok(())
     }
 
     fn wake_all(&self) {
@@ -131,6 +145,7 @@ impl Keeper {
     }
 
     fn rebase(&self, number: u64, mut intake: Intake) -> Result<u64> {
+        self.keep(&intake.discards)?;
         let (path, standing) =
             (self.directory().log().join(manifest::base_name(number)), intake.standing.clone());
         let label = Some(Label::new(standing.clone(), false));
@@ -156,6 +171,7 @@ impl Keeper {
         is_last: bool,
         audience: Audience,
     ) -> Result<()> {
+        self.keep(&intake.discards)?;
         let draft = {
             let mut directory = self.directory();
             directory.lock()?;
@@ -227,7 +243,9 @@ impl DiskJob {
                 Box::new(move |error| DiskEvent::Rebased { epoch, outcome: Err(error) })
             }
             DiskJob::Save { .. } => Box::new(|error| DiskEvent::Saved(Err(error))),
-            DiskJob::Transfer { .. } | DiskJob::Import(_) | DiskJob::Close(_) => return None,
+            DiskJob::Transfer { .. } | DiskJob::Import(_) | DiskJob::Keep(_) | DiskJob::Close(_) => {
+                return None;
+            }
         })
     }
 }

@@ -2,10 +2,12 @@
 //! `docs/persistence.md` describes the behaviour, and `docs/formats.md` the files.
 
 mod directory;
+mod discarded;
 mod dump;
 mod foreign;
 mod import;
 mod keeper;
+mod listing;
 mod loader;
 mod log_reader;
 mod manifest;
@@ -19,6 +21,7 @@ use std::path::Path;
 
 pub use directory::LOG_DIRECTORY;
 pub use keeper::{Keeper, Shards};
+pub use listing::{list_keys, print_commands};
 pub use loader::Loader;
 pub use preflight::try_directory;
 pub use salvage::{inspect, salvage};

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use super::{Acquaintance, Fork, History, Id, LinkState, Node, Offset, Succession};
-use crate::config::Endpoint;
+use super::{
+    Acquaintance, AssignedRole, Fork, History, Id, LinkState, Node, Offset, Recruitment, Succession,
+};
+use crate::config::{self, Endpoint};
 use crate::time::Moment;
 
 /// A replica that has been gone for this long is no longer asked for writes.
@@ -17,13 +19,69 @@ impl Node {
         self.config.replicaof = primary;
         self.link = LinkState::Down { since: None };
         self.link_generation += 1;
-        (self.succession, self.failover, self.may_wipe) = (None, None, false);
+        (self.succession, self.failover, self.may_wipe, self.has_handed_over) = (None, None, false, false);
         self.go_on();
     }
 
     pub fn follow(&mut self, primary: Endpoint) {
-        self.recording = true;
+        (self.recording, self.recruitment) = (true, None);
         self.reset_link(Some(primary));
+    }
+
+    /// Follows the replica that has taken its place.
+    pub fn hand_over(&mut self, heir: Endpoint) {
+        self.follow(heir);
+        self.has_handed_over = true;
+        self.assign_role();
+    }
+
+    /// Makes the role outlive a restart, and any later change of it too. Without a log, a stored dump may be older.
+    pub fn assign_role(&mut self) {
+        self.is_role_assigned = true;
+        let persistence = &self.config.persistence;
+        self.storage.save.is_wanted |= !persistence.is_log_on && !persistence.save_rules.is_empty();
+    }
+
+    /// At a start. Returns the primary that the settings name, if the stored role has it be a primary itself.
+    pub fn resume_role(&mut self, role: AssignedRole) -> Option<Endpoint> {
+        let stated = self.config.replicaof.clone();
+        if !role.overrides.contains(&stated) {
+            return None;
+        }
+        match &role.primary {
+            _ if role.primary == stated => {}
+            Some(primary) => tracing::warn!(
+                "Following {primary}, as a failover has made it the primary. The settings do not say so"
+            ),
+            None => tracing::warn!(
+                "Going on as the primary that a failover has made it, although replicaof is still set"
+            ),
+        }
+        self.recording |= role.primary.is_some();
+        (self.config.replicaof, self.has_handed_over, self.is_role_assigned) =
+            (role.primary, role.has_handed_over, true);
+        stated.filter(|_| self.config.replicaof.is_none())
+    }
+
+    /// Call before it leaves its primary in a planned switch.
+    pub fn recruit_siblings(&mut self, now: Moment) {
+        self.inherit_siblings(now);
+        self.recruitment =
+            Some(Recruitment { former: self.config.replicaof.clone(), peers: self.siblings.clone() });
+        self.wants_config_rewritten |= !self.config.persistence.is_log_on;
+    }
+
+    pub fn rewrite_config(&mut self) -> Result<(), String> {
+        let mut config = self.config.clone();
+        if config.replicaof.is_some() {
+            // In the file it would be this replica's own, and no longer follow the primary's.
+            config.failover.inherit(None);
+        }
+        config::rewrite(&config)?;
+        if self.config.file.is_some() {
+            self.stated_primaries[1] = self.config.replicaof.clone();
+        }
+        Ok(())
     }
 
     /// Ends a stand-down, and any chance of one.
@@ -49,7 +107,10 @@ impl Node {
         self.set_history(self.history.fork(id, offset, fork));
         match fork {
             Fork::Restart => self.start_as_primary(now),
-            Fork::Promotion => tracing::info!("Promoted to primary at offset {offset}"),
+            Fork::Promotion => {
+                tracing::info!("Promoted to primary at offset {offset}");
+                self.assign_role();
+            }
         }
     }
 
@@ -92,6 +153,10 @@ impl Node {
     /// The other copies that it knows as a replica are about to become its own.
     pub fn inherit_siblings(&mut self, now: Moment) {
         let others: Vec<_> = self.siblings.iter().chain(&self.config.replicaof).cloned().collect();
+        self.acquaintances
+            .iter_mut()
+            .filter(|known| others.contains(&known.address))
+            .for_each(|known| known.client = None);
         others.iter().for_each(|address| self.remember(address, now));
     }
 
@@ -100,6 +165,12 @@ impl Node {
         self.acquaintances.iter_mut().for_each(|known| known.note_links(&self.replicas));
         self.replicas.retain(|replica| !replica.is_dropped());
         self.acquaintances.retain(|known| now.since(known.last_heard) < REMEMBERED_FOR);
+        if let Some(recruitment) = &mut self.recruitment {
+            let is_awaited = |peer: &Endpoint| {
+                self.acquaintances.iter().any(|known| known.address == *peer && known.client.is_none())
+            };
+            recruitment.peers.retain(is_awaited);
+        }
         if self.acquaintances.len() > self.replicas.len() + MAX_ABSENT {
             self.acquaintances.sort_by_key(|known| std::cmp::Reverse(known.last_heard));
             self.acquaintances.truncate(self.replicas.len() + MAX_ABSENT);

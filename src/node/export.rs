@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, mpsc};
 
-use super::Standing;
+use super::{Discard, Standing};
 use crate::rdb::Records;
 use crate::store::{Entry, Libraries, SnapshotId};
 
@@ -18,11 +18,15 @@ pub struct Export {
     backlog: AtomicUsize,
     sending_shards: AtomicUsize,
     is_over: AtomicBool,
+    /// Whether the thread looks at each entry, instead of writing it out.
+    shares_all: AtomicBool,
 }
 
 /// The thread's end. Dropping it ends the snapshot.
 pub struct Intake {
     pub standing: Standing,
+    /// What must be kept before this snapshot takes the place of older files.
+    pub discards: Vec<Arc<Discard>>,
     export: Arc<Export>,
     pieces: mpsc::Receiver<Piece>,
     unfinished_shards: usize,
@@ -37,13 +41,14 @@ pub struct Piece {
     pub is_last: bool,
     /// What those keep alive, should their keys be written meanwhile.
     shared_size: usize,
+    shares_all: bool,
 }
 
 impl Piece {
     /// Returns whether it has room for more.
     #[inline]
     pub fn add(&mut self, db: usize, entry: &Entry) -> bool {
-        if entry.any_collection().is_none() && entry.value().len() <= 4096 {
+        if !self.shares_all && entry.any_collection().is_none() && entry.value().len() <= 4096 {
             self.records.add_text(db, entry);
         } else {
             self.entries.push((db, entry.clone()));
@@ -66,8 +71,22 @@ impl Export {
             backlog: AtomicUsize::new(0),
             sending_shards: AtomicUsize::new(shards),
             is_over: AtomicBool::new(false),
+            shares_all: AtomicBool::new(false),
         });
-        (export.clone(), Intake { standing, export, pieces, unfinished_shards: shards })
+        (export.clone(), Intake { standing, discards: Vec::new(), export, pieces, unfinished_shards: shards })
+    }
+
+    /// Call before any shard has started.
+    pub fn share_all(&self) {
+        self.shares_all.store(true, SeqCst);
+    }
+
+    pub fn new_piece(&self) -> Piece {
+        Piece { shares_all: self.shares_all.load(SeqCst), ..Piece::default() }
+    }
+
+    pub(super) fn awaits_shards(&self) -> bool {
+        self.sending_shards.load(SeqCst) > 0 && !self.is_over()
     }
 
     pub fn has_room(&self) -> bool {
@@ -98,7 +117,7 @@ impl Intake {
 
     /// Whether taking the rest could block, which a simulation on one thread must know.
     pub fn awaits_shards(&self) -> bool {
-        self.export.sending_shards.load(SeqCst) > 0 && !self.is_cancelled()
+        self.export.awaits_shards() || self.discards.iter().any(|discard| discard.awaits_shards())
     }
 
     /// `None` once the snapshot is complete or cancelled.

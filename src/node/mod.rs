@@ -4,6 +4,7 @@
 //! shards stand at the same place in the order, and each takes up the new one before it goes on.
 
 mod changes;
+mod discard;
 mod export;
 mod history;
 mod incidents;
@@ -25,6 +26,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use arc_swap::ArcSwapOption;
+pub use discard::{Discard, Extent, Replaced, Tables};
 pub use export::{Export, Intake, Piece};
 pub use history::{Ancestor, Fork, History, Id, Offset, Position};
 pub use incidents::{Incidents, Reason, Record, Refused, SPIKE_EVENTS, SlowCommand, Spike, SpikeEvent};
@@ -37,7 +39,10 @@ pub use report::{
     CallCounts, Census, ClientKind, ClientRow, CommandStats, Directive, HeldReport, Latencies, Report, Stats,
     new_latencies,
 };
-pub use role::{Acquaintance, ClientPause, Failover, FailoverKind, Pause, StopPhase, Stopping, Succession};
+pub use role::{
+    Acquaintance, AssignedRole, ClientPause, Failover, FailoverKind, Pause, Recruitment, StopPhase, Stopping,
+    Succession,
+};
 pub use script_monitor::{KillRefusal, RunningScript, ScriptKind, ScriptMonitor};
 pub use session::{ClientId, ReplyMode, Session};
 pub use stall::{KnownReplica, Stall};
@@ -95,6 +100,12 @@ pub struct Node {
     pub may_stand_down_until: Moment,
     pub has_stood_down: bool,
     pub wants_config_rewritten: bool,
+    /// Whether a failover has had a say in its role, which is then to outlive a restart.
+    pub is_role_assigned: bool,
+    pub has_handed_over: bool,
+    /// See `AssignedRole::overrides`.
+    pub stated_primaries: [Option<Endpoint>; 2],
+    pub recruitment: Option<Recruitment>,
     pub script: Arc<ScriptMonitor>,
     pub departures: Arc<Departures>,
     pub incidents: Arc<Incidents>,
@@ -143,6 +154,7 @@ impl Node {
     pub fn new(config: Config, started: Moment, rng: &mut fastrand::Rng) -> Node {
         Node {
             recording: config.replicaof.is_some(),
+            stated_primaries: [config.replicaof.clone(), config.replicaof.clone()],
             config,
             run_id: Id::random(rng),
             started,
@@ -170,6 +182,9 @@ impl Node {
             may_stand_down_until: Moment(0),
             has_stood_down: false,
             wants_config_rewritten: false,
+            is_role_assigned: false,
+            has_handed_over: false,
+            recruitment: None,
             script: Arc::default(),
             departures: Arc::default(),
             incidents: Arc::default(),
@@ -218,12 +233,24 @@ impl Node {
             siblings: self.siblings.clone(),
             redis_position,
             has_redis_kin,
+            role: self.assigned_role(),
+            sync_replicas: self.config.failover.primary_sync_replicas,
         }
+    }
+
+    pub fn assigned_role(&self) -> Option<AssignedRole> {
+        self.is_role_assigned.then(|| AssignedRole {
+            primary: self.config.replicaof.clone(),
+            overrides: self.stated_primaries.clone(),
+            has_handed_over: self.has_handed_over,
+        })
     }
 
     pub fn has_standing_of(&self, other: &Node) -> bool {
         (&self.history, &self.siblings) == (&other.history, &other.siblings)
             && self.knows_same_replicas(other)
+            && self.assigned_role() == other.assigned_role()
+            && self.config.failover.primary_sync_replicas == other.config.failover.primary_sync_replicas
     }
 
     pub fn knows_same_replicas(&self, other: &Node) -> bool {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::AddAssign;
 use std::time::Duration;
 
+use bytes::Bytes;
 use hdrhistogram::Histogram;
 
 use super::{ClientId, Node, Offset, Session, Stopwatch, Timings};
@@ -250,6 +251,8 @@ pub struct Report {
     /// Its backlog has every frame of its own after this offset.
     pub backlog_floor: Offset,
     pub backlog_len: usize,
+    /// Those frames, while a full sync is under way.
+    pub backlog: Vec<Bytes>,
     /// From the shard that follows the primary, while it is connected.
     pub primary_last_heard: Option<Moment>,
     /// From the same shard, while it is not.

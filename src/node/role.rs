@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::{ClientId, Fork, Id, Offset, Replica};
 use crate::config::{Endpoint, StopRequest};
 use crate::time::Moment;
@@ -19,6 +21,32 @@ pub struct Succession {
     /// Whether a peer that turns the connection away is tried again.
     pub retries: bool,
     pub patience: Duration,
+    /// A peer that it follows instead, if that turns out to be a primary that has succeeded it.
+    pub defers_to: Option<Endpoint>,
+}
+
+impl Succession {
+    pub fn new(fork: Fork, former: Option<Endpoint>, peers: Vec<Endpoint>, patience: Duration) -> Succession {
+        Succession { fork, former, peers, deposes: false, retries: false, patience, defers_to: None }
+    }
+}
+
+/// After a planned switch, the new primary has the old one's other replicas follow it.
+#[derive(Clone, Debug)]
+pub struct Recruitment {
+    pub former: Option<Endpoint>,
+    /// Those that have not connected yet.
+    pub peers: Vec<Endpoint>,
+}
+
+/// A role that a failover has given. It is stored with the data, as the settings may go on naming the old one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AssignedRole {
+    pub primary: Option<Endpoint>,
+    /// What `replicaof` was at the start, and in the last rewrite of the config file. Anything else is a new order.
+    pub overrides: [Option<Endpoint>; 2],
+    /// Whether it made way for that primary.
+    pub has_handed_over: bool,
 }
 
 /// A primary holds its writes, to hand its role to a replica.

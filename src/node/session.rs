@@ -28,6 +28,8 @@ pub struct Session {
     pub lib_version: String,
     pub no_evict: bool,
     pub no_touch: bool,
+    /// Whether it has published one of Sentinel's hellos.
+    pub has_said_hello: bool,
     pub created: Moment,
     pub last_active: Moment,
     pub last_command: &'static str,
@@ -49,11 +51,17 @@ impl Session {
             lib_version: String::new(),
             no_evict: false,
             no_touch: false,
+            has_said_hello: false,
             created: now,
             last_active: now,
             last_command: "NULL",
             last_write: None,
         }
+    }
+
+    /// Sentinel names its connection only once, which may fail, and says hello on it every two seconds.
+    pub fn is_sentinel(&self) -> bool {
+        self.has_said_hello || self.name.starts_with("sentinel-")
     }
 
     /// What `WAIT` waits for, on a server that is in `era` and has reached `current`.

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use crossbeam_queue::SegQueue;
 use serde::{Deserialize, Serialize};
 
-use super::{Export, Import, Intake, LogProgress, Offset, Position, RedisPosition};
+use super::{AssignedRole, Discard, Export, Import, Intake, LogProgress, Offset, Position, RedisPosition};
 use crate::config::Endpoint;
 use crate::rdb::{Audience, Withheld};
 use crate::store::{ShardId, Slice};
@@ -27,6 +27,11 @@ pub struct Standing {
     /// Whether one of those replicas or siblings is Redis.
     #[serde(default)]
     pub has_redis_kin: bool,
+    #[serde(default)]
+    pub role: Option<AssignedRole>,
+    /// What its primary last had.
+    #[serde(default)]
+    pub sync_replicas: Option<usize>,
 }
 
 impl Standing {
@@ -37,6 +42,8 @@ impl Standing {
             siblings: Vec::new(),
             redis_position: None,
             has_redis_kin: false,
+            role: None,
+            sync_replicas: None,
         }
     }
 }
@@ -57,6 +64,11 @@ pub struct Storage {
     /// Snapshots that the shards are to take.
     pub exports: Vec<Arc<Export>>,
     pub wanted_transfers: Vec<Pipe>,
+    /// Data that a full sync has replaced, until a copy of it is on disk. No snapshot is stored before that.
+    pub discards: Vec<Arc<Discard>>,
+    /// How many such copies it has made, and the last.
+    pub discarded_files: u64,
+    pub last_discarded_file: Option<PathBuf>,
     pub generations: usize,
     /// How many changes all shards have made, as of their last ticks.
     pub changes: Arc<AtomicU64>,
@@ -237,6 +249,7 @@ pub enum DiskJob {
         audience: Audience,
     },
     Import(Import),
+    Keep(Arc<Discard>),
     /// Records that the log, which has been synced, ends here.
     Close(Standing),
 }
@@ -265,6 +278,8 @@ pub enum DiskEvent {
         outcome: Result<u64, String>,
     },
     Saved(Result<(), String>),
+    /// What a full sync has discarded is in this file.
+    Kept(PathBuf),
 }
 
 /// What the files held at the start.

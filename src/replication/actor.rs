@@ -6,13 +6,14 @@ use futures::channel::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use futures::stream::{self, LocalBoxStream, SelectAll};
 use futures::{FutureExt, Stream, StreamExt};
 
-use super::wire::{Ack, EVENTS_WISH};
+use super::wire::{Ack, EVENTS_WISH, decode_own_sync_replicas};
 
 pub struct LinkEvent {
     pub token: u64,
     /// `None` if the replica sent something else.
     pub ack: Option<Ack>,
     pub wants_events: bool,
+    pub own_sync_replicas: Option<usize>,
 }
 
 /// The shard runs its actors dry on every turn, which is what bounds their mailboxes.
@@ -49,9 +50,11 @@ impl LinkActor {
         }
         let (whole, _) = self.unread.as_chunks();
         let wants_events = whole.contains(&EVENTS_WISH);
-        let mut acks = whole.iter().filter(|&bytes| *bytes != EVENTS_WISH);
+        let own_sync_replicas = whole.iter().rev().find_map(decode_own_sync_replicas);
+        let mut acks =
+            whole.iter().filter(|&bytes| *bytes != EVENTS_WISH && decode_own_sync_replicas(bytes).is_none());
         let highest = acks.try_fold(Ack::default(), |highest, &bytes| Some(Ack::decode(bytes)?.max(highest)));
         self.unread.drain(..whole.len() * Ack::LEN);
-        Some(LinkEvent { token: self.token, ack: highest, wants_events })
+        Some(LinkEvent { token: self.token, ack: highest, wants_events, own_sync_replicas })
     }
 }

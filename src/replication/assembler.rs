@@ -36,6 +36,9 @@ pub struct Assembler {
     /// Whether the newest list said that one of them is Redis.
     pub has_redis_sibling: bool,
     siblings_serial: Option<Offset>,
+    /// The primary's newest `sync-replicas`, until it is taken.
+    pub sync_replicas: Option<usize>,
+    settings_serial: Option<Offset>,
 }
 
 #[derive(Default)]
@@ -68,6 +71,11 @@ fn parse_siblings(lines: &[u8]) -> Option<Vec<Endpoint>> {
     str::from_utf8(lines).ok()?.lines().map(|line| Endpoint::parse_optional(line).ok().flatten()).collect()
 }
 
+/// Other lines are left for later versions.
+fn parse_sync_replicas(lines: &[u8]) -> Option<usize> {
+    str::from_utf8(lines).ok()?.lines().find_map(|line| line.strip_prefix("sync-replicas ")?.parse().ok())
+}
+
 impl Assembler {
     pub fn new(links: usize, sync: SyncKind, start: Offset) -> Assembler {
         let inbound = |_| Inbound { in_snapshot: sync == SyncKind::Full, ..Inbound::default() };
@@ -79,6 +87,8 @@ impl Assembler {
             siblings: None,
             has_redis_sibling: false,
             siblings_serial: None,
+            sync_replicas: None,
+            settings_serial: None,
         }
     }
 
@@ -98,6 +108,10 @@ impl Assembler {
             match (header.kind, link.in_snapshot) {
                 (Kind::Heartbeat, _) => {
                     self.takes_wishes |= header.parts == 1;
+                    if header.len > 0 && Some(header.offset) > self.settings_serial {
+                        (self.sync_replicas, self.settings_serial) =
+                            (parse_sync_replicas(&bytes[Header::LEN..]), Some(header.offset));
+                    }
                     continue;
                 }
                 (Kind::SyncRequest, _) => {

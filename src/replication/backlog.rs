@@ -102,6 +102,15 @@ impl Backlog {
         }
     }
 
+    /// Runs of whole frames.
+    pub fn blocks(&self) -> Vec<Bytes> {
+        self.sealed
+            .iter()
+            .map(|block| block.frames.clone())
+            .chain([Bytes::copy_from_slice(&self.open)])
+            .collect()
+    }
+
     /// Queues the frames after `offset`, which is not below the floor.
     pub fn replay_after(&self, offset: Offset, output: &mut Output) {
         debug_assert!(offset >= self.floor);
@@ -112,7 +121,8 @@ impl Backlog {
     }
 }
 
-fn first_after(frames: &[u8], offset: Offset) -> usize {
+/// Where the first frame after `offset` starts.
+pub fn first_after(frames: &[u8], offset: Offset) -> usize {
     let mut at = 0;
     while let Some(header) =
         frames[at..].first_chunk().and_then(Header::decode).filter(|header| header.offset <= offset)

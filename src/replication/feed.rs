@@ -54,12 +54,19 @@ fn siblings_message(node: &Node, replica: &Replica) -> Vec<u8> {
     [&header.encode(), lines.as_bytes()].concat()
 }
 
+fn settings_message(node: &Node) -> Vec<u8> {
+    let lines = format!("sync-replicas {}\n", node.config.failover.sync_replicas);
+    let header =
+        Header { offset: Offset(node.serial), parts: 1, len: lines.len(), ..Header::bare(Kind::Heartbeat) };
+    [&header.encode(), lines.as_bytes()].concat()
+}
+
 impl Feed {
     fn new(replica: Arc<Replica>, node: &Node, now: Moment) -> Feed {
         let mut sender = Sender::default();
         // The replica keeps quiet until it hears this, so nothing is lost while a socket changes shards.
         sender.queued.put(&siblings_message(node, &replica));
-        sender.queued.put(&Header { parts: 1, ..Header::bare(Kind::Heartbeat) }.encode());
+        sender.queued.put(&settings_message(node));
         Feed {
             replica,
             link: None,
@@ -117,6 +124,10 @@ impl Feed {
 
     pub fn tell_siblings(&mut self, node: &Node) {
         self.sender.queued.put(&siblings_message(node, &self.replica));
+    }
+
+    pub fn tell_settings(&mut self, node: &Node) {
+        self.sender.queued.put(&settings_message(node));
     }
 
     #[inline]

@@ -8,7 +8,7 @@ use super::assembler::Assembler;
 use super::greeting::{Greeting, Login, Refusal};
 use super::handshake::{CATCHING_UP, Caller, Grant, Intent, Join, Open, WOULD_WIPE};
 use super::redis::RedisChange;
-use super::wire::{Ack, EVENTS_WISH, WISH_REPEATS};
+use super::wire::{Ack, EVENTS_WISH, WISH_REPEATS, encode_own_sync_replicas};
 use super::{Delivery, HEARTBEAT, Network, Sender, SocketId};
 use crate::config::{Config, Endpoint};
 use crate::node::{
@@ -38,11 +38,15 @@ pub enum Transition {
         siblings: Vec<Endpoint>,
         has_redis: bool,
     },
+    /// What the primary has.
+    SyncReplicas(usize),
     Redis(RedisChange),
     /// A server that is to be a primary has all that it can get.
     CaughtUp {
         unreachable: Vec<Endpoint>,
     },
+    /// It has found that this other server is the primary.
+    Deferred(Endpoint),
 }
 
 pub struct Follower {
@@ -79,6 +83,8 @@ struct Stream {
     /// Acknowledgements go back on the link that spoke last, whose shard is likeliest to have a waiter.
     last_active_link: usize,
     next_wish: Moment,
+    /// The primary's `sync-replicas`, and the replica's own if it has told the primary of that since.
+    sync_replicas: Option<(usize, Option<usize>)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -107,6 +113,11 @@ enum LinkStage {
 }
 
 impl Link {
+    /// Whether a message would leave at once. It must, as the next acknowledgement clears the queue.
+    fn is_free(&self) -> bool {
+        self.stage == LinkStage::Live && self.sender.unsent() == self.sender.queued.len()
+    }
+
     fn dial(to: &Endpoint, login: &Login, request: &[u8], network: &mut impl Network, now: Moment) -> Link {
         let mut sender = Sender::default();
         let greeting = Greeting::send(login, request, &mut sender);
@@ -333,13 +344,26 @@ impl Follower {
         sender.queued.put(&stream.ack.encode());
     }
 
+    /// Logs a difference between the two values of `sync-replicas`, and has the primary log it. Call just before `flush`.
+    #[inline]
+    pub fn compare_sync_replicas(&mut self, own: usize) {
+        let Some(Attempt { stream: Some(stream), links, .. }) = &mut self.attempt else { return };
+        let Some((count, told)) = &mut stream.sync_replicas else { return };
+        let link = &mut links[stream.last_active_link];
+        if link.is_free() && told.replace(own) != Some(own) && own != *count && !self.is_source {
+            tracing::warn!(
+                "This replica has sync-replicas {own}, and its primary {count}. Its own holds if it is promoted"
+            );
+            link.sender.queued.put(&encode_own_sync_replicas(own));
+        }
+    }
+
     /// Call just before `flush`, for as long as keyspace events are wanted.
     pub fn wish_for_events(&mut self, now: Moment) {
         let Some(Attempt { stream: Some(stream), links, .. }) = &mut self.attempt else { return };
         let link = &mut links[stream.last_active_link];
-        // It must leave at once, as the next acknowledgement clears the queue.
-        let is_free = link.stage == LinkStage::Live && link.sender.unsent() == link.sender.queued.len();
-        if now >= stream.next_wish && stream.assembler.takes_wishes && is_free {
+
+        if now >= stream.next_wish && stream.assembler.takes_wishes && link.is_free() {
             stream.next_wish = now + WISH_REPEATS;
             link.sender.queued.put(&EVENTS_WISH);
         }
@@ -428,12 +452,17 @@ impl Attempt {
             ack: Ack::default(),
             last_active_link: 0,
             next_wish: Moment(0),
+            sync_replicas: None,
         });
         Ok(())
     }
 
     fn poll_task(&mut self) -> Option<FollowerTask> {
-        let Stream { grant, assembler, phase, .. } = self.stream.as_mut()?;
+        let Stream { grant, assembler, phase, sync_replicas, .. } = self.stream.as_mut()?;
+        if let Some(count) = assembler.sync_replicas.take() {
+            *sync_replicas = Some((count, None));
+            return Some(FollowerTask::Change(Transition::SyncReplicas(count)));
+        }
         if let Some(siblings) = assembler.siblings.take() {
             return Some(FollowerTask::Change(Transition::Siblings {
                 siblings,

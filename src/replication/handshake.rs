@@ -202,6 +202,8 @@ pub enum Purpose {
     Greet,
     /// A sibling is to leave the former primary for the caller.
     Recruit,
+    /// The same after a planned switch, which the caller repeats until it is answered.
+    Redirect,
     /// The other server is that primary, and is to hand over.
     Depose,
 }
@@ -213,23 +215,27 @@ const PURPOSES: [(&str, Purpose); 4] = [
     ("depose", Purpose::Depose),
 ];
 
+/// Follows `recruit` as a further word, so that a server which does not know it is recruited all the same.
+const PLANNED: &str = "planned";
+
 impl Ask {
     pub fn encode(&self) -> Bytes {
         let former = self
             .former
             .as_ref()
             .map_or_else(String::new, |former| format!("{} {}", former.host, former.port));
-        self.caller.encode("ASK", &[name_of(&PURPOSES, self.purpose), &former])
+        match self.purpose {
+            Purpose::Redirect => self.caller.encode("ASK", &["recruit", &former, PLANNED]),
+            purpose => self.caller.encode("ASK", &[name_of(&PURPOSES, purpose), &former]),
+        }
     }
 
     pub fn parse(args: Args) -> Result<Ask, String> {
         Caller::parse(args, |caller, mut rest| {
             let purpose = named(&PURPOSES, rest.next()?)?;
-            Some(Ask {
-                caller,
-                purpose,
-                former: Endpoint::parse_optional(str::from_utf8(rest.next()?).ok()?).ok()?,
-            })
+            let former = Endpoint::parse_optional(str::from_utf8(rest.next()?).ok()?).ok()?;
+            let is_planned = purpose == Purpose::Recruit && rest.next() == Some(PLANNED.as_bytes());
+            Some(Ask { caller, purpose: if is_planned { Purpose::Redirect } else { purpose }, former })
         })
     }
 }

@@ -1,5 +1,7 @@
 //! A replica makes itself known to its siblings. One that is cut off from the primary would not hear of it
 //! otherwise, and if promoted would not ask it for the writes that it has confirmed.
+//!
+//! After a planned switch the new primary goes on calling them, until each has heard that it is to follow.
 
 use std::time::Duration;
 
@@ -8,12 +10,13 @@ use super::canvass::Canvass;
 use super::greeting::Login;
 use super::handshake::{Ask, Caller, Purpose};
 use crate::config::Endpoint;
-use crate::node::{LinkState, Node, Offset};
+use crate::node::{LinkState, Node, Offset, Recruitment};
 use crate::time::Moment;
 
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 /// Without a primary a promotion may be near, and a sibling may have restarted and forgotten.
 const REPEAT_WHILE_DOWN: Duration = Duration::from_secs(1);
+const REDIRECT_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Introducer {
@@ -30,22 +33,38 @@ impl Introducer {
             );
         }
         let (patience, is_up) = (node.config.failover.catch_up_timeout, node.link == LinkState::Up);
-        if self.canvass.is_some() || patience.is_zero() || !(is_up || node.holds_data) {
+        // How long after a call that failed, and after one that was answered, it calls again.
+        let (purpose, peers, former, patience, retry, repeat) = match &node.recruitment {
+            Some(Recruitment { former, peers }) if !node.is_replica() => {
+                (Purpose::Redirect, peers, former, REDIRECT_EVERY, REDIRECT_EVERY, None)
+            }
+            _ if node.config.replicaof.is_none() || patience.is_zero() || !(is_up || node.holds_data) => {
+                return;
+            }
+            _ if is_up => {
+                (Purpose::Greet, &node.siblings, &node.config.replicaof, patience, RETRY_AFTER, None)
+            }
+            _ => (
+                Purpose::Greet,
+                &node.siblings,
+                &node.config.replicaof,
+                patience,
+                REPEAT_WHILE_DOWN,
+                Some(REPEAT_WHILE_DOWN),
+            ),
+        };
+        if self.canvass.is_some() {
             return;
         }
         self.calls.retain(|&(ref peer, at, has_answered)| {
-            let is_due =
-                if is_up { !has_answered && now >= at + RETRY_AFTER } else { now >= at + REPEAT_WHILE_DOWN };
-            !is_due && node.siblings.contains(peer)
+            let pause = if has_answered { repeat } else { Some(retry) };
+            pause.is_none_or(|pause| now < at + pause) && peers.contains(peer)
         });
-        let mut due = node
-            .siblings
-            .iter()
-            .filter(|&peer| self.calls.iter().all(|(called, ..)| called != peer))
-            .peekable();
+        let mut due =
+            peers.iter().filter(|&peer| self.calls.iter().all(|(called, ..)| called != peer)).peekable();
         if due.peek().is_some() {
-            let (caller, former) = (Caller::new(node, node.position(offset)), node.config.replicaof.clone());
-            let request = Ask { caller, purpose: Purpose::Greet, former }.encode();
+            let (caller, former) = (Caller::new(node, node.position(offset)), former.clone());
+            let request = Ask { caller, purpose, former }.encode();
             let requests = due.map(|peer| (peer.clone(), request.clone()));
             self.canvass
                 .insert(Canvass::new(requests, Login::new(&node.config), patience, false, now))

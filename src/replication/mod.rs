@@ -18,7 +18,7 @@ pub mod wire;
 
 pub use actor::{Actors, LinkEvent};
 pub use assembler::Delivery;
-pub use backlog::Backlog;
+pub use backlog::{Backlog, first_after};
 pub use canvass::Canvass;
 pub use feed::Feed;
 pub use follower::{Follower, FollowerTask, Transition};

@@ -9,7 +9,7 @@ use std::mem;
 use super::canvass::Canvass;
 use super::greeting::Login;
 use super::handshake::{Answer, Ask, Caller, Purpose, Stance};
-use super::{Follower, Network};
+use super::{Follower, Network, Transition};
 use crate::config::Endpoint;
 use crate::node::{Node, Offset, Position, RedisPosition, Succession};
 use crate::time::Moment;
@@ -47,8 +47,8 @@ impl Successor {
         Successor { canvass: Some(canvass), answers: Vec::new(), source: None, unreachable: Vec::new() }
     }
 
-    /// Sets `follower` to whichever copy is to be read next. Once there is none, it returns the peers that
-    /// could not be reached. Call only when the follower's last task is over.
+    /// Sets `follower` to whichever copy is to be read next. Once there is none, it returns how the
+    /// succession ends. Call only when the follower's last task is over.
     pub fn poll(
         &mut self,
         node: &Node,
@@ -56,7 +56,7 @@ impl Successor {
         follower: &mut Option<Follower>,
         network: &mut impl Network,
         now: Moment,
-    ) -> Option<Vec<Endpoint>> {
+    ) -> Option<Transition> {
         let (plan, own) = (node.succession.as_ref()?, node.position(offset));
         if let Some(canvass) = self.canvass.take_if(|canvass| canvass.poll(network, now)) {
             for (peer, outcome) in canvass.finish(network) {
@@ -68,6 +68,17 @@ impl Successor {
         }
         if self.canvass.is_some() {
             return None;
+        }
+        let has_succeeded = |answer: &Answer| {
+            let may_lose_data = !node.config.failover.guards_data || !node.holds_data;
+            answer.stance == Stance::Primary && (answer.position.supersedes(&own) || may_lose_data)
+        };
+        if let Some((peer, _)) = self
+            .answers
+            .iter()
+            .find(|(peer, answer)| plan.defers_to.as_ref() == Some(peer) && has_succeeded(answer))
+        {
+            return Some(Transition::Deferred(peer.clone()));
         }
         if let (Some(source), Some(link)) = (&mut self.source, &mut *follower) {
             let has_all = link.is_following() && own.continues(&source.answer.position);
@@ -90,7 +101,7 @@ impl Successor {
         self.source = copied.or_else(|| self.choose(&own, plan.deposes, !node.holds_data));
         *follower = self.source.as_ref().map(|source| Follower::for_catching_up(source.peer.clone()));
         follower.iter_mut().for_each(|follower| follower.copies.clone_from(&copies));
-        self.source.is_none().then(|| mem::take(&mut self.unreachable))
+        self.source.is_none().then(|| Transition::CaughtUp { unreachable: mem::take(&mut self.unreachable) })
     }
 
     fn choose(&mut self, own: &Position, deposes: bool, is_empty: bool) -> Option<Source> {

@@ -13,7 +13,8 @@ pub enum Kind {
     Frame = 1,
     SnapshotChunk = 2,
     SnapshotEnd = 3,
-    /// With 1 in `parts`, it says that this server takes `EVENTS_WISH`.
+    /// With 1 in `parts`, it says that this server takes `EVENTS_WISH` and hears of a different setting, and has lines of
+    /// its settings in place of effects. Those with a higher `offset` are newer.
     Heartbeat = 4,
     /// Asks for the log to be synced up to `offset`.
     SyncRequest = 5,
@@ -97,6 +98,19 @@ impl Frame {
 pub const EVENTS_WISH: [u8; Ack::LEN] = *b"E\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
 pub const WISH_REPEATS: Duration = Duration::from_secs(1);
 pub const WISH_LASTS: Duration = Duration::from_secs(10);
+
+/// Sent in place of an `Ack` by a replica whose own `sync-replicas` differs from its primary's.
+pub fn encode_own_sync_replicas(count: usize) -> [u8; Ack::LEN] {
+    let mut bytes = [0; Ack::LEN];
+    let mut out = &mut bytes[..];
+    out.put_u8(b'S');
+    out.put_u64_le(count as u64);
+    bytes
+}
+
+pub fn decode_own_sync_replicas([kind, fields @ ..]: &[u8; Ack::LEN]) -> Option<usize> {
+    (*kind == b'S').then(|| (&fields[..]).get_u64_le() as usize)
+}
 
 /// The usual message from a replica. With nothing applied it says only that it is alive, during its sync.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -52,6 +52,11 @@ impl<H: Host> Shard<H> {
             has_unsent_pops: self.has_unsent_pops(),
             backlog_floor: if self.node.recording { self.backlog.floor() } else { stamp.offset },
             backlog_len: self.backlog.bytes_held(),
+            backlog: if matches!(self.node.link, LinkState::Syncing { .. }) {
+                self.backlog.blocks()
+            } else {
+                Vec::new()
+            },
             primary_last_heard: primary.map(|session| session.last_active),
             link_failure: self
                 .follower
@@ -163,6 +168,9 @@ impl<H: Host> Shard<H> {
         self.plan_review();
         if !node.knows_same_replicas(&old) {
             self.feeds.iter_mut().for_each(|feed| feed.tell_siblings(node));
+        }
+        if node.config.failover.sync_replicas != old.config.failover.sync_replicas {
+            self.feeds.iter_mut().for_each(|feed| feed.tell_settings(node));
         }
         if old.is_loading() && !node.is_loading() && self.id == FOLLOWER_SHARD {
             self.host.begin_serving();

@@ -40,8 +40,9 @@ impl<H: Host> Shard<H> {
 
     #[inline]
     pub(super) fn mind_errands(&mut self) {
-        let is_stop = |errand: &Errand| matches!(errand, Errand::Stop(_) | Errand::Signal(_));
-        if self.node.script.busy_with().is_some() && self.errands.iter().any(is_stop) {
+        if self.node.script.busy_with().is_some()
+            && self.errands.iter().any(|errand| self.may_stop_at_once(errand))
+        {
             // The script may never end. The log holds whole batches only, so none of it is kept.
             tracing::warn!("Stopping at once, as a script is busy");
             self.errands.clear();
@@ -50,6 +51,19 @@ impl<H: Host> Shard<H> {
         if self.next_review.take_if(|at| *at <= self.now.moment).is_some() {
             self.ask_for_review();
         }
+    }
+
+    /// Not if that would lose what only the dump of a shutdown would hold.
+    fn may_stop_at_once(&self, errand: &Errand) -> bool {
+        let persistence = &self.node.config.persistence;
+        let request = match errand {
+            Errand::Stop(request) => *request,
+            Errand::Signal(Signal::Interrupt) => persistence.on_sigint,
+            Errand::Signal(Signal::Terminate) => persistence.on_sigterm,
+            _ => return false,
+        };
+        let saves = request.saves.unwrap_or(!persistence.save_rules.is_empty());
+        !saves || request.ignores_errors || self.node.storage.usable_log().is_some()
     }
 
     pub(super) fn ask_for_review(&mut self) {

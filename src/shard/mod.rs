@@ -9,6 +9,7 @@ mod barrier;
 mod blocking;
 mod clients;
 mod custody;
+mod discarding;
 mod errands;
 mod eviction;
 mod flushing;

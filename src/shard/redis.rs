@@ -201,7 +201,9 @@ impl<H: Host> Shard<H> {
         // It shares no write with the old history, but this server's replicas may give theirs up for it.
         let history = node.history.fork(Id::random(&mut self.kit().tools.rng), Offset(0), Fork::Promotion);
         let start = Position { history, offset: offset.next() };
-        self.run_transition(&Transition::Loaded(start), node, offset);
+        let is_further =
+            node.redis.position.is_some_and(|own| own.id == position.id && own.bytes <= position.bytes);
+        self.replace_data(&start, is_further, node, offset);
         self.stand_at(position, node, *offset);
         self.redis_follower().handle_adopted(position, *offset);
     }

@@ -2,7 +2,7 @@
 
 use super::work::Work;
 use super::{FOLLOWER_SHARD, Host, Shard};
-use crate::config;
+
 use crate::node::{Directive, Failover, FailoverKind, Id, LinkState, Node, Offset};
 use crate::replication::{Follower, FollowerTask, Successor, Transition};
 
@@ -17,11 +17,16 @@ impl<H: Host> Shard<H> {
             let (node, now) = (&*self.node, self.now.moment);
             self.follower = node.config.replicaof.clone().map(Follower::new);
             self.successor = node.succession.as_ref().map(|plan| Successor::new(node, plan, offset, now));
+            if !node.is_replica() {
+                self.greet_siblings();
+            }
         }
     }
 
     pub(super) fn greet_siblings(&mut self) {
-        if self.follower.is_some() && self.node.config.replicaof.is_some() {
+        if self.follower.is_some() && self.node.config.replicaof.is_some()
+            || self.id == FOLLOWER_SHARD && self.node.recruitment.is_some() && !self.node.is_replica()
+        {
             self.introducer.poll(&self.node, self.common.offset(), &mut self.host, self.now.moment);
         }
     }
@@ -35,11 +40,11 @@ impl<H: Host> Shard<H> {
         }
         let (generation, offset, now) = (self.node.link_generation, self.common.offset(), self.now.moment);
         if let Some(successor) = &mut self.successor
-            && let Some(unreachable) =
+            && let Some(transition) =
                 successor.poll(&self.node, offset, &mut self.follower, &mut self.host, now)
         {
             self.successor = None;
-            return Some(Work::Transition { transition: Transition::CaughtUp { unreachable }, generation });
+            return Some(Work::Transition { transition, generation });
         }
         // Leaving the frames unread slows the primary's stream to the pace of this disk.
         let follower = self.follower.as_mut().filter(|_| !self.node.storage.is_log_clogged())?;
@@ -67,26 +72,34 @@ impl<H: Host> Shard<H> {
                 tracing::warn!("The failover is given up, as the replica would not take over");
                 node.resume_leading();
             }
-            Transition::Siblings { .. } | Transition::Refused => {}
+            Transition::SyncReplicas(count) if node.succession.is_none() => {
+                node.config.failover.inherit(Some(*count))
+            }
+            Transition::Siblings { .. } | Transition::SyncReplicas(_) | Transition::Refused => {}
             Transition::LoadStarted => (node.link, node.failover) = (LinkState::Syncing { down_since }, None),
             Transition::Resumed(history) => {
                 node.set_history(history.clone());
                 (node.link, node.failover, node.may_wipe) = (LinkState::Up, None, false);
             }
             Transition::Loaded(start) => {
-                let kit = self.kit();
-                kit.space.slices.iter_mut().flatten().for_each(|slice| slice.adopt_incoming());
-                kit.space.stats.changes += 1;
-                node.drop_replicas("a full sync has replaced this server's data");
-                node.storage.break_log();
-                node.storage.lacks_synced_data = node.config.persistence.is_log_on;
-                (node.history, node.era, *offset) = (start.history.clone(), node.era + 1, start.offset);
-                (node.link, node.may_wipe) = (LinkState::Up, false);
+                let own = node.position(*offset);
+                // Replicas of Redis each have a history of their own, and copy from one that is further in its stream.
+                let is_further = node.succession.is_some() && node.position_under_redis().is_some();
+                self.replace_data(
+                    start,
+                    is_further || own.offset > Offset(0) && start.continues(&own),
+                    node,
+                    offset,
+                );
             }
             Transition::CaughtUp { unreachable } => {
                 let fork = node.succession.as_ref().expect("its end is a change of primary").fork;
                 node.lead(fork, *offset, Id::random(&mut self.kit().tools.rng), self.now.moment);
                 node.unreachable.clone_from(unreachable);
+            }
+            Transition::Deferred(primary) => {
+                tracing::info!("Following {primary}, which is the primary now");
+                node.follow(primary.clone());
             }
         }
     }
@@ -107,7 +120,8 @@ impl<H: Host> Shard<H> {
                         return;
                     }
                     tracing::info!("Failing over to {heir} at offset {offset}");
-                    node.follow(heir.clone());
+                    node.hand_over(heir.clone());
+                    node.wants_config_rewritten |= !node.config.persistence.is_log_on;
                     node.failover =
                         Some(Failover { target: Some(heir), deadline: None, kind: FailoverKind::Switching });
                 } else if is_late {
@@ -126,7 +140,7 @@ impl<H: Host> Shard<H> {
                     node.replicas
                         .iter()
                         .for_each(|replica| replica.drop_links("this server has handed over"));
-                    node.follow(heir);
+                    node.hand_over(heir);
                     // Sentinel finds nothing left to do here, so these are done in its place.
                     (node.may_wipe, node.wants_config_rewritten) = (true, true);
                     self.kit().barrier.directives.push(Directive::DisconnectClients);
@@ -137,9 +151,9 @@ impl<H: Host> Shard<H> {
 
     /// Not before the link is up: the new primary waits for this server until then, and the disk may be slow.
     pub(super) fn rewrite_config_if_wanted(node: &mut Node) {
-        if node.link == LinkState::Up
+        if (node.link == LinkState::Up || !node.is_replica())
             && std::mem::take(&mut node.wants_config_rewritten)
-            && let Err(error) = config::rewrite(&node.config)
+            && let Err(error) = node.rewrite_config()
         {
             tracing::warn!("The config file still names the old role: {error}");
         }

@@ -13,7 +13,7 @@ use super::{FOLLOWER_SHARD, Host, Shard};
 use crate::memory;
 use crate::node::{
     DiskEvent, DiskJob, Export, Fork, Generation, Id, Intake, LastStop, Log, LogProgress, Node, Offset,
-    Piece, Recovered, Running, Succession,
+    Recovered, Running, Succession,
 };
 use crate::time::Now;
 
@@ -69,6 +69,7 @@ impl<H: Host> Shard<H> {
     /// Ends every barrier: starts whatever is wanted or due.
     pub(super) fn tend_storage(&mut self, node: &mut Node, offset: Offset) {
         node.storage.exports.retain(|export| !export.is_over());
+        node.storage.discards.retain(|discard| !discard.is_settled());
         if node.storage.loading.is_some() {
             return;
         }
@@ -110,9 +111,10 @@ impl<H: Host> Shard<H> {
         }
     }
 
-    fn start_export(&mut self, node: &mut Node, offset: Offset) -> (Arc<Export>, Intake) {
-        let (export, intake) =
+    pub(super) fn start_export(&mut self, node: &mut Node, offset: Offset) -> (Arc<Export>, Intake) {
+        let (export, mut intake) =
             Export::new(self.kit().tools.rng.u64(..), node.config.shards, node.standing(offset));
+        intake.discards.clone_from(&node.storage.discards);
         node.storage.exports.push(export.clone());
         (export, intake)
     }
@@ -155,6 +157,10 @@ impl<H: Host> Shard<H> {
                 (storage.base_size, storage.log_size_bias) = (size, -(running.mark as i64));
                 (storage.is_broken, storage.lacks_synced_data, storage.generations) = (false, false, 1);
                 tracing::info!("The log has been rewritten, with a base of {size} bytes");
+            }
+            DiskEvent::Kept(path) => {
+                (storage.discarded_files, storage.last_discarded_file) =
+                    (storage.discarded_files + 1, Some(path))
             }
             DiskEvent::Saved(Ok(())) => {
                 storage.changes_when_saved = storage.save.end(None, now.moment).expect("it was begun").mark;
@@ -214,6 +220,8 @@ impl<H: Host> Shard<H> {
         (storage.loading, storage.last_saved) = (None, now.unix_ms());
         (storage.base_size, storage.base_memory) = (base_size, base_size as usize);
         (storage.log_size_bias, storage.generations) = (log_size as i64, generations);
+        node.config.failover.inherit(standing.sync_replicas);
+        let stated_primary = standing.role.and_then(|role| node.resume_role(role));
         if is_new && !node.is_replica() {
             node.start_as_primary(now.moment);
         } else if !node.is_replica() {
@@ -222,13 +230,12 @@ impl<H: Host> Shard<H> {
                 standing.replicas.iter().chain(&node.siblings).filter(|_| last_stop != LastStop::Clean);
             let (retries, timeout) = (last_stop == LastStop::Crash, node.config.failover.catch_up_timeout);
             let patience = if retries { timeout * RESTART_PATIENCE } else { timeout };
+            let mut peers: Vec<_> = peers.cloned().collect();
+            peers.extend(stated_primary.clone().filter(|stated| !peers.contains(stated)));
             let plan = Succession {
-                fork: Fork::Restart,
-                former: None,
-                peers: peers.cloned().collect(),
-                deposes: false,
                 retries,
-                patience,
+                defers_to: stated_primary,
+                ..Succession::new(Fork::Restart, None, peers, patience)
             };
             node.succeed(plan, *offset, Id::random(&mut self.kit().tools.rng), now.moment);
         }
@@ -260,7 +267,7 @@ impl<H: Host> Shard<H> {
             if export.is_over() || !export.has_room() {
                 return !export.is_over();
             }
-            let mut piece = Piece::default();
+            let mut piece = export.new_piece();
             let (libraries, is_last) = slice.visit_snapshot(export.id, |db, entry| piece.add(db, entry));
             (piece.libraries, piece.is_last) = (libraries, is_last);
             export.send(piece);

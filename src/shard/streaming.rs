@@ -161,6 +161,9 @@ impl<H: Host> Shard<H> {
         let wants_events = self.follower.is_some() && self.has_listeners();
         if let Some(follower) = &mut self.follower {
             follower.acknowledge(&self.node.storage);
+            if let Some(own) = self.node.config.failover.own_sync_replicas {
+                follower.compare_sync_replicas(own);
+            }
             if wants_events {
                 follower.wish_for_events(now);
             }

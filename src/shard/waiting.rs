@@ -76,13 +76,19 @@ impl<H: Host> Shard<H> {
 
     /// Records what this shard's actors have heard, and wakes the other shards that it matters to.
     pub(super) fn take_acknowledgements(&mut self) {
-        while let Some(LinkEvent { token, ack, wants_events }) = self.actors.poll_event() {
+        while let Some(LinkEvent { token, ack, wants_events, own_sync_replicas }) = self.actors.poll_event() {
             let Some(replica) =
                 self.feeds.iter().map(|feed| &feed.replica).find(|replica| replica.token == token)
             else {
                 continue;
             };
             replica.hear(self.now.moment);
+            if let Some(own) = own_sync_replicas {
+                let (address, count) = (&replica.address, self.node.config.failover.sync_replicas);
+                tracing::warn!(
+                    "Replica {address} has sync-replicas {own}, and this server {count}. That holds if it is promoted"
+                );
+            }
             if wants_events {
                 self.common.board.want_events(self.now.moment + WISH_LASTS);
                 // It passes the wish on, if this server is a replica too.

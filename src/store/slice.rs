@@ -1,6 +1,6 @@
 //! One shard's share of every database. It moves between threads whole, so only its holder can touch it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
 
@@ -164,7 +164,7 @@ impl Slice {
                 kind.replay(self, db, key, edits, thresholds);
                 self.table(db).get(key).inspect(|entry| entry.touch(usage));
             }
-            Effect::Flush { db } => self.replace_table(db, None, usage.now),
+            Effect::Flush { db } => drop(self.replace_table(db, None, usage.now)),
             Effect::Swap { db, other } if db == other => {}
             Effect::Swap { db, other } => {
                 self.tables.swap(db, other);
@@ -234,14 +234,15 @@ impl Slice {
         }
     }
 
-    fn replace_table(&mut self, db: usize, table: Option<Table>, now: UnixMs) {
+    fn replace_table(&mut self, db: usize, table: Option<Table>, now: UnixMs) -> Arc<Table> {
         let old = Arc::new(self.tables.replace(db, table).unwrap_or_else(|| self.empty.clone()));
         self.snapshots.iter_mut().for_each(|snapshot| snapshot.on_flush(db, &old));
         if !old.is_empty() {
             let exempt = Exempt::of(old.estimated_size());
-            self.garbage.push(Box::new((old, exempt)));
+            self.garbage.push(Box::new((old.clone(), exempt)));
         }
         self.signal_all(db, now);
+        old
     }
 
     /// The database has another table now.
@@ -308,16 +309,17 @@ impl Slice {
         self.incoming.get_or_insert_with(|| Box::new(Slice::new(self.hasher.clone())))
     }
 
-    /// Swaps in what the full sync brought.
-    pub fn adopt_incoming(&mut self) {
+    /// Swaps in what the full sync brought. Returns the tables that it had, by database.
+    pub fn adopt_incoming(&mut self) -> BTreeMap<usize, Arc<Table>> {
         let mut tables = mem::take(&mut self.incoming().tables);
         self.commons.libraries = self.incoming().commons.libraries.clone();
         self.commons.bookmark = mem::take(&mut self.incoming().commons.bookmark);
         self.incoming = None;
         let in_use: BTreeSet<_> = self.tables.iter().chain(tables.iter()).map(|(db, _)| db).collect();
-        for db in in_use {
-            self.replace_table(db, tables.replace(db, None), UnixMs(i64::MIN));
-        }
+        in_use
+            .into_iter()
+            .map(|db| (db, self.replace_table(db, tables.replace(db, None), UnixMs(i64::MIN))))
+            .collect()
     }
 
     pub fn discard_incoming(&mut self) {
@@ -338,8 +340,6 @@ fn used(entry: Entry, usage: Use) -> Entry {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeMap;
-
     use super::*;
     use crate::store::Effects;
 

@@ -72,3 +72,52 @@ fn what_comes_back_after_a_kill_is_a_prefix_with_every_answered_write() {
     }
     assert!(steps.iter().all(|&steps| steps > 0));
 }
+
+#[test]
+fn a_replica_confirms_only_what_would_survive_its_kill() {
+    for primary in [Server::start(2), Server::redis()] {
+        let options = format!("--replicaof 127.0.0.1 {}", primary.port);
+        let mut replica = Server::start_with(3, &options);
+        let mut c = primary.client();
+        assert_eq!(c.pipeline(["SET a 1", "WAIT 1 0"])[1].integer(), 1);
+        replica.process.limit_file_size(Some(1));
+        c.check("SET a 2", "OK");
+        replica.client().check_eventually("GET a", "2");
+        c.check("WAIT 1 100", "0");
+        replica.process.limit_file_size(None);
+        c.check("WAIT 1 0", "1");
+        replica.process.kill();
+        drop(primary);
+        replica.restart(2, &options);
+        replica.check("GET a", "2");
+    }
+}
+
+#[test]
+fn a_full_sync_counts_only_once_it_is_in_the_replicas_log() {
+    let (primary, mut replica) = (Server::start(2), Server::start(2));
+    fill(&primary, "key", 1000, 100);
+    replica.process.limit_file_size(Some(50_000));
+    replica.follow(primary.port);
+    replica.client().check_eventually("DBSIZE", "1000");
+    primary.check("WAIT 1 100", "0");
+    replica.process.limit_file_size(None);
+    primary.check("WAIT 1 0", "1");
+    replica.restart(1, "");
+    replica.check("DBSIZE", "1000");
+}
+
+#[test]
+fn a_signal_waits_for_a_busy_script_if_only_the_dump_would_keep_the_data() {
+    let mut server = Server::start_with(2, "--appendonly no --busy-reply-threshold 10");
+    let (mut script, mut other) = (server.client(), server.client());
+    script.check("SET a 1", "OK");
+    script.send(["EVAL", "while true do end", "0"]);
+    eventually("it is busy", || other.call("PING").to_string().starts_with("-BUSY"));
+    server.process.signal(rustix::process::Signal::TERM);
+    other.expect_silence();
+    other.check("SCRIPT KILL", "OK");
+    assert!(server.process.await_exit().success());
+    server.restart(1, "--appendonly no");
+    server.check("GET a", "1");
+}

@@ -199,3 +199,61 @@ fn bullmq_loses_no_accepted_job_when_the_primary_is_killed() {
     await_primary(&sentinels, 1, new.port);
     assert!(script.await_exit().success() && script.output().ends_with("done\n"));
 }
+
+#[test]
+fn it_is_known_by_its_hellos_and_can_name_itself_beside_a_busy_script() {
+    // Its user may not name the connection, and gets no second try.
+    let nameless = "user default on nopass ~* &* +@all -client|setname";
+    let old = server(nameless);
+    let new = replica_of(&old, nameless);
+    let sentinels = watch(old.port, 1, "");
+    let told = scope(|scope| {
+        let writer = old.client();
+        let writer = scope.spawn(move || count_until_refused(writer, "a"));
+        old.client().check_eventually("EXISTS a", "1");
+        sentinels[0].fail_over();
+        writer.join().unwrap()
+    });
+    await_primary(&sentinels, 1, new.port);
+    new.check("GET a", &told.to_string());
+    assert!(new.process.output().contains("as asked by Sentinel"));
+
+    let busy = server("busy-reply-threshold 10");
+    let (mut script, mut sentinel) = (busy.client(), busy.client());
+    script.send(["EVAL", "while true do end", "0"]);
+    eventually("it is busy", || sentinel.call("PING").to_string().starts_with("-BUSY"));
+    sentinel.check("CLIENT SETNAME sentinel-1234abcd-cmd", "OK");
+}
+
+/// The steps of docs/failover.md.
+#[test]
+fn a_group_can_be_restored_from_a_backup() {
+    let mut first = server("sync-replicas 1");
+    let [mut primary, mut third] = ["replica-priority 1", ""].map(|lines| replica_of(&first, lines));
+    let mut sentinels = watch(first.port, 2, "");
+    first.client().pipeline(["SET a 1", "SAVE"]);
+    let backup = std::fs::read(first.data_file("dump.rdb")).unwrap();
+    sentinels[0].fail_over();
+    await_primary(&sentinels, 2, primary.port);
+    [&first, &third].into_iter().for_each(|replica| await_primary_in_file(replica, Some(primary.port)));
+    primary.client().pipeline(["FLUSHALL", "SET mistake 1"]);
+
+    sentinels.iter_mut().for_each(|sentinel| sentinel.0.kill());
+    for server in [&mut first, &mut third, &mut primary] {
+        server.client().send("SHUTDOWN");
+        eventually("it has stopped", || Client::try_connect(server.port).is_err());
+        server.kill();
+        for name in ["quorate-log", "dump.rdb"] {
+            std::fs::rename(server.data_file(name), server.data_file(&format!("{name}.old"))).unwrap();
+        }
+    }
+    std::fs::write(primary.data_file("dump.rdb"), backup).unwrap();
+    [&mut primary, &mut first, &mut third].into_iter().for_each(Configured::start_again);
+    sentinels.iter_mut().for_each(|sentinel| sentinel.0.start_again());
+    sentinels.iter().for_each(Sentinel::hurry);
+
+    await_primary(&sentinels, 2, primary.port);
+    primary.check("SET b 2", "OK");
+    [&first, &third].into_iter().for_each(|replica| assert_same_data(&primary, replica));
+    primary.check("MGET a b mistake", "[1, 2, (nil)]");
+}

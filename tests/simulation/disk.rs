@@ -217,6 +217,9 @@ impl World {
             {
                 self.queue_disk_work(worker, work)
             }
+            DiskWork::Job(DiskJob::Keep(ref discard)) if discard.awaits_shards() => {
+                self.queue_disk_work(worker, work)
+            }
             DiskWork::Job(job) => self.run_job(machine, self.workers[worker].process, job),
         }
     }

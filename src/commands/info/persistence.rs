@@ -30,6 +30,10 @@ pub(super) fn fill(fields: &mut Fields, call: &ServerCall) {
     fields.add("aof_last_bgrewrite_status", status(storage.rewrite.last_error.is_some()));
     fields.add("aof_rewrites", storage.rewrite.succeeded);
     fields.add("aof_last_write_status", status(storage.is_log_failing()));
+    fields.add("discarded_files", storage.discarded_files);
+    if let Some(path) = &storage.last_discarded_file {
+        fields.add("last_discarded_file", path.to_string_lossy().replace(char::is_control, " "));
+    }
     if node.config.persistence.is_log_on {
         let offsets =
             storage.usable_log().map(|log| [log.written(), log.synced()].map(|offset| offset.0 as i64));

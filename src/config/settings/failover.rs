@@ -7,11 +7,17 @@ use crate::config::{Config, Endpoint, values};
 
 #[derive(Clone, Debug, Default)]
 pub struct FailoverConfig {
+    /// Its own, or else its primary's.
     pub sync_replicas: usize,
+    pub own_sync_replicas: Option<usize>,
+    /// What the last primary to say so had.
+    pub primary_sync_replicas: Option<usize>,
     /// Zero is no limit.
     pub sync_timeout: Duration,
     pub catch_up_timeout: Duration,
     pub guards_data: bool,
+    /// Zero keeps nothing.
+    pub discarded_kept_for: Duration,
     pub priority: usize,
     pub is_announced: bool,
     pub announced_host: Option<String>,
@@ -21,15 +27,24 @@ pub struct FailoverConfig {
     pub password: String,
 }
 
+impl FailoverConfig {
+    pub fn inherit(&mut self, primary_sync_replicas: Option<usize>) {
+        self.primary_sync_replicas = primary_sync_replicas;
+        self.sync_replicas = self.own_sync_replicas.or(primary_sync_replicas).unwrap_or(0);
+    }
+}
+
+const DAY: Duration = Duration::from_secs(86_400);
+
 fn milliseconds(text: &str) -> values::Parsed<Duration> {
     values::integer(text, 0..=MAX_INT).map(|millis| Duration::from_millis(millis as u64))
 }
 
 #[rustfmt::skip]
 pub const ROWS: &[Setting] = &[
-    row("sync-replicas", "N", "0", "The reply to a write is held until this many replicas have applied it.").field(
+    row("sync-replicas", "N", "", "The reply to a write is held until this many replicas have applied it. Unless set, it is the primary's, or 0.").field(
         |config| config.failover.sync_replicas.to_string(),
-        |config, text| values::integer(text, 0..=MAX_INT).map(|count| config.failover.sync_replicas = count),
+        set_sync_replicas,
     ),
     row("sync-timeout", "MILLISECONDS", "0", "After this long, a reply that is held for replicas becomes an error. 0 is no limit.").field(
         |config| config.failover.sync_timeout.as_millis().to_string(),
@@ -42,6 +57,10 @@ pub const ROWS: &[Setting] = &[
     row("replica-keep-data", "yes|no", "yes", "Whether a replica refuses a primary that lacks its data. A cache can say no.").field(
         |config| values::show_switch(config.failover.guards_data),
         |config, text| values::switch(text).map(|on| config.failover.guards_data = on),
+    ),
+    row("keep-discarded-days", "DAYS", "30", "How long the writes that a full sync discards stay in their file. 0 writes no such file.").field(
+        |config| (config.failover.discarded_kept_for.as_secs() / DAY.as_secs()).to_string(),
+        |config, text| values::integer(text, 0..=100_000).map(|days| config.failover.discarded_kept_for = DAY * days as u32),
     ),
     row("replica-priority", "N", "100", "Sentinel promotes the replica with the lowest, and never one with 0.").alias("slave-priority").field(
         |config| config.failover.priority.to_string(),
@@ -68,6 +87,14 @@ pub const ROWS: &[Setting] = &[
         |config, text| { config.failover.password = text.into(); Ok(()) },
     ),
 ];
+
+fn set_sync_replicas(config: &mut Config, text: &str) -> values::Parsed<()> {
+    let failover = &mut config.failover;
+    failover.own_sync_replicas =
+        (!text.is_empty()).then(|| values::integer(text, 0..=MAX_INT)).transpose()?;
+    failover.inherit(failover.primary_sync_replicas);
+    Ok(())
+}
 
 fn set_announced_host(config: &mut Config, text: &str) -> values::Parsed<()> {
     config.failover.announced_host = if text.is_empty() { None } else { Some(Endpoint::new(text, 0)?.host) };

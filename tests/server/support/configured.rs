@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::ops::Deref;
+use std::path::PathBuf;
 use std::process::Command;
 
 use tempfile::TempDir;
@@ -40,6 +41,10 @@ impl Configured {
 
     pub fn config_file(&self) -> String {
         fs::read_to_string(self.home.path().join(FILE)).unwrap()
+    }
+
+    pub fn data_file(&self, name: &str) -> PathBuf {
+        self.home.path().join(DATA).join(name)
     }
 
     pub fn kill(&mut self) {
