@@ -107,7 +107,7 @@ impl Context<'_> {
             let mut block = None;
             let allowed = authorize_retry(
                 *user,
-                blocked.recipient.client,
+                (blocked.recipient.client, self.keys.db),
                 command,
                 args.args(),
                 self.node,

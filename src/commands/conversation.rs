@@ -65,7 +65,7 @@ impl Engagements {
         self.subscriptions.iter().any(|names| !names.is_empty())
     }
 
-    fn queued_bytes(&self) -> usize {
+    pub fn queued_bytes(&self) -> usize {
         self.transaction.as_ref().map_or(0, Transaction::memory_usage)
     }
 

@@ -23,7 +23,7 @@ pub struct Incidents {
     /// By `SpikeEvent`.
     pub spikes: [Record<Spike>; 3],
     /// By `Reason`.
-    refusal_counts: [AtomicU64; 4],
+    refusal_counts: [AtomicU64; Reason::ALL.len()],
 }
 
 #[derive(Clone, Copy)]
@@ -49,6 +49,7 @@ pub enum Reason {
     Command,
     Key,
     Channel,
+    Database,
 }
 
 #[derive(Clone)]
@@ -160,9 +161,10 @@ impl Incidents {
 }
 
 impl Reason {
-    pub const ALL: [Reason; 4] = [Reason::Auth, Reason::Command, Reason::Key, Reason::Channel];
+    pub const ALL: [Reason; 5] =
+        [Reason::Auth, Reason::Command, Reason::Key, Reason::Channel, Reason::Database];
 
     pub fn name(self) -> &'static str {
-        ["auth", "command", "key", "channel"][self as usize]
+        ["auth", "command", "key", "channel", "database"][self as usize]
     }
 }

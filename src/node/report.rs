@@ -30,6 +30,7 @@ pub struct Stats {
     pub replication_bytes_out: u64,
     pub query_limit_disconnections: u64,
     pub output_limit_disconnections: u64,
+    pub evicted_clients: u64,
     pub wait_timeouts: u64,
     pub pops_put_back: u64,
     pub batches_alone: u64,
@@ -54,6 +55,7 @@ impl AddAssign for Stats {
         self.replication_bytes_out += other.replication_bytes_out;
         self.query_limit_disconnections += other.query_limit_disconnections;
         self.output_limit_disconnections += other.output_limit_disconnections;
+        self.evicted_clients += other.evicted_clients;
         self.wait_timeouts += other.wait_timeouts;
         self.pops_put_back += other.pops_put_back;
         self.batches_alone += other.batches_alone;

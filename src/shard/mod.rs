@@ -7,6 +7,7 @@ mod access;
 mod awaiting;
 mod barrier;
 mod blocking;
+mod client_memory;
 mod clients;
 mod custody;
 mod discarding;
@@ -50,6 +51,7 @@ pub use host::Host;
 pub use message::Message;
 pub use sample::{LinkSample, Sample};
 
+use self::client_memory::ClientMemory;
 use self::clients::Clients;
 use self::custody::Custody;
 use self::eviction::{Evictor, RanOutAt};
@@ -87,6 +89,7 @@ pub struct Common {
     has_warned_of_hidden_keys: AtomicBool,
     backlog_written: Arc<AtomicU64>,
     samples: Vec<ArcSwapOption<Sample>>,
+    client_memory: Vec<ClientMemory>,
 }
 
 impl Common {
@@ -100,6 +103,7 @@ impl Common {
             has_warned_of_hidden_keys: AtomicBool::new(false),
             backlog_written: Arc::default(),
             samples: (0..shards).map(|_| ArcSwapOption::empty()).collect(),
+            client_memory: (0..shards).map(|_| ClientMemory::default()).collect(),
         }
     }
 
@@ -380,6 +384,7 @@ impl<H: Host> Shard<H> {
         self.tick_storage();
         self.publish_sample();
         self.drop_overdue_clients();
+        self.evict_clients();
         self.warn_of_hidden_keys();
 
         let (sampled_at, commands_then) = self.rate_sample;

@@ -142,6 +142,41 @@ fn the_unix_socket_gets_its_group() {
 }
 
 #[test]
+fn past_maxmemory_clients_those_that_hold_most_are_disconnected() {
+    let half_a_request = |server: &Server, mib: usize, first: &str| {
+        let mut client = server.client();
+        client.call(first);
+        client.send_bytes(format!("*2\r\n$6\r\nSTRLEN\r\n$90000000\r\n{}", "x".repeat(mib << 20)));
+        client
+    };
+    for shards in SHARD_COUNTS {
+        let server = Server::start_with(shards, "--maxmemory-clients 10%");
+        let mut idle = server.client();
+        let mut clients = [(20, "CLIENT NO-EVICT on"), (16, "PING"), (1, "PING"), (1, "PING")]
+            .map(|(mib, first)| half_a_request(&server, mib, first));
+        eventually("it has all been read", || server.number("total_net_input_bytes") > 38 << 20);
+        assert_eq!(server.number("evicted_clients"), 0);
+        // No one client is over the limit by itself.
+        server.check("CONFIG SET maxmemory 300mb", "OK");
+        clients[1].expect_closed();
+        idle.check("PING", "PONG");
+        [0, 2, 3].into_iter().for_each(|index| clients[index].expect_silence());
+        assert_eq!(server.number("evicted_clients"), 1);
+    }
+}
+
+#[test]
+fn maxmemory_clients_counts_unread_messages_and_queued_commands() {
+    let server = Server::start_with(2, "--maxmemory-clients 4mb --client-output-buffer-limit pubsub 0 0 0");
+    let (mut subscriber, mut c, text) = (server.client(), server.client(), "x".repeat(100_000));
+    subscriber.call("SUBSCRIBE news");
+    eventually("the subscriber is gone", || c.call(["PUBLISH", "news", &text]).integer() == 0);
+    c.check("MULTI", "OK");
+    eventually("the transaction is ended", || c.try_pipeline([["SET", "a", &text]]).is_none());
+    server.await_info("evicted_clients", "2");
+}
+
+#[test]
 fn what_would_not_be_honoured_is_refused_by_name() {
     Server::start(1).check("MODULE LOAD /lib/search.so", "-ERR Modules are not supported");
     for (line, expected) in [

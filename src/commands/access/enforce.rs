@@ -22,7 +22,7 @@ impl<'a> Denial<'a> {
             Denial::Command(name) => (Reason::Command, name.as_bytes()),
             Denial::Key(key) | Denial::Pattern(_, key) => (Reason::Key, key),
             Denial::Channel(channel) => (Reason::Channel, channel),
-            Denial::Database(db) => (Reason::Key, db),
+            Denial::Database(db) => (Reason::Database, db),
         }
     }
 
@@ -149,7 +149,7 @@ impl Conversation {
 /// For a blocked command that is about to run again, perhaps under other rules.
 pub fn authorize_retry(
     user: Option<UserId>,
-    client: u64,
+    (client, db): (u64, usize),
     command: &Command,
     args: Args,
     node: &Node,
@@ -157,7 +157,7 @@ pub fn authorize_retry(
 ) -> Outcome {
     let Some(id) = user else { return Ok(()) };
     let user = node.config.access.users.with_id(id).ok_or(NO_AUTH)?;
-    check(user, command, args, None).map_err(|denial| {
+    check(user, command, args, Some(db)).map_err(|denial| {
         log(node, now, denial.parts(), &user.name, "toplevel", format!("id={client} cmd={}", command.name));
         denial.error(&user.name, Origin::Client)
     })

@@ -174,9 +174,10 @@ fn stats(fields: &mut Fields, call: &ServerCall) {
     fields.add("keyspace_hits", total.keys.hits);
     fields.add("keyspace_misses", total.keys.misses);
     fields.add("total_error_replies", call.reports.iter().map(|report| report.commands.errors).sum::<u64>());
+    fields.add("evicted_clients", total.evicted_clients);
     fields.add("client_query_buffer_limit_disconnections", total.query_limit_disconnections);
     fields.add("client_output_buffer_limit_disconnections", total.output_limit_disconnections);
-    for (name, reason) in ["auth", "cmd", "key", "channel"].into_iter().zip(Reason::ALL) {
+    for (name, reason) in ["auth", "cmd", "key", "channel", "db"].into_iter().zip(Reason::ALL) {
         fields.add(format_args!("acl_access_denied_{name}"), call.node.incidents.refusals_for(reason));
     }
     fields.add("wait_calls", call.reports.iter().map(|report| report.wait_latencies.len()).sum::<u64>());

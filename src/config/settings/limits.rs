@@ -53,8 +53,7 @@ pub const ROWS: &[Setting] = &[
     row("maxmemory-clients", "SIZE|PERCENT%", "0", "Past this much in all clients' buffers, those that hold most are disconnected. 0 is no limit.").field(
         |config| config.maxmemory_clients.to_string(),
         |config, text| text.parse().map(|share| config.maxmemory_clients = share),
-    )
-    .caveat(|config| (config.maxmemory_clients.of(100) > 0).then(|| "it has no effect".into())),
+    ),
     row("maxclients", "N", "16384", "The most clients at once. It is lowered at start to fit the limit on open files.")
         .field(|config| config.max_clients.to_string(), set_max_clients),
     row("timeout", "SECONDS", "0", "How long a client may be idle before it is disconnected. 0 is no limit.").field(
