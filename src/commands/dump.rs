@@ -92,7 +92,7 @@ fn restore(call: &mut DataCall) -> Outcome {
     Ok(())
 }
 
-fn load<'a>(payload: &'a [u8], thresholds: &Thresholds) -> Outcome<Loaded<'a>> {
+pub(super) fn load<'a>(payload: &'a [u8], thresholds: &Thresholds) -> Outcome<Loaded<'a>> {
     let body =
         rdb::unseal(payload).ok_or_else(|| Error::new("DUMP payload version or checksum are wrong"))?;
     let mut input = Reader(body);

@@ -59,6 +59,7 @@ pub use error::{Error, Outcome};
 pub use migrate::{Conduit, Dialer};
 pub use monitoring::Sighting;
 pub use pubsub::write_publication;
+pub use redis_stream::{FileRunner, Stop, footprint};
 pub use registry::{Refusal, Resolver};
 pub use scripting::library_name;
 pub use spec::{Command, Flags, Handler, Merge, Reach};

@@ -1,9 +1,11 @@
 //! `SORT`, on lists, sets and sorted sets. Its patterns may name any key, so it works on every shard.
 
+use std::cell::Cell;
 use std::cmp::Ordering;
 use std::ops::Range;
 
 use super::call::{integer, keyword};
+use super::redis_stream::sort_part;
 use super::row::*;
 use super::spec::KeySpec;
 use super::{DataCall, Error, Outcome};
@@ -85,6 +87,9 @@ impl<'a> Pattern<'a> {
     }
 }
 
+/// A weight and its item.
+type Row<'k> = (Option<Member<'k>>, Member<'k>);
+
 struct Options<'a> {
     by: Pattern<'a>,
     gets: Vec<Pattern<'a>>,
@@ -93,6 +98,10 @@ struct Options<'a> {
     skipped: usize,
     most: usize,
     target: Option<&'a [u8]>,
+    /// Whether ties are to fall as they did on Redis.
+    imitates_redis: bool,
+    /// Set if that cannot be known.
+    is_unsure: Cell<bool>,
 }
 
 impl<'a> Options<'a> {
@@ -105,6 +114,8 @@ impl<'a> Options<'a> {
             skipped: 0,
             most: usize::MAX,
             target: None,
+            imitates_redis: false,
+            is_unsure: Cell::new(false),
         };
         while let Some(option) = args.next() {
             match (&keyword(option)[..], args.len()) {
@@ -148,15 +159,42 @@ impl<'a> Options<'a> {
         if self.is_descending { order.reverse() } else { order }
     }
 
+    /// Only equal weights under `ALPHA` leave the order open. For a page, Redis then sorts in a way of its own, from
+    /// the order of its source. For everything, it leaves that to its C library.
+    fn sort_as_redis(&self, rows: &mut [Row], is_list: bool) {
+        let order = |(left, _): &Row, (right, _): &Row| self.directed(left.as_deref().cmp(&right.as_deref()));
+        let page = self.skipped.min(rows.len())..self.skipped.saturating_add(self.most).min(rows.len());
+        let is_whole = page.len() == rows.len();
+        if is_whole || !is_list {
+            let (mut sorted, mut end) = (rows.to_vec(), 0);
+            sorted.sort_by(order);
+            let has_ties = sorted.chunk_by(|left, right| order(left, right).is_eq()).any(|tied| {
+                end += tied.len();
+                let is_on_page = page.start.max(end - tied.len()) < page.end.min(end);
+                is_on_page && tied.iter().any(|(_, item)| **item != *tied[0].1)
+            });
+            self.is_unsure.update(|is_unsure| is_unsure || has_ties);
+            if is_whole || !has_ties {
+                return rows.copy_from_slice(&sorted);
+            }
+        }
+        sort_part(rows, page, order);
+    }
+
     fn sorted<'k>(
         &self,
         items: impl Iterator<Item = Member<'k>>,
+        is_list: bool,
         keys: &'k Keyspace,
     ) -> Outcome<Vec<Member<'k>>> {
         let weighed = items.map(|item| (self.by.follow(item, keys), item));
         if self.is_alphabetic {
             let mut rows: Vec<_> = weighed.collect();
-            rows.sort_by(|(left, _), (right, _)| self.directed(left.as_deref().cmp(&right.as_deref())));
+            if self.imitates_redis && matches!(self.by, Pattern::Key { .. }) {
+                self.sort_as_redis(&mut rows, is_list);
+            } else {
+                rows.sort_by(|(left, _), (right, _)| self.directed(left.as_deref().cmp(&right.as_deref())));
+            }
             return Ok(self.page(rows.into_iter().map(|(_, item)| item)));
         }
         let scored = weighed.map(|(weight, item)| Some((score(weight.as_deref().unwrap_or(b""))?, item)));
@@ -176,11 +214,13 @@ impl<'a> Options<'a> {
                 let from = if self.is_descending { End::Back } else { End::Front };
                 Ok(self.page(list.inwards(from).map(Member::Stored)))
             }
-            Value::List(list) => self.sorted(list.iter().map(Member::Stored), keys),
+            Value::List(list) => self.sorted(list.iter().map(Member::Stored), true, keys),
             Value::Set(set) if keeps_order => Ok(self.page(set.iter())),
-            Value::Set(set) => self.sorted(set.iter(), keys),
+            Value::Set(set) => self.sorted(set.iter(), false, keys),
             Value::Zset(zset) if keeps_order => Ok(self.page_by_rank(zset)),
-            Value::Zset(zset) => self.sorted(zset.iter().map(|(member, _)| Member::Stored(member)), keys),
+            Value::Zset(zset) => {
+                self.sorted(zset.iter().map(|(member, _)| Member::Stored(member)), false, keys)
+            }
             _ => Err(WrongType.into()),
         }
     }
@@ -231,6 +271,20 @@ fn score(text: &[u8]) -> Option<f64> {
 
 fn sort(call: &mut DataCall) -> Outcome {
     let (key, mut options) = (call.args.word(), Options::parse(call.args, call.command.has(Flags::WRITE))?);
+    run(call, key, &mut options, true)
+}
+
+/// For a command that Redis has run. Returns whether the result is sure to be the same, and unless it `guesses`
+/// stores no other.
+pub(super) fn sort_again(call: &mut DataCall, guesses: bool) -> Outcome<bool> {
+    let (key, options) = (call.args.word(), Options::parse(call.args, true)?);
+    // Redis reads a pattern only up to a zero byte for some purposes.
+    let is_unsure = Cell::new({ call.args }.any(|word| word.contains(&0) && Some(word) != options.target));
+    let mut options = Options { imitates_redis: true, is_unsure, ..options };
+    run(call, key, &mut options, guesses).map(|()| !options.is_unsure.get())
+}
+
+fn run(call: &mut DataCall, key: &[u8], options: &mut Options, guesses: bool) -> Outcome {
     let source = call.keys.read(key).map(|entry| entry.any_collection().ok_or(WrongType)).transpose()?;
     // A set's own order is left to chance, which Redis keeps from stored results and from scripts.
     let must_repeat = options.target.is_some() || !call.can_block();
@@ -238,6 +292,9 @@ fn sort(call: &mut DataCall) -> Outcome {
         (options.by, options.is_alphabetic) = (Pattern::Itself, true);
     }
     let items = source.map(|source| options.select(source, call.keys)).transpose()?.unwrap_or_default();
+    if options.is_unsure.get() && !guesses {
+        return Ok(());
+    }
     let values = options.fetch(items, call.keys)?;
     let Some(target) = options.target else {
         call.reply.array(values.len());

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::running::Terms;
 use super::work::Work;
 use super::{Host, Shard};
+use crate::commands::{Stop, footprint};
 use crate::node::{DiskJob, Fork, Id, LinkState, Node, Offset, Position, RedisPosition, Replica};
 use crate::replication::redis::{Excerpt, RedisChange, RedisFeed, RedisFollower, RedisTask};
 use crate::replication::{Follower, Network, SocketId, Transition};
@@ -152,13 +153,19 @@ impl<H: Host> Shard<H> {
         let (start, session, config) = self.redis_follower().terms().expect("the link outlasts its work");
         // A replica records nothing otherwise, as it passes on its primary's frames.
         self.kit().space.journal.recording = true;
-        let (reached, fault) = self.in_context(self.placement.all(), terms, |context| {
-            let (reached, fault) = context.run_excerpt(excerpt, start, session, &config);
+        let (reached, stop) = self.in_context(self.placement.all(), terms, |context| {
+            let (reached, stop) = context.run_excerpt(excerpt, start, session, &config);
             context.keys.set_bookmark(&reached.bookmark(terms.stamp.offset));
-            (reached, fault)
+            (reached, stop)
         });
         self.redis_follower().handle_applied(reached, terms.stamp.offset);
-        fault.into_iter().for_each(|why| self.redis_follower().halt(why));
+        match stop {
+            Some(Stop::Fault(why)) => self.redis_follower().halt(why),
+            Some(Stop::Unsure) => {
+                self.redis_follower().inquire(excerpt, (reached.bytes - start.bytes) as usize, footprint)
+            }
+            None => {}
+        }
     }
 
     pub(super) fn run_redis_change(&mut self, change: &RedisChange, node: &mut Node, offset: &mut Offset) {

@@ -6,11 +6,11 @@ use std::ops::Range;
 use super::point::{EARTH_RADIUS, FINEST, LATITUDES, LONGITUDES, Point, interleave};
 
 /// Half the width of the Web Mercator map, in metres.
-const HALF_MAP: f64 = 20037726.37;
+pub const HALF_MAP: f64 = 20037726.37;
 /// Degrees that make up for rounding.
 const MARGIN: f64 = 1e-9;
 /// Steps east and north. An unsorted reply lists the cells in this order, as Redis's does.
-const NEIGHBOURS: [(i64, i64); 9] =
+pub const NEIGHBOURS: [(i64, i64); 9] =
     [(0, 0), (0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, 1), (1, -1), (-1, -1)];
 
 /// In metres.
@@ -24,6 +24,11 @@ pub enum Shape {
 pub struct Area {
     pub centre: Point,
     pub shape: Shape,
+}
+
+pub fn scores_of((column, row): (i64, i64), bits: u32) -> Range<f64> {
+    let (cell, first_score) = (interleave(column, row), |cell: u64| (cell << (2 * (FINEST - bits))) as f64);
+    first_score(cell)..first_score(cell + 1)
 }
 
 impl Area {
@@ -90,9 +95,7 @@ impl Area {
     pub fn score_ranges(&self) -> impl Iterator<Item = Range<f64>> {
         let found = (1..=self.likely_bits()).rev().find_map(|bits| Some((bits, self.cells(bits)?)));
         let (bits, cells) = found.expect("the coarsest grid has only neighbours");
-        let first_score = move |cell: u64| (cell << (2 * (FINEST - bits))) as f64;
-        let cells = cells.into_iter().map(|(column, row)| interleave(column, row));
-        cells.map(move |cell| first_score(cell)..first_score(cell + 1))
+        cells.into_iter().map(move |cell| scores_of(cell, bits))
     }
 }
 

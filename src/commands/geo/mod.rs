@@ -2,9 +2,11 @@
 
 mod area;
 mod point;
+mod redis_cells;
 mod search;
 
 use self::point::Point;
+pub(super) use self::search::search_again;
 use self::search::{Origin, search, stored_key};
 use super::call::keyword;
 use super::row::*;

@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use super::area::{Area, Shape};
 use super::point::Point;
-use super::{locate, metres_per, reply_distance, reply_point};
+use super::{locate, metres_per, redis_cells, reply_distance, reply_point};
 use crate::commands::call::{integer, keyword};
+use crate::commands::redis_stream::sort_part;
 use crate::commands::{Command, DataCall, Error, Flags, Outcome};
 use crate::protocol::{Args, Reply, parse_double};
 use crate::store::Collection;
@@ -41,6 +42,7 @@ struct Query<'a> {
     with_point: bool,
     target: Option<&'a [u8]>,
     stores_distance: bool,
+    imitates_redis: bool,
 }
 
 struct Found<'a> {
@@ -164,19 +166,26 @@ impl<'a> Query<'a> {
 
     fn find<'z>(&self, zset: &'z Zset, area: Area) -> Vec<Found<'z>> {
         let rank_of = |bound| zset.partition_point(|(_, score)| score < bound);
+        let ranges =
+            if self.imitates_redis { redis_cells::score_ranges(area) } else { area.score_ranges().collect() };
         let candidates =
-            area.score_ranges().flat_map(|scores| zset.range(rank_of(scores.start)..rank_of(scores.end)));
+            ranges.into_iter().flat_map(|scores| zset.range(rank_of(scores.start)..rank_of(scores.end)));
         let inside = candidates.filter_map(|(member, score)| {
-            Some(Found { member, score, distance: area.distance_within(Point::of_score(score))? / self.unit })
+            Some(Found { member, score, distance: area.distance_within(Point::of_score(score))? })
         });
         let count = self.count.unwrap_or(usize::MAX);
         let mut found: Vec<_> = inside.take(if self.takes_any { count } else { usize::MAX }).collect();
-        match self.order.or((self.count.is_some() && !self.takes_any).then_some(Order::NearestFirst)) {
-            Some(Order::NearestFirst) => found.sort_by(|one, other| one.distance.total_cmp(&other.distance)),
-            Some(Order::FarthestFirst) => found.sort_by(|one, other| other.distance.total_cmp(&one.distance)),
-            None => {}
+        let order = |one: &Found, other: &Found| match self.order {
+            Some(Order::FarthestFirst) => other.distance.total_cmp(&one.distance),
+            _ => one.distance.total_cmp(&other.distance),
+        };
+        if self.imitates_redis && count < found.len() {
+            sort_part(&mut found, 0..count, order);
+        } else if self.order.is_some() || self.count.is_some() && !self.takes_any {
+            found.sort_by(order);
         }
         found.truncate(count);
+        found.iter_mut().for_each(|place| place.distance /= self.unit);
         found
     }
 
@@ -195,9 +204,26 @@ impl<'a> Query<'a> {
 }
 
 pub fn search(call: &mut DataCall, origin: Origin) -> Outcome {
+    run(call, origin, false)
+}
+
+/// For a search that Redis has stored: it picks the same places.
+pub fn search_again(call: &mut DataCall) -> Outcome {
+    let origin = match call.command.name {
+        "georadius" => Origin::Point,
+        "georadiusbymember" => Origin::Member,
+        _ => Origin::Options,
+    };
+    run(call, origin, true)
+}
+
+fn run(call: &mut DataCall, origin: Origin, imitates_redis: bool) -> Outcome {
     let (is_geosearch, may_store) = (origin == Origin::Options, call.command.has(Flags::WRITE));
-    let mut query =
-        Query { target: (is_geosearch && may_store).then(|| call.args.word()), ..Query::default() };
+    let mut query = Query {
+        target: (is_geosearch && may_store).then(|| call.args.word()),
+        imitates_redis,
+        ..Query::default()
+    };
     let zset = call.keys.get::<Zset>(call.args.word())?;
     match origin {
         Origin::Point => query.read_point(&mut call.args).and_then(|()| query.read_circle(&mut call.args))?,

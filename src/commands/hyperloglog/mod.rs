@@ -100,6 +100,16 @@ fn pfcount(call: &mut DataCall) -> Outcome {
     Ok(())
 }
 
+/// What Redis's `PFCOUNT` of one key does to the value, for which it passes that command on.
+pub(super) fn cache_count(call: &mut DataCall) -> Outcome {
+    let (db, key) = (call.keys.db, call.args.word());
+    if let Some(sketch) = sketch_in(call.keys.peek(key))?.filter(Sketch::is_stale) {
+        let bytes = sketch.count()?.to_le_bytes();
+        call.keys.write(Effect::Splice { db, key, at: sketch::HEADER_LEN - bytes.len(), bytes: &bytes });
+    }
+    Ok(())
+}
+
 fn pfmerge(call: &mut DataCall) -> Outcome {
     let ((registers, any_dense), key) = (union(call)?, call.args.word());
     let mut draft = sketch_in(call.keys.peek(key))?.map_or_else(Sketch::empty, |sketch| sketch.draft());

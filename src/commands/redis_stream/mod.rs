@@ -1,17 +1,53 @@
-//! Runs the commands of a Redis primary's stream. The primary has decided them already, so no key expires
-//! for them and nothing that guards against clients applies.
+//! Runs the commands of a Redis primary's stream or append-only file. Redis has decided them already, so no key
+//! expires for them and nothing that guards against clients applies.
 
+mod file;
+mod footprint;
 mod forms;
+mod quicksort;
 
+pub use self::file::FileRunner;
+pub use self::footprint::footprint;
+pub(super) use self::quicksort::sort_part;
 use super::call::{db_index, keyword};
-use super::{CompoundCall, Context, Conversation, DataCall, Error, Flags, Handler, Next, Outcome, Resolver};
+use super::{
+    Command, CompoundCall, Context, Conversation, DataCall, Error, Flags, Handler, Next, Outcome, Resolver,
+    dump, geo, hyperloglog, sort,
+};
 use crate::access::Renames;
 use crate::config::Config;
 use crate::node::{RedisPosition, Session};
 use crate::protocol::{Args, Output, Protocol, Reply, Words};
-use crate::replication::redis::Excerpt;
-use crate::store::Recipient;
+use crate::rdb::Loaded;
+use crate::replication::redis::{Excerpt, Patch};
+use crate::store::types::zset::Zset;
+use crate::store::{Collection, Recipient};
 use crate::time::UnixMs;
+
+/// For these, Redis passes on the question and not its answer, which depends on more than the data.
+const SEARCHES: [&str; 4] = ["sort", "geosearchstore", "georadius", "georadiusbymember"];
+
+/// The sorted set from which the command takes a range of names. Where its scores differ, what that range holds
+/// depends on how Redis happens to have laid it out.
+fn ranged_by_name<'a>(command: &Command, args: Args<'a>) -> Option<&'a [u8]> {
+    match command.name {
+        "zremrangebylex" => Some(args.at(0)),
+        "zrangestore" if args.after(4).any(|word| word.eq_ignore_ascii_case(b"bylex")) => Some(args.at(1)),
+        _ => None,
+    }
+}
+
+fn has_mixed_scores(zset: &Zset) -> bool {
+    let score_at = |rank: usize| zset.range(rank..rank + 1).next().map(|(_, score)| score);
+    score_at(0) != score_at(zset.len() - 1)
+}
+
+/// Why an excerpt has not been run to its end.
+pub enum Stop {
+    Fault(String),
+    /// The next step might give another result than on the primary.
+    Unsure,
+}
 
 /// Stands in for the primary's connection.
 struct Primary<'a> {
@@ -19,6 +55,37 @@ struct Primary<'a> {
     config: &'a Config,
     resolver: Resolver,
     unheard: Output,
+    /// Whether a result that is unsure is stored all the same.
+    guesses: bool,
+    is_unsure: bool,
+    takes_scripts: bool,
+}
+
+impl Primary<'_> {
+    fn new(session: Session, config: &Config) -> Primary<'_> {
+        Primary {
+            conversation: Conversation::new(session, Recipient::default()),
+            config,
+            resolver: Resolver::default(),
+            unheard: Output::default(),
+            guesses: false,
+            is_unsure: false,
+            takes_scripts: false,
+        }
+    }
+}
+
+/// Redis passes a command on as its client named it, but one of its own making under the original name.
+fn respelt(words: Args, config: &Config) -> Option<Words> {
+    let original = config.access.renames.original(words.at(0))?;
+    Some([original.as_bytes()].into_iter().chain(words.after(1)).collect())
+}
+
+fn resolve(resolver: &mut Resolver, words: Args) -> Outcome<&'static Command> {
+    resolver.resolve(words, &Renames::default()).map_err(|refusal| match refusal.command {
+        Some(_) => refusal.error,
+        None => Error::new("Quorate has no such command"),
+    })
 }
 
 impl Context<'_> {
@@ -29,23 +96,20 @@ impl Context<'_> {
         start: RedisPosition,
         session: Session,
         config: &Config,
-    ) -> (RedisPosition, Option<String>) {
-        let conversation = Conversation::new(session, Recipient::default());
-        let mut primary =
-            Primary { conversation, config, resolver: Resolver::default(), unheard: Output::default() };
+    ) -> (RedisPosition, Option<Stop>) {
+        let mut primary = Primary::new(session, config);
         // A single command that fails has changed nothing.
-        let has_transaction = (0..excerpt.steps()).any(|step| excerpt.commands_of(step).len() > 1);
-        let (mut steps, mut fault) = (excerpt.steps(), None);
+        let has_transaction =
+            excerpt.mending.is_some() || (0..excerpt.steps()).any(|step| excerpt.commands_of(step).len() > 1);
+        let (mut steps, mut stop) = (excerpt.steps(), None);
         self.keys.commons_mut().clear_departed(&self.node.departures);
         self.keys.expiry_clock = UnixMs(i64::MIN);
         loop {
             let savepoint = has_transaction.then(|| self.keys.savepoint());
             primary.conversation.session.db = start.db;
-            let failure = (0..steps).find_map(|step| {
-                let fails = |words| Some(explain(words, &self.run_forms(words, &mut primary).err()?));
-                excerpt.commands_of(step).find_map(fails).map(|why| (step, why))
-            });
-            let has_failed = failure.map(|(step, why)| (steps, fault) = (step, Some(why))).is_some();
+            let failure =
+                (0..steps).find_map(|step| Some((step, self.run_step(excerpt, step, &mut primary).err()?)));
+            let has_failed = failure.map(|(step, why)| (steps, stop) = (step, Some(why))).is_some();
             match savepoint {
                 Some(savepoint) if has_failed => self.keys.roll_back(savepoint),
                 Some(savepoint) => break self.keys.release(savepoint),
@@ -56,13 +120,44 @@ impl Context<'_> {
         self.notice_libraries();
         self.serve_blocked();
         let bytes = start.bytes + excerpt.len_of(steps) as u64;
-        (RedisPosition { bytes, db: primary.conversation.session.db, ..start }, fault)
+        (RedisPosition { bytes, db: primary.conversation.session.db, ..start }, stop)
+    }
+
+    fn run_step(&mut self, excerpt: &Excerpt, step: usize, primary: &mut Primary) -> Result<(), Stop> {
+        let mending = excerpt.mending.as_ref();
+        for (index, words) in excerpt.commands_of(step).enumerate() {
+            // Whatever such a command writes is replaced before anybody can see it.
+            primary.guesses = mending.is_some_and(|mending| mending.is_doubted[index]);
+            primary.is_unsure = false;
+            match self.run_forms(words, primary) {
+                _ if primary.guesses => {}
+                _ if primary.is_unsure => return Err(Stop::Unsure),
+                outcome => outcome.map_err(|error| Stop::Fault(explain(words, &error)))?,
+            }
+        }
+        mending.iter().flat_map(|mending| &mending.patches).try_for_each(|patch| {
+            self.apply_patch(patch).map_err(|error| {
+                let key = patch.key[..patch.key.len().min(128)].escape_ascii();
+                Stop::Fault(format!("its key \"{key}\" cannot be copied: {}", quote(&error)))
+            })
+        })
+    }
+
+    fn apply_patch(&mut self, Patch { db, key, payload, deadline }: &Patch) -> Outcome {
+        let value =
+            payload.as_ref().map(|payload| dump::load(payload, self.keys.thresholds())).transpose()?;
+        self.keys.db = *db;
+        match value {
+            Some(Loaded::Text(text)) => self.keys.put(key, &text, *deadline),
+            Some(Loaded::Collection(value)) => self.keys.put_collection(key, value, *deadline),
+            None => _ = self.keys.remove(key),
+        }
+        self.keys.publish_events();
+        Ok(())
     }
 
     fn run_forms(&mut self, words: Args, primary: &mut Primary) -> Outcome {
-        // Redis passes a command on as its client named it, but one of its own making under the original name.
-        let respelt: Option<Words> = (primary.config.access.renames.original(words.at(0)))
-            .map(|original| [original.as_bytes()].into_iter().chain(words.after(1)).collect());
+        let respelt = respelt(words, primary.config);
         let words = respelt.as_ref().map_or(words, Words::args);
         match &keyword(words.at(0))[..] {
             b"ping" => Ok(()),
@@ -71,6 +166,7 @@ impl Context<'_> {
             b"select" if words.len() == 2 => {
                 db_index(words.at(1), primary.config).map(|db| primary.conversation.session.db = db)
             }
+            b"eval" | b"evalsha" | b"script" if primary.takes_scripts => self.run_script(words, primary),
             name => match forms::in_older_words(name, words.after(1))? {
                 Some(forms) => forms.iter().try_for_each(|form| self.run_for(form.args(), primary)),
                 None => self.run_for(words, primary),
@@ -79,28 +175,43 @@ impl Context<'_> {
     }
 
     fn run_for(&mut self, words: Args, primary: &mut Primary) -> Outcome {
-        let Primary { conversation, config, resolver, unheard } = primary;
-        let command =
-            resolver.resolve(words, &Renames::default()).map_err(|refusal| match refusal.command {
-                Some(_) => refusal.error,
-                None => Error::new("Quorate has no such command"),
-            })?;
+        let Primary { conversation, config, resolver, unheard, guesses, is_unsure, takes_scripts } = primary;
+        let command = resolve(resolver, words)?;
+        unheard.clear();
         let (args, reply) = (words.after(command.name_words), Reply::new(unheard, Protocol::Resp2));
-        let is_sent_by_primaries = command.name.starts_with("function|") && command.has(Flags::WRITE)
-            || command.has(Flags::PUBSUB) && command.has(Flags::MAY_REPLICATE);
+        let is_passed_on = command.name.starts_with("function|") && command.has(Flags::WRITE)
+            || command.has(Flags::PUBSUB) && command.has(Flags::MAY_REPLICATE)
+            || *takes_scripts && matches!(command.name, "eval" | "evalsha" | "script|load");
         self.keys.db = conversation.session.db;
+        let ranged = ranged_by_name(command, args).and_then(|key| self.keys.peek(key)?.collection().ok());
+        *is_unsure |= ranged.is_some_and(has_mixed_scores);
+        if *is_unsure && !*guesses {
+            return Ok(());
+        }
         match command.handler {
             Some(Handler::Data(handler)) => {
                 let (keys, rng) = (&mut self.keys, &mut self.tools.rng);
-                handler(&mut DataCall { command, args, reply, keys, config, rng, block: None })?
+                let call = &mut DataCall { command, args, reply, keys, config, rng, block: None };
+                match command.name {
+                    "pfcount" if args.len() == 1 => hyperloglog::cache_count(call)?,
+                    name if SEARCHES.contains(&name) => {
+                        let is_sure = match name {
+                            "sort" => sort::sort_again(call, *guesses),
+                            _ => geo::search_again(call).map(|()| true),
+                        };
+                        // The primary has a result even where this server has only an error.
+                        *is_unsure |= is_sure != Ok(true);
+                        is_sure?;
+                    }
+                    _ => handler(call)?,
+                }
             }
-            Some(Handler::Compound(handler)) if is_sent_by_primaries => {
+            Some(Handler::Compound(handler)) if is_passed_on => {
                 let next = &mut Next::Continue;
                 handler(&mut CompoundCall { command, args, reply, context: self, conversation, next })?
             }
-            _ => return Err(Error::new("it is not taken from a primary")),
+            _ => return Err(Error::new("it is not taken from Redis")),
         }
-        unheard.clear();
         self.keys.publish_events();
         self.tools.stats.of(command.id).calls += 1;
         Ok(())
@@ -110,10 +221,10 @@ impl Context<'_> {
 /// One line, for the log and `INFO`.
 fn explain(words: Args, error: &Error) -> String {
     let name = words.at(0)[..words.at(0).len().min(64)].to_ascii_uppercase();
+    format!("its command {} cannot be applied: {}", name.escape_ascii(), quote(error))
+}
+
+fn quote(error: &Error) -> String {
     let error = error.as_ref().strip_prefix(b"ERR ").unwrap_or(error.as_ref());
-    format!(
-        "its command {} cannot be applied: {}",
-        name.escape_ascii(),
-        error[..error.len().min(400)].escape_ascii()
-    )
+    error[..error.len().min(400)].escape_ascii().to_string()
 }

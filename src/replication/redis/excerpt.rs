@@ -1,16 +1,17 @@
-//! Cuts a Redis primary's stream into excerpts that each hold only whole transactions.
+//! Cuts a Redis primary's stream, or an append-only file, into excerpts that each hold only whole transactions.
 
 use std::mem;
 use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::follower::Buffer;
-use crate::protocol::{Args, Parser, Span, Words};
+use crate::protocol::{Args, Input, Parser, Span, Words, parse_integer};
 use crate::store::MAX_VALUE_LEN;
+use crate::time::UnixMs;
 
 /// One excerpt holds about this much, which bounds the time that applying it takes.
 const EXCERPT: usize = 256 * 1024;
+const MAX_ANNOTATION: usize = 1024;
 
 /// A run of steps, each a single command or a transaction.
 #[derive(Default)]
@@ -20,6 +21,25 @@ pub struct Excerpt {
     /// The words of each command other than `MULTI` and `EXEC`.
     commands: Vec<Range<usize>>,
     steps: Vec<Step>,
+    /// If there is one, all commands make a single step.
+    pub mending: Option<Mending>,
+}
+
+/// Gives the primary's results to commands whose own are not sure.
+pub struct Mending {
+    /// For each command, whether its result may be wrong.
+    pub is_doubted: Vec<bool>,
+    /// All that those have written, as it must be at the end.
+    pub patches: Vec<Patch>,
+}
+
+/// A key as the primary has it.
+pub struct Patch {
+    pub db: usize,
+    pub key: Box<[u8]>,
+    /// From `DUMP`. `None` if there is no such key.
+    pub payload: Option<Bytes>,
+    pub deadline: Option<UnixMs>,
 }
 
 struct Step {
@@ -33,8 +53,20 @@ impl Excerpt {
     }
 
     pub fn commands_of(&self, step: usize) -> impl ExactSizeIterator<Item = Args<'_>> {
+        self.commands_in(&self.bytes, step)
+    }
+
+    pub(super) fn commands_in<'a>(
+        &'a self,
+        bytes: &'a [u8],
+        step: usize,
+    ) -> impl ExactSizeIterator<Item = Args<'a>> {
         let commands = self.commands[self.steps[step].commands.clone()].iter();
-        commands.map(|words| Args::new(&self.bytes, &self.spans[words.clone()]))
+        commands.map(move |words| Args::new(bytes, &self.spans[words.clone()]))
+    }
+
+    pub(super) fn bytes(&self) -> &[u8] {
+        &self.bytes
     }
 
     /// How many bytes of the stream the first `steps` take.
@@ -44,16 +76,29 @@ impl Excerpt {
 }
 
 #[derive(Default)]
-pub(super) struct Cutter {
+pub struct Cutter {
     parser: Parser,
-    draft: Excerpt,
+    /// Its bytes are still in the input.
+    pub(super) draft: Excerpt,
     parsed: usize,
     is_in_transaction: bool,
+    takes_annotations: bool,
+    /// The Unix time in the last annotation that has one.
+    pub timestamp: Option<i64>,
 }
 
 impl Cutter {
+    pub fn for_file() -> Cutter {
+        Cutter { takes_annotations: true, ..Cutter::default() }
+    }
+
+    /// Where in the input the first command starts that is not whole and sound.
+    pub fn parsed(&self) -> usize {
+        self.parsed
+    }
+
     /// `None` until more has arrived. The steps ahead of a fault are given out before it.
-    pub fn cut(&mut self, input: &mut Buffer) -> Result<Option<Excerpt>, String> {
+    pub fn cut<const KEPT: usize>(&mut self, input: &mut Input<KEPT>) -> Result<Option<Excerpt>, String> {
         let mut outcome = Ok(true);
         while outcome == Ok(true) && (self.parsed < EXCERPT || self.draft.steps.is_empty()) {
             outcome = self.read_command(input);
@@ -61,24 +106,71 @@ impl Cutter {
         if self.draft.steps.is_empty() {
             return outcome.map(|_| None);
         }
-        let draft = mem::take(self).draft;
+        let next = Cutter {
+            takes_annotations: self.takes_annotations,
+            timestamp: self.timestamp,
+            ..Cutter::default()
+        };
+        let draft = mem::replace(self, next).draft;
         Ok(Some(Excerpt { bytes: input.take(draft.len_of(draft.steps())), ..draft }))
     }
 
+    /// Makes one step of the first `steps`.
+    pub(super) fn cut_mended<const KEPT: usize>(
+        self,
+        steps: usize,
+        mending: Mending,
+        input: &mut Input<KEPT>,
+    ) -> Excerpt {
+        let Step { ref commands, end } = self.draft.steps[steps - 1];
+        let steps = vec![Step { commands: 0..commands.end, end }];
+        Excerpt { bytes: input.take(end), steps, mending: Some(mending), ..self.draft }
+    }
+
     /// Returns whether there was a whole one.
-    fn read_command(&mut self, input: &[u8]) -> Result<bool, String> {
-        if input.len() > Words::MAX_BYTES {
-            return Err("it sent a transaction of more than 4 GiB".into());
+    fn read_annotation(&mut self, input: &[u8]) -> Result<bool, String> {
+        let rest = &input[self.parsed..input.len().min(self.parsed + MAX_ANNOTATION)];
+        let Some(len) = memchr::memchr(b'\n', rest) else {
+            return if rest.len() < MAX_ANNOTATION {
+                Ok(false)
+            } else {
+                Err("an annotation has no end".into())
+            };
+        };
+        let timestamp = rest[..len].trim_ascii_end().strip_prefix(b"#TS:").and_then(parse_integer);
+        self.timestamp = timestamp.or(self.timestamp);
+        self.end_command(self.parsed + len + 1);
+        Ok(true)
+    }
+
+    fn end_command(&mut self, end: usize) {
+        self.parsed = end;
+        if !self.is_in_transaction {
+            let Excerpt { commands, steps, .. } = &mut self.draft;
+            let first = steps.last().map_or(0, |step| step.commands.end);
+            steps.push(Step { commands: first..commands.len(), end });
         }
-        let Excerpt { spans, commands, steps, .. } = &mut self.draft;
+    }
+
+    /// Returns whether there was a whole one.
+    pub(super) fn read_command(&mut self, input: &[u8]) -> Result<bool, String> {
+        if input.len() > Words::MAX_BYTES {
+            return Err("a transaction has more than 4 GiB".into());
+        }
+        match input.get(self.parsed).filter(|_| self.takes_annotations) {
+            Some(b'#') => return self.read_annotation(input),
+            Some(b'*') | None => {}
+            Some(_) => return Err("no command starts there".into()),
+        }
+        let Excerpt { spans, commands, .. } = &mut self.draft;
         let first_word = spans.len();
         let request = self.parser.parse(input, self.parsed, MAX_VALUE_LEN, spans, &mut Vec::new());
-        let Some(request) = request.map_err(|error| format!("its stream is malformed ({error})"))? else {
+        let Some(request) = request.map_err(|error| error.to_string())? else {
             return Ok(false);
         };
         match Args::new(input, &spans[first_word..]) {
             words if words.is_empty() => {}
-            _ if request.inline => return Err("its stream is malformed (an inline command)".into()),
+            _ if request.inline => return Err("an inline command".into()),
             words if !self.is_in_transaction && words.at(0).eq_ignore_ascii_case(b"multi") => {
                 self.is_in_transaction = true
             }
@@ -87,11 +179,7 @@ impl Cutter {
             }
             _ => commands.push(first_word..spans.len()),
         }
-        self.parsed = request.end;
-        if !self.is_in_transaction {
-            let first = steps.last().map_or(0, |step| step.commands.end);
-            steps.push(Step { commands: first..commands.len(), end: request.end });
-        }
+        self.end_command(request.end);
         Ok(true)
     }
 }
@@ -107,7 +195,7 @@ mod tests {
         let encode = |line: &str| encode_request(&line.split(' ').collect::<Vec<_>>());
         let stream = lines.map(encode).concat();
         for piece in 1..=stream.len() {
-            let (mut cutter, mut input) = (Cutter::default(), Buffer::default());
+            let (mut cutter, mut input) = (Cutter::default(), Input::<4096>::default());
             let (mut steps, mut len) = (Vec::new(), 0);
             for bytes in stream.chunks(piece) {
                 input.put(bytes);

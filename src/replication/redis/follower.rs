@@ -14,8 +14,10 @@ use bytes::Bytes;
 
 use super::download::{Download, Framing};
 use super::excerpt::Cutter;
+use super::fetcher::Fetcher;
+use super::inquiry::{Inquiry, Tracer};
 use super::scout::Scout;
-use super::{Excerpt, Unsynced, take_line};
+use super::{Excerpt, Trouble, Unsynced, take_line};
 use crate::config::{Config, Endpoint};
 use crate::node::{
     ClientId, FailoverKind, Id, Import, Imported, Node, Offset, Peer, RedisPosition, Session, Storage,
@@ -30,6 +32,10 @@ use crate::time::{Moment, Now};
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const SLOWEST_RETRY: Duration = Duration::from_secs(1);
+/// Full syncs that stand in for copying a key are spaced out up to this.
+const SLOWEST_RESYNC: Duration = Duration::from_secs(300);
+/// So many failures in a row to copy a key lead to a full sync, even if each might have passed.
+const MAX_FAILED_INQUIRIES: u32 = 5;
 /// The link is not read while this much waits for its turn.
 const BUFFER: usize = 4 << 20;
 /// Valkey sends the newest RDB version that this one of its releases reads.
@@ -75,6 +81,10 @@ pub struct RedisFollower {
     has_been_in_step: bool,
     /// In a `FAILOVER`: the other server is a primary already, so the answer that said so was lost.
     has_handed_over: bool,
+    /// When a key could last not be copied, and how long the full sync after the next such case is put off.
+    resync: Option<(Moment, Duration)>,
+    failed_inquiries: u32,
+    has_paused_primary: bool,
 }
 
 struct Link {
@@ -84,6 +94,9 @@ struct Link {
     sender: Sender,
     input: Buffer,
     phase: Phase,
+    /// While the input starts with a command whose result is unsure.
+    inquiry: Option<Inquiry>,
+    fetcher: Fetcher,
     /// What was asked for, and later what has been applied.
     position: Option<RedisPosition>,
     unwritten: Unsynced<Offset, u64>,
@@ -121,6 +134,8 @@ enum End {
     Lost(String),
     Refused(Refusal),
     Halted(String),
+    /// Only a full sync gives what the primary has.
+    Unsure(String),
 }
 
 impl From<String> for End {
@@ -142,6 +157,9 @@ impl RedisFollower {
             needs_full_sync: false,
             has_been_in_step: false,
             has_handed_over: false,
+            resync: None,
+            failed_inquiries: 0,
+            has_paused_primary: false,
         }
     }
 
@@ -168,7 +186,12 @@ impl RedisFollower {
         self.link.as_mut().filter(|link| link.socket == socket)
     }
 
+    fn fetcher_on(&mut self, socket: SocketId) -> Option<&mut Fetcher> {
+        self.link.as_mut().map(|link| &mut link.fetcher).filter(|fetcher| fetcher.has(socket))
+    }
+
     pub fn handle_connected(&mut self, socket: SocketId, peer: Peer, now: Moment) {
+        self.fetcher_on(socket).into_iter().for_each(Fetcher::handle_connected);
         match self.link_on(socket) {
             Some(link) => link.session = Some(Session::new(link.client_id, peer, now)),
             None => self.scout.handle_connected(socket),
@@ -181,12 +204,15 @@ impl RedisFollower {
         if link.socket == socket {
             (link.last_heard, session.last_active, link.is_starved) = (now, now, false);
             link.input.put(bytes);
+        } else if link.fetcher.has(socket) {
+            link.fetcher.handle_bytes(bytes, now);
         } else if self.scout.has(socket) {
             self.scout.handle_bytes(bytes, &link.caller.address(session.peer.local.ip()), network, now);
         }
     }
 
     pub fn handle_sent(&mut self, socket: SocketId) {
+        self.fetcher_on(socket).into_iter().for_each(Fetcher::handle_sent);
         match self.link_on(socket) {
             Some(link) => link.sender.handle_sent(),
             None => self.scout.handle_sent(socket),
@@ -196,6 +222,8 @@ impl RedisFollower {
     pub fn handle_closed(&mut self, socket: SocketId, why: impl Display, network: &mut impl Network) {
         if self.link_on(socket).is_some() {
             self.fail(why);
+        } else if let Some(fetcher) = self.fetcher_on(socket) {
+            fetcher.disconnect(network);
         } else if self.scout.has(socket) {
             self.scout.disconnect(network);
         }
@@ -211,7 +239,16 @@ impl RedisFollower {
     /// Nothing more is applied.
     pub fn halt(&mut self, why: String) {
         if let Some(link) = &mut self.link {
-            link.phase = Phase::Halting(why);
+            (link.phase, link.inquiry) = (Phase::Halting(why), None);
+        }
+    }
+
+    /// The rest of `excerpt`, from the position that has been applied, must wait for keys from the primary.
+    pub fn inquire(&mut self, excerpt: &Excerpt, applied: usize, tracer: Tracer) {
+        if let Some(link) = &mut self.link {
+            let later = mem::take(&mut link.input);
+            [&excerpt.bytes()[applied..], &later].into_iter().for_each(|bytes| link.input.put(bytes));
+            link.inquiry = link.position.map(|position| Inquiry::new(position, tracer));
         }
     }
 
@@ -265,6 +302,8 @@ impl RedisFollower {
             sender,
             input: Buffer::default(),
             phase: Phase::Greeting { greeting, asked: Question::Introduction, next: next.into() },
+            inquiry: None,
+            fetcher: Fetcher::default(),
             position,
             unwritten: Unsynced::default(),
             unsynced: Unsynced::default(),
@@ -313,7 +352,20 @@ impl RedisFollower {
             return Some(RedisTask::Change(RedisChange::Siblings(siblings)));
         }
         let link = self.link.as_mut()?;
-        let end = match link.poll_task(!self.has_been_in_step, hasher, now) {
+        if link.inquiry.as_ref().is_some_and(Inquiry::has_paused_primary)
+            && !mem::replace(&mut self.has_paused_primary, true)
+        {
+            tracing::warn!(
+                "Results that only {} knows change faster than they can be copied, so it is asked to pause \
+                 writes for a moment now and then",
+                self.primary
+            );
+        }
+        let task = match link.inquiry {
+            Some(_) => link.poll_inquiry(&self.primary, &mut self.failed_inquiries, network, now.moment),
+            None => link.poll_task(!self.has_been_in_step, hasher, now),
+        };
+        let end = match task {
             Ok(Some(RedisTask::Change(change @ RedisChange::Resumed { .. }))) => {
                 self.note_in_step("partial");
                 return Some(RedisTask::Change(change));
@@ -342,6 +394,18 @@ impl RedisFollower {
                 return None;
             }
             End::Refused(refusal) => (format!("it answered \"{}\"", refusal.0), Some(RedisChange::Refused)),
+            End::Unsure(why) => {
+                let recent = self.resync.filter(|&(last, _)| now.moment.since(last) < 2 * SLOWEST_RESYNC);
+                let delay = recent.map_or(FIRST_RETRY, |(_, delay)| delay);
+                self.resync = Some((now.moment, (2 * delay).clamp(SLOWEST_RETRY, SLOWEST_RESYNC)));
+                (self.retry_at, self.needs_full_sync) = (now.moment + delay, true);
+                let failure = format!(
+                    "the result of a command must be copied from it, but {why}. A full sync follows in {} s, which \
+                     the rights ~* +multi +exec +info +select +dump +pexpiretime +client|pause would spare",
+                    delay.as_secs()
+                );
+                (failure, Some(RedisChange::Lost))
+            }
             End::Lost(why) => (why, had_begun.then_some(RedisChange::Lost)),
         };
         if failure != self.last_failure {
@@ -398,19 +462,23 @@ impl RedisFollower {
                 link.sender.queued.clear();
                 link.sender.queued.put(&encode_request(&words));
             }
+            link.fetcher.flush(network);
             self.scout.flush(&self.primary, &link.login, network, now);
         }
         if link.closed_by.is_none() && link.sender.flush(link.socket, network) > 0 {
             link.last_sent = now;
         }
-        let reading = link.input.len() < BUFFER || link.is_starved;
+        let reading = link.input.len() < BUFFER || link.is_starved || link.inquiry.is_some();
         if mem::replace(&mut link.reading, reading) != reading {
             network.set_reading(link.socket, reading);
         }
     }
 
     pub fn disconnect(&mut self, network: &mut impl Network) {
-        self.link.take().into_iter().for_each(|link| network.close(link.socket));
+        if let Some(mut link) = self.link.take() {
+            network.close(link.socket);
+            link.fetcher.disconnect(network);
+        }
         self.scout.disconnect(network);
     }
 }
@@ -441,12 +509,36 @@ impl Link {
             Phase::Loaded(_) => Ok(None),
             Phase::Following(_) if self.is_starved => Ok(None),
             Phase::Following(cutter) => {
-                let excerpt = cutter.cut(&mut self.input).map_err(End::Halted)?;
+                let excerpt = cutter
+                    .cut(&mut self.input)
+                    .map_err(|why| End::Halted(format!("its stream is malformed ({why})")))?;
                 self.is_starved = excerpt.is_none();
                 Ok(excerpt.map(RedisTask::Apply))
             }
             Phase::Halting(why) => Err(End::Halted(mem::take(why))),
         }
+    }
+
+    fn poll_inquiry(
+        &mut self,
+        primary: &Endpoint,
+        failures: &mut u32,
+        network: &mut impl Network,
+        now: Moment,
+    ) -> Result<Option<RedisTask>, End> {
+        let Some(inquiry) = &mut self.inquiry else { return Ok(None) };
+        let steps = inquiry.poll(&self.input, &mut self.fetcher, (primary, &self.config), network, now);
+        *failures = match steps {
+            Ok(Some(_)) => 0,
+            Ok(None) => *failures,
+            Err(_) => failures.saturating_add(1),
+        };
+        let steps = steps.map_err(|trouble| match trouble {
+            Trouble::Passing(why) if *failures < MAX_FAILED_INQUIRIES => End::Lost(why),
+            Trouble::Passing(why) | Trouble::Lasting(why) => End::Unsure(why),
+        })?;
+        Ok(steps
+            .and_then(|steps| Some(RedisTask::Apply(self.inquiry.take()?.conclude(steps, &mut self.input)))))
     }
 
     /// One question at a time, as Redis refuses a `PSYNC` behind replies that it has not sent yet.

@@ -3,21 +3,32 @@
 mod download;
 mod excerpt;
 mod feed;
+mod fetcher;
 mod follower;
+mod inquiry;
 mod scout;
 mod translate;
 
 use std::collections::VecDeque;
 
 use bytes::Bytes;
-pub use excerpt::Excerpt;
+pub use excerpt::{Cutter, Excerpt, Patch};
 pub use feed::RedisFeed;
 pub use follower::{RedisChange, RedisFollower, RedisTask};
+pub use inquiry::{Footprint, Touched};
 
 use crate::protocol::Input;
 
 const MAX_LINE: usize = 4096;
 const MAX_UNSYNCED: usize = 4096;
+
+/// Why keys cannot be had from the primary.
+enum Trouble {
+    /// Another try may do.
+    Passing(String),
+    /// Only a full sync gets past it.
+    Lasting(String),
+}
 
 /// The next line that is not blank, with its end. Redis sends blank ones to show that it is alive.
 fn take_line<const KEPT: usize>(input: &mut Input<KEPT>) -> Result<Option<Bytes>, String> {

@@ -3,6 +3,7 @@
 mod inbound;
 mod long_words;
 mod outbound;
+mod results;
 mod switching;
 
 use std::process::Command;
