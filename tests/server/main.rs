@@ -25,6 +25,7 @@ mod ecosystem;
 mod eviction;
 mod failover;
 mod failures;
+mod file_systems;
 mod keep_data;
 mod keyspace;
 mod lifecycle;
