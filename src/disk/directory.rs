@@ -28,6 +28,8 @@ pub struct Directory {
     pub last_generation: u64,
     /// That of the last generation that the shards have asked for.
     pub log_epoch: Option<u64>,
+    /// The print of Redis's append-only files, whose place the log or the dump has taken.
+    pub redis_files: String,
     /// What the start has not been able to write yet.
     pub opening: Option<Opening>,
     is_closed: bool,
@@ -74,6 +76,11 @@ fn write_again(path: &Path, range: Range<u64>) -> Result<()> {
     write().cannot("write", path)
 }
 
+pub fn copy(from: &Path, to: &Path) -> Result<()> {
+    let (mut source, mut target) = (File::open(from).cannot("read", from)?, create(to)?);
+    io::copy(&mut source, &mut target).and_then(|_| target.sync_all()).cannot("write", to)
+}
+
 fn rename(from: &Path, to: &Path) -> Result<()> {
     fs::rename(from, to).cannot("replace", to)?;
     sync(to.parent().expect("it lies in a directory"))
@@ -95,6 +102,7 @@ impl Directory {
             manifest: None,
             last_generation: 0,
             log_epoch: None,
+            redis_files: String::new(),
             opening: None,
             is_closed: false,
         }
@@ -211,6 +219,7 @@ impl Directory {
             is_clean: false,
             dumps,
             home: FileId::default(),
+            redis_files: None,
         })
     }
 
@@ -225,6 +234,7 @@ impl Directory {
         self.lock()?;
         let directory = self.log();
         manifest.home = FileId::of(&fs::metadata(&directory).cannot("read", &directory)?);
+        manifest.redis_files = Some(self.redis_files.clone());
         let draft = directory.join("manifest.tmp");
         write_synced(&draft, manifest.encode().as_bytes())?;
         fs::rename(&draft, directory.join(manifest::NAME)).cannot("replace", &draft)?;

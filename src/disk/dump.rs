@@ -14,7 +14,7 @@ use super::{Naming, Result, directory};
 use crate::log::format::VERSION;
 use crate::node::{Intake, REDIS_VERSION, Standing};
 use crate::rdb::{self, Dialect, FileWriter, Withheld};
-use crate::store::{Entry, Stored};
+use crate::store::{Entry, Slice, Stored};
 
 pub const LABEL_FIELD: &str = "quorate";
 /// Syncing as it goes keeps the log's own syncs from waiting behind gigabytes.
@@ -27,11 +27,14 @@ pub struct Label {
     pub is_clean: bool,
     /// The file that it was written to.
     pub file: FileId,
+    /// As in the manifest. Only the dump in the data directory has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub redis_files: Option<String>,
 }
 
 impl Label {
     pub fn new(standing: Standing, is_clean: bool) -> Label {
-        Label { version: VERSION, standing, is_clean, file: FileId::default() }
+        Label { version: VERSION, standing, is_clean, file: FileId::default(), redis_files: None }
     }
 }
 
@@ -70,6 +73,22 @@ pub fn pour<W: Write>(
         std::thread::yield_now();
     }
     if intake.is_cancelled() { Err(io::Error::other("it is no longer wanted")) } else { writer.finish() }
+}
+
+/// For data that no shard has.
+pub fn write_slices<W: Write>(mut writer: FileWriter<W>, slices: &[Option<Box<Slice>>]) -> io::Result<W> {
+    let mut outcome = Ok(());
+    for slice in slices.iter().flatten() {
+        slice.libraries().values().for_each(|source| writer.library(source));
+        for (db, table) in slice.tables() {
+            table.walk(0, usize::MAX, |entry| {
+                if outcome.is_ok() {
+                    outcome = writer.entry(db, entry);
+                }
+            });
+        }
+    }
+    outcome.and_then(|()| writer.finish())
 }
 
 pub struct PacedFile {

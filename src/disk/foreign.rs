@@ -1,44 +1,43 @@
-//! Files in the data directory that hold other data than the server would start with.
+//! Files that somebody else has written beside the log, and that may hold other data than it does.
 
 use std::fs;
-use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
+use super::append_only::AppendOnlyFiles;
 use super::directory::Directory;
 use super::manifest::{DumpPrint, FileId, Manifest};
 use super::{Naming, Result};
 use crate::config::Config;
 
-/// When a file, or any file in a directory, last changed. Empty ones hold no data, and do not count.
-fn last_written(path: &Path) -> Option<SystemTime> {
-    let metadata = fs::metadata(path).ok()?;
-    if !metadata.is_dir() {
-        return metadata.modified().ok().filter(|_| metadata.len() > 0);
+/// Returns the print of Redis's append-only files if the log has taken their place, and what to remark on.
+pub fn check_append_only_files(
+    config: &Config,
+    directory: &Directory,
+    manifest: &Manifest,
+) -> Result<(String, Option<String>)> {
+    let known = manifest.redis_files.clone();
+    let files = match AppendOnlyFiles::find(config) {
+        Ok(Some(files)) => files,
+        // No Redis could start from them either.
+        Err(fault) => {
+            return Ok((known.unwrap_or_default(), Some(format!("Redis's files are left alone: {fault}"))));
+        }
+        Ok(None) => return Ok((known.unwrap_or_default(), None)),
+    };
+    let (name, log) = (files.name.display(), directory.log());
+    let log = log.display();
+    match known {
+        Some(print) if print == files.print => Ok((print, None)),
+        Some(_) => Err(format!(
+            "Redis has written to {name} since the log in {log} was begun, and each may hold writes that the other \
+             lacks. To start from Redis's files, move {log} away. To go on with the log, move {name} away"
+        )),
+        None => {
+            let remark = format!(
+                "{name} is taken to be older than the log. If Redis has written to it since, stop and move {log} away"
+            );
+            Ok((files.print, Some(remark)))
+        }
     }
-    let files = fs::read_dir(path).ok()?.flatten().map(|entry| entry.path()).filter(|path| path.is_file());
-    files.filter_map(|path| last_written(&path)).max()
-}
-
-/// `source` is the log or the dump that would be loaded, which need not exist.
-pub fn check_append_only_files(config: &Config, source: &Path) -> Result<()> {
-    let names = [&config.persistence.redis_log_directory, &config.persistence.redis_log_name];
-    let names = names.into_iter().map(String::as_str).chain(["appendonlydir", "appendonly.aof"]);
-    let found = names.map(|name| config.dir.join(name)).filter_map(|path| Some((last_written(&path)?, path)));
-    let Some((written, path)): Option<(SystemTime, PathBuf)> = found.max() else { return Ok(()) };
-    if last_written(source).is_some_and(|ours| ours >= written) {
-        tracing::info!(
-            "Redis's append-only file {} is left alone, as {} is newer",
-            path.display(),
-            source.display()
-        );
-        return Ok(());
-    }
-    Err(format!(
-        "{} is Redis's append-only file, and has the newest data here, but Quorate does not read that format. To bring \
-         the data in, start redis-server on it, run SAVE and stop Redis, so that the dump is newer; or make Quorate a \
-         replica of that Redis, in another --dir. To do without the data, move it away",
-        path.display()
-    ))
 }
 
 /// Returns what identifies the dump beside the log, if there is one and it belongs there.

@@ -172,12 +172,12 @@ impl Keeper {
         audience: Audience,
     ) -> Result<()> {
         self.keep(&intake.discards)?;
-        let draft = {
+        let (draft, redis_files) = {
             let mut directory = self.directory();
             directory.lock()?;
-            directory.dump_in_transit()
+            (directory.dump_in_transit(), Some(directory.redis_files.clone()))
         };
-        let label = Some(Label::new(intake.standing.clone(), is_last));
+        let label = Some(Label { redis_files, ..Label::new(intake.standing.clone(), is_last) });
         dump::write_file(&draft, Dialect::Redis70, label, |mut writer| {
             writer.audience = audience;
             dump::pour(&mut intake, writer, None, || self.wake_all())

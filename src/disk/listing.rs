@@ -51,7 +51,7 @@ fn for_each_item(
     let (open, thresholds) = (|| File::open(path).cannot("read", path), &config.rules.thresholds);
     rdb::read_file(open()?, thresholds, |_| Ok(())).cannot("read", path)?;
     let visit = |record: Record| item_of(record).map_or(Ok(()), &mut visit).map_err(FileError::Io);
-    rdb::read_file(open()?, thresholds, visit).cannot("print", path)
+    rdb::read_file(open()?, thresholds, visit).map(drop).cannot("print", path)
 }
 
 pub fn list_keys(config: &Config, path: &Path, out: &mut impl Write) -> Result<()> {

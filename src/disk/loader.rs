@@ -1,6 +1,7 @@
 //! Builds all the slices from RDB files and frames, away from the shards.
 
 use std::io::Read;
+use std::time::SystemTime;
 
 use super::dump::{LABEL_FIELD, Label};
 use crate::commands::library_name;
@@ -24,6 +25,9 @@ pub struct Loader {
     pub(super) label: Option<Label>,
     /// The database that a Redis primary's stream has selected where its file ends.
     pub(super) stream_db: usize,
+    /// Redis 6 and earlier keep these for the commands that follow the RDB part of an append-only file.
+    pub(super) scripts: Vec<Vec<u8>>,
+    hasher: KeyHasher,
 }
 
 impl Loader {
@@ -31,11 +35,40 @@ impl Loader {
         let slices = (0..shards).map(|_| Some(Box::new(Slice::new(hasher.clone())))).collect();
         let (space, rules) =
             (Workspace { slices, ..Workspace::default() }, Rules { thresholds, ..Rules::default() });
-        Loader { space, rules, now, effects: Vec::new(), label: None, stream_db: 0 }
+        Loader {
+            space,
+            rules,
+            now,
+            effects: Vec::new(),
+            label: None,
+            stream_db: 0,
+            scripts: Vec::new(),
+            hasher: hasher.clone(),
+        }
+    }
+
+    /// For reading files without a server.
+    pub(super) fn apart(thresholds: Thresholds) -> Loader {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
+        Loader::new(
+            1,
+            &KeyHasher::new(std::array::from_fn(|_| fastrand::u64(..))),
+            thresholds,
+            UnixMs(now as i64),
+        )
+    }
+
+    pub(super) fn clear(&mut self) {
+        *self = Loader::new(self.space.slices.len(), &self.hasher, self.rules.thresholds, self.now);
     }
 
     /// Keys whose deadline has passed are kept, as later effects may build on them. A sweep removes them.
     pub fn read_rdb(&mut self, input: impl Read) -> Result<(), FileError> {
+        self.read_preamble(input).map(drop)
+    }
+
+    /// The same for a file in which more may follow. Returns where that starts.
+    pub(super) fn read_preamble(&mut self, input: impl Read) -> Result<u64, FileError> {
         let thresholds = self.rules.thresholds;
         rdb::read_file(input, &thresholds, |record| {
             match record {
@@ -70,6 +103,7 @@ impl Loader {
                         return Err(FileError::Unsupported(format!("more than {MAX_DATABASES} databases")));
                     }
                 }
+                Record::Field { name, value } if *name == *b"lua" => self.scripts.push(value.into()),
                 Record::Field { .. } => {}
             }
             Ok(())
@@ -102,9 +136,17 @@ impl Loader {
         Placement::new(self.space.slices.len())
     }
 
-    fn keyspace(&mut self) -> Keyspace<'_> {
+    pub(super) fn keyspace(&mut self) -> Keyspace<'_> {
         let all = self.placement().all();
         Keyspace::new(&mut self.space, all, self.now, &self.rules)
+    }
+
+    /// With all that has been read so far.
+    pub(super) fn space(&mut self) -> &mut Workspace {
+        if !self.effects.is_empty() {
+            self.apply_window();
+        }
+        &mut self.space
     }
 
     /// By shard.

@@ -29,6 +29,9 @@ pub struct Manifest {
     pub dumps: Vec<DumpPrint>,
     /// The log's directory. If that has become another, everything has been copied.
     pub home: FileId,
+    /// The print of Redis's append-only files when the log took their place, which is empty if there were none.
+    #[serde(default)]
+    pub redis_files: Option<String>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]

@@ -1,6 +1,7 @@
 //! The files under `dir`. Everything here may block, so none of it runs on a shard's thread.
 //! `docs/persistence.md` describes the behaviour, and `docs/formats.md` the files.
 
+mod append_only;
 mod directory;
 mod discarded;
 mod dump;
@@ -11,6 +12,7 @@ mod listing;
 mod loader;
 mod log_reader;
 mod manifest;
+mod origin;
 mod preflight;
 mod recovery;
 mod replay;

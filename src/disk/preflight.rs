@@ -1,14 +1,19 @@
-//! What in the data directory would stop a start, short of damage that only reading the data shows.
+//! What in the data directory would stop a start, short of damage that only reading the log or the dump shows.
 
 use std::fs::File;
 use std::path::Path;
 
 use rustix::fs::{Access, access};
 
+use super::append_only::AppendOnlyFiles;
 use super::directory::{Directory, LOG_DIRECTORY};
+use super::loader::Loader;
 use super::manifest::Manifest;
+use super::origin::Origin;
+use super::replay::Replay;
 use super::{Naming, Result, foreign};
 use crate::config::Config;
+use crate::node::Loading;
 
 pub fn may_write(path: &Path) -> Result<()> {
     let allowed = access(path, Access::WRITE_OK | Access::EXEC_OK).cannot("write to", path);
@@ -23,11 +28,17 @@ pub fn try_directory(config: &Config) -> Result<()> {
         may_write(&config.dir)?;
         directory.lock()?;
     }
-    foreign::check_append_only_files(config, if has_log { &log } else { &directory.dump })?;
+    // Only their contents say whether they are needed.
+    if !has_log && !matches!(AppendOnlyFiles::find(config), Ok(None)) {
+        let loading = Loading::default();
+        let mut replay = Replay::new(Loader::apart(config.rules.thresholds), &loading, 0);
+        return Origin::default().load(config, &directory.dump, &mut replay);
+    }
     let mut needed = Vec::from_iter(directory.dump.exists().then(|| directory.dump.clone()));
     if has_log {
         may_write(&log)?;
         let manifest = directory.manifest.insert(Manifest::read(&log)?).clone();
+        foreign::check_append_only_files(config, &directory, &manifest)?;
         foreign::check_dump(&directory, &manifest)?;
         needed.extend(manifest.names().map(|name| log.join(name)));
     }

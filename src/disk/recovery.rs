@@ -1,16 +1,18 @@
 //! The start: chooses what to load, and writes nothing until all of it has loaded.
 
-use std::fs::File;
-use std::path::Path;
-use std::{io, mem};
+use std::mem;
 
 use super::directory::{self, Directory, LOG_DIRECTORY, Opening};
+use super::dump::{self, Label};
 use super::loader::Loader;
 use super::manifest::{self, FileId, Listed, Manifest};
+use super::origin::{self, Origin, Source};
 use super::replay::{Replay, size_of_file};
 use super::{Naming, Result, foreign, preflight};
 use crate::config::Config;
 use crate::node::{Generation, History, LastStop, Loading, Position, Recovered, Standing};
+use crate::rdb::Dialect;
+use crate::store::Slice;
 
 /// `fresh` is the history for data that brings none.
 pub fn recover(
@@ -26,19 +28,20 @@ pub fn recover(
     if writes {
         directory.lock()?;
     }
-    foreign::check_append_only_files(config, if has_log { &log } else { &directory.dump })?;
     let mut replay = Replay::new(loader, loading, config.backlog_size);
+    let mut origin = Origin::default();
     let (standing, last_stop) = if has_log {
         from_log(directory, config, &mut replay)?
     } else {
-        from_dump(directory, &mut replay, fresh)?
+        from_origin(directory, config, &mut origin, &mut replay, fresh)?
     };
+    let slices = replay.loader.into_slices();
     if writes {
         directory.clear_transit();
     }
     let generation = match has_log {
         true => continue_log(directory, config)?,
-        false if persistence.is_log_on => begin_log(directory, config, &standing)?,
+        false if persistence.is_log_on => begin_log(directory, config, &standing, origin.source, &slices)?,
         false => None,
     };
     let size_of = |name| size_of_file(&log.join(name));
@@ -52,28 +55,23 @@ pub fn recover(
     let log_size = directory.manifest.iter().flat_map(Manifest::names).map(size_of).sum::<u64>() - base_size;
     let generations = directory.manifest.as_ref().map_or(0, |manifest| manifest.generations.len());
     let frames = (replay.recent_floor, replay.recent.into());
-    Ok(Recovered {
-        slices: replay.loader.into_slices(),
-        standing,
-        last_stop,
-        frames,
-        generation,
-        generations,
-        base_size,
-        log_size,
-    })
+    Ok(Recovered { slices, standing, last_stop, frames, generation, generations, base_size, log_size })
 }
 
 type Outcome = (Standing, LastStop);
 
+fn advise(fault: String) -> String {
+    format!(
+        "{fault}. Nothing has been changed; see `quorate --inspect` and `quorate --salvage FILE`, with the same --dir"
+    )
+}
+
 fn from_log(directory: &mut Directory, config: &Config, replay: &mut Replay) -> Result<Outcome> {
-    let advise = |fault| {
-        format!(
-            "{fault}. Nothing has been changed; see `quorate --inspect` and `quorate --salvage FILE`, with the same --dir"
-        )
-    };
     let log = directory.root.join(LOG_DIRECTORY);
     let manifest = directory.manifest.insert(Manifest::read(&log).map_err(advise)?).clone();
+    let remark;
+    (directory.redis_files, remark) = foreign::check_append_only_files(config, directory, &manifest)?;
+    replay.remarks.extend(remark);
     let dump = foreign::check_dump(directory, &manifest)?;
     tracing::info!("Loading {}", log.display());
     replay.read_log(&log, &manifest).map_err(advise)?;
@@ -122,13 +120,27 @@ fn continue_log(directory: &mut Directory, config: &Config) -> Result<Option<Gen
     }
 }
 
-fn from_dump(directory: &Directory, replay: &mut Replay, fresh: History) -> Result<Outcome> {
+fn from_origin(
+    directory: &mut Directory,
+    config: &Config,
+    origin: &mut Origin,
+    replay: &mut Replay,
+    fresh: History,
+) -> Result<Outcome> {
     let dump = directory.dump.clone();
-    let has_dump = dump.try_exists().cannot("read", &dump)?;
-    if has_dump {
-        tracing::info!("Loading {}", dump.display());
-        replay.read_rdb(&dump)?;
+    let outcome = origin.load(config, &dump, replay);
+    outcome.map_err(|fault| if origin.source == Source::AppendOnlyFiles { advise(fault) } else { fault })?;
+    replay.remarks.iter().for_each(|remark| tracing::warn!("{remark}"));
+    if origin.must_keep_dump {
+        match origin::keep_dump(&dump) {
+            Ok(name) => {
+                tracing::info!("{} will be saved over, so it is kept as {}", dump.display(), name.display())
+            }
+            Err(error) => tracing::warn!("The next save will replace {}: {error}", dump.display()),
+        }
     }
+    let labelled = replay.loader.label.as_ref().and_then(|label| label.redis_files.clone());
+    directory.redis_files = origin.files.take().map(|files| files.print).or(labelled).unwrap_or_default();
     let (standing, last_stop) = match replay.loader.label.take() {
         Some(label) if dump.metadata().is_ok_and(|metadata| FileId::of(&metadata) == label.file) => {
             (label.standing, if label.is_clean { LastStop::ProbablyClean } else { LastStop::Crash })
@@ -142,12 +154,27 @@ fn from_dump(directory: &Directory, replay: &mut Replay, fresh: History) -> Resu
 }
 
 /// Without a generation, the shards write the log from memory as soon as they can.
-fn begin_log(directory: &mut Directory, config: &Config, standing: &Standing) -> Result<Option<Generation>> {
-    let has_data = directory.dump.exists();
+fn begin_log(
+    directory: &mut Directory,
+    config: &Config,
+    standing: &Standing,
+    source: Source,
+    slices: &[Option<Box<Slice>>],
+) -> Result<Option<Generation>> {
+    let has_data = source != Source::Nothing;
     let mut begin = || {
         let generation = directory.make_generation(config.shards)?;
-        if has_data {
-            copy(&directory.dump, &directory.log().join(manifest::base_name(generation.number)))?;
+        let base = directory.log().join(manifest::base_name(generation.number));
+        match source {
+            Source::Nothing => {}
+            // Not a link, as somebody may write over the dump in place.
+            Source::Dump => directory::copy(&directory.dump, &base)?,
+            Source::AppendOnlyFiles => {
+                let label = Some(Label::new(standing.clone(), false));
+                dump::write_file(&base, Dialect::Redis72, label, |writer| {
+                    dump::write_slices(writer, slices)
+                })?;
+            }
         }
         let listed = Listed { number: generation.number, shards: config.shards, end: None };
         directory.rebase(listed, has_data, standing.clone()).map(|()| generation)
@@ -162,10 +189,4 @@ fn begin_log(directory: &mut Directory, config: &Config, standing: &Standing) ->
             Ok(None)
         }
     }
-}
-
-/// Not a link, as somebody may write over the dump in place.
-fn copy(from: &Path, to: &Path) -> Result<()> {
-    let (mut source, mut target) = (File::open(from).cannot("read", from)?, directory::create(to)?);
-    io::copy(&mut source, &mut target).and_then(|_| target.sync_all()).cannot("write", to)
 }

@@ -36,11 +36,11 @@ pub struct Replay<'a> {
     pub recent_floor: Offset,
     recent_room: isize,
     notes: Vec<Note>,
-    progress: Progress<'a>,
+    pub(super) progress: Progress<'a>,
 }
 
-struct Progress<'a> {
-    loading: &'a Loading,
+pub(super) struct Progress<'a> {
+    pub loading: &'a Loading,
     reported: Instant,
 }
 
@@ -55,7 +55,7 @@ impl Progress<'_> {
     }
 }
 
-struct Counted<'p, 'a>(File, &'p mut Progress<'a>);
+pub(super) struct Counted<'p, 'a>(pub File, pub &'p mut Progress<'a>);
 
 impl Read for Counted<'_, '_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {

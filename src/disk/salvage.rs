@@ -1,26 +1,25 @@
 //! `--inspect` and `--salvage`: what a start would find, and how to get out what is left. Neither changes
-//! the log or the dump.
+//! a file in the data directory.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::io::{self, Write};
 use std::path::Path;
+use std::{fs, mem};
 
 use super::directory::{Directory, LOG_DIRECTORY};
 use super::loader::Loader;
 use super::manifest::{self, Listed, Manifest};
+use super::origin::{Origin, Source};
 use super::replay::{Replay, size_of_file};
-use super::{Naming, Result, dump};
+use super::{Naming, Result, dump, foreign};
 use crate::config::Config;
 use crate::node::{Loading, Offset};
-use crate::rdb::{Dialect, FileWriter};
-use crate::store::{KeyHasher, MAX_SHARDS, Slice};
-use crate::time::UnixMs;
+use crate::rdb::Dialect;
+use crate::store::{MAX_SHARDS, Slice};
 
 struct Findings {
     lines: Vec<String>,
     is_sound: bool,
-    slice: Box<Slice>,
+    slices: Vec<Option<Box<Slice>>>,
 }
 
 /// The report, and whether the files are sound.
@@ -33,8 +32,11 @@ pub fn salvage(config: &Config, target: &Path) -> Result<String> {
     if target.try_exists().cannot("write", target)? {
         return Err(format!("{} exists; name a new file", target.display()));
     }
-    let Findings { mut lines, slice, .. } = examine(config)?;
-    dump::write_file(target, Dialect::Redis70, None, |writer| write_slice(writer, &slice))?;
+    let Findings { mut lines, slices, .. } = examine(config)?;
+    dump::write_file(target, Dialect::Redis70, None, |mut writer| {
+        writer.audience = config.persistence.audience;
+        dump::write_slices(writer, &slices)
+    })?;
     let dump = &config.persistence.dump_name;
     lines.push(format!(
         "That is now in {}. To start from it, put it in an empty --dir as {dump}.",
@@ -43,58 +45,74 @@ pub fn salvage(config: &Config, target: &Path) -> Result<String> {
     Ok(lines.join("\n"))
 }
 
-fn write_slice<W: Write>(mut writer: FileWriter<W>, slice: &Slice) -> io::Result<W> {
-    let mut outcome = Ok(());
-    slice.libraries().values().for_each(|source| writer.library(source));
-    for (db, table) in slice.tables() {
-        table.walk(0, usize::MAX, |entry| {
-            if outcome.is_ok() {
-                outcome = writer.entry(db, entry);
-            }
-        });
-    }
-    outcome.and_then(|()| writer.finish())
-}
-
 fn examine(config: &Config) -> Result<Findings> {
     let (mut directory, log, loading) =
         (Directory::new(config), config.dir.join(LOG_DIRECTORY), Loading::default());
     directory.lock()?;
-    let hasher = KeyHasher::new(std::array::from_fn(|_| fastrand::u64(..)));
-    let mut replay = Replay::new(Loader::new(1, &hasher, config.rules.thresholds, UnixMs(0)), &loading, 0);
-    let mut lines = Vec::new();
-    let outcome = if log.exists() {
-        let mut paths: Vec<_> =
-            fs::read_dir(&log).cannot("read", &log)?.flatten().map(|entry| entry.path()).collect();
+    let mut replay = Replay::new(Loader::apart(config.rules.thresholds), &loading, 0);
+    let (mut paths, mut origin, mut conflicts) = (Vec::new(), Origin::default(), Vec::new());
+    let mut outcome = if log.exists() {
+        paths.extend(fs::read_dir(&log).cannot("read", &log)?.flatten().map(|entry| entry.path()));
         paths.sort();
-        lines.extend(paths.iter().map(|path| format!("{}: {} bytes", path.display(), size_of_file(path))));
         match Manifest::read(&log) {
-            Ok(manifest) => replay.read_log(&log, &manifest),
+            Ok(manifest) => {
+                directory.manifest = Some(manifest.clone());
+                match foreign::check_append_only_files(config, &directory, &manifest) {
+                    Ok((_, remark)) => replay.remarks.extend(remark),
+                    Err(conflict) => conflicts.push(conflict),
+                }
+                conflicts.extend(foreign::check_dump(&directory, &manifest).err());
+                replay.read_log(&log, &manifest)
+            }
             Err(fault) => {
                 replay.faults.push(fault);
                 read_by_names(&mut replay, &log, paths.iter().filter_map(|path| path.file_name()?.to_str()))
             }
         }
-    } else if directory.dump.exists() {
-        replay.read_rdb(&directory.dump)
     } else {
-        return Err(format!("there is no log and no dump in {}", config.dir.display()));
+        let outcome = origin.load(config, &directory.dump, &mut replay);
+        paths = match origin.source {
+            Source::AppendOnlyFiles => origin.files.take().map(|files| files.paths).unwrap_or_default(),
+            Source::Dump => vec![directory.dump.clone()],
+            Source::Nothing => {
+                let none =
+                    format!("there is no log, no dump and no append-only file in {}", config.dir.display());
+                return Err(outcome
+                    .err()
+                    .into_iter()
+                    .chain([none])
+                    .chain(replay.remarks)
+                    .collect::<Vec<_>>()
+                    .join(". "));
+            }
+        };
+        outcome
     };
+    if origin.is_conflict {
+        conflicts.extend(mem::replace(&mut outcome, Ok(())).err());
+    }
+    let mut lines: Vec<_> =
+        paths.iter().map(|path| format!("{}: {} bytes", path.display(), size_of_file(path))).collect();
     lines.extend(replay.remarks.iter().map(|remark| format!("{remark}.")));
-    lines.extend(replay.faults.iter().chain(outcome.as_ref().err()).map(|fault| format!("Fault: {fault}.")));
-    let (is_sound, offset) = (outcome.is_ok() && replay.faults.is_empty(), replay.offset);
-    let slice = replay.loader.into_slices().pop().flatten().expect("there is one shard");
-    let keys = slice.key_count();
+    let faults = conflicts.iter().chain(&replay.faults).chain(outcome.as_ref().err());
+    lines.extend(faults.map(|fault| format!("Fault: {fault}.")));
+    let (is_whole, offset) = (outcome.is_ok() && replay.faults.is_empty(), replay.offset);
+    let (is_sound, slices) = (is_whole && conflicts.is_empty(), replay.loader.into_slices());
+    let keys: usize = slices.iter().flatten().map(|slice| slice.key_count()).sum();
     lines.push(match outcome {
         _ if is_sound => format!("The files are sound, and hold {keys} keys."),
+        _ if is_whole => format!("The files listed above hold {keys} keys, but a start would stop."),
         Ok(()) => format!(
             "Every write up to offset {offset} can be read, which gives {keys} keys. Later ones cannot."
         ),
+        Err(_) if origin.is_prefix => {
+            format!("Every write ahead of the fault can be read, which gives {keys} keys. Later ones cannot.")
+        }
         Err(_) => format!(
             "{keys} keys can be read from the RDB file, unchecked. The rest, and any later write, cannot."
         ),
     });
-    Ok(Findings { lines, is_sound, slice })
+    Ok(Findings { lines, is_sound, slices })
 }
 
 /// Without a manifest, the oldest base and the generations from it on are the best guess.

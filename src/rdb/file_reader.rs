@@ -61,12 +61,13 @@ enum Step<'a> {
     End,
 }
 
-/// The records may be used only once this has succeeded, as the checksum comes last.
+/// The records may be used only once this has succeeded, as the checksum comes last. Returns the length of the
+/// file, beyond which it may have read.
 pub fn read_file(
     mut input: impl Read,
     thresholds: &Thresholds,
     mut visit: impl FnMut(Record) -> Result<(), FileError>,
-) -> Result<(), FileError> {
+) -> Result<u64, FileError> {
     let mut read_more = |buffer: &mut Vec<u8>, len: usize| {
         input.by_ref().take(len as u64).read_to_end(buffer).map_err(FileError::Io)
     };
@@ -96,8 +97,9 @@ pub fn read_file(
         }
         used = buffer.len() - reader.0.len();
     }
+    let end = dropped + used as u64 + 1;
     if version < FIRST_WITH_CHECKSUM {
-        return Ok(());
+        return Ok(end);
     }
     digest.update(&buffer[..=used]);
     buffer.drain(..=used);
@@ -106,7 +108,7 @@ pub fn read_file(
     match buffer.first_chunk().copied().map(u64::from_le_bytes) {
         None => Err(FileError::Truncated),
         // Redis writes zero under `rdbchecksum no`.
-        Some(checksum) if checksum == 0 || checksum == digest.finalize() => Ok(()),
+        Some(checksum) if checksum == 0 || checksum == digest.finalize() => Ok(end + 8),
         Some(_) => Err(FileError::WrongChecksum),
     }
 }

@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
-use std::time::{Duration, SystemTime};
 
 use quorate::log::format::{HEAD_LEN, Identity, decode_head, encode_head};
 
@@ -36,7 +35,7 @@ fn with_synced_keys() -> (Server, Client) {
     (server, c)
 }
 
-fn run_tool(server: &Server, options: &str) -> (bool, String) {
+pub fn run_tool(server: &Server, options: &str) -> (bool, String) {
     let mut process = Process::spawn(quorate(&format!("--dir {} {options}", server.path("").display())));
     (process.await_exit().success(), process.output())
 }
@@ -205,24 +204,4 @@ fn a_copy_of_the_whole_directory_starts_again_and_again_with_the_log_off() {
         copy.restart(3, options);
         copy.check("EXISTS a b", "2");
     }
-}
-
-#[test]
-fn redis_append_only_files_are_never_passed_over() {
-    let mut redis = Server::peers("--appendonly yes").next().unwrap();
-    redis.client().pipeline(["SET a old", "SAVE", "SET a new", "WAITAOF 1 0 0"]);
-    let set_age =
-        |server: &Server, time| File::open(server.path("dump.rdb")).unwrap().set_modified(time).unwrap();
-    set_age(&redis, SystemTime::now() - Duration::from_secs(60));
-    let message = redis.fail_to_restart("");
-    assert!(
-        message.contains("appendonlydir is Redis's append-only file") && message.contains("run SAVE"),
-        "{message}"
-    );
-    let dump = fs::read(redis.path("dump.rdb")).unwrap();
-    fs::remove_file(redis.path("dump.rdb")).unwrap();
-    assert!(redis.fail_to_restart("--appendonly no").contains("append-only file"));
-    fs::write(redis.path("dump.rdb"), dump).unwrap();
-    redis.restart(1, "");
-    redis.check("GET a", "old");
 }

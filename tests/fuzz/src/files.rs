@@ -1,4 +1,4 @@
-//! Dumps and logs.
+//! Dumps, logs and Redis's append-only files.
 
 use std::fs;
 
@@ -41,6 +41,31 @@ pub fn rdb_file(input: &[u8]) {
     // As after a fault, when `--salvage` writes what came before it.
     let _ = loader.read_rdb(input);
     loader.into_slices().iter().flatten().for_each(|slice| check_dumps(slice));
+}
+
+/// The input is an increment, a base, a dump and a manifest, with `|||` between them. Those at the end may be left out.
+pub fn append_only(input: &[u8]) {
+    // A few bytes of these may take any time or memory.
+    let lowered = input.to_ascii_lowercase();
+    let has = |name: &str| lowered.windows(name.len()).any(|window| window == name.as_bytes());
+    if ["eval", "setrange", "setbit", "bitfield"].into_iter().any(has) {
+        return;
+    }
+    let (mut config, dir, mut rest) = (Config::new(), TempDir::new().unwrap(), Some(input));
+    config.dir = dir.path().into();
+    let files = dir.path().join("appendonlydir");
+    fs::create_dir(&files).unwrap();
+    let listing = &b"file b seq 1 type b\nfile i seq 1 type i\n"[..];
+    for (name, default) in
+        [("i", None), ("b", Some(&[][..])), ("../dump.rdb", None), ("appendonly.aof.manifest", Some(listing))]
+    {
+        let end = rest.and_then(|rest| rest.windows(3).position(|window| window == b"|||"));
+        let bytes = rest.map(|rest| &rest[..end.unwrap_or(rest.len())]).or(default);
+        bytes.inspect(|bytes| fs::write(files.join(name), bytes).unwrap());
+        rest = rest.zip(end).map(|(rest, end)| &rest[end + 3..]);
+    }
+    // An error says that there is nothing to read.
+    let _ = disk::inspect(&config);
 }
 
 fn has_modest_frames(mut frames: &[u8]) -> bool {

@@ -5,7 +5,7 @@ mod stream;
 mod text;
 mod values;
 
-pub use files::{log_files, rdb_file};
+pub use files::{append_only, log_files, rdb_file};
 pub use stream::replication;
 pub use text::{config_file, resp};
 pub use values::{effects, restore};

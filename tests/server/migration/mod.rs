@@ -1,5 +1,6 @@
 //! Replication from and to real Redis 7.2, Redis 8.8 and Valkey.
 
+mod folders;
 mod inbound;
 mod long_words;
 mod outbound;
