@@ -1,6 +1,6 @@
 //! The clocks that shards are given.
 
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use rustix::time::{ClockId, clock_gettime};
 
@@ -19,6 +19,7 @@ pub fn thread_cpu_time() -> Duration {
     read(ClockId::ThreadCPUTime)
 }
 
+/// The wall clock is read through the C library, where a tool such as libfaketime can step it.
 pub fn now() -> Now {
-    Now { moment: moment(), since_epoch: read(ClockId::Realtime) }
+    Now { moment: moment(), since_epoch: UNIX_EPOCH.elapsed().unwrap_or_default() }
 }
