@@ -200,6 +200,21 @@ impl Entry {
         }
     }
 
+    /// The millisecond of the last use within its second. Only a boxed entry has room, in place of a length.
+    pub(super) fn use_millis(&self) -> Option<u32> {
+        self.boxed().map(|boxed| boxed.header.load(Relaxed) & MAX_PACKED_VALUE as u32)
+    }
+
+    #[inline]
+    pub(super) fn set_usage_and_millis(&self, usage: u32, millis: u32) {
+        match self.boxed() {
+            Some(boxed) => {
+                boxed.header.store(millis & MAX_PACKED_VALUE as u32 | usage << LENGTH_BITS, Relaxed)
+            }
+            None => self.set_usage(usage),
+        }
+    }
+
     #[inline]
     pub fn is_volatile(&self) -> bool {
         self.word() & VOLATILE != 0

@@ -1,7 +1,8 @@
 //! Eviction policies, and the record of its use that each key keeps for them.
 //!
 //! The record is 21 bits. Under an LFU policy it is a logarithmic count of uses and the minute of the last.
-//! Under any other it is the second of the last.
+//! Under any other it is the second of the last. A large value also keeps the millisecond: a fast writer replaces a
+//! whole cache of those within a second, and evicting them in no order would leave every page partly used.
 
 use std::fmt;
 use std::str::FromStr;
@@ -100,10 +101,14 @@ impl Eviction {
         Use { now, lfu: (self.policy.order == Some(Order::LeastFrequent)).then_some(self.lfu) }
     }
 
-    /// The key with the lowest goes first.
-    pub(super) fn worth(&self, entry: &Entry, now: UnixMs) -> i64 {
+    /// The key with the lowest goes first. `chance` stands in for a millisecond that was not kept.
+    pub(super) fn worth(&self, entry: &Entry, now: UnixMs, chance: u32) -> i64 {
         match self.policy.order {
-            Some(Order::LeastRecent) => -i64::from(entry.idle_seconds(now)),
+            Some(Order::LeastRecent) => {
+                let idle = entry.idle_seconds(now);
+                let span = if idle == 0 { now.0.rem_euclid(1000) as u32 + 1 } else { 1000 };
+                i64::from(entry.use_millis().unwrap_or(chance % span)) - i64::from(idle) * 1000
+            }
             Some(Order::LeastFrequent) => entry.frequency(now, self.lfu).into(),
             Some(Order::NearestDeadline) => entry.deadline().map_or(i64::MAX, |deadline| deadline.0),
             Some(Order::Random) | None => 0,
@@ -119,7 +124,7 @@ impl Entry {
     #[inline]
     pub fn touch(&self, Use { now, lfu }: Use) {
         match lfu {
-            None => self.set_usage((now.0 / 1000) as u32 & SECONDS),
+            None => self.set_usage_and_millis((now.0 / 1000) as u32 & SECONDS, (now.0 % 1000) as u32),
             Some(lfu) => self.count_use(now, lfu),
         }
     }

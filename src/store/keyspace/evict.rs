@@ -56,13 +56,12 @@ impl Keyspace<'_> {
             let entries = table.sample(samples, rules.policy.volatile_only, rng);
             sampled.extend(entries.inspect(|entry| entry.prefetch()).map(|entry| (db, entry)));
         }
-        let mut ranked: Vec<_> =
-            sampled.into_iter().map(|(db, entry)| (rules.worth(entry, self.now), db, entry)).collect();
         // Ties must not follow the hash order, or the keys that stay would crowd one end of each segment.
-        let shuffle = rng.usize(..) | 1;
-        ranked.sort_unstable_by_key(|&(worth, _, entry)| {
-            (worth, std::ptr::from_ref(entry).addr().wrapping_mul(shuffle))
-        });
+        let shuffle = rng.u64(..) | 1;
+        let chance = |entry: &Entry| (std::ptr::from_ref(entry).addr() as u64).wrapping_mul(shuffle);
+        let worth = |entry| rules.worth(entry, self.now, (chance(entry) >> 32) as u32);
+        let mut ranked: Vec<_> = sampled.into_iter().map(|(db, entry)| (worth(entry), db, entry)).collect();
+        ranked.sort_unstable_by_key(|&(worth, _, entry)| (worth, chance(entry)));
         ranked.dedup_by_key(|&mut (.., entry)| std::ptr::from_ref(entry));
         ranked.truncate(ranked.len().div_ceil(samples));
         ranked.into_iter().map(|(_, db, entry)| (db, entry.key().into(), entry.estimated_size())).collect()
@@ -73,6 +72,22 @@ impl Keyspace<'_> {
 mod tests {
     use crate::store::{Eviction, KeyHasher, Keyspace, Rules, ShardSet, Slice, Workspace};
     use crate::time::UnixMs;
+
+    #[test]
+    fn large_values_of_one_second_go_oldest_first() {
+        let eviction = Eviction { policy: "allkeys-lru".parse().unwrap(), samples: 5, ..Eviction::default() };
+        let (rules, mut rng) = (Rules { eviction, ..Rules::default() }, fastrand::Rng::with_seed(6));
+        let slices = vec![Some(Box::new(Slice::new(KeyHasher::new([7; 4]))))];
+        let mut space = Workspace { slices, ..Workspace::default() };
+        let mut keys = Keyspace::new(&mut space, ShardSet::of(0), UnixMs(0), &rules);
+        for millis in 0..1000u16 {
+            keys.now = UnixMs(1_800_000_000_000 + i64::from(millis));
+            keys.put(&millis.to_be_bytes(), &[0; 5000], None);
+        }
+        assert!(keys.evict(500 * 5000, &mut rng));
+        let older = (0..500u16).filter(|millis| keys.peek(&millis.to_be_bytes()).is_some()).count();
+        assert!(older < 120, "{older} of the older half are left");
+    }
 
     /// Lookups and inserts slow down as entries crowd together.
     #[test]
