@@ -204,12 +204,14 @@ fn what_waits_for_a_replica_evicts_nothing_more() {
 fn an_eviction_is_announced_and_breaks_a_watch() {
     let primary = Server::start_with(4, "--maxmemory-policy allkeys-lru --notify-keyspace-events Ee");
     let replica = primary.replica(2);
-    replica.check("CONFIG SET notify-keyspace-events Ee", "OK");
+    // To a replica, as in Redis, it is a deletion like any other.
+    replica.check("CONFIG SET notify-keyspace-events Eeg", "OK");
     let mut listeners = [&primary, &replica].map(Server::client);
-    listeners.iter_mut().for_each(|listener| _ = listener.call("SUBSCRIBE __keyevent@3__:evicted"));
+    listeners.iter_mut().for_each(|listener| _ = listener.call("PSUBSCRIBE *"));
     let mut client = primary.client();
     client.pipeline(["SELECT 3", "RPUSH doomed a", "WATCH doomed", "CONFIG SET maxmemory 1"]);
-    listeners.iter_mut().for_each(|listener| listener.expect("[message, __keyevent@3__:evicted, doomed]"));
+    listeners[0].expect("[pmessage, *, __keyevent@3__:evicted, doomed]");
+    listeners[1].expect("[pmessage, *, __keyevent@3__:del, doomed]");
     assert_eq!(client.pipeline(["MULTI", "PING", "EXEC"])[2].to_string(), "(nil)");
 }
 
