@@ -1,7 +1,6 @@
 //! The commands that share a ticket, how they divide among shards, and how their replies come together.
 
 use std::ops::Range;
-use std::sync::atomic::AtomicUsize;
 
 use bytes::{Buf, Bytes};
 
@@ -9,7 +8,7 @@ use super::Interests;
 use super::meter::ReplyMeter;
 use crate::commands::{Command, Demand, Flags, Handler, Merge, Reach};
 use crate::node::{Offset, Session};
-use crate::protocol::{Args, Output, Protocol, Reply, Span};
+use crate::protocol::{Args, Output, Protocol, Reply, Request, Span};
 use crate::replication::SocketId;
 use crate::store::{Placement, Pop, ShardSet, slot_of};
 
@@ -42,7 +41,8 @@ pub struct Op {
     /// Its words after the command's name.
     spans: Range<u32>,
     homes: Range<u32>,
-    metered: AtomicUsize,
+    /// Where the next command starts in the run's input.
+    end: usize,
 }
 
 /// The commands of one connection.
@@ -50,7 +50,7 @@ pub struct Run {
     pub socket: SocketId,
     pub ops: Range<usize>,
     pub writes: bool,
-    pub meter: ReplyMeter,
+    meter: ReplyMeter,
     input: Bytes,
 }
 
@@ -114,7 +114,7 @@ impl Batch {
         &mut self,
         command: &'static Command,
         first_span: usize,
-        inline: bool,
+        request: Request,
         may_block: bool,
         demand: Demand,
         session: &mut Session,
@@ -133,10 +133,10 @@ impl Batch {
             touches: !session.no_touch,
             writes: demand.writes(),
             is_plain,
-            run: (!inline).then_some(self.runs.len() as u32),
+            run: (!request.inline).then_some(self.runs.len() as u32),
             spans: (first_span + command.name_words) as u32..self.spans.len() as u32,
             homes: 0..0,
-            metered: AtomicUsize::new(0),
+            end: request.end,
         });
     }
 
@@ -145,12 +145,13 @@ impl Batch {
         self.ops.iter_mut().for_each(|op| op.is_plain = false);
     }
 
-    /// Closes the run of the commands pushed since the last one, which were parsed from `input`.
-    pub fn end_run(&mut self, socket: SocketId, input: Bytes) {
+    /// Closes the run of the commands pushed since the last one, which were parsed from `input`. The
+    /// connection has `unread` bytes more.
+    pub fn end_run(&mut self, socket: SocketId, input: Bytes, unread: usize) {
         let ops = self.runs.last().map_or(0, |run| run.ops.end)..self.ops.len();
         let writes = self.ops[ops.clone()].iter().any(|op| op.writes);
         self.bytes += input.len();
-        self.runs.push(Run { socket, ops, writes, meter: ReplyMeter::default(), input });
+        self.runs.push(Run { socket, ops, writes, meter: ReplyMeter::new(unread), input });
     }
 
     /// Takes out the runs that have such a command.
@@ -167,7 +168,7 @@ impl Batch {
             let batch = if own.iter().any(&is_taken) { &mut taken } else { &mut *self };
             let index = batch.runs.len() as u32;
             batch.ops.extend(own.into_iter().map(|op| Op { run: op.run.map(|_| index), ..op }));
-            batch.end_run(run.socket, run.input);
+            batch.end_run(run.socket, run.input, 0);
         }
         taken
     }
@@ -197,12 +198,21 @@ impl Batch {
         (op, task.key.map_or(args, |key| args.window(key as usize, op.command.args_per_key().unwrap_or(1))))
     }
 
-    /// Counts `len` more bytes of one command's reply. Returns its run, if that has passed `limit`.
+    /// Counts `len` more bytes of replies, up to that of one command. Returns the commands that must not run now.
     #[cold]
-    pub(super) fn meter(&self, index: usize, len: usize, limit: usize) -> Option<&Run> {
+    pub(super) fn meter(&self, index: usize, len: usize, is_divided: bool) -> Option<Range<usize>> {
         let run = &self.runs[self.runs.partition_point(|run| run.ops.end <= index)];
-        run.meter.add(&self.ops[index].metered, len, limit);
-        run.meter.has_overflowed().then_some(run)
+        run.meter.add(len).then(|| {
+            let last_write = (index..run.ops.end).rfind(|&later| is_divided && self.ops[later].writes);
+            run.meter.cut_at(last_write.unwrap_or(index) + 1)..run.ops.end
+        })
+    }
+
+    /// If the run was cut short: how many commands are left, and their input.
+    #[inline]
+    pub fn rest_of<'r>(&self, run: &'r Run) -> Option<(usize, &'r [u8])> {
+        let cut = run.meter.cut();
+        (cut < run.ops.end).then(|| (run.ops.end - cut, &run.input[self.ops[cut - 1].end..]))
     }
 
     /// `interests` is given if any connection is blocked.
@@ -277,12 +287,13 @@ impl Batch {
     ) {
         for (op, index) in self.ops[run.ops.clone()].iter().zip(run.ops.clone()) {
             let homes = self.homes_of(op);
+            if index >= run.meter.cut() {
+                homes.iter().for_each(|&home| parts[usize::from(home)].discard_reply());
+                continue;
+            }
             let first = &parts[usize::from(homes[0])];
             // The tasks of a command fail alike or not at all, so the first speaks for the rest.
-            let stands_alone = homes.len() == 1
-                || op.muted
-                || run.meter.has_overflowed()
-                || first.tasks[first.merged].failed;
+            let stands_alone = homes.len() == 1 || op.muted || first.tasks[first.merged].failed;
             let merge = match op.command.reach {
                 Reach::EachKey(merge) if !stands_alone => merge,
                 _ => Merge::AllOk,
@@ -330,6 +341,13 @@ impl Task {
 }
 
 impl Part {
+    /// For a read beyond the cut, which this shard may have run before another made that.
+    #[cold]
+    fn discard_reply(&mut self) {
+        self.replies.advance(self.tasks[self.merged].reply_len);
+        self.merged += 1;
+    }
+
     pub fn clear(&mut self) {
         self.tasks.clear();
         self.tasks.shrink_to(1 << 12);

@@ -1,5 +1,6 @@
 //! Runs a batch's commands in order, with their keys fetched ahead.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use arrayvec::ArrayVec;
@@ -39,7 +40,7 @@ impl Executor {
         context.tools.stats.stopwatch.start();
         self.metered = output.len();
         for index in run.ops.clone() {
-            if index > run.ops.start && self.meter(context, batch, index - 1, output).is_some() {
+            if index > run.ops.start && self.meter(batch, index - 1, output, false).is_some() {
                 return next;
             }
             self.look_ahead(&context.keys, index, (index..batch.len()).map(|index| batch.call(index)));
@@ -82,25 +83,24 @@ impl Executor {
                 self.pulse_between_scripts(context);
             }
         }
-        self.meter(context, batch, run.ops.end - 1, output);
         next
     }
 
-    /// Call after each command. Returns its run, if that has made more replies than its connection may have.
+    /// Call after each command. Returns those of its run that must wait, if it has made enough replies.
     #[inline]
-    fn meter<'b>(
+    fn meter(
         &mut self,
-        context: &Context,
-        batch: &'b Batch,
+        batch: &Batch,
         index: usize,
         output: &Output,
-    ) -> Option<&'b Run> {
+        is_divided: bool,
+    ) -> Option<Range<usize>> {
         let len = output.len() - self.metered;
         if len < METER_STEP {
             return None;
         }
         self.metered += len;
-        batch.meter(index, len, context.node.config.output_limits.normal.hard)
+        batch.meter(index, len, is_divided)
     }
 
     /// Scripts that are each too quick to pulse could together hold up the shard's timeouts.
@@ -115,8 +115,7 @@ impl Executor {
 
     pub fn run_part(&mut self, context: &mut Context, batch: &Batch, part: &mut Part) {
         context.tools.stats.stopwatch.start();
-        // Of a run that has overflowed only the writes go on, as other shards may have done their share.
-        let mut overflowed_until = 0;
+        let mut put_off = 0..0;
         for index in 0..part.tasks.len() {
             self.look_ahead(
                 &context.keys,
@@ -125,12 +124,10 @@ impl Executor {
             );
             let (task, before) = (&mut part.tasks[index], part.replies.len());
             let (op, args) = batch.task_call(task);
-            let has_overflowed = (task.op as usize) < overflowed_until;
-            if has_overflowed && !op.writes {
+            if put_off.contains(&(task.op as usize)) {
                 continue;
             }
-            let is_muted = op.muted || has_overflowed;
-            let output = if is_muted { &mut self.unheard } else { &mut part.replies };
+            let output = if op.muted { &mut self.unheard } else { &mut part.replies };
             (context.keys.db, context.keys.touches) = (op.db, op.touches);
             let outcome;
             (outcome, task.nanos) =
@@ -141,11 +138,11 @@ impl Executor {
             }
             (task.reply_len, task.depends_on) = (part.replies.len() - before, context.take_dependence());
             task.pop = context.keys.take_pop().filter(|_| !op.muted);
-            if is_muted {
+            if op.muted {
                 self.unheard.clear();
             }
-            if let Some(run) = self.meter(context, batch, task.op as usize, &part.replies) {
-                overflowed_until = run.ops.end;
+            if let Some(rest) = self.meter(batch, task.op as usize, &part.replies, true) {
+                put_off = rest;
             }
         }
     }

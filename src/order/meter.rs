@@ -1,35 +1,62 @@
 //! Bounds the replies that one connection's commands in one batch make, on however many shards.
 //!
 //! No socket is looked at during a batch, so without this a short pipeline could ask for 128 copies of the
-//! largest value. The longest reply is free, so that anything that was stored can be read back.
+//! largest value. Once the replies pass an allowance the run is cut short, and the commands after the cut go
+//! back to the connection's input.
 
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::commands::{Command, Flags};
 
 /// Replies are counted in steps of at least this many bytes, so small ones touch no shared memory.
 pub const METER_STEP: usize = 16 * 1024;
+const ALLOWANCE: usize = 4 << 20;
+/// A divided run cannot be cut ahead of a write, as another shard may have made it. So a run takes no write
+/// after more than this many commands that may copy much.
+pub const COPIES_BEFORE_WRITE: usize = 16;
 
-#[derive(Default)]
+/// `GET` and its like share a large string with the store, and most writes reply with no more than they remove.
+#[inline]
+pub fn may_copy_much(command: &Command, follows_read: bool) -> bool {
+    match command.name {
+        // A reply may still share the string that these change.
+        "append" | "setrange" | "setbit" | "bitfield" | "bitop" => follows_read,
+        "hget" | "hmget" | "mget" | "lmove" | "rpoplpush" | "xreadgroup" | "xclaim" | "xautoclaim" => true,
+        "georadius" | "georadiusbymember" => true,
+        _ => !command.flags.intersects(Flags::FAST | Flags::WRITE),
+    }
+}
+
 pub struct ReplyMeter {
+    allowance: usize,
     total: AtomicUsize,
-    longest: AtomicUsize,
-    has_overflowed: AtomicBool,
+    /// The first command that is left for a later batch.
+    cut: AtomicUsize,
 }
 
 impl ReplyMeter {
-    /// `reply` holds the length so far of the reply that grew by `len`. A `limit` of zero is none.
-    pub(super) fn add(&self, reply: &AtomicUsize, len: usize, limit: usize) {
-        // In this order, no shard sees bytes in the total before they count toward the longest reply.
-        self.longest.fetch_max(reply.fetch_add(len, SeqCst) + len, SeqCst);
-        let total = self.total.fetch_add(len, SeqCst) + len;
-        if limit > 0 && total.saturating_sub(self.longest.load(SeqCst)) >= limit {
-            self.has_overflowed.store(true, Relaxed);
+    /// Giving commands back moves all of the `unread` input, which must not cost more than the replies did.
+    pub(super) fn new(unread: usize) -> ReplyMeter {
+        ReplyMeter {
+            allowance: ALLOWANCE.max(unread),
+            total: AtomicUsize::new(0),
+            cut: AtomicUsize::new(usize::MAX),
         }
     }
 
-    /// Once it has, some replies are missing, and the connection must be dropped.
+    /// Returns whether the allowance is used up.
+    pub(super) fn add(&self, len: usize) -> bool {
+        self.total.fetch_add(len, Relaxed) + len >= self.allowance
+    }
+
+    /// Returns the earliest cut that any shard has made.
+    pub(super) fn cut_at(&self, index: usize) -> usize {
+        self.cut.fetch_min(index, Relaxed).min(index)
+    }
+
     #[inline]
-    pub fn has_overflowed(&self) -> bool {
-        self.has_overflowed.load(Relaxed)
+    pub(super) fn cut(&self) -> usize {
+        self.cut.load(Relaxed)
     }
 }

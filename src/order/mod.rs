@@ -16,3 +16,4 @@ pub use board::{Advance, Board, Claim, Stamp, Ticket};
 pub use execute::Executor;
 pub use interest::{Interest, Interests};
 pub use line::Line;
+pub use meter::{COPIES_BEFORE_WRITE, may_copy_much};

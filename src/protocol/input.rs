@@ -54,6 +54,14 @@ impl<const KEPT: usize> Input<KEPT> {
         taken
     }
 
+    /// Undoes a `take`, by moving all that has arrived since.
+    pub fn put_back(&mut self, bytes: &[u8]) {
+        let later = std::mem::take(&mut self.bytes);
+        self.move_to_room_for(bytes.len() + later.len());
+        self.put(bytes);
+        self.put(&later);
+    }
+
     /// Returns what exempts the old room.
     fn move_to_room_for(&mut self, len: usize) -> Exempt {
         let old_room = std::mem::take(&mut self.room);

@@ -57,7 +57,7 @@ impl<H: Host> Shard<H> {
             client.conversation.as_ref().is_some_and(|conversation| conversation.engagements.is_subscribed());
         let limits = &self.node.config.output_limits;
         let limit = if is_subscriber { &limits.pubsub } else { &limits.normal };
-        let limit = limit.forgiving(client.outflow.forgiven(&client.sender));
+        let limit = limit.forgiving(client.outflow.forgiven(&client.sender, !is_subscriber));
         if limit.is_exceeded(client.sender.unsent(), &mut client.over_soft_limit_since, now) && !client.deaf {
             self.drop_for_output(socket);
         } else if was_over_soft_limit || client.over_soft_limit_since.is_some() {

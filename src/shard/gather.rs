@@ -12,7 +12,7 @@ use super::work::Work;
 use super::{Errand, Host, Shard};
 use crate::commands::{Awaited, Command, Error, Flags, Handler, Next, Refusal, run_session};
 use crate::node::Pause;
-use crate::order::Batch;
+use crate::order::{Batch, COPIES_BEFORE_WRITE, may_copy_much};
 use crate::protocol::{Args, Output, Reply, check_small};
 use crate::replication::SocketId;
 
@@ -80,7 +80,7 @@ impl<H: Host> Shard<H> {
                 client.paused_since = None;
             }
             if batch.len() > ops_before {
-                batch.end_run(socket, input);
+                batch.end_run(socket, input, client.input.len());
                 client.state = State::Running;
             } else {
                 self.settle(socket, stop);
@@ -129,6 +129,7 @@ impl<H: Host> Shard<H> {
     ) -> Stop {
         let (ops_before, max_bulk, pause) =
             (batch.len(), self.node.config.max_bulk_len, self.pause_of_input());
+        let (may_divide, mut copies, mut has_read) = (self.placement.shards() > 1, 0, false);
         for _ in 0..COMMANDS_PER_RUN {
             let (client, has_ops) = (&mut self.clients[socket], batch.len() > ops_before);
             if !has_ops && client.sender.queued.len() >= OUTPUT_HIGH_WATER {
@@ -215,6 +216,12 @@ impl<H: Host> Shard<H> {
                 batch.spans.truncate(first_span);
                 return if has_ops { Stop::Yielded } else { Stop::NeedsBarrier };
             }
+            if copies > COPIES_BEFORE_WRITE && demand.writes() {
+                batch.spans.truncate(first_span);
+                return Stop::Yielded;
+            }
+            copies += usize::from(may_divide && may_copy_much(command, has_read));
+            has_read |= !demand.writes();
             if may_block && client.hung_up {
                 // Whatever it popped would be lost.
                 batch.spans.truncate(first_span);
@@ -226,7 +233,7 @@ impl<H: Host> Shard<H> {
             *used = request.end;
             self.stats.commands += 1;
             conversation.session.last_command = command.name;
-            batch.push(command, first_span, request.inline, may_block, demand, &mut conversation.session);
+            batch.push(command, first_span, request, may_block, demand, &mut conversation.session);
             if is_alone || may_block {
                 return if demand.barrier { Stop::AtBarrier } else { Stop::Yielded };
             }

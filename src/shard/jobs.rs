@@ -226,8 +226,8 @@ impl<H: Host> Shard<H> {
                         },
                     );
                     self.hold_replies(run.socket);
-                    if run.meter.has_overflowed() {
-                        self.drop_for_output(run.socket);
+                    if let Some((commands, input)) = batch.rest_of(run) {
+                        self.put_off(run.socket, commands, input);
                     }
                     self.end_run(run.socket, Next::Continue, false);
                 }

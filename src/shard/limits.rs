@@ -4,10 +4,11 @@ use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::clients::{Client, State};
+use super::clients::{Client, OUTPUT_HIGH_WATER, State};
 use super::{Host, Shard};
 use crate::commands::Next;
 use crate::node::{ClientId, Peer};
+use crate::protocol::Parser;
 use crate::replication::{Sender, SocketId};
 use crate::time::Moment;
 
@@ -35,11 +36,14 @@ pub(super) struct Outflow {
 impl Outflow {
     /// The most that was queued between two flushes. The client could not have read it sooner, so it does
     /// not count toward the hard limit. `ReplyMeter` bounds what one batch may add.
+    ///
+    /// Where output comes only from the client's commands, neither does what they may run behind.
     #[inline]
-    pub fn forgiven(&mut self, sender: &Sender) -> usize {
+    pub fn forgiven(&mut self, sender: &Sender, is_asked_for: bool) -> usize {
         let burst = sender.queued.len().saturating_sub(self.left_queued);
         self.largest_burst = self.largest_burst.max(burst).min(sender.unsent());
-        self.largest_burst
+        let ahead = sender.unsent() - sender.queued.len() + OUTPUT_HIGH_WATER;
+        self.largest_burst + if is_asked_for { ahead } else { 0 }
     }
 
     #[inline]
@@ -63,6 +67,15 @@ impl<H: Host> Shard<H> {
         client.leave_after(Next::Close);
         self.deadlines.refused.push_back((self.now.moment + REFUSAL_TIME, socket, client.session().id));
         self.clients.mark_dirty(socket);
+    }
+
+    /// The `commands` in `input` were cut off a run. They are read again once its replies have gone.
+    #[cold]
+    pub(super) fn put_off(&mut self, socket: SocketId, commands: usize, input: &[u8]) {
+        let client = &mut self.clients[socket];
+        client.input.put_back(input);
+        client.parser = Parser::default();
+        self.stats.commands = self.stats.commands.saturating_sub(commands as u64);
     }
 
     #[cold]

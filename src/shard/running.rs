@@ -126,8 +126,8 @@ impl<H: Host> Shard<H> {
             (client.conversation, client.sender.queued) = (Some(conversation), output);
             mem::swap(&mut executor.dependents, &mut self.dependents);
             self.hold_replies(run.socket);
-            if run.meter.has_overflowed() {
-                self.drop_for_output(run.socket);
+            if let Some((commands, input)) = batch.rest_of(run) {
+                self.put_off(run.socket, commands, input);
             }
             self.end_run(run.socket, next, batch.call(run.ops.end - 1).0.muted);
             self.deliver_notices();

@@ -129,42 +129,74 @@ fn an_argument_or_a_request_that_is_too_long_is_refused() {
     capped.serve_until("client_query_buffer_limit_disconnections", 1);
 }
 
-/// `GETRANGE` copies, so the batch asks for 4 GiB. Long keys make it too large to run on borrowed slices.
+/// Long keys make a batch too large to run on borrowed slices.
+fn long_keys(name: &str, shards: usize) -> [String; 2] {
+    [0, 1].map(|side| key_on(&format!("{name}{side}").repeat(400), side * (shards - 1), shards))
+}
+
+fn size_of(reply: &Reply) -> usize {
+    reply.leaves().iter().map(|leaf| if let Reply::Bulk(bytes) = leaf { bytes.len() } else { 0 }).sum()
+}
+
 #[test]
-fn one_batch_of_large_replies_does_not_get_around_the_default_limit() {
-    for shards in SHARD_COUNTS {
-        let mut capped = Capped::start(shards, "");
-        let keys = [0, shards - 1].map(|shard| key_on(&"k".repeat(2000), shard, shards));
-        for key in &keys {
-            capped.bystander.check(format!("SETRANGE {key} {} x", 32 * MIB - 1), &(32 * MIB).to_string());
+fn a_client_that_reads_is_served_a_pipeline_of_large_replies() {
+    for (shards, limit) in [(1, "256mb"), (4, "256mb"), (2, "1mb")] {
+        let capped = Capped::start(shards, &format!("--client-output-buffer-limit normal {limit} 0 0"));
+        let (mut client, item) = (capped.server.client(), "x".repeat(MIB));
+        let [texts, lists, hashes] = ["text", "list", "hash"].map(|name| long_keys(name, shards));
+        for side in 0..2 {
+            client.call(["SET", &texts[side], &item.repeat(3)]);
+            client.call(["RPUSH", &lists[side], &item, &item, &item]);
+            client.call(["HSET", &hashes[side], "", &item.repeat(3)]);
         }
-        let mut greedy = capped.server.client();
-        greedy.send_all((0..128).map(|n| format!("GETRANGE {} 0 -1", keys[n % 2])));
-        greedy.expect_closed();
-        capped.serve_until("client_output_buffer_limit_disconnections", 1);
+        let reads = |side: usize| {
+            [
+                format!("GET {}", texts[side]),
+                format!("LRANGE {} 0 -1", lists[side]),
+                format!("HGETALL {}", hashes[side]),
+                format!("MGET missing {}", texts[side]),
+            ]
+        };
+        for (kind, writes_every) in [(0, 1000), (0, 1), (1, 1000), (1, 1), (2, 30), (3, 7)] {
+            let counter = format!("count:{kind}:{writes_every}");
+            let pair = |n: usize| {
+                let verb = if n % writes_every == writes_every - 1 { "INCR" } else { "GET" };
+                [reads(n % 2)[kind].clone(), format!("{verb} {counter}")]
+            };
+            client.check(format!("SET {counter} 0"), "OK");
+            client.send_all((0..100).flat_map(pair));
+            for n in 1..=100 {
+                assert_eq!(size_of(&client.read()), 3 * MIB);
+                client.expect(&(n / writes_every).to_string());
+            }
+        }
+        client.send_all((0..100).flat_map(|_| ["MULTI".into(), reads(0)[1].clone(), "EXEC".into()]));
+        assert_eq!((0..300).map(|_| size_of(&client.read())).sum::<usize>(), 300 * MIB);
     }
 }
 
-/// Long keys make it too large to run on borrowed slices.
+/// Each client asks for 2 GiB, with or without writes in between.
 #[test]
-fn a_divided_batch_that_overflows_leaves_its_writes_whole() {
-    let mut capped = Capped::start(4, "--client-output-buffer-limit normal 1mb 0 0");
-    fill(&capped.server, "key", 8, 400_000);
-    let [a, b] = [0, 3].map(|shard| key_on(&"k".repeat(1000), shard, 4));
-    for round in 1..=20 {
-        let mut greedy = capped.server.client();
-        let requests = (0..60).flat_map(|n| {
-            [
-                format!("MGET key:{} key:{}", n % 8, (n + 3) % 8),
-                format!("MSET {a} {round}-{n} {b} {round}-{n}"),
-            ]
-        });
-        greedy.send_all(requests);
-        greedy.expect_closed();
+fn a_client_that_does_not_read_is_slowed_and_its_writes_stay_whole() {
+    for shards in SHARD_COUNTS {
+        let mut capped = Capped::start(shards, "");
+        let ([a, b], lists) = (long_keys("pair", shards), long_keys("list", shards));
+        for list in &lists {
+            capped.bystander.call(["RPUSH", list, &"x".repeat(8 * MIB)]);
+        }
+        let read = |n: usize| format!("LRANGE {} 0 -1", lists[n % 2]);
+        let (mut reader, mut writer) = (capped.server.client(), capped.server.client());
+        reader.send_all((0..256).map(read));
+        writer.send_all((0..256).flat_map(|n| [read(n), format!("MSET {a} {n} {b} {n}")]));
+        for client in [&mut reader, &mut writer] {
+            assert_eq!(size_of(&client.read()), 8 * MIB);
+        }
+        writer.expect("OK");
         let pair = capped.bystander.call(format!("MGET {a} {b}"));
-        assert_eq!(pair.items()[0], pair.items()[1]);
+        assert!(pair.items()[0] == pair.items()[1] && pair.items()[0].to_string() != "255");
+        assert!(number(&mut capped.bystander, "used_memory_peak") < 400 * MIB);
+        capped.serve_until("connected_clients", 3);
     }
-    capped.serve_until("client_output_buffer_limit_disconnections", 20);
 }
 
 #[test]

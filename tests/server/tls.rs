@@ -158,6 +158,17 @@ fn a_replica_checks_its_primary_and_presents_its_client_certificate() {
 }
 
 #[test]
+fn a_pipeline_of_large_replies_is_served_over_tls() {
+    let authority = Authority::new();
+    let (server, port) = start(2, &authority, "--tls-auth-clients no");
+    fill(&server, "key", 1, 3_000_000);
+    let load =
+        format!("-p {port} --tls --cacert {} -q -c 1 -P 100 -n 100 GET key:0", authority.path("ca.crt"));
+    assert!(output_of(redis_program("redis-benchmark", &load)).contains("requests per second"));
+    assert_eq!(server.number("client_output_buffer_limit_disconnections"), 0);
+}
+
+#[test]
 fn migrate_follows_tls_cluster() {
     let authority = Authority::new();
     let ((source, _), (target, port)) = (start(1, &authority, "--tls-cluster yes"), start(1, &authority, ""));
