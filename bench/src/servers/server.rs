@@ -66,7 +66,7 @@ impl Server {
         })
     }
 
-    fn connect(&self) -> Result<redis::Connection> {
+    pub fn connect(&self) -> Result<redis::Connection> {
         let connection = redis::Client::open(format!("redis://{}", self.target.address))?.get_connection()?;
         connection.set_read_timeout(Some(Duration::from_secs(120)))?;
         Ok(connection)

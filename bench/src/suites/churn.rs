@@ -6,8 +6,7 @@ use std::thread::sleep;
 use anyhow::Result;
 
 use super::Suite;
-use crate::load::{Keys, Load, Mode, Workload};
-use crate::progress::say;
+use crate::progress::{await_until, say};
 use crate::report::{Metric, Report, rounded};
 use crate::servers::{Contender, Server};
 use crate::setup::{Setup, turns};
@@ -35,9 +34,7 @@ impl Suite for Churn {
                 |row: &str, bytes: u64| report.add(RESIDENT, row, column, bytes as f64 / f64::from(1 << 20));
             for value_size in VALUE_SIZES {
                 keys = keys.end..keys.end + (setup.keys * WRITTEN).div_ceil(value_size);
-                let workload = Workload::new(Mode::Set, 1, (TRIP / value_size).clamp(1, 100));
-                Load { workload, keys: Keys::Each(keys.clone()), value_size }
-                    .run_while(&server.target, |_| true)?;
+                write(&server, keys.clone(), value_size)?;
                 add(
                     &format!("after values of {} bytes", rounded(value_size as f64)),
                     server.process.resident_bytes()?,
@@ -50,4 +47,19 @@ impl Suite for Churn {
         }
         Ok(())
     }
+}
+
+fn write(server: &Server, keys: Range<usize>, value_size: usize) -> Result<()> {
+    let (mut connection, value, depth) =
+        (server.connect()?, vec![b'x'; value_size], (TRIP / value_size).clamp(1, 100));
+    for first in keys.clone().step_by(depth) {
+        let mut trip = redis::pipe();
+        (first..keys.end.min(first + depth)).for_each(|key| _ = trip.set(key, &value[..]));
+        // Redis refuses a write now and then, when its sampling finds nothing to evict.
+        await_until("room for a write", || match trip.exec(&mut connection) {
+            Err(error) if error.to_string().contains("OOM") => Ok(false),
+            outcome => Ok(outcome.map(|()| true)?),
+        })?;
+    }
+    Ok(())
 }
