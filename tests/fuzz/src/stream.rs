@@ -63,7 +63,7 @@ pub fn replication(input: &[u8]) {
                     .iter()
                     .for_each(|frame| store.apply(frame.effects(), delivery.reaches.is_none()));
             }
-            follower.handle_task_done(None);
+            follower.handle_task_done();
         }
         follower.flush(&mut void, NOW);
     }
