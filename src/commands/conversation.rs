@@ -129,7 +129,7 @@ impl Conversation {
                 is_final,
             ) {
             error
-        } else if let Some(busy) = busy.filter(|_| !command.has(Flags::ALLOW_BUSY)) {
+        } else if let Some(busy) = busy.filter(|_| !command.has(Flags::ALLOW_BUSY | Flags::NEVER_BUSY)) {
             busy.clone()
         } else if self.engagements.is_subscribed()
             && self.session.protocol == Protocol::Resp2

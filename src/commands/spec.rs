@@ -84,7 +84,9 @@ bitflags::bitflags! {
         const WHILE_SUBSCRIBED = 1 << 36;
         /// Changes how its connection's other commands are read, so it shares no batch with them.
         const ALONE = 1 << 37;
-        /// Runs even under `CLIENT PAUSE ALL`.
+        /// The same as `ALLOW_BUSY`, where `COMMAND` is to say what Redis does.
+const NEVER_BUSY = 1 << 45;
+/// Runs even under `CLIENT PAUSE ALL`.
         const NEVER_PAUSED = 1 << 44;
     }
 }

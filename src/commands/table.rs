@@ -112,7 +112,7 @@ const COMMANDS: &[Command] = &[
 const CLIENT: &[Command] = &[
     session("client|id", 2, client::id, OWN_CONNECTION, "Gives this connection's id."),
     session("client|getname", 2, client::getname, OWN_CONNECTION, "Gives this connection's name."),
-    session("client|setname", 3, client::setname, OWN_CONNECTION.union(flags!(ALLOW_BUSY)), "Names this connection."),
+    session("client|setname", 3, client::setname, OWN_CONNECTION.union(flags!(NEVER_BUSY)), "Names this connection."),
     session("client|setinfo", 4, client::setinfo, OWN_CONNECTION, "Records the client library's LIB-NAME or LIB-VER."),
     session("client|info", 2, client::info, OWN_CONNECTION, "Describes this connection."),
     session("client|reply", 3, client::reply, OWN_CONNECTION.union(flags!(NEVER_MUTED)), "Turns replies ON or OFF, or SKIPs the next."),

@@ -1,11 +1,9 @@
 //! Files that somebody else has written beside the log, and that may hold other data than it does.
 
-use std::fs;
-
+use super::Result;
 use super::append_only::AppendOnlyFiles;
 use super::directory::Directory;
-use super::manifest::{DumpPrint, FileId, Manifest};
-use super::{Naming, Result};
+use super::manifest::{DumpPrint, Manifest};
 use crate::config::Config;
 
 /// Returns the print of Redis's append-only files if the log has taken their place, and what to remark on.
@@ -43,7 +41,7 @@ pub fn check_append_only_files(
 /// Returns what identifies the dump beside the log, if there is one and it belongs there.
 pub fn check_dump(directory: &Directory, manifest: &Manifest) -> Result<Option<DumpPrint>> {
     let (Some(found), log) = (DumpPrint::of(&directory.dump)?, directory.log()) else { return Ok(None) };
-    let was_all_copied = manifest.home != FileId::of(&fs::metadata(&log).cannot("read", &log)?);
+    let was_all_copied = manifest.is_copied_to(&log)?;
     if manifest.dumps.iter().any(|known| *known == found || was_all_copied && known.has_same_content(&found))
     {
         return Ok(Some(found));

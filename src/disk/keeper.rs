@@ -14,7 +14,9 @@ use super::loader::Loader;
 use super::manifest::{self, Listed};
 use super::{Result, discarded, recovery};
 use crate::config::Config;
-use crate::node::{Discard, DiskEvent, DiskJob, Generation, History, Id, Intake, Loading, Pipe, Recovered};
+use crate::node::{
+    Discard, DiskEvent, DiskJob, Generation, History, Id, Intake, Loading, Pipe, Recovered, Standing,
+};
 use crate::rdb::{Audience, Dialect};
 use crate::store::ShardId;
 
@@ -106,7 +108,7 @@ impl Keeper {
                 }
             }
             DiskJob::Close(standing) => {
-                if let Err(error) = self.directory().close(standing) {
+                if let Err(error) = self.directory().close(*standing) {
                     tracing::warn!("The next start will treat this stop as a crash: {error}");
                 }
                 self.shards.finish();
@@ -147,7 +149,7 @@ impl Keeper {
     fn rebase(&self, number: u64, mut intake: Intake) -> Result<u64> {
         self.keep(&intake.discards)?;
         let (path, standing) =
-            (self.directory().log().join(manifest::base_name(number)), intake.standing.clone());
+            (self.directory().log().join(manifest::base_name(number)), Standing::clone(&intake.standing));
         let label = Some(Label::new(standing.clone(), false));
         let size = dump::write_file(&path, Dialect::Redis72, label, |writer| {
             dump::pour(&mut intake, writer, None, || self.wake_all())
@@ -177,7 +179,7 @@ impl Keeper {
             directory.lock()?;
             (directory.dump_in_transit(), Some(directory.redis_files.clone()))
         };
-        let label = Some(Label { redis_files, ..Label::new(intake.standing.clone(), is_last) });
+        let label = Some(Label { redis_files, ..Label::new(Standing::clone(&intake.standing), is_last) });
         dump::write_file(&draft, Dialect::Redis70, label, |mut writer| {
             writer.audience = audience;
             dump::pour(&mut intake, writer, None, || self.wake_all())
@@ -198,8 +200,11 @@ impl Keeper {
         let mut send = |out: PipeWriter| {
             let mut out = BufWriter::with_capacity(64 * 1024, out);
             write!(out, "$EOF:{mark}\r\n")?;
-            let mut writer =
-                dump::begin(out, Dialect::Redis70, Some(&Label::new(intake.standing.clone(), false)));
+            let mut writer = dump::begin(
+                out,
+                Dialect::Redis70,
+                Some(&Label::new(Standing::clone(&intake.standing), false)),
+            );
             writer.audience = audience;
             out = dump::pour(&mut intake, writer, withheld.as_deref(), || self.wake_all())?;
             write!(out, "{mark}").and_then(|()| out.flush())

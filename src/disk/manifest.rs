@@ -61,6 +61,11 @@ impl Manifest {
         self.base.map(base_name).into_iter().chain(self.generations.iter().flat_map(|listed| listed.names()))
     }
 
+    /// Whether it was written in another directory than this one, where it has been found.
+    pub fn is_copied_to(&self, directory: &Path) -> Result<bool> {
+        Ok(self.home != FileId::of(&fs::metadata(directory).cannot("read", directory)?))
+    }
+
     pub fn encode(&self) -> String {
         let body = serde_json::to_string_pretty(self).expect("it is plain data") + "\n";
         format!("{MAGIC} {VERSION} {:08x}\n{body}", crc32fast::hash(body.as_bytes()))

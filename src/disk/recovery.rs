@@ -79,8 +79,12 @@ fn from_log(directory: &mut Directory, config: &Config, replay: &mut Replay) -> 
         return Err(advise(replay.faults.join("; ")));
     }
     replay.remarks.iter().for_each(|remark| tracing::warn!("{remark}"));
-    let (standing, last_stop) =
+    let (mut standing, last_stop) =
         (replay.standing(&manifest), if manifest.is_clean { LastStop::Clean } else { LastStop::Crash });
+    if manifest.is_copied_to(&log)? {
+        // It may be a restore or a clone, which the settings give its role.
+        standing.role = None;
+    }
     let numbers = manifest.generations.iter().map(|listed| listed.number);
     directory.last_generation = numbers.chain(manifest.base).max().unwrap_or(0);
     if !config.persistence.is_log_on {

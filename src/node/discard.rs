@@ -40,7 +40,7 @@ pub enum Extent {
     /// The frames after the last offset that the two share.
     Writes(Vec<Bytes>),
     /// They are no longer at hand, so this snapshot of the new data is compared with the old.
-    Unknown(Box<Intake>),
+    Unknown(Intake),
     /// The addresses of the old entries which that has found unchanged.
     Compared(HashSet<usize>),
 }

@@ -24,7 +24,7 @@ pub struct Export {
 
 /// The thread's end. Dropping it ends the snapshot.
 pub struct Intake {
-    pub standing: Standing,
+    pub standing: Box<Standing>,
     /// What must be kept before this snapshot takes the place of older files.
     pub discards: Vec<Arc<Discard>>,
     export: Arc<Export>,
@@ -73,7 +73,16 @@ impl Export {
             is_over: AtomicBool::new(false),
             shares_all: AtomicBool::new(false),
         });
-        (export.clone(), Intake { standing, discards: Vec::new(), export, pieces, unfinished_shards: shards })
+        (
+            export.clone(),
+            Intake {
+                standing: Box::new(standing),
+                discards: Vec::new(),
+                export,
+                pieces,
+                unfinished_shards: shards,
+            },
+        )
     }
 
     /// Call before any shard has started.

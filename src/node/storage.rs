@@ -251,7 +251,7 @@ pub enum DiskJob {
     Import(Import),
     Keep(Arc<Discard>),
     /// Records that the log, which has been synced, ends here.
-    Close(Standing),
+    Close(Box<Standing>),
 }
 
 /// Carries an RDB file to a connection of that shard.

@@ -37,7 +37,7 @@ impl<H: Host> Shard<H> {
                 let (export, mut intake) = self.start_export(node, *offset);
                 export.share_all();
                 intake.discards.clear();
-                (Some(export), Extent::Unknown(Box::new(intake)))
+                (Some(export), Extent::Unknown(intake))
             }
         };
         let replaced = Replaced {

@@ -77,7 +77,7 @@ impl<H: Host> Shard<H> {
                 // A catch-up that is cut short must be made again, as it is after a crash.
                 match node.succession {
                     Some(_) => self.host.stop_server(),
-                    None => self.host.start_disk_job(DiskJob::Close(node.standing(offset))),
+                    None => self.host.start_disk_job(DiskJob::Close(node.standing(offset).into())),
                 }
                 StopPhase::Closing
             }

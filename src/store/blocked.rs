@@ -137,6 +137,10 @@ impl BlockedClients {
         keys.iter().for_each(|key| self.signal(db, key));
     }
 
+    pub(super) fn databases(&self) -> impl Iterator<Item = usize> {
+        self.by_db.iter().map(|(db, _)| db)
+    }
+
     /// For each key that is waited for, whether its deletion would wake anybody.
     pub fn awaited_keys(&self) -> impl Iterator<Item = bool> {
         self.by_db.iter().flat_map(|(_, queues)| queues.values()).map(|queue| {

@@ -315,7 +315,9 @@ impl Slice {
         self.commons.libraries = self.incoming().commons.libraries.clone();
         self.commons.bookmark = mem::take(&mut self.incoming().commons.bookmark);
         self.incoming = None;
-        let in_use: BTreeSet<_> = self.tables.iter().chain(tables.iter()).map(|(db, _)| db).collect();
+        // A client may be blocked on a key of another slice, in a database that this one has no table for.
+        let in_use = self.tables.iter().chain(tables.iter()).map(|(db, _)| db);
+        let in_use: BTreeSet<_> = in_use.chain(self.commons.blocked.databases()).collect();
         in_use
             .into_iter()
             .map(|db| (db, self.replace_table(db, tables.replace(db, None), UnixMs(i64::MIN))))

@@ -33,7 +33,7 @@ fn a_planned_switch_under_load_loses_no_write_and_needs_no_full_sync() {
         new.check("MGET a b c d", &format!("[{}]", told.join(", ")));
         assert_same_data(new, old);
     }
-    assert_same_data(&first, &third);
+    assert_same_data(&second, &third);
     assert_eq!((first.syncs().0, second.syncs().0), (2, 0));
 }
 

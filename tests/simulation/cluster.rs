@@ -88,6 +88,9 @@ pub fn start(shared: &Shared, machine: MachineId, mut config: Config) {
     config.persistence.save_rules.clear();
     let dir = world.machines[machine].disk.as_ref().map(|disk| disk.dir.path().to_owned());
     config.persistence.is_log_on &= dir.is_some();
+    if dir.is_none() {
+        config.failover.discarded_kept_for = Default::default();
+    }
     config.dir = dir.clone().unwrap_or_default();
     let (process, first) = (world.processes.len(), world.workers.len());
     let workers = first..first + config.shards;

@@ -113,7 +113,8 @@ impl Scenario {
         config.persistence.fsync = [Fsync::Always, Fsync::EverySecond, Fsync::WhenAsked][self.rng.usize(..3)];
         match self.weather {
             Weather::CalmDisks if machine == 0 => {
-                config.failover.sync_replicas = self.rng.usize(..self.machines.min(2))
+                config.failover.own_sync_replicas = Some(self.rng.usize(..self.machines.min(2)));
+                config.failover.inherit(None);
             }
             // A primary that ran without its log comes back with less than its replica has.
             Weather::Outages => {
