@@ -142,6 +142,8 @@ impl Origin {
                 false => Age::Passed,
             },
             _ if is_after(reading.timestamp).is_some_and(|order| order.is_lt()) => Age::Older,
+            // A backup of Quorate's, put beside files that it has left behind.
+            _ if is_later && head.label.is_some() => Age::Newer,
             None if is_beyond_us && is_later => Age::Newer,
             None => Age::Unknown,
             Some(comparison) if comparison.has_given_up() || reading.has_guessed => Age::Unknown,
@@ -170,6 +172,9 @@ impl Origin {
             (Age::Unknown, true) => Some(format!(
                 "{dump} is not loaded, as appendonly is on, but it is not known to be older than {name}"
             )),
+            (Age::Older, true) if known.is_some() => {
+                Some(format!("{dump} is not loaded, as it was saved before Redis wrote {name}, or somewhere else"))
+            }
             (Age::Older | Age::Passed | Age::Same, _) => None,
         });
         self.must_keep_dump = takes_files && matches!(age, Age::Older | Age::Unknown);

@@ -9,7 +9,8 @@ use quorate::protocol::encode_request;
 use super::*;
 use crate::damage::run_tool;
 
-const LOGGING: &str = "--appendonly yes --auto-aof-rewrite-percentage 0";
+/// Under `everysec`, Redis puts off writing while a sync is slow, and a kill would lose that.
+const LOGGING: &str = "--appendonly yes --appendfsync no --auto-aof-rewrite-percentage 0";
 const MANIFEST: &str = "appendonlydir/appendonly.aof.manifest";
 
 /// A server that is not running, with an empty directory.
@@ -233,7 +234,21 @@ fn writes_that_redis_has_made_since_are_not_passed_over() {
     assert!(server.fail_to_restart("--appendonly no").contains("has newer data than"));
     server.restart(2, "");
     server.check("MGET a ours", "[2, (nil)]");
+    assert!(server.process.output().contains("dump.rdb is not loaded"));
     assert!(server.path("dump.rdb.unloaded-1").exists());
+}
+
+#[test]
+fn a_backup_is_restored_beside_the_files_that_redis_has_left() {
+    let (mut server, other) = (peer(0, LOGGING), Server::start(1));
+    fill(&server, "key", 100, 10);
+    fill(&other, "key", 50, 10);
+    await_next_second();
+    run(&other, "SET other 1; SAVE");
+    server.process.kill();
+    fs::copy(other.path("dump.rdb"), server.path("dump.rdb")).unwrap();
+    server.restart(2, "");
+    assert_holds(&server, &dump(&other));
 }
 
 #[test]
