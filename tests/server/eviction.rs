@@ -259,3 +259,20 @@ fn most_freed_memory_goes_back_to_the_system_however_it_was_freed() {
         });
     }
 }
+
+/// One shard evicts what another has allocated, and then none allocates that size again.
+#[test]
+fn a_cache_whose_values_grew_gives_most_of_its_memory_back_after_a_flush() {
+    let server = Server::start_with(4, "--appendonly no --maxmemory 100mb --maxmemory-policy allkeys-lru");
+    let (mut client, empty) = (server.client(), server.number("used_memory_rss"));
+    for len in [1000, 5000, 20_000, 100_000, 500_000, 2_000_000] {
+        let (value, keys) = ("x".repeat(len), Vec::from_iter(0..150_000_000 / len));
+        for trip in keys.chunks((1_000_000 / len).clamp(1, 100)) {
+            client.pipeline(trip.iter().map(|key| Request::from(["SET", &format!("{len}:{key}"), &value])));
+        }
+    }
+    client.check("FLUSHALL", "OK");
+    poll(|| {
+        Some(server.number("used_memory_rss")).filter(|held| held - empty > 50 << 20).map_or(Ok(()), Err)
+    });
+}
