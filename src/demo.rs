@@ -5,7 +5,8 @@ use std::net::{SocketAddr, TcpStream};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use quorate::config::{Config, Endpoint};
+use quorate::config::Config;
+use quorate::net::Endpoint;
 use quorate::protocol::encode_request;
 use quorate::runtime::{Event, Server, StartError};
 use tempfile::TempDir;

@@ -3,12 +3,11 @@
 //! The modules are listed from the bottom up, and imports point only downward. Nothing below
 //! `runtime` touches a socket or acts on a clock. `docs/architecture.md` explains how they work together.
 
-pub mod fsync;
-pub mod glob;
-pub mod memory;
-pub mod time;
+pub mod base;
 
 pub mod protocol;
+
+pub mod net;
 
 pub mod store;
 
@@ -18,14 +17,15 @@ pub mod access;
 
 pub mod config;
 
-pub mod node;
-
 pub mod log;
+pub mod order;
+pub mod stats;
+
 pub mod replication;
 
-pub mod commands;
+pub mod control;
 
-pub mod order;
+pub mod commands;
 
 pub mod shard;
 

@@ -9,9 +9,9 @@ use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 
+use quorate::base::memory::CountingAllocator;
 use quorate::config::Config;
 use quorate::disk;
-use quorate::memory::CountingAllocator;
 use quorate::runtime::{Event, Server, StartError};
 use quorate::shard::Signal;
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};

@@ -4,14 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Buf;
-use quorate::config::{Config, Endpoint, Setting};
+use quorate::base::time::{Moment, Now};
+use quorate::config::{Config, Setting};
+use quorate::control::{DiskJob, ServerState};
 use quorate::log::LogIo;
-use quorate::node::{Address, DiskJob, Node, Peer, Replica};
+use quorate::net::Endpoint;
+use quorate::net::{Address, Peer};
+use quorate::net::{Network, SocketId};
 use quorate::protocol::Output;
-use quorate::replication::{Network, SocketId};
-use quorate::shard::{Common, Host, Message, Shard};
+use quorate::replication::Replica;
+use quorate::shard::{Host, Message, Shard, Shared};
 use quorate::store::ShardId;
-use quorate::time::{Moment, Now};
 
 const START: i64 = 1_800_000_000_000;
 const HOUR: i64 = 3_600_000;
@@ -60,11 +63,11 @@ impl Server {
         for (name, value) in [("shards", &*shards.to_string()), ("appendonly", "no"), ("save", "")] {
             Setting::named(name).unwrap().set(&mut config, value).unwrap();
         }
-        let common = Arc::new(Common::new(shards, [0; 4]));
-        let node = Arc::new(Node::new(config, Moment(0), &mut fastrand::Rng::with_seed(0)));
+        let shared = Arc::new(Shared::new(shards, [0; 4]));
+        let state = Arc::new(ServerState::new(config, Moment(0), &mut fastrand::Rng::with_seed(0)));
         let address = Address::Ip("127.0.0.1:5000".parse().unwrap());
         let shards = (0..shards).map(|id| {
-            let mut shard = Shard::new(id, common.clone(), node.clone(), Bench::default(), 0);
+            let mut shard = Shard::new(id, shared.clone(), state.clone(), Bench::default(), 0);
             shard.handle_accepted(0, Peer { remote: address, local: address, fd: 0 });
             shard
         });

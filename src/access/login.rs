@@ -9,12 +9,12 @@ use super::{User, Users};
 #[derive(Clone, Default)]
 pub struct Login {
     user: Option<Arc<User>>,
-    standing: Standing,
+    repl_state: PersistedReplState,
     is_checked: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Standing {
+enum PersistedReplState {
     #[default]
     Authenticated,
     /// It has not logged in, and the default user has since been opened to all.
@@ -27,13 +27,15 @@ enum Standing {
 impl Login {
     /// For a new connection.
     pub fn new(users: &Users) -> Login {
-        let standing = if users.are_open() { Standing::Authenticated } else { Standing::Stranger };
-        Login::of(users.default_user(), standing)
+        let repl_state =
+            if users.are_open() { PersistedReplState::Authenticated } else { PersistedReplState::Stranger };
+        Login::of(users.default_user(), repl_state)
     }
 
-    fn of(user: &Arc<User>, standing: Standing) -> Login {
-        let is_checked = matches!(standing, Standing::Stranger | Standing::Orphan) || !user.is_unrestricted();
-        Login { user: Some(user.clone()), standing, is_checked }
+    fn of(user: &Arc<User>, repl_state: PersistedReplState) -> Login {
+        let is_checked = matches!(repl_state, PersistedReplState::Stranger | PersistedReplState::Orphan)
+            || !user.is_unrestricted();
+        Login { user: Some(user.clone()), repl_state, is_checked }
     }
 
     pub fn authenticate(users: &Users, name: &[u8], password: &[u8]) -> Option<Login> {
@@ -41,17 +43,19 @@ impl Login {
         // The password is hashed whether or not the user exists, so that the time does not tell.
         let user = known.unwrap_or(users.default_user());
         let is_accepted = (user.has_password(password) || user.needs_no_password) && user.is_enabled;
-        (is_accepted && known.is_some()).then(|| Login::of(user, Standing::Authenticated))
+        (is_accepted && known.is_some()).then(|| Login::of(user, PersistedReplState::Authenticated))
     }
 
     /// Takes up a change of users.
     pub fn refresh(&mut self, users: &Users) {
         let Some(old) = self.user.clone() else { return };
-        *self = match (users.with_id(old.id), self.standing) {
-            (None, _) => Login::of(&old, Standing::Orphan),
-            (Some(user), Standing::Authenticated) => Login::of(user, Standing::Authenticated),
-            (Some(user), _) if users.are_open() => Login::of(user, Standing::Tolerated),
-            (Some(user), _) => Login::of(user, Standing::Stranger),
+        *self = match (users.with_id(old.id), self.repl_state) {
+            (None, _) => Login::of(&old, PersistedReplState::Orphan),
+            (Some(user), PersistedReplState::Authenticated) => {
+                Login::of(user, PersistedReplState::Authenticated)
+            }
+            (Some(user), _) if users.are_open() => Login::of(user, PersistedReplState::Tolerated),
+            (Some(user), _) => Login::of(user, PersistedReplState::Stranger),
         };
     }
 
@@ -63,11 +67,11 @@ impl Login {
 
     #[inline]
     pub fn must_authenticate(&self) -> bool {
-        matches!(self.standing, Standing::Stranger | Standing::Orphan)
+        matches!(self.repl_state, PersistedReplState::Stranger | PersistedReplState::Orphan)
     }
 
     pub fn is_orphan(&self) -> bool {
-        self.standing == Standing::Orphan
+        self.repl_state == PersistedReplState::Orphan
     }
 
     pub fn user(&self) -> Option<&User> {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::catalog::{self, CATEGORIES};
-use crate::glob::Glob;
+use crate::base::glob::Glob;
 
 pub(super) type Applied = Result<(), &'static str>;
 

@@ -3,11 +3,11 @@
 
 use std::time::Duration;
 
-use super::access::authorize_retry;
-use super::{Command, Context, Conversation, DataCall, Error, Next, Outcome};
+use super::admin::access::authorize_retry;
+use super::{ClientState, Command, Context, DataCall, Error, Next, Outcome};
+use crate::base::time::UnixMs;
 use crate::protocol::{Args, Output, Protocol, Reply, Words, parse_double, parse_integer};
 use crate::store::{Attempt, Blocked, Entry, Notice, Retry, WakeOn};
-use crate::time::UnixMs;
 
 /// `None` is no limit.
 pub type Timeout = Option<Duration>;
@@ -59,33 +59,32 @@ impl Context<'_> {
         &mut self,
         block: Block,
         command: &'static Command,
-        conversation: &Conversation,
+        client: &ClientState,
         protocol: Protocol,
     ) -> Next {
-        let (recipient, user) =
-            (conversation.engagements.recipient, conversation.session.login.user().map(|user| user.id));
+        let (recipient, user) = (client.modes.recipient, client.session.login.user().map(|user| user.id));
         let retry = Retry { command: command.name, args: block.args, db: self.keys.db, protocol, user };
-        let blocked = self.keys.commons_mut().blocked.add(recipient, retry, block.keys, block.wake_on);
+        let blocked = self.keys.global_mut().blocked.add(recipient, retry, block.keys, block.wake_on);
         Next::Block { blocked, timeout: block.timeout }
     }
 
     /// Serves the connections that the last command has made ready, before any other command runs.
     #[inline]
     pub fn serve_blocked(&mut self) {
-        if self.keys.is_whole() && self.keys.commons().blocked.has_ready() {
+        if self.keys.is_whole() && self.keys.global().blocked.has_ready() {
             self.serve_ready_keys();
         }
     }
 
     fn serve_ready_keys(&mut self) {
-        self.keys.commons_mut().clear_departed(&self.node.departures);
-        while let Some((db, key)) = self.keys.commons_mut().blocked.take_ready() {
+        self.keys.global_mut().clear_departed(&self.server.departures);
+        while let Some((db, key)) = self.keys.global_mut().blocked.take_ready() {
             self.keys.db = db;
             let mut previous = None;
             loop {
                 let kind = self.keys.peek(&key).and_then(Entry::any_collection).map(|value| value.kind());
                 let Some(blocked) =
-                    self.keys.commons().blocked.next_in_queue(db, &key, kind.is_some(), previous.as_deref())
+                    self.keys.global().blocked.next_in_queue(db, &key, kind.is_some(), previous.as_deref())
                 else {
                     break;
                 };
@@ -96,7 +95,7 @@ impl Context<'_> {
             }
         }
         self.seal_notices();
-        self.tools.stats.stopwatch.start();
+        self.scratch.stats.stopwatch.start();
     }
 
     fn retry(&mut self, blocked: &Blocked) {
@@ -110,14 +109,14 @@ impl Context<'_> {
                 (blocked.recipient.client, self.keys.db),
                 command,
                 args.args(),
-                self.node,
-                self.place.now,
+                self.server,
+                self.batch_context.now,
             );
             if let Err(error) = allowed.and_then(|()| {
                 self.call_data(command, args.args(), Reply::new(&mut output, *protocol), Some(&mut block))
             }) {
-                self.tools.stats.of(command.id).failed += 1;
-                self.tools.stats.count_error(error.as_ref());
+                self.scratch.stats.of(command.id).failed += 1;
+                self.scratch.stats.count_error(error.as_ref());
                 Reply::new(&mut output, *protocol).error(error);
             }
             block.is_none()
@@ -127,9 +126,12 @@ impl Context<'_> {
             Attempt::GivenUp => Reply::new(&mut output, *protocol).null_array(),
             Attempt::Served => {}
         }
-        let wrote_at =
-            self.place.writes_at.filter(|_| self.keys.changes() > changes_before).map(|offset| offset.0);
-        self.keys.commons_mut().blocked.remove(blocked);
+        let wrote_at = self
+            .batch_context
+            .writes_at
+            .filter(|_| self.keys.changes() > changes_before)
+            .map(|offset| offset.0);
+        self.keys.global_mut().blocked.remove(blocked);
         let pop = self.keys.take_pop();
         self.keys.leave_notice(blocked.recipient, Notice::Served { reply: output, wrote_at, pop });
     }

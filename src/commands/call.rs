@@ -8,14 +8,17 @@ use arrayvec::ArrayVec;
 use bytes::Bytes;
 
 use super::blocking::Block;
-use super::conversation::Engagements;
-use super::{Command, Context, Conversation, Error, Outcome};
+use super::client_state::ClientModes;
+use super::{ClientState, Command, Context, Error, Outcome};
+use crate::access::Session;
+use crate::base::Offset;
+use crate::base::time::{Moment, Now};
 use crate::config::{Config, StopRequest};
-use crate::node::{Directive, Node, Offset, Replica, Report, Session};
+use crate::control::{Directive, ServerState};
 use crate::protocol::{Args, Reply, parse_double, parse_integer};
-use crate::replication::Need;
+use crate::replication::{Need, Replica};
+use crate::stats::Report;
 use crate::store::{Blocked, Entry, Keyspace, ShardId};
-use crate::time::{Moment, Now};
 
 /// For a command that reads or writes keys. `args` starts after the command's name, in every call.
 pub struct DataCall<'a, 'k> {
@@ -35,7 +38,7 @@ pub struct CompoundCall<'a, 'k> {
     pub args: Args<'a>,
     pub reply: Reply<'a>,
     pub context: &'a mut Context<'k>,
-    pub conversation: &'a mut Conversation,
+    pub client: &'a mut ClientState,
     pub next: &'a mut Next,
 }
 
@@ -45,8 +48,8 @@ pub struct SessionCall<'a> {
     pub args: Args<'a>,
     pub reply: Reply<'a>,
     pub session: &'a mut Session,
-    pub engagements: &'a mut Engagements,
-    pub node: &'a Node,
+    pub modes: &'a mut ClientModes,
+    pub server: &'a ServerState,
     pub now: Now,
     pub next: &'a mut Next,
 }
@@ -56,8 +59,8 @@ pub struct ServerCall<'a, 'k> {
     pub args: Args<'a>,
     pub reply: Reply<'a>,
     pub session: &'a Session,
-    pub engagements: &'a mut Engagements,
-    pub node: &'a mut Node,
+    pub modes: &'a mut ClientModes,
+    pub server: &'a mut ServerState,
     pub now: Now,
     pub next: &'a mut Next,
     pub shard: ShardId,
@@ -97,7 +100,7 @@ pub enum Next {
 
 /// What a connection can wait for from the disk's threads.
 pub enum Awaited {
-    /// For `Chore::ended` to be this.
+    /// For `BackgroundJob::ended` to be this.
     Save(u64),
     Transfer {
         bytes: mpsc::Receiver<Bytes>,

@@ -5,16 +5,18 @@ use std::sync::Arc;
 use super::blocking::Block;
 use super::scripting::Engine;
 use super::{
-    Command, CompoundCall, Conversation, DataCall, Dialer, Error, Flags, Handler, Next, Outcome, Reach,
-    Resolver, ServerCall, SessionCall, Sighting, write_confirmations,
+    ClientState, Command, CommandTrace, CompoundCall, DataCall, Dialer, Error, Flags, Handler, Next, Outcome,
+    Reach, Resolver, ServerCall, SessionCall, write_confirmations,
 };
-use crate::node::{Admission, CommandStats, Directive, Mark, Node, Offset, Report};
+use crate::base::Offset;
+use crate::base::time::{Moment, Now};
+use crate::control::{Admission, Directive, ServerState};
 use crate::protocol::{Args, Reply};
+use crate::stats::{CommandStats, Mark, Report};
 use crate::store::{Keyspace, ShardId};
-use crate::time::{Moment, Now};
 
 /// What a shard keeps for its commands from one batch to the next.
-pub struct Tools {
+pub struct CommandScratch {
     pub rng: fastrand::Rng,
     pub stats: CommandStats,
     pub resolver: Resolver,
@@ -23,9 +25,9 @@ pub struct Tools {
     pub(super) lua: Option<Box<Engine>>,
 }
 
-impl Tools {
-    pub fn new(seed: u64, dialer: Dialer) -> Tools {
-        Tools {
+impl CommandScratch {
+    pub fn new(seed: u64, dialer: Dialer) -> CommandScratch {
+        CommandScratch {
             rng: fastrand::Rng::with_seed(seed),
             stats: CommandStats::default(),
             resolver: Resolver::default(),
@@ -37,7 +39,7 @@ impl Tools {
 
 /// Where a batch stands, and what was decided with its ticket.
 #[derive(Clone, Copy)]
-pub struct Place {
+pub struct BatchContext {
     pub shard: ShardId,
     pub now: Now,
     pub admission: Admission,
@@ -67,14 +69,14 @@ pub struct Barrier {
 pub struct Context<'a> {
     pub keys: Keyspace<'a>,
     /// Changes to it count only at a barrier.
-    pub node: &'a mut Arc<Node>,
-    pub place: Place,
+    pub server: &'a mut Arc<ServerState>,
+    pub batch_context: BatchContext,
     /// The latest write that the reply of the command being run gives away.
     pub depends_on: Offset,
-    pub tools: &'a mut Tools,
+    pub scratch: &'a mut CommandScratch,
     pub barrier: &'a mut Barrier,
     /// Lets the shard look after its sockets in the middle of a long script. Returns the time.
-    pub pulse: &'a mut dyn FnMut() -> Moment,
+    pub service_io: &'a mut dyn FnMut() -> Moment,
 }
 
 impl Context<'_> {
@@ -84,12 +86,12 @@ impl Context<'_> {
         command: &'static Command,
         args: Args,
         reply: Reply,
-        conversation: &mut Conversation,
+        client: &mut ClientState,
     ) -> Outcome<Next> {
         let mut block = None;
         let protocol = reply.protocol;
-        let next = self.dispatch(command, args, reply, conversation, Origin::Client, Some(&mut block))?;
-        Ok(block.map_or(next, |block| self.register(block, command, conversation, protocol)))
+        let next = self.dispatch(command, args, reply, client, Origin::Client, Some(&mut block))?;
+        Ok(block.map_or(next, |block| self.register(block, command, client, protocol)))
     }
 
     /// Runs a command inside a transaction or a script, where nothing blocks.
@@ -98,13 +100,14 @@ impl Context<'_> {
         command: &'static Command,
         args: Args,
         reply: &mut Reply,
-        conversation: &mut Conversation,
+        client: &mut ClientState,
         origin: Origin,
     ) -> Outcome<Next> {
-        match self.dispatch(command, args, reply.reborrow(), conversation, origin, None)? {
+        match self.dispatch(command, args, reply.reborrow(), client, origin, None)? {
             Next::Wait { need, .. } => {
-                let position = conversation.session.position(self.node.era, || self.place.offset_before);
-                write_confirmations(reply, self.node, need, position, false, None);
+                let position =
+                    client.session.position(self.server.dataset_id, || self.batch_context.offset_before);
+                write_confirmations(reply, self.server, need, position, false, None);
                 Ok(Next::Continue)
             }
             next => Ok(next),
@@ -123,15 +126,15 @@ impl Context<'_> {
         reply: Reply,
         is_counted: bool,
     ) -> (Outcome, Option<u64>) {
-        if let Some(refusal) = command.flags.refusal(self.node, self.place.admission) {
-            self.tools.stats.of(command.id).rejected += u64::from(is_counted);
+        if let Some(refusal) = command.flags.refusal(self.server, self.batch_context.admission) {
+            self.scratch.stats.of(command.id).rejected += u64::from(is_counted);
             return (Err(refusal), None);
         }
         let outcome = self.call_data(command, args, reply, Some(&mut None));
         if is_counted {
-            count(&mut self.tools.stats, command, &outcome);
+            count(&mut self.scratch.stats, command, &outcome);
         }
-        (outcome, Some(self.tools.stats.stopwatch.lap()))
+        (outcome, Some(self.scratch.stats.stopwatch.lap()))
     }
 
     #[inline]
@@ -148,9 +151,9 @@ impl Context<'_> {
         self.note_dependence(command, args);
         // A woken pop's reply is on its way between shards for a while, even if it is not held.
         self.keys.notes_pops = block.is_some()
-            && (self.depends_on > self.place.released || command.has(Flags::BLOCKING))
-            && !self.node.is_replica();
-        let (keys, config, rng) = (&mut self.keys, &self.node.config, &mut self.tools.rng);
+            && (self.depends_on > self.batch_context.released || command.has(Flags::BLOCKING))
+            && !self.server.is_replica();
+        let (keys, config, rng) = (&mut self.keys, &self.server.config, &mut self.scratch.rng);
         let outcome =
             handler(&mut DataCall { command, args, reply: { reply }.reborrow(), keys, config, rng, block });
         self.keys.publish_events();
@@ -161,8 +164,8 @@ impl Context<'_> {
     #[inline]
     fn note_dependence(&mut self, command: &Command, args: Args) {
         let last_write = if command.has(Flags::WRITE) {
-            self.place.offset_before.next().0
-        } else if !self.place.tracks_reads {
+            self.batch_context.offset_before.next().0
+        } else if !self.batch_context.tracks_reads {
             return;
         } else if command.has(Flags::SCRIPTING) {
             self.keys.last_write_to_libraries()
@@ -181,7 +184,7 @@ impl Context<'_> {
     pub fn take_dependence(&mut self) -> Option<Offset> {
         let offset = std::mem::take(&mut self.depends_on);
         self.keys.seal_notices(offset.0);
-        (offset > self.place.released).then_some(offset)
+        (offset > self.batch_context.released).then_some(offset)
     }
 
     /// For pushes and replies that the batch as a whole has brought about.
@@ -189,7 +192,7 @@ impl Context<'_> {
     pub fn seal_notices(&mut self) {
         self.keys.publish_events();
         self.depends_on = Offset(0);
-        self.keys.seal_notices(self.place.writes_at.unwrap_or_default().0);
+        self.keys.seal_notices(self.batch_context.writes_at.unwrap_or_default().0);
     }
 
     fn dispatch(
@@ -197,47 +200,42 @@ impl Context<'_> {
         command: &'static Command,
         args: Args,
         mut reply: Reply,
-        conversation: &mut Conversation,
+        client: &mut ClientState,
         origin: Origin,
         block: Option<&mut Option<Block>>,
     ) -> Outcome<Next> {
-        let Place { shard, now, admission, offset_before: offset, .. } = self.place;
+        let BatchContext { shard, now, admission, offset_before: offset, .. } = self.batch_context;
         // The rules may have changed since the command was read.
-        if conversation.session.login.is_checked() {
-            let allowed = conversation.authorize(command, args, origin, (self.node, now), true);
-            allowed.map_err(|error| reject(&mut self.tools.stats, command, error))?;
+        if client.session.login.is_checked() {
+            let allowed = client.authorize(command, args, origin, (self.server, now), true);
+            allowed.map_err(|error| reject(&mut self.scratch.stats, command, error))?;
         }
-        let sighting = Sighting { command, args, origin, node: self.node, now };
+        let trace = CommandTrace { command, args, origin, server: self.server, now };
         if let Some(Handler::Session(_)) = command.handler {
-            return call_session(sighting, reply, conversation, &mut self.tools.stats);
+            return call_session(trace, reply, client, &mut self.scratch.stats);
         }
-        let began = admit(&mut self.tools.stats, command, self.node, admission)?;
-        if self.node.is_monitored() && command.runs_script() {
-            sighting.show(conversation);
+        let began = admit(&mut self.scratch.stats, command, self.server, admission)?;
+        if self.server.is_monitored() && command.runs_script() {
+            trace.show(client);
         }
         if self.keys.is_whole() {
-            self.keys.commons_mut().clear_departed(&self.node.departures);
+            self.keys.global_mut().clear_departed(&self.server.departures);
         }
-        (self.keys.db, self.keys.touches) = (conversation.session.db, !conversation.session.no_touch);
+        (self.keys.db, self.keys.touches) = (client.session.db, !client.session.no_touch);
         if let Some(Handler::Compound(_)) = command.handler {
             self.note_dependence(command, args);
         }
         let (mut next, reply) = (Next::Continue, reply.reborrow());
         let outcome = match command.handler {
-            Some(Handler::Compound(handler)) => handler(&mut CompoundCall {
-                command,
-                args,
-                reply,
-                context: self,
-                conversation,
-                next: &mut next,
-            }),
+            Some(Handler::Compound(handler)) => {
+                handler(&mut CompoundCall { command, args, reply, context: self, client, next: &mut next })
+            }
             Some(Handler::Server(handler)) => handler(&mut ServerCall {
                 args,
                 reply,
-                session: &conversation.session,
-                engagements: &mut conversation.engagements,
-                node: Arc::make_mut(self.node),
+                session: &client.session,
+                modes: &mut client.modes,
+                server: Arc::make_mut(self.server),
                 now,
                 next: &mut next,
                 shard,
@@ -245,17 +243,17 @@ impl Context<'_> {
                 keys: &self.keys,
                 reports: &self.barrier.reports,
                 directives: &mut self.barrier.directives,
-                rng: &mut self.tools.rng,
+                rng: &mut self.scratch.rng,
             }),
             _ => self.call_data(command, args, reply, block),
         };
         if let Some(Handler::Server(_)) = command.handler
-            && !conversation.refresh_login(&self.node.config.access.users)
+            && !client.refresh_login(&self.server.config.access.users)
         {
             next = Next::Close;
         }
-        let sighting = Sighting { command, args, origin, node: self.node, now };
-        finish(&mut self.tools.stats, sighting, began, &outcome, conversation);
+        let trace = CommandTrace { command, args, origin, server: self.server, now };
+        finish(&mut self.scratch.stats, trace, began, &outcome, client);
         outcome.map(|()| next)
     }
 }
@@ -266,46 +264,43 @@ pub fn run_session(
     command: &'static Command,
     args: Args,
     reply: Reply,
-    conversation: &mut Conversation,
-    node: &Node,
+    client: &mut ClientState,
+    server: &ServerState,
     now: Now,
     stats: &mut CommandStats,
 ) -> Outcome<Next> {
-    call_session(Sighting { command, args, origin: Origin::Client, node, now }, reply, conversation, stats)
+    call_session(CommandTrace { command, args, origin: Origin::Client, server, now }, reply, client, stats)
 }
 
 #[inline]
 fn call_session(
-    sighting: Sighting,
+    trace: CommandTrace,
     mut reply: Reply,
-    conversation: &mut Conversation,
+    client: &mut ClientState,
     stats: &mut CommandStats,
 ) -> Outcome<Next> {
-    let Sighting { command, args, node, now, .. } = sighting;
+    let CommandTrace { command, args, server, now, .. } = trace;
     let Some(Handler::Session(handler)) = command.handler else {
         unreachable!("it was routed as a session command")
     };
-    let (mut next, began) = (Next::Continue, admit(stats, command, node, Admission::default())?);
-    let Conversation { session, engagements } = conversation;
-    let mut call = SessionCall {
-        command,
-        args,
-        reply: reply.reborrow(),
-        session,
-        engagements,
-        node,
-        now,
-        next: &mut next,
-    };
+    let (mut next, began) = (Next::Continue, admit(stats, command, server, Admission::default())?);
+    let ClientState { session, modes } = client;
+    let mut call =
+        SessionCall { command, args, reply: reply.reborrow(), session, modes, server, now, next: &mut next };
     let outcome = handler(&mut call);
-    finish(stats, sighting, began, &outcome, conversation);
+    finish(stats, trace, began, &outcome, client);
     outcome.map(|()| next)
 }
 
 /// Refuses a command, or lets it begin.
 #[inline]
-fn admit(stats: &mut CommandStats, command: &Command, node: &Node, admission: Admission) -> Outcome<Mark> {
-    match command.flags.refusal(node, admission) {
+fn admit(
+    stats: &mut CommandStats,
+    command: &Command,
+    server: &ServerState,
+    admission: Admission,
+) -> Outcome<Mark> {
+    match command.flags.refusal(server, admission) {
         None => Ok(stats.stopwatch.start()),
         Some(refusal) => Err(reject(stats, command, refusal)),
     }
@@ -327,14 +322,14 @@ fn count(stats: &mut CommandStats, command: &Command, outcome: &Outcome) {
 #[inline]
 fn finish(
     stats: &mut CommandStats,
-    sighting: Sighting,
+    trace: CommandTrace,
     began: Mark,
     outcome: &Outcome,
-    conversation: &mut Conversation,
+    client: &mut ClientState,
 ) {
-    count(stats, sighting.command, outcome);
+    count(stats, trace.command, outcome);
     let nanos = stats.stopwatch.since(began);
-    if stats.add_time(sighting.command, nanos, sighting.node) {
-        sighting.observe(nanos, conversation, stats);
+    if stats.add_time(trace.command, nanos, trace.server) {
+        trace.observe(nanos, client, stats);
     }
 }

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::fmt::Display;
 
 use super::Command;
-use crate::glob::TooComplex;
-use crate::node::{ScriptKind, StorageFault};
+use crate::base::glob::TooComplex;
+use crate::control::{ScriptKind, StorageFault};
 use crate::store::WrongType;
 
 /// The most of a user's word that an error repeats.

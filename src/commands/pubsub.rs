@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::row::*;
 use super::{CompoundCall, Error, Outcome};
-use crate::glob::Glob;
+use crate::base::glob::Glob;
 use crate::protocol::Reply;
 use crate::store::{Publication, Topic};
 
@@ -37,9 +37,9 @@ fn subscribe(call: &mut CompoundCall, topic: Topic) -> Outcome {
         call.args.clone().try_for_each(|pattern| Glob::new(pattern).map(drop))?;
     }
     for name in call.args.map(Bytes::copy_from_slice) {
-        let engagements = &mut call.conversation.engagements;
-        if engagements.subscriptions[topic as usize].insert(name.clone()) {
-            call.context.keys.commons_mut().channels.subscribe(topic, name.clone(), engagements.recipient);
+        let modes = &mut call.client.modes;
+        if modes.subscriptions[topic as usize].insert(name.clone()) {
+            call.context.keys.global_mut().channels.subscribe(topic, name.clone(), modes.recipient);
         }
         confirm(call, topic, Some(&name));
     }
@@ -48,16 +48,16 @@ fn subscribe(call: &mut CompoundCall, topic: Topic) -> Outcome {
 
 fn unsubscribe(call: &mut CompoundCall, topic: Topic) -> Outcome {
     let names: Vec<Bytes> = match call.args.is_empty() {
-        true => call.conversation.engagements.subscriptions[topic as usize].iter().cloned().collect(),
+        true => call.client.modes.subscriptions[topic as usize].iter().cloned().collect(),
         false => call.args.map(Bytes::copy_from_slice).collect(),
     };
     if names.is_empty() {
         confirm(call, topic, None);
     }
     for name in names {
-        let engagements = &mut call.conversation.engagements;
-        if engagements.subscriptions[topic as usize].remove(&name) {
-            call.context.keys.commons_mut().channels.unsubscribe(topic, &name, engagements.recipient);
+        let modes = &mut call.client.modes;
+        if modes.subscriptions[topic as usize].remove(&name) {
+            call.context.keys.global_mut().channels.unsubscribe(topic, &name, modes.recipient);
         }
         confirm(call, topic, Some(&name));
     }
@@ -65,7 +65,7 @@ fn unsubscribe(call: &mut CompoundCall, topic: Topic) -> Outcome {
 }
 
 fn confirm(call: &mut CompoundCall, topic: Topic, name: Option<&[u8]>) {
-    let [channels, patterns, shard_channels] = &call.conversation.engagements.subscriptions;
+    let [channels, patterns, shard_channels] = &call.client.modes.subscriptions;
     call.reply.push(3);
     call.reply.bulk(call.command.name);
     call.reply.optional_bulk(name);
@@ -77,7 +77,7 @@ fn confirm(call: &mut CompoundCall, topic: Topic, name: Option<&[u8]>) {
 }
 
 fn publish(call: &mut CompoundCall, sharded: bool) -> Outcome {
-    call.conversation.session.has_said_hello |= call.args.at(0) == b"__sentinel__:hello";
+    call.client.session.has_said_hello |= call.args.at(0) == b"__sentinel__:hello";
     call.reply.count(call.context.keys.publish(call.args.at(0), call.args.at(1), sharded));
     Ok(())
 }
@@ -98,7 +98,7 @@ fn channels(call: &mut CompoundCall, topic: Topic) -> Outcome {
     if !call.args.is_empty() {
         return Err(Error::subcommand_syntax(call.command));
     }
-    let names = call.context.keys.commons().channels.names(topic);
+    let names = call.context.keys.global().channels.names(topic);
     call.reply.bulks(names.filter(|name| pattern.matches(name)).collect::<Vec<_>>());
     Ok(())
 }
@@ -107,12 +107,12 @@ fn numsub(call: &mut CompoundCall, topic: Topic) -> Outcome {
     call.reply.array(call.args.len() * 2);
     for name in call.args {
         call.reply.bulk(name);
-        call.reply.count(call.context.keys.commons().channels.subscribers(topic, name));
+        call.reply.count(call.context.keys.global().channels.subscribers(topic, name));
     }
     Ok(())
 }
 
 fn numpat(call: &mut CompoundCall) -> Outcome {
-    call.reply.count(call.context.keys.commons().channels.names(Topic::Pattern).len());
+    call.reply.count(call.context.keys.global().channels.names(Topic::Pattern).len());
     Ok(())
 }

@@ -2,10 +2,12 @@
 
 use std::ops::Range;
 
+use super::admin::introspection;
 use super::spec::{FindKeys, KeySpec};
-pub use super::{Command, Flags, Merge};
-use super::{CompoundCall, DataCall, Handler, Outcome, Reach, ServerCall, SessionCall, introspection};
+use super::{CompoundCall, DataCall, Handler, Outcome, Reach, ServerCall, SessionCall};
 use crate::protocol::Args;
+
+pub use super::{Command, Flags, Merge};
 
 macro_rules! flags {
     ($($flag:ident)*) => { $crate::commands::Flags::empty()$(.union($crate::commands::Flags::$flag))* };

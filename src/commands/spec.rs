@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::repeats::HARMLESS_KEYS;
 use super::{CompoundCall, DataCall, Error, Outcome, ServerCall, SessionCall};
-use crate::node::{Admission, Node};
+use crate::control::{Admission, ServerState};
 use crate::protocol::{Args, parse_integer};
 
 #[derive(Clone, Copy)]
@@ -193,14 +193,14 @@ impl Command {
 impl Flags {
     /// Why a server in this state will not run a command with these flags.
     #[inline]
-    pub fn refusal(self, node: &Node, admission: Admission) -> Option<Error> {
+    pub fn refusal(self, server: &ServerState, admission: Admission) -> Option<Error> {
         let writes = self.contains(Flags::WRITE);
-        if node.is_loading() {
+        if server.is_loading() {
             (!self.contains(Flags::LOADING)).then_some(Error::LOADING)
-        } else if node.has_stood_down {
+        } else if server.has_stood_down {
             (!self.contains(Flags::STALE)).then_some(Error::STOOD_DOWN)
-        } else if node.is_replica() {
-            let is_too_stale = node.is_too_stale() && !self.contains(Flags::STALE);
+        } else if server.is_replica() {
+            let is_too_stale = server.is_too_stale() && !self.contains(Flags::STALE);
             if writes { Some(Error::READ_ONLY) } else { is_too_stale.then_some(Error::PRIMARY_DOWN) }
         } else if admission.out_of_memory && self.contains(Flags::DENYOOM) {
             Some(Error::OUT_OF_MEMORY)

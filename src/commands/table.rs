@@ -1,11 +1,15 @@
 //! The command table: the rows for strings, keys and the server, and the list of each other family's rows.
 
-use super::row::*;
-use super::{
-    access, bitmap, client, config, connection, dump, expiry, geo, hash, hyperloglog, info, introspection,
-    keys, lcs, list, migrate, monitoring, object, persistence, psync, pubsub, replsync, role, scan,
-    scripting, server, set, sort, stream, strings, transaction, unsupported, wait, zset,
+use super::admin::{
+    access, config, info, introspection, monitoring, persistence, psync, replsync, role, server,
 };
+use super::connection::{client, greeting, transaction, wait};
+use super::data::{
+    bitmap, dump, expiry, geo, hash, hyperloglog, keys, lcs, list, migrate, object, scan, set, sort, stream,
+    strings, zset,
+};
+use super::row::*;
+use super::{pubsub, scripting, unsupported};
 
 #[rustfmt::skip]
 pub const FAMILIES: &[&[Command]] = &[
@@ -92,13 +96,13 @@ const COMMANDS: &[Command] = &[
     data("flushdb", -1, keys::flushdb, flags!(WRITE KEYSPACE DANGEROUS), &[], "Empties this database."),
     data("flushall", -1, keys::flushall, flags!(WRITE KEYSPACE DANGEROUS), &[], "Empties every database."),
 
-    session("ping", -1, connection::ping, flags!(FAST CONNECTION WHILE_SUBSCRIBED), "Answers PONG, or with the message."),
-    session("echo", 2, connection::echo, flags!(LOADING STALE FAST CONNECTION), "Answers with the message."),
-    session("hello", -1, connection::hello, GREETING, "Chooses the protocol version and describes the server."),
-    session("auth", -2, connection::auth, GREETING, "Logs in, as the default user if none is named."),
-    session("select", 2, connection::select, flags!(LOADING STALE FAST CONNECTION), "Switches to another database."),
-    session("reset", 1, connection::reset, GREETING.union(flags!(NEVER_MUTED NOT_QUEUED WHILE_SUBSCRIBED)), "Puts the connection back as it was when new."),
-    session("quit", -1, connection::quit, GREETING.union(flags!(NOT_QUEUED WHILE_SUBSCRIBED)), "Ends the connection."),
+    session("ping", -1, greeting::ping, flags!(FAST CONNECTION WHILE_SUBSCRIBED), "Answers PONG, or with the message."),
+    session("echo", 2, greeting::echo, flags!(LOADING STALE FAST CONNECTION), "Answers with the message."),
+    session("hello", -1, greeting::hello, GREETING, "Chooses the protocol version and describes the server."),
+    session("auth", -2, greeting::auth, GREETING, "Logs in, as the default user if none is named."),
+    session("select", 2, greeting::select, flags!(LOADING STALE FAST CONNECTION), "Switches to another database."),
+    session("reset", 1, greeting::reset, GREETING.union(flags!(NEVER_MUTED NOT_QUEUED WHILE_SUBSCRIBED)), "Puts the connection back as it was when new."),
+    session("quit", -1, greeting::quit, GREETING.union(flags!(NOT_QUEUED WHILE_SUBSCRIBED)), "Ends the connection."),
     family("client", CLIENT, "Inspects and manages connections."),
 
 

@@ -25,8 +25,9 @@ pub use settings::failover::FailoverConfig;
 pub use settings::monitoring::Monitoring;
 pub use settings::persistence::{Fsync, Persistence, StopRequest};
 pub use tls::Tls;
-pub use values::{BindAddress, Endpoint, OutputLimit, OutputLimits, Share};
+pub use values::{BindAddress, OutputLimit, OutputLimits, Share};
 
+use crate::net::Endpoint;
 use crate::store::Rules;
 
 /// `Config::new` gives the defaults, which the table states.

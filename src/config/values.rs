@@ -5,7 +5,8 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::time::Moment;
+use crate::base::time::Moment;
+use crate::net::Endpoint;
 
 pub type Parsed<T> = Result<T, String>;
 
@@ -98,37 +99,6 @@ impl fmt::Display for Share {
             Share::Bytes(bytes) => write!(f, "{bytes}"),
             Share::Percent(percent) => write!(f, "{percent}%"),
         }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub struct Endpoint {
-    pub host: String,
-    pub port: u16,
-}
-
-impl Endpoint {
-    /// The host appears in `INFO` and the log, so it may hold only what a name or address does.
-    pub fn new(host: &str, port: u16) -> Parsed<Endpoint> {
-        let is_host = (1..=255).contains(&host.len())
-            && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_:%".contains(&byte));
-        let endpoint = is_host.then(|| Endpoint { host: host.to_ascii_lowercase(), port });
-        endpoint.ok_or_else(|| "the host must be a name or an IP address".into())
-    }
-
-    pub fn parse_optional(text: &str) -> Parsed<Option<Endpoint>> {
-        match text.to_ascii_lowercase().split_whitespace().collect::<Vec<_>>()[..] {
-            [] | ["no", "one"] => Ok(None),
-            [host, port] => Endpoint::new(host, integer(port, 1..=65535)? as u16).map(Some),
-            _ => Err("give a host and a port, with a space between them".into()),
-        }
-    }
-}
-
-impl fmt::Display for Endpoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Endpoint { host, port } = self;
-        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
     }
 }
 

@@ -9,10 +9,10 @@ use std::sync::Arc;
 
 use super::manifest::{self, DumpPrint, FileId, Listed, Manifest};
 use super::{Naming, Result};
+use crate::base::fsync::sync_directory;
 use crate::config::Config;
-use crate::fsync::sync_directory;
 use crate::log::format::{self, Identity};
-use crate::node::{Generation, LogFile, Standing};
+use crate::log::{Generation, LogFile, PersistedReplState};
 
 pub const LOG_DIRECTORY: &str = "quorate-log";
 /// The log's directory has this name before it has a manifest, and while it is being removed.
@@ -27,7 +27,7 @@ pub struct Directory {
     pub manifest: Option<Manifest>,
     pub last_generation: u64,
     /// That of the last generation that the shards have asked for.
-    pub log_epoch: Option<u64>,
+    pub log_id: Option<u64>,
     /// The print of Redis's append-only files, whose place the log or the dump has taken.
     pub redis_files: String,
     /// What the start has not been able to write yet.
@@ -41,7 +41,7 @@ pub struct Opening {
     pub unsynced: Vec<(PathBuf, Range<u64>)>,
     /// The generations so far, each with its end.
     pub ended: Vec<Listed>,
-    pub standing: Standing,
+    pub repl_state: PersistedReplState,
     /// Of the next generation. With the log off there is none.
     pub shards: Option<usize>,
     pub made: Option<Generation>,
@@ -101,7 +101,7 @@ impl Directory {
             lock: None,
             manifest: None,
             last_generation: 0,
-            log_epoch: None,
+            log_id: None,
             redis_files: String::new(),
             opening: None,
             is_closed: false,
@@ -196,7 +196,7 @@ impl Directory {
         self.amend(|manifest| {
             manifest.generations = opening.ended.iter().copied().chain(begun).collect();
             // With the log off too, as it then falls behind and must not pass for the last word.
-            (manifest.standing, manifest.is_clean) = (opening.standing.clone(), false);
+            (manifest.repl_state, manifest.is_clean) = (opening.repl_state.clone(), false);
         })
     }
 
@@ -205,7 +205,12 @@ impl Directory {
     }
 
     /// Makes the log start anew with that generation, whose base file, if it has one, has been synced.
-    pub fn rebase(&mut self, generation: Listed, has_base: bool, standing: Standing) -> Result<()> {
+    pub fn rebase(
+        &mut self,
+        generation: Listed,
+        has_base: bool,
+        repl_state: PersistedReplState,
+    ) -> Result<()> {
         let dumps = match &self.manifest {
             Some(manifest) => manifest.dumps.clone(),
             None => DumpPrint::of(&self.dump)?.into_iter().collect(),
@@ -213,9 +218,9 @@ impl Directory {
         sync(&self.log())?;
         self.commit(Manifest {
             base: has_base.then_some(generation.number),
-            start: standing.position.offset,
+            start: repl_state.position.offset,
             generations: vec![generation],
-            standing,
+            repl_state,
             is_clean: false,
             dumps,
             home: FileId::default(),
@@ -300,14 +305,14 @@ impl Directory {
     }
 
     /// Records a clean stop. Nothing changes after it.
-    pub fn close(&mut self, standing: Standing) -> Result<()> {
+    pub fn close(&mut self, repl_state: PersistedReplState) -> Result<()> {
         let outcome = self.amend(|manifest| {
             manifest
                 .generations
                 .last_mut()
                 .into_iter()
-                .for_each(|last| last.end = Some(standing.position.offset));
-            (manifest.standing, manifest.is_clean) = (standing, true);
+                .for_each(|last| last.end = Some(repl_state.position.offset));
+            (manifest.repl_state, manifest.is_clean) = (repl_state, true);
         });
         self.is_closed = true;
         outcome

@@ -13,8 +13,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{Naming, Result, dump};
-use crate::fsync::sync_directory;
-use crate::node::{Discard, Extent, Intake, Replaced, Tables};
+use crate::base::fsync::sync_directory;
+use crate::control::{Discard, ExportReceiver, Extent, Replaced, Tables};
 use crate::rdb::{self, Dialect, FileWriter};
 use crate::replication::wire::Header;
 use crate::store::{Effect, Effects, Entry, Libraries, Placement, Value};
@@ -37,8 +37,8 @@ pub struct Summary {
 pub fn keep(discard: &Discard, root: &Path, wake_shards: impl Fn()) -> Result<Option<PathBuf>> {
     let mut state = discard.replaced.lock().expect("a panic ends the process");
     let Some(replaced) = &mut *state else { return Ok(None) };
-    if let Extent::Unknown(intake) = &mut replaced.extent {
-        let unchanged = find_unchanged(intake, &replaced.tables, &mut replaced.libraries, wake_shards);
+    if let Extent::Unknown(receiver) = &mut replaced.extent {
+        let unchanged = find_unchanged(receiver, &replaced.tables, &mut replaced.libraries, wake_shards);
         replaced.extent = Extent::Compared(unchanged);
     }
     let outcome = write(replaced, &root.join(DIRECTORY));
@@ -60,13 +60,13 @@ fn address(entry: &Entry) -> usize {
 
 /// The old entries that the new data has too. Takes such libraries out of `libraries`.
 fn find_unchanged(
-    intake: &mut Intake,
+    receiver: &mut ExportReceiver,
     tables: &Tables,
     libraries: &mut Libraries,
     wake_shards: impl Fn(),
 ) -> HashSet<usize> {
     let mut unchanged = HashSet::new();
-    while let Some(piece) = intake.next_piece(&wake_shards) {
+    while let Some(piece) = receiver.next_piece(&wake_shards) {
         if !piece.libraries.is_empty() {
             Arc::make_mut(libraries).retain(|name, code| piece.libraries.get(name) != Some(code));
         }

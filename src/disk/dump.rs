@@ -1,4 +1,4 @@
-//! Writes a snapshot as RDB, with the server's standing in a field that Redis skips.
+//! Writes a snapshot as RDB, with the replication state in a field that Redis skips.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -11,8 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use super::manifest::FileId;
 use super::{Naming, Result, directory};
+use crate::control::{ExportReceiver, REDIS_VERSION};
+use crate::log::PersistedReplState;
 use crate::log::format::VERSION;
-use crate::node::{Intake, REDIS_VERSION, Standing};
 use crate::rdb::{self, Dialect, FileWriter, Withheld};
 use crate::store::{Entry, Slice, Stored};
 
@@ -23,7 +24,8 @@ const SYNC_EVERY: usize = 16 << 20;
 #[derive(Serialize, Deserialize)]
 pub struct Label {
     pub version: u32,
-    pub standing: Standing,
+    #[serde(rename = "standing")]
+    pub repl_state: PersistedReplState,
     pub is_clean: bool,
     /// The file that it was written to.
     pub file: FileId,
@@ -33,8 +35,8 @@ pub struct Label {
 }
 
 impl Label {
-    pub fn new(standing: Standing, is_clean: bool) -> Label {
-        Label { version: VERSION, standing, is_clean, file: FileId::default(), redis_files: None }
+    pub fn new(repl_state: PersistedReplState, is_clean: bool) -> Label {
+        Label { version: VERSION, repl_state, is_clean, file: FileId::default(), redis_files: None }
     }
 }
 
@@ -50,12 +52,12 @@ pub fn begin<W: Write>(out: W, dialect: Dialect, label: Option<&Label>) -> FileW
 
 /// Takes the shards' pieces until the snapshot is complete.
 pub fn pour<W: Write>(
-    intake: &mut Intake,
+    receiver: &mut ExportReceiver,
     mut writer: FileWriter<W>,
     withheld: Option<&SegQueue<Withheld>>,
     wake_shards: impl Fn(),
 ) -> io::Result<W> {
-    while let Some(piece) = intake.next_piece(&wake_shards) {
+    while let Some(piece) = receiver.next_piece(&wake_shards) {
         piece.libraries.values().for_each(|source| writer.library(source));
         writer.records(&piece.records)?;
         for (db, mut entry) in piece.entries {
@@ -72,7 +74,7 @@ pub fn pour<W: Write>(
         // Where there are fewer cores than busy threads, a shard would otherwise wait out this one's time slice.
         std::thread::yield_now();
     }
-    if intake.is_cancelled() { Err(io::Error::other("it is no longer wanted")) } else { writer.finish() }
+    if receiver.is_cancelled() { Err(io::Error::other("it is no longer wanted")) } else { writer.finish() }
 }
 
 /// For data that no shard has.

@@ -6,7 +6,7 @@ use std::sync::mpsc::Receiver;
 use bytes::{Buf, Bytes};
 
 use super::Loader;
-use crate::node::{Import, Imported};
+use crate::replication::redis::{Import, Imported};
 
 struct Arriving<Wake> {
     pieces: Receiver<Bytes>,

@@ -4,15 +4,15 @@ use std::io::Read;
 use std::time::SystemTime;
 
 use super::dump::{LABEL_FIELD, Label};
+use crate::base::Offset;
+use crate::base::time::UnixMs;
 use crate::commands::library_name;
 use crate::log::format::VERSION;
-use crate::node::Offset;
 use crate::protocol::parse_integer;
 use crate::rdb::{self, FileError, Loaded, Record};
 use crate::store::{
     Effect, KeyHasher, Keyspace, MAX_DATABASES, Placement, Rules, Slice, Thresholds, Workspace,
 };
-use crate::time::UnixMs;
 
 /// Effects are applied this many bytes at a time, so that their keys can be fetched ahead.
 const WINDOW: usize = 64 * 1024;
@@ -90,11 +90,11 @@ impl Loader {
                 Record::Field { name, value } if *name == *LABEL_FIELD.as_bytes() => {
                     // The data is plain RDB either way, so a label from a later version only costs a full sync.
                     self.label = serde_json::from_slice(&value).ok().filter(|label: &Label| {
-                        label.version <= VERSION && label.standing.position.offset <= Offset::MAX
+                        label.version <= VERSION && label.repl_state.position.offset <= Offset::MAX
                     });
-                    let standing = self.label.as_ref().map(|label| &label.standing);
+                    let repl_state = self.label.as_ref().map(|label| &label.repl_state);
                     let bookmark =
-                        standing.and_then(|at| Some(at.redis_position?.bookmark(at.position.offset)));
+                        repl_state.and_then(|at| Some(at.redis_position?.bookmark(at.position.offset)));
                     bookmark.inspect(|bookmark| self.add(Effect::Bookmark(bookmark)));
                 }
                 Record::Field { name, value } if *name == *b"repl-stream-db" => {

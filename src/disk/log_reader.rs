@@ -8,8 +8,8 @@ use bytes::Bytes;
 
 use super::manifest::other_version;
 use super::{Naming, Result};
+use crate::base::Offset;
 use crate::log::format::{self, BlockHeader, BlockKind, HEAD_LEN, HeadError, Identity, Note};
-use crate::node::Offset;
 use crate::replication::wire::{Header, Kind};
 
 pub struct LogReader {

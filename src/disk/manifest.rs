@@ -9,8 +9,9 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use super::{Naming, Result};
+use crate::base::Offset;
+use crate::log::PersistedReplState;
 use crate::log::format::VERSION;
-use crate::node::{Offset, Standing};
 use crate::store::MAX_SHARDS;
 
 pub const NAME: &str = "manifest";
@@ -23,7 +24,8 @@ pub struct Manifest {
     pub start: Offset,
     pub generations: Vec<Listed>,
     /// Notes in generations that have no end yet are newer.
-    pub standing: Standing,
+    #[serde(rename = "standing")]
+    pub repl_state: PersistedReplState,
     pub is_clean: bool,
     /// The dump that was there before the log or that this server wrote, and for a moment its successor.
     pub dumps: Vec<DumpPrint>,

@@ -7,7 +7,6 @@ mod discarded;
 mod dump;
 mod foreign;
 mod import;
-mod keeper;
 mod listing;
 mod loader;
 mod log_reader;
@@ -17,16 +16,17 @@ mod preflight;
 mod recovery;
 mod replay;
 mod salvage;
+mod worker;
 
 use std::fmt::Display;
 use std::path::Path;
 
 pub use directory::LOG_DIRECTORY;
-pub use keeper::{Keeper, Shards};
 pub use listing::{list_keys, print_commands};
 pub use loader::Loader;
 pub use preflight::try_directory;
 pub use salvage::{inspect, salvage};
+pub use worker::{DiskWorker, Shards};
 
 /// An error names the file and the cause.
 type Result<T> = std::result::Result<T, String>;

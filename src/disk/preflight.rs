@@ -13,7 +13,7 @@ use super::origin::Origin;
 use super::replay::Replay;
 use super::{Naming, Result, foreign};
 use crate::config::Config;
-use crate::node::Loading;
+use crate::control::Loading;
 
 pub fn may_write(path: &Path) -> Result<()> {
     let allowed = access(path, Access::WRITE_OK | Access::EXEC_OK).cannot("write to", path);

@@ -9,8 +9,10 @@ use super::manifest::{self, FileId, Listed, Manifest};
 use super::origin::{self, Origin, Source};
 use super::replay::{Replay, size_of_file};
 use super::{Naming, Result, foreign, preflight};
+use crate::base::{History, Position};
 use crate::config::Config;
-use crate::node::{Generation, History, LastStop, Loading, Position, Recovered, Standing};
+use crate::control::{LastStop, Loading, Recovered};
+use crate::log::{Generation, PersistedReplState};
 use crate::rdb::Dialect;
 use crate::store::Slice;
 
@@ -30,7 +32,7 @@ pub fn recover(
     }
     let mut replay = Replay::new(loader, loading, config.backlog_size);
     let mut origin = Origin::default();
-    let (standing, last_stop) = if has_log {
+    let (repl_state, last_stop) = if has_log {
         from_log(directory, config, &mut replay)?
     } else {
         from_origin(directory, config, &mut origin, &mut replay, fresh)?
@@ -41,7 +43,7 @@ pub fn recover(
     }
     let generation = match has_log {
         true => continue_log(directory, config)?,
-        false if persistence.is_log_on => begin_log(directory, config, &standing, origin.source, &slices)?,
+        false if persistence.is_log_on => begin_log(directory, config, &repl_state, origin.source, &slices)?,
         false => None,
     };
     let size_of = |name| size_of_file(&log.join(name));
@@ -55,10 +57,10 @@ pub fn recover(
     let log_size = directory.manifest.iter().flat_map(Manifest::names).map(size_of).sum::<u64>() - base_size;
     let generations = directory.manifest.as_ref().map_or(0, |manifest| manifest.generations.len());
     let frames = (replay.recent_floor, replay.recent.into());
-    Ok(Recovered { slices, standing, last_stop, frames, generation, generations, base_size, log_size })
+    Ok(Recovered { slices, repl_state, last_stop, frames, generation, generations, base_size, log_size })
 }
 
-type Outcome = (Standing, LastStop);
+type Outcome = (PersistedReplState, LastStop);
 
 fn advise(fault: String) -> String {
     format!(
@@ -79,11 +81,11 @@ fn from_log(directory: &mut Directory, config: &Config, replay: &mut Replay) -> 
         return Err(advise(replay.faults.join("; ")));
     }
     replay.remarks.iter().for_each(|remark| tracing::warn!("{remark}"));
-    let (mut standing, last_stop) =
-        (replay.standing(&manifest), if manifest.is_clean { LastStop::Clean } else { LastStop::Crash });
+    let (mut repl_state, last_stop) =
+        (replay.repl_state(&manifest), if manifest.is_clean { LastStop::Clean } else { LastStop::Crash });
     if manifest.is_copied_to(&log)? {
         // It may be a restore or a clone, which the settings give its role.
-        standing.role = None;
+        repl_state.role = None;
     }
     let numbers = manifest.generations.iter().map(|listed| listed.number);
     directory.last_generation = numbers.chain(manifest.base).max().unwrap_or(0);
@@ -97,11 +99,11 @@ fn from_log(directory: &mut Directory, config: &Config, replay: &mut Replay) -> 
     directory.opening = Some(Opening {
         unsynced: mem::take(&mut replay.unsynced),
         ended: replay.generations.clone(),
-        standing: standing.clone(),
+        repl_state: repl_state.clone(),
         shards: config.persistence.is_log_on.then_some(config.shards),
         made: None,
     });
-    Ok((standing, last_stop))
+    Ok((repl_state, last_stop))
 }
 
 /// Data that has been read is served even if nothing can be written.
@@ -145,23 +147,26 @@ fn from_origin(
     }
     let labelled = replay.loader.label.as_ref().and_then(|label| label.redis_files.clone());
     directory.redis_files = origin.files.take().map(|files| files.print).or(labelled).unwrap_or_default();
-    let (standing, last_stop) = match replay.loader.label.take() {
+    let (repl_state, last_stop) = match replay.loader.label.take() {
         Some(label) if dump.metadata().is_ok_and(|metadata| FileId::of(&metadata) == label.file) => {
-            (label.standing, if label.is_clean { LastStop::ProbablyClean } else { LastStop::Crash })
+            (label.repl_state, if label.is_clean { LastStop::ProbablyClean } else { LastStop::Crash })
         }
         // A copy is a restore, which taking the replicas' newer data would undo.
-        Some(label) => (Standing::alone(label.standing.position), LastStop::Clean),
-        None => (Standing::alone(Position { history: fresh, offset: Default::default() }), LastStop::Clean),
+        Some(label) => (PersistedReplState::alone(label.repl_state.position), LastStop::Clean),
+        None => (
+            PersistedReplState::alone(Position { history: fresh, offset: Default::default() }),
+            LastStop::Clean,
+        ),
     };
-    replay.recent_floor = standing.position.offset;
-    Ok((standing, last_stop))
+    replay.recent_floor = repl_state.position.offset;
+    Ok((repl_state, last_stop))
 }
 
 /// Without a generation, the shards write the log from memory as soon as they can.
 fn begin_log(
     directory: &mut Directory,
     config: &Config,
-    standing: &Standing,
+    repl_state: &PersistedReplState,
     source: Source,
     slices: &[Option<Box<Slice>>],
 ) -> Result<Option<Generation>> {
@@ -174,14 +179,14 @@ fn begin_log(
             // Not a link, as somebody may write over the dump in place.
             Source::Dump => directory::copy(&directory.dump, &base)?,
             Source::AppendOnlyFiles => {
-                let label = Some(Label::new(standing.clone(), false));
+                let label = Some(Label::new(repl_state.clone(), false));
                 dump::write_file(&base, Dialect::Redis72, label, |writer| {
                     dump::write_slices(writer, slices)
                 })?;
             }
         }
         let listed = Listed { number: generation.number, shards: config.shards, end: None };
-        directory.rebase(listed, has_data, standing.clone()).map(|()| generation)
+        directory.rebase(listed, has_data, repl_state.clone()).map(|()| generation)
     };
     match begin() {
         Ok(generation) => Ok(Some(generation)),

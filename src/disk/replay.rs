@@ -14,8 +14,10 @@ use super::loader::Loader;
 use super::log_reader::LogReader;
 use super::manifest::{self, Listed, Manifest};
 use super::{Naming, Result};
+use crate::base::Offset;
+use crate::control::Loading;
+use crate::log::PersistedReplState;
 use crate::log::format::{Identity, Note};
-use crate::node::{Loading, Offset, Standing};
 use crate::replication::wire::Header;
 
 const REPORT_EVERY: Duration = Duration::from_secs(2);
@@ -201,14 +203,14 @@ impl<'a> Replay<'a> {
     }
 
     /// As of the offset that it has reached.
-    pub fn standing(&self, manifest: &Manifest) -> Standing {
+    pub fn repl_state(&self, manifest: &Manifest) -> PersistedReplState {
         let reached = self
             .notes
             .iter()
-            .filter(|note| !manifest.is_clean && note.standing.position.offset <= self.offset);
+            .filter(|note| !manifest.is_clean && note.repl_state.position.offset <= self.offset);
         let newest = reached.max_by_key(|note| note.serial);
-        let mut standing = newest.map_or(&manifest.standing, |note| &note.standing).clone();
-        standing.position.offset = self.offset;
-        standing
+        let mut repl_state = newest.map_or(&manifest.repl_state, |note| &note.repl_state).clone();
+        repl_state.position.offset = self.offset;
+        repl_state
     }
 }

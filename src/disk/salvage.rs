@@ -11,8 +11,9 @@ use super::manifest::{self, Listed, Manifest};
 use super::origin::{Origin, Source};
 use super::replay::{Replay, size_of_file};
 use super::{Naming, Result, dump, foreign};
+use crate::base::Offset;
 use crate::config::Config;
-use crate::node::{Loading, Offset};
+use crate::control::Loading;
 use crate::rdb::Dialect;
 use crate::store::{MAX_SHARDS, Slice};
 
@@ -132,7 +133,7 @@ fn read_by_names<'n>(replay: &mut Replay, log: &Path, names: impl Iterator<Item 
     if let Some(base) = base {
         replay.read_rdb(&log.join(manifest::base_name(base)))?;
     }
-    let start = replay.loader.label.take().map_or(Offset(0), |label| label.standing.position.offset);
+    let start = replay.loader.label.take().map_or(Offset(0), |label| label.repl_state.position.offset);
     let generations = shard_counts.range(base.unwrap_or(0)..).map(|(&number, &shards)| Listed {
         number,
         shards,

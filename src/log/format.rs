@@ -5,7 +5,7 @@
 
 use bytes::{Buf, BufMut};
 
-use crate::node::Standing;
+use super::PersistedReplState;
 
 /// Covers the manifest, the log files, and the frames and effects in them.
 pub const VERSION: u32 = 1;
@@ -120,5 +120,6 @@ impl BlockHeader {
 pub struct Note {
     /// Orders notes at the same offset.
     pub serial: u64,
-    pub standing: Standing,
+    #[serde(rename = "standing")]
+    pub repl_state: PersistedReplState,
 }

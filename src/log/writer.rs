@@ -11,10 +11,11 @@ use std::{io, mem};
 use bytes::{Buf, Bytes};
 
 use super::format::{self, BlockHeader, BlockKind, HEAD_LEN, Note};
+use super::{LogFile, LogProgress, Stage};
+use crate::base::Offset;
+use crate::base::time::Moment;
 use crate::config::Fsync;
-use crate::node::{LogFile, LogProgress, Offset, Stage};
 use crate::store::ShardId;
-use crate::time::Moment;
 
 const MAX_BLOCK: usize = 1 << 20;
 const MAX_WRITE: usize = 16 << 20;

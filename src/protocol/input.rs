@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use bytes::{Bytes, BytesMut};
 
-use crate::memory::Exempt;
+use crate::base::memory::Exempt;
 
 /// Holds on to about `KEPT` bytes of room at most once a burst has passed.
 #[derive(Default)]

@@ -6,8 +6,8 @@ use std::io::{self, Read};
 
 use super::payload::{CHECKSUM, REDIS_8_8, VALKEY_9};
 use super::{Error, Loaded, Reader, opcodes, read_value, tags};
+use crate::base::time::UnixMs;
 use crate::store::{MAX_DATABASES, Thresholds};
-use crate::time::UnixMs;
 
 const BUFFER: usize = 1 << 20;
 const FIRST_WITH_CHECKSUM: u16 = 5;

@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 
-use super::Sender;
 use crate::config::Config;
+use crate::net::Sender;
 use crate::protocol::encode_request;
 
 const MAX_LINE: usize = 4096;

@@ -6,8 +6,10 @@ use std::str::FromStr;
 
 use bytes::Bytes;
 
-use crate::config::Endpoint;
-use crate::node::{Id, Node, Position, RedisPosition, SyncKind};
+use super::SyncKind;
+use crate::base::{Id, Position, RedisPosition};
+use crate::control::ServerState;
+use crate::net::Endpoint;
 use crate::protocol::{Args, encode_request};
 use crate::store::MAX_SHARDS;
 
@@ -55,11 +57,14 @@ pub struct Caller {
 }
 
 impl Caller {
-    pub fn new(node: &Node, position: Position) -> Caller {
-        let settings = &node.config.failover;
-        let port =
-            if settings.announced_port == 0 { node.config.announced_port() } else { settings.announced_port };
-        Caller { run_id: node.run_id, host: settings.announced_host.clone(), port, position }
+    pub fn new(server: &ServerState, position: Position) -> Caller {
+        let settings = &server.config.failover;
+        let port = if settings.announced_port == 0 {
+            server.config.announced_port()
+        } else {
+            settings.announced_port
+        };
+        Caller { run_id: server.run_id, host: settings.announced_host.clone(), port, position }
     }
 
     /// Where it serves clients, given where its connection comes from.
@@ -241,25 +246,25 @@ impl Ask {
 }
 
 pub struct Answer {
-    pub stance: Stance,
+    pub role: PeerRole,
     pub under_redis: Option<RedisPosition>,
     pub position: Position,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Stance {
+pub enum PeerRole {
     Primary,
     Replica,
     /// A primary that takes no more writes, and will follow the caller once that has the last one.
     Yielding,
 }
 
-const STANCES: [(&str, Stance); 3] =
-    [("primary", Stance::Primary), ("replica", Stance::Replica), ("yielding", Stance::Yielding)];
+const PEER_ROLES: [(&str, PeerRole); 3] =
+    [("primary", PeerRole::Primary), ("replica", PeerRole::Replica), ("yielding", PeerRole::Yielding)];
 
 impl fmt::Display for Answer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{VERSION} {} ", name_of(&STANCES, self.stance))?;
+        write!(f, "{VERSION} {} ", name_of(&PEER_ROLES, self.role))?;
         self.under_redis.iter().try_for_each(|position| write!(f, "{position} "))?;
         write!(f, "{}", self.position)
     }
@@ -268,9 +273,9 @@ impl fmt::Display for Answer {
 impl Answer {
     pub fn parse(line: &[u8]) -> Result<Answer, String> {
         parse_status(line, |words| {
-            let (stance, mut words) = (named(&STANCES, words.next()?)?, words.peekable());
+            let (role, mut words) = (named(&PEER_ROLES, words.next()?)?, words.peekable());
             let under_redis = words.next_if(|word| word.contains(&b'@')).and_then(RedisPosition::parse);
-            Some(Answer { stance, under_redis, position: Position::parse(words)? })
+            Some(Answer { role, under_redis, position: Position::parse(words)? })
         })
     }
 }

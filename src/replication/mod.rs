@@ -1,31 +1,24 @@
 //! Both ends of the replication stream, and the waiters that its acknowledgements release.
 //! `docs/replication.md` describes the protocol.
 
-mod actor;
-mod assembler;
-mod backlog;
-mod canvass;
-mod feed;
-mod follower;
 mod greeting;
 pub mod handshake;
-mod introducer;
-mod network;
+mod primary;
 pub mod redis;
-mod successor;
-mod waiters;
+mod replica;
 pub mod wire;
 
-pub use actor::{Actors, LinkEvent};
-pub use assembler::Delivery;
-pub use backlog::{Backlog, first_after};
-pub use canvass::Canvass;
-pub use feed::Feed;
-pub use follower::{Follower, FollowerTask, Transition};
-pub use introducer::Introducer;
-pub use network::{Network, Sender, SocketId};
-pub use successor::Successor;
-pub use waiters::{Need, Waiter, Waiters};
+pub use primary::actor::{Actors, LinkEvent};
+pub use primary::backlog::{Backlog, first_after};
+pub use primary::feed::Feed;
+pub use primary::replica::{Replica, SyncKind};
+pub use primary::waiters::{Need, Waiter, Waiters};
+pub use replica::announcer::SiblingAnnouncer;
+pub use replica::assembler::Delivery;
+pub use replica::catch_up::CatchUp;
+pub use replica::follower::{Follower, FollowerTask, Transition};
+pub use replica::peer_query::PeerQuery;
+pub use replica::plan::{PromotionPlan, Redirection};
 
 /// Well under the shortest `repl-timeout`, so the two ends need not agree on anything.
 const HEARTBEAT: std::time::Duration = std::time::Duration::from_millis(300);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
 
-use crate::node::Offset;
+use crate::base::Offset;
 use crate::store::{Scope, SlotRange};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,7 +4,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::time::{Moment, Now};
+use crate::base::time::{Moment, Now};
 
 fn read(clock: ClockId) -> Duration {
     clock_gettime(clock).try_into().unwrap_or_default()

@@ -6,12 +6,11 @@
 
 use std::fmt::Display;
 use std::io::{self, IoSlice};
-use std::mem;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::os::fd::AsRawFd;
 use std::sync::{Arc, mpsc};
-use std::thread;
 use std::time::Duration;
+use std::{mem, thread};
 
 use bytes::Buf;
 use io_uring::opcode;
@@ -20,23 +19,23 @@ use slab::Slab;
 use socket2::{SockAddr, Socket};
 
 use super::buffers::Buffers;
-use super::door::Pass;
+use super::limiter::Permit;
 use super::log_io::LogIos;
 use super::mailbox::{Mail, Mailbox};
 use super::ring::{Completion, Operation, Ring};
 use super::source::Source;
-use super::storage::{Start, Surroundings};
+use super::storage::{DiskHandle, Start};
 use super::tls::Session;
-use super::{clock, conduit, event_loop, listener};
+use super::{blocking_connection, clock, event_loop, listener};
+use crate::base::time::Moment;
 use crate::commands::Dialer;
-use crate::config::Endpoint;
+use crate::control::DiskJob;
 use crate::log::LogIo;
-use crate::node::{DiskJob, Peer, Replica};
+use crate::net::{Endpoint, Network, Peer, SocketId};
 use crate::protocol::Output;
-use crate::replication::{Network, SocketId};
+use crate::replication::Replica;
 use crate::shard::{Host, Message, Shard};
 use crate::store::{Garbage, ShardId};
-use crate::time::Moment;
 
 const MAX_SLICES: usize = 64;
 
@@ -51,13 +50,13 @@ pub enum Event {
 pub struct Driver {
     pub ring: Ring,
     /// Out while events are being handed to the shard.
-    pub intake: Option<(Buffers, Vec<Completion>)>,
+    pub receiver: Option<(Buffers, Vec<Completion>)>,
     pub is_stopping: bool,
     garbage: mpsc::Sender<Garbage>,
     id: ShardId,
     mailboxes: Arc<[Mailbox]>,
     pub log_ios: LogIos,
-    surroundings: Surroundings,
+    disk: DiskHandle,
     source: Source,
     sockets: Slab<Connection>,
     /// Where TLS is decrypted to.
@@ -67,7 +66,7 @@ pub struct Driver {
 
 /// A connection that no shard has at present.
 pub struct Wire {
-    pub pass: Option<Pass>,
+    pub permit: Option<Permit>,
     pub socket: Socket,
     pub tls: Option<Box<Session>>,
     /// Records that the TLS session has made and the socket has not taken.
@@ -77,7 +76,7 @@ pub struct Wire {
 #[derive(Default)]
 struct Connection {
     /// Dropped before the socket, so a peer that has seen the close finds its place free.
-    pass: Option<Pass>,
+    permit: Option<Permit>,
     socket: Option<Socket>,
     tls: Option<Box<Session>>,
     fate: Fate,
@@ -121,22 +120,22 @@ impl Driver {
     pub fn new(
         id: ShardId,
         mailboxes: Arc<[Mailbox]>,
-        surroundings: Surroundings,
+        disk: DiskHandle,
         source: Source,
         garbage: mpsc::Sender<Garbage>,
     ) -> io::Result<Driver> {
         let mut ring = Ring::new()?;
         ring.watch_doorbell(mailboxes[id].doorbell());
-        let intake = Some((ring.provide_buffers()?, Vec::new()));
+        let receiver = Some((ring.provide_buffers()?, Vec::new()));
         Ok(Driver {
             ring,
-            intake,
+            receiver,
             is_stopping: false,
             garbage,
             id,
             mailboxes,
             log_ios: LogIos::default(),
-            surroundings,
+            disk,
             source,
             sockets: Slab::new(),
             plain: Vec::new(),
@@ -148,9 +147,9 @@ impl Driver {
         &self.mailboxes[self.id]
     }
 
-    pub fn adopt(&mut self, Wire { pass, socket, tls, unsent: outgoing }: Wire) -> SocketId {
+    pub fn adopt(&mut self, Wire { permit, socket, tls, unsent: outgoing }: Wire) -> SocketId {
         let id = self.sockets.insert(Connection {
-            pass,
+            permit,
             socket: Some(socket),
             tls,
             outgoing,
@@ -206,9 +205,9 @@ impl Driver {
 
     /// Once a second at most, as anyone who can reach the port can cause it. The follower reports its own.
     fn report_tls_failure(&mut self, id: SocketId, error: &io::Error) {
-        let (Connection { pass, socket, .. }, now) = (&self.sockets[id], clock::moment());
+        let (Connection { permit, socket, .. }, now) = (&self.sockets[id], clock::moment());
         let peer = socket.as_ref().and_then(|socket| socket.peer_addr().ok()?.as_socket());
-        if let Some(peer) = peer.filter(|_| pass.is_some() && now >= self.quiet_about_tls_until) {
+        if let Some(peer) = peer.filter(|_| permit.is_some() && now >= self.quiet_about_tls_until) {
             self.quiet_about_tls_until = now + Duration::from_secs(1);
             tracing::warn!("TLS with {peer} failed: {error}");
         }
@@ -397,16 +396,16 @@ impl Driver {
             Connection {
                 fate: Fate::HandedOver(to, replica),
                 socket: Some(socket),
-                mut pass,
+                mut permit,
                 tls,
                 outgoing,
                 ..
             } => {
-                pass.iter_mut().for_each(Pass::leave_seat);
-                self.mailboxes[to].post(Mail::Link(Wire { pass, socket, tls, unsent: outgoing }, replica));
+                permit.iter_mut().for_each(Permit::leave_seat);
+                self.mailboxes[to].post(Mail::Link(Wire { permit, socket, tls, unsent: outgoing }, replica));
             }
-            Connection { socket: Some(socket), tls: Some(mut tls), pass, mut outgoing, .. } => {
-                drop(pass);
+            Connection { socket: Some(socket), tls: Some(mut tls), permit, mut outgoing, .. } => {
+                drop(permit);
                 tls.close(&mut outgoing);
                 // A courtesy to a peer that is reading. Nothing waits for one that is not.
                 let _ = socket.send_with_flags(outgoing.chunk(), libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL);
@@ -460,7 +459,7 @@ impl Network for Driver {
 }
 
 impl Host for Driver {
-    const DIALER: Dialer = conduit::dial;
+    const DIALER: Dialer = blocking_connection::dial;
 
     fn post(&mut self, to: ShardId, message: Message) {
         self.mailboxes[to].post(Mail::Shard(message));
@@ -488,11 +487,11 @@ impl Host for Driver {
     }
 
     fn stop_server(&mut self) {
-        self.surroundings.announce_stopped();
+        self.disk.announce_stopped();
     }
 
     fn begin_serving(&mut self) {
-        self.surroundings.announce_started(Start::Serving);
+        self.disk.announce_started(Start::Serving);
     }
 
     fn start_log_io(&mut self, io: LogIo) {
@@ -500,6 +499,6 @@ impl Host for Driver {
     }
 
     fn start_disk_job(&mut self, job: DiskJob) {
-        self.surroundings.keeper.start(job);
+        self.disk.disk_worker.start(job);
     }
 }

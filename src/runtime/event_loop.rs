@@ -10,11 +10,10 @@ use super::listener::{self, Arrival};
 use super::mailbox::Mail;
 use super::ring::{Completion, Operation};
 use super::tls::Session;
+use crate::base::memory::{self, Collector};
 use crate::config::Config;
-use crate::memory::{self, Collector};
-use crate::node::Peer;
+use crate::net::{Peer, SocketId};
 use crate::protocol::Output;
-use crate::replication::SocketId;
 use crate::shard::Shard;
 
 pub async fn run(mut shard: Shard<Driver>) {
@@ -60,7 +59,7 @@ fn enter_ring(shard: &mut Shard<Driver>, linger: &mut Linger) {
 pub fn take_events(shard: &mut Shard<Driver>) {
     let mail = shard.host.mailbox().wake_up();
     let (mut buffers, mut completions) =
-        shard.host.intake.take().expect("handing over a completion runs no command");
+        shard.host.receiver.take().expect("handing over a completion runs no command");
     shard.host.ring.take_completions(&mut completions);
     shard.set_now(clock::now());
     let is_starved = |completion: &&Completion| {
@@ -82,7 +81,7 @@ pub fn take_events(shard: &mut Shard<Driver>) {
         let event = shard.host.complete(completion);
         pass_on(shard, socket, event);
     }
-    shard.host.intake = Some((buffers, completions));
+    shard.host.receiver = Some((buffers, completions));
     for _ in 0..mail {
         let Some(mail) = shard.host.mailbox().take() else { break };
         open(shard, mail);
@@ -126,14 +125,14 @@ fn open(shard: &mut Shard<Driver>, mail: Mail) {
 
 fn welcome(
     shard: &mut Shard<Driver>,
-    Arrival { socket, peer, uses_tls, mut pass }: Arrival,
+    Arrival { socket, peer, uses_tls, mut permit }: Arrival,
 ) -> io::Result<()> {
-    let config = &shard.node().config;
+    let config = &shard.server().config;
     listener::keep_alive(&socket, peer, config.tcp_keepalive)?;
     let tls =
         uses_tls.then(|| config.tls.accept().map(Session::new)).transpose().map_err(io::Error::other)?;
-    let has_seat = pass.take_seat(config.max_clients);
-    let socket = shard.host.adopt(Wire { pass: Some(pass), socket, tls, unsent: Output::default() });
+    let has_seat = permit.take_seat(config.max_clients);
+    let socket = shard.host.adopt(Wire { permit: Some(permit), socket, tls, unsent: Output::default() });
     if has_seat {
         shard.handle_accepted(socket, peer)
     } else {
@@ -144,7 +143,7 @@ fn welcome(
 
 /// What the shard sends meanwhile waits for the handshake, whose failure it hears as a closed socket.
 fn finish_dial(shard: &mut Shard<Driver>, socket: SocketId, peer: Peer, host: &str) -> io::Result<()> {
-    let Config { tls, tcp_keepalive, .. } = &shard.node().config;
+    let Config { tls, tcp_keepalive, .. } = &shard.server().config;
     let (session, keepalive) =
         (tls.for_replication.then(|| tls.connect(host).map(Session::new)), *tcp_keepalive);
     shard.host.equip(socket, peer, keepalive, session.transpose().map_err(io::Error::other)?)

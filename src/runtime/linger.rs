@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::clock;
-use crate::time::Moment;
+use crate::base::time::Moment;
 
 /// After a longer pause than this the shard sleeps at once, so a light load costs no extra CPU.
 const SHORT_PAUSE: Duration = Duration::from_micros(100);

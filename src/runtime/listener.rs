@@ -2,29 +2,28 @@
 //!
 //! A ring would keep the port open for a moment after the process dies, and fail a quick restart.
 
-use std::fmt;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
-use std::thread;
 use std::time::Duration;
+use std::{fmt, thread};
 
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 
 use super::StartError;
-use super::door::{Door, Pass};
+use super::limiter::{ConnectionLimiter, Permit};
 use super::mailbox::{Mail, Mailbox};
 use super::unix_socket::SocketFile;
 use crate::config::{BindAddress, Config};
-use crate::node::{Address, Peer};
+use crate::net::{Address, Peer};
 
 /// A connection on its way from a listener to its shard.
 pub struct Arrival {
     pub socket: Socket,
     pub peer: Peer,
     pub uses_tls: bool,
-    pub pass: Pass,
+    pub permit: Permit,
 }
 
 struct Listener {
@@ -36,7 +35,7 @@ struct Listener {
 /// Shown as the list of places. Dropping it removes the Unix socket's file.
 pub struct Listeners {
     all: Vec<Arc<Listener>>,
-    door: Arc<Door>,
+    limiter: Arc<ConnectionLimiter>,
     _socket_file: Option<SocketFile>,
 }
 
@@ -44,7 +43,7 @@ impl Listeners {
     /// Loads the certificates, and leaves in `config` the ports and the number of clients that it settled on.
     pub fn open(config: &mut Config) -> Result<Listeners, StartError> {
         config.tls.load()?;
-        let ((door, shortage), mut all) = (Door::fitted(config)?, Vec::new());
+        let ((limiter, shortage), mut all) = (ConnectionLimiter::fitted(config)?, Vec::new());
         shortage.iter().for_each(|shortage| tracing::warn!("{shortage}"));
         let mut open_port = |port, uses_tls| {
             let bound = bind_all(config, port, uses_tls)?;
@@ -65,7 +64,7 @@ impl Listeners {
         if all.is_empty() {
             return Err("cannot listen on any address; give --bind an address that this host has".into());
         }
-        Ok(Listeners { all: all.into_iter().map(Arc::new).collect(), door, _socket_file: socket_file })
+        Ok(Listeners { all: all.into_iter().map(Arc::new).collect(), limiter, _socket_file: socket_file })
     }
 
     pub fn plain_addresses(&self) -> Vec<SocketAddr> {
@@ -78,8 +77,10 @@ impl Listeners {
 
     pub fn accept_all(&self, mailboxes: &Arc<[Mailbox]>) -> io::Result<()> {
         for listener in &self.all {
-            let (listener, door, mailboxes) = (listener.clone(), self.door.clone(), mailboxes.clone());
-            thread::Builder::new().name("accept".into()).spawn(move || listener.serve(&door, &mailboxes))?;
+            let (listener, limiter, mailboxes) = (listener.clone(), self.limiter.clone(), mailboxes.clone());
+            thread::Builder::new()
+                .name("accept".into())
+                .spawn(move || listener.serve(&limiter, &mailboxes))?;
         }
         Ok(())
     }
@@ -182,10 +183,10 @@ fn listen(address: SocketAddr, backlog: i32) -> io::Result<(Socket, SocketAddr)>
 }
 
 impl Listener {
-    fn serve(&self, door: &Arc<Door>, mailboxes: &[Mailbox]) {
+    fn serve(&self, limiter: &Arc<ConnectionLimiter>, mailboxes: &[Mailbox]) {
         let mut is_failing = false;
         for mailbox in mailboxes.iter().cycle() {
-            door.await_room();
+            limiter.await_room();
             match self.socket.accept() {
                 Ok((socket, _)) => {
                     is_failing = false;
@@ -195,8 +196,8 @@ impl Listener {
                     };
                     // This fails only for a peer that has already gone.
                     if let Ok(peer) = peer {
-                        let (uses_tls, pass) = (self.uses_tls, door.pass());
-                        mailbox.post(Mail::Accepted(Arrival { socket, peer, uses_tls, pass }));
+                        let (uses_tls, permit) = (self.uses_tls, limiter.permit());
+                        mailbox.post(Mail::Accepted(Arrival { socket, peer, uses_tls, permit }));
                     }
                 }
                 Err(error)

@@ -12,8 +12,8 @@ use rustix::event::{EventfdFlags, eventfd};
 
 use super::driver::Wire;
 use super::listener::Arrival;
-use crate::node::Replica;
-use crate::replication::SocketId;
+use crate::net::SocketId;
+use crate::replication::Replica;
 use crate::shard::Message;
 
 const AWAKE: u8 = 0;

@@ -1,12 +1,12 @@
 //! Wires shards to threads, sockets and clocks.
 
+mod blocking_connection;
 mod buffers;
 mod clock;
-mod conduit;
-mod door;
 mod driver;
 mod event_loop;
 mod executor;
+mod limiter;
 mod linger;
 mod listener;
 mod log_io;
@@ -20,7 +20,8 @@ mod tls;
 mod unix_socket;
 
 use std::hash::{BuildHasher, RandomState};
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -28,13 +29,12 @@ use self::driver::Driver;
 use self::listener::Listeners;
 use self::mailbox::{Mail, Mailbox};
 use self::source::Source;
-use self::storage::{Start, Surroundings};
+use self::storage::{DiskHandle, Start};
+use crate::base::memory;
 use crate::config::Config;
-use crate::memory;
-use crate::node::Node;
-use crate::shard::{Common, Errand, Shard, Signal};
+use crate::control::ServerState;
+use crate::shard::{ControlEvent, Shard, Shared, Signal};
 use crate::store::Garbage;
-use std::sync::mpsc::RecvTimeoutError;
 
 /// One line that names the cause and the cure.
 pub type StartError = String;
@@ -63,15 +63,16 @@ impl Server {
         let (listeners, source) = (Listeners::open(&mut config)?, Source::find(&config)?);
 
         let shards = config.shards;
-        let common = Arc::new(Common::new(shards, std::array::from_fn(|_| random_seed())));
-        metrics::serve(&config, &common)?;
-        let mut node = Node::new(config, clock::now().moment, &mut fastrand::Rng::with_seed(random_seed()));
-        node.storage.loading = Some(Arc::default());
-        let node = Arc::new(node);
+        let shared = Arc::new(Shared::new(shards, std::array::from_fn(|_| random_seed())));
+        metrics::serve(&config, &shared)?;
+        let mut server =
+            ServerState::new(config, clock::now().moment, &mut fastrand::Rng::with_seed(random_seed()));
+        server.storage.loading = Some(Arc::default());
+        let server = Arc::new(server);
         let mailboxes: Result<Arc<[Mailbox]>, _> = (0..shards).map(|_| Mailbox::new()).collect();
         let mailboxes = mailboxes.map_err(cannot_start_shard)?;
         let (started, outcome) = mpsc::channel();
-        let surroundings = Surroundings::new(&node, mailboxes.clone(), events.clone(), started);
+        let disk = DiskHandle::new(&server, mailboxes.clone(), events.clone(), started);
         let (garbage, to_free) = mpsc::channel();
         thread::Builder::new()
             .name("free".into())
@@ -79,15 +80,15 @@ impl Server {
             .map_err(cannot_start_shard)?;
         let start_shard = |id| {
             let (source, garbage) = (source.clone(), garbage.clone());
-            let (common, node, mailboxes, surroundings) =
-                (common.clone(), node.clone(), mailboxes.clone(), surroundings.clone());
+            let (shared, server, mailboxes, disk) =
+                (shared.clone(), server.clone(), mailboxes.clone(), disk.clone());
             executor::spawn(format!("shard-{id}"), move || {
-                let driver = Driver::new(id, mailboxes, surroundings, source, garbage)?;
-                Ok(event_loop::run(Shard::new(id, common, node, driver, random_seed())))
+                let driver = Driver::new(id, mailboxes, disk, source, garbage)?;
+                Ok(event_loop::run(Shard::new(id, shared, server, driver, random_seed())))
             })
         };
         let threads = (0..shards).map(start_shard).collect::<Result<_, _>>().map_err(cannot_start_shard)?;
-        surroundings.start_loading(node.clone(), common.hasher().clone()).map_err(cannot_start_shard)?;
+        disk.start_loading(server.clone(), shared.hasher().clone()).map_err(cannot_start_shard)?;
         let early = outcome.recv_timeout(QUICK_START).ok();
         if matches!(early, None | Some(Start::Serving)) {
             listeners.accept_all(&mailboxes).map_err(cannot_start_shard)?;
@@ -106,7 +107,7 @@ impl Server {
 
     /// `Event::Stopped` follows, unless the data cannot be saved.
     pub fn shut_down(&self, signal: Signal) {
-        self.mailboxes[0].post(Mail::Shard(Errand::Signal(signal).into()));
+        self.mailboxes[0].post(Mail::Shard(ControlEvent::Signal(signal).into()));
     }
 
     /// Lets each shard send what it has ready. Sockets and memory go when the process exits.

@@ -1,6 +1,6 @@
 //! The steps of a start that can be tried and undone.
 
-use super::door::Door;
+use super::limiter::ConnectionLimiter;
 use super::listener::Listeners;
 use super::{StartError, metrics, ring};
 use crate::config::Config;
@@ -16,5 +16,5 @@ pub fn try_listening(config: &Config) -> Result<(), StartError> {
 
 /// Gives the warning that a start would log, if any.
 pub fn try_open_files(config: &Config) -> Result<Option<String>, StartError> {
-    Door::fitted(&mut config.clone()).map(|(_, shortage)| shortage)
+    ConnectionLimiter::fitted(&mut config.clone()).map(|(_, shortage)| shortage)
 }

@@ -10,7 +10,7 @@ use io_uring::{IoUring, cqueue, opcode, squeue};
 
 use super::StartError;
 use super::buffers::{self, Buffers};
-use crate::replication::SocketId;
+use crate::net::SocketId;
 
 const SUBMISSIONS: u32 = 256;
 const COMPLETIONS: u32 = 2048;

@@ -1,15 +1,14 @@
 //! Connects the disk's threads to the shards, and both to the thread that started the server.
 
-use std::io;
 use std::sync::{Arc, mpsc};
-use std::thread;
 use std::time::Instant;
+use std::{io, thread};
 
 use super::mailbox::{Mail, Mailbox};
 use super::{Event, StartError, clock};
-use crate::disk::{Keeper, Loader, Shards};
-use crate::node::{DiskEvent, Node};
-use crate::shard::Errand;
+use crate::control::{DiskEvent, ServerState};
+use crate::disk::{DiskWorker, Loader, Shards};
+use crate::shard::ControlEvent;
 use crate::store::{KeyHasher, ShardId};
 
 /// How a start ends.
@@ -20,8 +19,8 @@ pub enum Start {
 }
 
 #[derive(Clone)]
-pub struct Surroundings {
-    pub keeper: Arc<Keeper>,
+pub struct DiskHandle {
+    pub disk_worker: Arc<DiskWorker>,
     post: Post,
     started: mpsc::Sender<Start>,
 }
@@ -34,7 +33,7 @@ struct Post {
 
 impl Shards for Post {
     fn tell(&self, event: DiskEvent) {
-        self.mailboxes[0].post(Mail::Shard(Errand::Disk(event).into()));
+        self.mailboxes[0].post(Mail::Shard(ControlEvent::Disk(event).into()));
     }
 
     fn wake(&self, shard: ShardId) {
@@ -47,15 +46,15 @@ impl Shards for Post {
     }
 }
 
-impl Surroundings {
+impl DiskHandle {
     pub fn new(
-        node: &Node,
+        server: &ServerState,
         mailboxes: Arc<[Mailbox]>,
         events: mpsc::Sender<Event>,
         started: mpsc::Sender<Start>,
-    ) -> Surroundings {
+    ) -> DiskHandle {
         let post = Post { mailboxes, events };
-        Surroundings { keeper: Keeper::new(&node.config, Box::new(post.clone())), post, started }
+        DiskHandle { disk_worker: DiskWorker::new(&server.config, Box::new(post.clone())), post, started }
     }
 
     pub fn announce_started(&self, outcome: Start) {
@@ -69,8 +68,8 @@ impl Surroundings {
     }
 
     /// The thread ends once it has loaded, which lets the shards take over the memory that it allocated.
-    pub fn start_loading(self, node: Arc<Node>, hasher: KeyHasher) -> io::Result<()> {
-        let config = &node.config;
+    pub fn start_loading(self, server: Arc<ServerState>, hasher: KeyHasher) -> io::Result<()> {
+        let config = &server.config;
         let storage = match (config.persistence.is_log_on, config.persistence.save_rules.is_empty()) {
             (true, _) => "Writes are logged in",
             (false, false) => "There is no log, only dumps in",
@@ -83,16 +82,16 @@ impl Surroundings {
             config.dir.display()
         );
         let load = move || {
-            let (config, began) = (&node.config, Instant::now());
+            let (config, began) = (&server.config, Instant::now());
             let loader = Loader::new(config.shards, &hasher, config.rules.thresholds, clock::now().unix_ms());
-            let loading = node.storage.loading.as_ref().expect("the node starts out loading");
-            let recovered = self.keeper.recover(config, loader, node.history.clone(), loading);
+            let loading = server.storage.loading.as_ref().expect("the node starts out loading");
+            let recovered = self.disk_worker.recover(config, loader, server.history.clone(), loading);
             let recovered = match recovered {
                 Ok(recovered) => recovered,
                 Err(error) => return self.announce_started(Start::Failed(error)),
             };
             let keys: usize = recovered.slices.iter().flatten().map(|slice| slice.key_count()).sum();
-            let offset = recovered.standing.position.offset;
+            let offset = recovered.repl_state.position.offset;
             if keys > 0 || offset.0 > 0 {
                 tracing::info!(
                     "Loaded {keys} keys, up to offset {offset}, in {:.3} s",
@@ -100,7 +99,7 @@ impl Surroundings {
                 );
             }
             self.post.tell(DiskEvent::Recovered(Box::new(recovered)));
-            if let Err(error) = self.keeper.keep_opening() {
+            if let Err(error) = self.disk_worker.keep_opening() {
                 tracing::error!("Cannot start a thread, so writes are refused until a restart: {error}");
             }
         };

@@ -5,7 +5,7 @@ use super::work::Work;
 use super::{Host, Shard};
 use crate::access::Login;
 use crate::commands::Next;
-use crate::replication::SocketId;
+use crate::net::SocketId;
 
 const PROTECTED: &str = "DENIED Redis is running in protected mode: the default user has no password, so only \
     this host may connect. From this host, send CONFIG SET requirepass PASSWORD, or put requirepass in the config \
@@ -13,8 +13,8 @@ const PROTECTED: &str = "DENIED Redis is running in protected mode: the default 
 
 impl<H: Host> Shard<H> {
     pub(super) fn admit_client(&mut self, socket: SocketId) {
-        let (client, access) = (&mut self.clients[socket], &self.node.config.access);
-        client.conversation_mut().session.login = Login::new(&access.users);
+        let (client, access) = (&mut self.clients[socket], &self.server.config.access);
+        client.client_state_mut().session.login = Login::new(&access.users);
         let is_local = client.session().peer.is_local();
         if access.protected_mode && access.users.default_user().needs_no_password && !is_local {
             client.reply().error(PROTECTED);
@@ -25,16 +25,16 @@ impl<H: Host> Shard<H> {
     }
 
     pub(super) fn adopt_users(&mut self) {
-        let node = self.node.clone();
-        let users = &node.config.access.users;
+        let server = self.server.clone();
+        let users = &server.config.access.users;
         for socket in self.clients.sockets_of(|_| true) {
             let client = &mut self.clients[socket];
             // The connection that made the change is leaving already, once it has its reply.
-            if !client.conversation_mut().refresh_login(users) && !client.is_leaving() {
+            if !client.client_state_mut().refresh_login(users) && !client.is_leaving() {
                 self.disconnect(socket);
             }
         }
-        for replica in node.live_replicas() {
+        for replica in server.live_replicas() {
             if replica.session.login.user().is_some_and(|user| users.with_id(user.id).is_none()) {
                 replica.drop_links("its user has been deleted");
             }
@@ -52,13 +52,16 @@ mod tests {
     use bytes::Buf;
 
     use super::*;
-    use crate::config::{Config, Endpoint, Setting};
-    use crate::node::{Address, Node, Peer, Replica};
+    use crate::base::time::Moment;
+    use crate::config::{Config, Setting};
+    use crate::control::ServerState;
+    use crate::net::Endpoint;
+    use crate::net::Network;
+    use crate::net::{Address, Peer};
     use crate::protocol::Output;
-    use crate::replication::Network;
-    use crate::shard::{Common, Message};
+    use crate::replication::Replica;
+    use crate::shard::{Message, Shared};
     use crate::store::ShardId;
-    use crate::time::Moment;
 
     /// Has one connection, and holds messages until the test passes them on.
     #[derive(Default)]
@@ -94,7 +97,7 @@ mod tests {
         fn hand_over(&mut self, _: SocketId, _: ShardId, _: Arc<Replica>) {}
 
         fn start_log_io(&mut self, _: crate::log::LogIo) {}
-        fn start_disk_job(&mut self, _: crate::node::DiskJob) {}
+        fn start_disk_job(&mut self, _: crate::control::DiskJob) {}
         fn stop_server(&mut self) {}
     }
 
@@ -104,11 +107,11 @@ mod tests {
         for (name, value) in settings.iter().chain(&[("shards", "2")]) {
             Setting::named(name).unwrap().set(&mut config, value).unwrap();
         }
-        let common = Arc::new(Common::new(2, [0; 4]));
-        let node = Arc::new(Node::new(config, Moment(0), &mut fastrand::Rng::with_seed(0)));
+        let shared = Arc::new(Shared::new(2, [0; 4]));
+        let server = Arc::new(ServerState::new(config, Moment(0), &mut fastrand::Rng::with_seed(0)));
         let address = Address::Ip(remote.parse().unwrap());
         [0, 1].map(|id| {
-            let mut shard = Shard::new(id, common.clone(), node.clone(), Bench::default(), 0);
+            let mut shard = Shard::new(id, shared.clone(), server.clone(), Bench::default(), 0);
             shard.handle_accepted(0, Peer { remote: address, local: address, fd: 0 });
             shard
         })

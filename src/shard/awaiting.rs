@@ -6,7 +6,7 @@ use std::sync::mpsc::TryRecvError;
 use super::clients::{OUTPUT_HIGH_WATER, State};
 use super::{Host, Shard};
 use crate::commands::{Awaited, Error, Next};
-use crate::replication::SocketId;
+use crate::net::SocketId;
 
 impl<H: Host> Shard<H> {
     pub(super) fn await_disk(&mut self, socket: SocketId, awaited: Awaited, muted: bool) {
@@ -29,7 +29,7 @@ impl<H: Host> Shard<H> {
     fn serve_if_ready(&mut self, socket: SocketId, has_stop_failed: bool) -> bool {
         let Some(client) = self.clients.get_mut(socket) else { return true };
         let State::Awaiting { awaited, muted } = &mut client.state else { return true };
-        let (muted, save) = (*muted, &self.node.storage.save);
+        let (muted, save) = (*muted, &self.server.storage.save);
         let error = match awaited {
             Awaited::Save(ended) if save.ended >= *ended => save.last_error.as_ref().map(Error::new),
             Awaited::Stop if has_stop_failed => Some(Error::new("Errors trying to SHUTDOWN. Check logs.")),
@@ -46,7 +46,7 @@ impl<H: Host> Shard<H> {
                     }
                 };
                 // The snapshot sets writes aside for as long as it waits.
-                let is_stuck = self.now.moment.since(*last_moved) > self.node.config.repl_timeout;
+                let is_stuck = self.now.moment.since(*last_moved) > self.server.config.repl_timeout;
                 if is_over {
                     client.leave_after(Next::Close);
                 } else if is_stuck {

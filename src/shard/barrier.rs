@@ -6,18 +6,21 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::running::Terms;
+use super::batch::Batch;
+use super::running::BatchStamp;
 use super::stalling::log_lowered_sync_replicas;
 use super::work::Work;
-use super::{Errand, FOLLOWER_SHARD, Host, Shard, Signal};
-use crate::node::{ClientKind, ClientRow, Directive, LinkState, Node, Offset, Report, Stats};
-use crate::order::{Batch, Stamp};
+use super::{ControlEvent, FOLLOWER_SHARD, Host, Shard, Signal};
+use crate::base::Offset;
+use crate::control::{Directive, LinkState, ServerState};
+use crate::order::Stamp;
 use crate::replication::Follower;
+use crate::stats::{ClientKind, ClientRow, Report, Stats};
 use crate::store::KeyStats;
 
 /// What a barrier decided. Each shard takes it up before it goes on.
 pub(super) struct Change {
-    node: Arc<Node>,
+    server: Arc<ServerState>,
     offset: Offset,
     directives: Vec<Directive>,
     backfill: Option<Backfill>,
@@ -32,9 +35,9 @@ pub(super) struct Backfill {
 impl<H: Host> Shard<H> {
     pub(super) fn report(&mut self, stamp: Stamp, with_clients: bool) -> Report {
         self.count_changes();
-        let (keys, mut commands) = (self.kit().space.stats, self.kit().tools.stats.clone());
+        let (keys, mut commands) = (self.exec().space.stats, self.exec().scratch.stats.clone());
         commands.add(&self.command_stats);
-        let census = self.clients.census(self.now.moment);
+        let totals = self.clients.totals(self.now.moment);
         let redis = self.redis.follower.as_deref();
         let primary = self.follower.as_ref().and_then(Follower::session).or_else(|| redis?.session());
         let rows = self
@@ -45,14 +48,14 @@ impl<H: Host> Shard<H> {
             stats: Stats { keys, ..self.stats },
             commands,
             wait_latencies: self.wait_latencies.clone(),
-            census,
+            totals,
             connected: self.clients.len(),
             blocked: self.waiters.len() + self.key_waits.len() + self.paused_clients().count(),
             held: self.held_report(),
             has_unsent_pops: self.has_unsent_pops(),
-            backlog_floor: if self.node.recording { self.backlog.floor() } else { stamp.offset },
+            backlog_floor: if self.server.recording { self.backlog.floor() } else { stamp.offset },
             backlog_len: self.backlog.bytes_held(),
-            backlog: if matches!(self.node.link, LinkState::Syncing { .. }) {
+            backlog: if matches!(self.server.link, LinkState::Syncing { .. }) {
                 self.backlog.blocks()
             } else {
                 Vec::new()
@@ -69,147 +72,156 @@ impl<H: Host> Shard<H> {
     }
 
     /// Runs with every slice held and the gate closed.
-    pub(super) fn run_barrier(&mut self, work: &Work, terms: Terms) -> Change {
-        let mut node = Node::clone(&self.node);
-        (node.serial, node.recalls_pops) = (node.serial + 1, false);
-        node.forget_the_departed(self.now.moment);
-        let (mut ticket, mut offset, mut backfill) = (terms.stamp.ticket, terms.stamp.offset, None);
-        self.review_redis(&mut node, offset);
+    pub(super) fn run_barrier(&mut self, work: &Work, batch_stamp: BatchStamp) -> Change {
+        let mut server = ServerState::clone(&self.server);
+        (server.serial, server.recalls_pops) = (server.serial + 1, false);
+        server.forget_the_departed(self.now.moment);
+        let (mut ticket, mut offset, mut backfill) =
+            (batch_stamp.stamp.ticket, batch_stamp.stamp.offset, None);
+        self.review_redis(&mut server, offset);
         match work {
-            Work::Commands(batch) => node = self.run_server_commands(batch, node, terms, &mut offset),
-            Work::Transition { transition, .. } => self.run_transition(transition, &mut node, &mut offset),
-            Work::Rewind => ticket = self.rewind(terms, &mut node, &mut offset),
-            Work::Errand => match self.errands.pop_front().unwrap_or(Errand::Review) {
-                Errand::Review => {}
-                Errand::Disk(event) => backfill = self.run_disk_event(event, &mut node, &mut offset),
-                Errand::Stop(request) => self.begin_stop(&mut node, request),
-                Errand::Signal(Signal::Interrupt) => {
-                    self.begin_stop(&mut node, self.node.config.persistence.on_sigint)
+            Work::Commands(batch) => {
+                server = self.run_server_commands(batch, server, batch_stamp, &mut offset)
+            }
+            Work::Transition { transition, .. } => self.run_transition(transition, &mut server, &mut offset),
+            Work::Rewind => ticket = self.rewind(batch_stamp, &mut server, &mut offset),
+            Work::ControlEvent => match self.control_events.pop_front().unwrap_or(ControlEvent::Review) {
+                ControlEvent::Review => {}
+                ControlEvent::Disk(event) => backfill = self.run_disk_event(event, &mut server, &mut offset),
+                ControlEvent::Stop(request) => self.begin_stop(&mut server, request),
+                ControlEvent::Signal(Signal::Interrupt) => {
+                    self.begin_stop(&mut server, self.server.config.persistence.on_sigint)
                 }
-                Errand::Signal(Signal::Terminate) => {
-                    self.begin_stop(&mut node, self.node.config.persistence.on_sigterm)
+                ControlEvent::Signal(Signal::Terminate) => {
+                    self.begin_stop(&mut server, self.server.config.persistence.on_sigterm)
                 }
-                Errand::AbortStop => self.give_up_stop(&mut node, "a client has sent SHUTDOWN ABORT"),
+                ControlEvent::AbortStop => self.give_up_stop(&mut server, "a client has sent SHUTDOWN ABORT"),
             },
             _ => unreachable!("no other work closes the gate"),
         }
-        if node.era != self.node.era {
-            self.in_context(self.placement.all(), terms, |context| {
+        if server.dataset_id != self.server.dataset_id {
+            self.in_context(self.placement.all(), batch_stamp, |context| {
                 context.notice_libraries();
                 context.serve_blocked();
             });
         }
         self.count_changes();
-        self.review_redis(&mut node, offset);
-        self.advance_failover(&mut node, offset);
-        self.advance_stop(&mut node, offset);
-        self.tend_storage(&mut node, offset);
-        Self::rewrite_config_if_wanted(&mut node);
-        node.holds_data = self.kit().space.slices.iter().flatten().any(|slice| !slice.is_empty());
-        if (node.config.failover.sync_replicas, node.link_generation)
-            != (self.node.config.failover.sync_replicas, self.node.link_generation)
+        self.review_redis(&mut server, offset);
+        self.advance_failover(&mut server, offset);
+        self.advance_stop(&mut server, offset);
+        self.tend_storage(&mut server, offset);
+        Self::rewrite_config_if_wanted(&mut server);
+        server.holds_data = self.exec().space.slices.iter().flatten().any(|slice| !slice.is_empty());
+        if (server.config.failover.sync_replicas, server.link_generation)
+            != (self.server.config.failover.sync_replicas, self.server.link_generation)
         {
-            log_lowered_sync_replicas(&self.node.clone(), &node, &self.kit().barrier.reports);
-            node.restart_confirmations();
+            log_lowered_sync_replicas(&self.server.clone(), &server, &self.exec().barrier.reports);
+            server.restart_confirmations();
         }
-        if !matches!(node.link, LinkState::Syncing { .. }) {
-            self.kit().space.slices.iter_mut().flatten().for_each(|slice| slice.discard_incoming());
+        if !matches!(server.link, LinkState::Syncing { .. }) {
+            self.exec().space.slices.iter_mut().flatten().for_each(|slice| slice.discard_incoming());
         }
-        self.owes_interlude = self.placement.shards() > 1;
-        self.common.board.open_gate(ticket, offset);
+        self.owes_fairness_round = self.placement.shards() > 1;
+        self.shared.sequencer.open_gate(ticket, offset);
         Change {
-            node: Arc::new(node),
+            server: Arc::new(server),
             offset,
-            directives: mem::take(&mut self.kit().barrier).directives,
+            directives: mem::take(&mut self.exec().barrier).directives,
             backfill,
         }
     }
 
     /// A transaction may write as well, before a demotion or after a promotion.
-    fn run_server_commands(&mut self, batch: &Batch, node: Node, terms: Terms, offset: &mut Offset) -> Node {
+    fn run_server_commands(
+        &mut self,
+        batch: &Batch,
+        server: ServerState,
+        batch_stamp: BatchStamp,
+        offset: &mut Offset,
+    ) -> ServerState {
         self.begin_frame();
-        self.kit().space.journal.recording = node.recording || self.log.is_some();
-        self.kit().node = Arc::new(node);
-        self.run_batch(batch, self.placement.all(), terms);
-        let node = Node::clone(&self.kit().node);
-        if batch.writes() && (!self.node.is_replica() || node.history.id != self.node.history.id) {
-            self.log_standing(&self.node.clone(), &node, *offset);
+        self.exec().space.journal.recording = server.recording || self.log.is_some();
+        self.exec().server = Arc::new(server);
+        self.run_batch(batch, self.placement.all(), batch_stamp);
+        let server = ServerState::clone(&self.exec().server);
+        if batch.writes() && (!self.server.is_replica() || server.history.id != self.server.history.id) {
+            self.log_repl_state(&self.server.clone(), &server, *offset);
             *offset = offset.next();
             self.emit_frame(*offset, 1, self.placement.all());
             self.note_writes(batch, *offset);
         }
-        node
+        server
     }
 
     pub(super) fn adopt(&mut self, change: &Change) {
-        self.leave_role(&change.node);
-        let (old, node) = (mem::replace(&mut self.node, change.node.clone()), &change.node);
-        self.kit().node = node.clone();
+        self.leave_role(&change.server);
+        let (old, server) = (mem::replace(&mut self.server, change.server.clone()), &change.server);
+        self.exec().server = server.clone();
         self.has_left_barrier = true;
-        self.rules = Rc::new(node.config.rules);
+        self.rules = Rc::new(server.config.rules);
         self.reconsider_eviction(old.config.rules.eviction.policy);
-        self.backlog.resize(node.config.backlog_size);
-        if (node.era, node.recording) != (old.era, old.recording) {
+        self.backlog.resize(server.config.backlog_size);
+        if (server.dataset_id, server.recording) != (old.dataset_id, old.recording) {
             self.backlog
                 .restart_at(change.backfill.as_ref().map_or(change.offset, |backfill| backfill.floor));
         }
         if let Some(backfill) =
-            change.backfill.as_ref().filter(|_| self.id == FOLLOWER_SHARD && node.recording)
+            change.backfill.as_ref().filter(|_| self.id == FOLLOWER_SHARD && server.recording)
         {
             backfill.frames.iter().for_each(|(offset, frame)| self.backlog.push(*offset, frame));
         }
         self.adopt_log();
-        self.log_standing(&old, node, change.offset);
+        self.log_repl_state(&old, server, change.offset);
         self.adopt_exports(&old);
         self.review_holds();
         self.review_stall(&old);
         self.review_pops();
         self.review_waiters(&old);
         self.plan_review();
-        if !node.knows_same_replicas(&old) {
-            self.feeds.iter_mut().for_each(|feed| feed.tell_siblings(node));
+        if !server.knows_same_replicas(&old) {
+            self.feeds.iter_mut().for_each(|feed| feed.tell_siblings(server));
         }
-        if node.config.failover.sync_replicas != old.config.failover.sync_replicas {
-            self.feeds.iter_mut().for_each(|feed| feed.tell_settings(node));
+        if server.config.failover.sync_replicas != old.config.failover.sync_replicas {
+            self.feeds.iter_mut().for_each(|feed| feed.tell_settings(server));
         }
-        if old.is_loading() && !node.is_loading() && self.id == FOLLOWER_SHARD {
+        if old.is_loading() && !server.is_loading() && self.id == FOLLOWER_SHARD {
             self.host.begin_serving();
         }
         for replica in
-            node.replicas.iter().filter(|new| !old.replicas.iter().any(|known| Arc::ptr_eq(known, new)))
+            server.replicas.iter().filter(|new| !old.replicas.iter().any(|known| Arc::ptr_eq(known, new)))
         {
             self.start_feed(replica.clone());
         }
         mem::take(&mut self.early_links)
             .into_iter()
             .for_each(|(socket, replica)| self.handle_link(socket, replica));
-        if node.link_generation != old.link_generation {
+        if server.link_generation != old.link_generation {
             self.reconnect(change.offset);
-        } else if node.link != old.link {
+        } else if server.link != old.link {
             self.greet_siblings();
         }
-        if !node.config.access.users.is_same_as(&old.config.access.users) {
+        if !server.config.access.users.is_same_as(&old.config.access.users) {
             self.adopt_users();
         }
         change.directives.iter().for_each(|directive| self.obey(directive));
     }
 
-    /// Settles, under the old node, what depends on its role or its offsets.
-    fn leave_role(&mut self, next: &Node) {
+    /// Settles, under the old server state, what depends on its role or its offsets.
+    fn leave_role(&mut self, next: &ServerState) {
         let (gates, own) = (self.gates(), self.id);
-        if next.era != self.node.era {
+        if next.dataset_id != self.server.dataset_id {
             self.fail_holds(gates, Some(gates.replicas.min(gates.log)));
             (self.local_sync_wanted, self.replica_sync_wanted) = Default::default();
-        } else if next.is_replica() && !self.node.is_replica() {
+        } else if next.is_replica() && !self.server.is_replica() {
             self.fail_holds(gates, Some(gates.replicas));
             self.evict_waiters(next);
-        } else if next.storage.is_broken && !self.node.storage.is_broken {
+        } else if next.storage.is_broken && !self.server.storage.is_broken {
             // With no log they would be let through, although they never reached one.
             self.fail_holds(gates, None);
         }
-        // What has been confirmed stays so, even if the next node asks for more.
+        // What has been confirmed stays so, even if the next server state asks for more.
         let confirmed = if next.tracks_reads() { gates.replicas.min(gates.log) } else { Offset::MAX };
-        self.kit().space.slices[own].as_mut().expect("the slice is back").unconfirmed.begin(0, confirmed.0);
+        self.exec().space.slices[own].as_mut().expect("the slice is back").unconfirmed.begin(0, confirmed.0);
     }
 
     fn obey(&mut self, directive: &Directive) {
@@ -241,10 +253,10 @@ impl<H: Host> Shard<H> {
             Directive::StopFailed => self.serve_awaiting(true),
             Directive::ResetStats => {
                 (self.stats, self.command_stats) = Default::default();
-                let kit = self.kit();
+                let exec = self.exec();
                 // The count of changes is a level, not a statistic.
-                kit.space.stats = KeyStats { changes: kit.space.stats.changes, ..KeyStats::default() };
-                kit.tools.stats = Default::default();
+                exec.space.stats = KeyStats { changes: exec.space.stats.changes, ..KeyStats::default() };
+                exec.scratch.stats = Default::default();
                 self.wait_latencies.reset();
                 self.held.latencies.reset();
             }

@@ -5,15 +5,15 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::batch::Dependent;
 use super::clients::State;
 use super::{Host, Shard};
+use crate::base::Offset;
+use crate::base::time::Moment;
 use crate::commands::{Error, write_publication};
-use crate::node::Offset;
-use crate::order::Dependent;
+use crate::net::SocketId;
 use crate::protocol::Reply;
-use crate::replication::SocketId;
 use crate::store::{Blocked, Departure, Notice};
-use crate::time::Moment;
 
 /// A connection's wait for keys.
 pub(super) struct KeyWait {
@@ -67,7 +67,7 @@ impl<H: Host> Shard<H> {
         if !wait.blocked.abandon() {
             return None;
         }
-        self.node.departures.push(Departure::Blocked(wait.blocked.clone()));
+        self.server.departures.push(Departure::Blocked(wait.blocked.clone()));
         self.end_key_wait(socket)
     }
 
@@ -75,7 +75,7 @@ impl<H: Host> Shard<H> {
         let client = &mut self.clients[socket];
         match mem::replace(&mut client.state, State::Idle) {
             State::OnKeys(wait) => {
-                client.interest = None;
+                client.slots_guard = None;
                 self.key_waits.remove(&(wait.deadline, socket));
                 Some(wait)
             }
@@ -90,7 +90,7 @@ impl<H: Host> Shard<H> {
     #[inline]
     pub(super) fn deliver_notices(&mut self) {
         let own = self.id;
-        let Some(slice) = self.kit().space.slices[own].as_mut().filter(|slice| !slice.notices.is_empty())
+        let Some(slice) = self.exec().space.slices[own].as_mut().filter(|slice| !slice.notices.is_empty())
         else {
             return;
         };
@@ -106,7 +106,7 @@ impl<H: Host> Shard<H> {
             let (start, is_push) = (client.sender.queued.len(), matches!(notice, Notice::Message(_)));
             match notice {
                 Notice::Message(publication)
-                    if client.conversation().engagements.is_subscribed() && !client.is_leaving() =>
+                    if client.client_state().modes.is_subscribed() && !client.is_leaving() =>
                 {
                     write_publication(&mut client.reply(), &publication);
                     self.clients.mark_dirty(socket);
@@ -121,7 +121,8 @@ impl<H: Host> Shard<H> {
                         Reply::new(&mut client.sender.queued, wait.blocked.retry.protocol).append(&mut reply);
                     }
                     if let Some(offset) = wrote_at {
-                        client.conversation_mut().session.last_write = Some((self.node.era, Offset(offset)));
+                        client.client_state_mut().session.last_write =
+                            Some((self.server.dataset_id, Offset(offset)));
                     }
                     self.resume_client(socket);
                 }

@@ -22,20 +22,19 @@ pub(super) struct ClientMemory {
 impl Client {
     /// Requests that have not run, and replies that have not been sent.
     fn memory(&self) -> usize {
-        let queued =
-            self.conversation.as_ref().map_or(0, |conversation| conversation.engagements.queued_bytes());
+        let queued = self.client_state.as_ref().map_or(0, |client_state| client_state.modes.queued_bytes());
         if self.deaf { 0 } else { self.input.len() + self.sender.unsent() + queued }
     }
 
     /// One whose commands are being run is left for the next tick.
     fn may_be_evicted(&self) -> bool {
-        self.conversation.as_ref().is_some_and(|conversation| !conversation.session.no_evict)
+        self.client_state.as_ref().is_some_and(|client_state| !client_state.session.no_evict)
     }
 }
 
 impl<H: Host> Shard<H> {
     pub(super) fn evict_clients(&mut self) {
-        let (config, common) = (&self.node.config, self.common.clone());
+        let (config, shared) = (&self.server.config, self.shared.clone());
         let limit = config.maxmemory_clients.of(config.maxmemory);
         let holders =
             if limit == 0 { Vec::new() } else { self.clients.sockets_where(|client| client.memory() > 0) };
@@ -46,8 +45,8 @@ impl<H: Host> Shard<H> {
             .collect();
         candidates.sort_unstable();
 
-        let own = &common.client_memory[self.id];
-        let others = common.client_memory.iter().filter(|other| !std::ptr::eq(*other, own));
+        let own = &shared.client_memory[self.id];
+        let others = shared.client_memory.iter().filter(|other| !std::ptr::eq(*other, own));
         let elsewhere: usize = others.clone().map(|other| other.total.load(Relaxed)).sum();
         // Sizes within a factor of two count as equal, or the shards would take turns, a tick for each client.
         let least = others.map(|other| other.largest.load(Relaxed) / 2).max().unwrap_or(0);

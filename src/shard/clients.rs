@@ -8,13 +8,15 @@ use super::blocking::KeyWait;
 use super::holding::Holds;
 use super::limits::Outflow;
 use super::{Host, Shard, TICK};
-use crate::commands::{Awaited, Conversation, Error, Next};
-use crate::node::{Census, ClientId, ClientRow, Peer, Session};
-use crate::order::Interest;
+use crate::access::{ClientId, Session};
+use crate::base::time::Moment;
+use crate::commands::{Awaited, ClientState, Error, Next};
+use crate::net::{Peer, Sender, SocketId};
+use crate::order::BlockedSlotsGuard;
 use crate::protocol::{Input, Parser, Reply};
-use crate::replication::{Sender, SocketId, Waiter};
+use crate::replication::Waiter;
+use crate::stats::{ClientRow, ClientTotals};
 use crate::store::Recipient;
-use crate::time::Moment;
 
 /// A connection's commands stop running while this much of its output is queued.
 pub(super) const OUTPUT_HIGH_WATER: usize = 256 * 1024;
@@ -28,10 +30,10 @@ const HELD_AFTER_HANG_UP: Duration = Duration::from_secs(5);
 
 pub(super) struct Client {
     /// Out while its commands are being run.
-    pub conversation: Option<Box<Conversation>>,
+    pub client_state: Option<Box<ClientState>>,
     pub peer: Peer,
     /// Held from before a blocking command is run until it has its reply.
-    pub interest: Option<Interest>,
+    pub slots_guard: Option<BlockedSlotsGuard>,
     pub input: Input<{ 64 * 1024 }>,
     pub parser: Parser,
     pub sender: Sender,
@@ -81,18 +83,18 @@ pub(super) enum State {
 
 impl Client {
     #[inline]
-    pub fn conversation(&self) -> &Conversation {
-        self.conversation.as_ref().expect("its commands are not being run")
+    pub fn client_state(&self) -> &ClientState {
+        self.client_state.as_ref().expect("its commands are not being run")
     }
 
     #[inline]
-    pub fn conversation_mut(&mut self) -> &mut Conversation {
-        self.conversation.as_mut().expect("its commands are not being run")
+    pub fn client_state_mut(&mut self) -> &mut ClientState {
+        self.client_state.as_mut().expect("its commands are not being run")
     }
 
     #[inline]
     pub fn session(&self) -> &Session {
-        &self.conversation().session
+        &self.client_state().session
     }
 
     #[inline]
@@ -104,7 +106,7 @@ impl Client {
     /// Whether it has yet to authenticate.
     #[inline]
     pub fn is_stranger(&self) -> bool {
-        self.conversation.as_ref().is_some_and(|conversation| conversation.session.login.must_authenticate())
+        self.client_state.as_ref().is_some_and(|client_state| client_state.session.login.must_authenticate())
     }
 
     fn blocked_since(&self) -> Option<Moment> {
@@ -141,7 +143,7 @@ pub(super) struct Clients {
     /// Sockets that each tick must look at.
     pub watched: Vec<SocketId>,
     pub uncork_at: Option<Moment>,
-    last_census: Option<(Moment, Census)>,
+    last_totals: Option<(Moment, ClientTotals)>,
 }
 
 impl Clients {
@@ -183,23 +185,23 @@ impl Clients {
             input_len: client.input.len(),
             input_room: client.input.room(),
             output_len: client.sender.unsent(),
-            ..client.conversation().engagements.row(client.session())
+            ..client.client_state().modes.row(client.session())
         })
     }
 
     /// Every barrier asks for it, so many connections are walked only once in a tick.
-    pub fn census(&mut self, now: Moment) -> Census {
+    pub fn totals(&mut self, now: Moment) -> ClientTotals {
         const FEW: usize = 128;
-        if let Some((_, census)) =
-            self.last_census.filter(|(taken, _)| self.len > FEW && now.since(*taken) < TICK)
+        if let Some((_, totals)) =
+            self.last_totals.filter(|(taken, _)| self.len > FEW && now.since(*taken) < TICK)
         {
-            return census;
+            return totals;
         }
         let each = self.by_socket.iter().flatten().map(|client| {
             let input = &client.input;
-            client.conversation().engagements.census(input.len(), input.room(), client.sender.unsent())
+            client.client_state().modes.totals(input.len(), input.room(), client.sender.unsent())
         });
-        self.last_census.insert((now, each.fold(Census::default(), Census::join))).1
+        self.last_totals.insert((now, each.fold(ClientTotals::default(), ClientTotals::join))).1
     }
 
     pub fn sockets_of(&self, is_wanted: impl Fn(ClientId) -> bool) -> Vec<SocketId> {
@@ -231,14 +233,14 @@ impl IndexMut<SocketId> for Clients {
 
 impl<H: Host> Shard<H> {
     pub fn handle_accepted(&mut self, socket: SocketId, peer: Peer) {
-        let session = Session::new(self.common.new_client_id(), peer, self.now.moment);
+        let session = Session::new(self.shared.new_client_id(), peer, self.now.moment);
         let recipient = Recipient { client: session.id, shard: self.id, socket };
         let slots = &mut self.clients.by_socket;
         slots.resize_with(slots.len().max(socket + 1), || None);
         slots[socket] = Some(Box::new(Client {
-            conversation: Some(Box::new(Conversation::new(session, recipient))),
+            client_state: Some(Box::new(ClientState::new(session, recipient))),
             peer,
-            interest: None,
+            slots_guard: None,
             input: Input::default(),
             parser: Parser::default(),
             sender: Sender::default(),
@@ -270,7 +272,7 @@ impl<H: Host> Shard<H> {
         if client.is_leaving() {
             return;
         }
-        if client.input.len() + bytes.len() > self.node.config.query_buffer_limit {
+        if client.input.len() + bytes.len() > self.server.config.query_buffer_limit {
             tracing::warn!(
                 "Client {} is disconnected: it passed client-query-buffer-limit",
                 client.peer.remote
@@ -284,7 +286,7 @@ impl<H: Host> Shard<H> {
             client.state = State::Runnable;
             self.runnable.push_back(socket);
         } else if client.input.len() > INPUT_HIGH_WATER
-            && (client.is_stranger() || client.has_read_ahead_enough(self.node.config.query_buffer_limit))
+            && (client.is_stranger() || client.has_read_ahead_enough(self.server.config.query_buffer_limit))
         {
             self.pace_reading(socket, true);
         }
@@ -367,7 +369,7 @@ impl<H: Host> Shard<H> {
             // Only reading shows whether a waiter's peer has gone.
             let paused_since = client.paused_since.filter(|_| {
                 matches!(client.state, State::Paused)
-                    && !client.has_read_ahead_enough(self.node.config.query_buffer_limit)
+                    && !client.has_read_ahead_enough(self.server.config.query_buffer_limit)
             });
             if client
                 .blocked_since()
@@ -385,7 +387,7 @@ impl<H: Host> Shard<H> {
     pub(super) fn remove_client(&mut self, socket: SocketId) {
         self.end_key_wait(socket);
         let mut client = self.clients.by_socket[socket].take().expect("the socket is a client's");
-        client.conversation_mut().engagements.end_all(&self.node);
+        client.client_state_mut().modes.end_all(&self.server);
         self.clients.len -= 1;
         match client.leaving {
             Some(Next::Link { replica, .. }) if client.deaf || client.hung_up => {

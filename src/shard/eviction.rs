@@ -4,14 +4,15 @@
 //! takes a ticket and holds every slice, so keys compete fairly wherever they live, and no shard can write
 //! faster than keys go. When there is far to go, rounds and other jobs take turns.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::running::Terms;
+use super::running::BatchStamp;
 use super::work::Work;
 use super::{Host, Shard};
+use crate::base::memory::{self, Exempt};
+use crate::control::Admission;
 use crate::log::LogWriter;
-use crate::memory::{self, Exempt};
-use crate::node::Admission;
 use crate::order::Advance;
 use crate::replication::Feed;
 use crate::store::{Policy, ShardSet};
@@ -48,7 +49,7 @@ impl Evictor {
 impl<H: Host> Shard<H> {
     #[inline]
     pub(super) fn eviction_work(&mut self) -> Option<Work> {
-        let limit = self.node.config.maxmemory;
+        let limit = self.server.config.maxmemory;
         if limit == 0 || !self.rules.eviction.policy.evicts() || !self.may_delete_keys() {
             return None;
         }
@@ -57,7 +58,7 @@ impl<H: Host> Shard<H> {
         if used <= limit {
             (evictor.has_run_out, evictor.setbacks) = (false, 0);
         } else if evictor.has_run_out && self.runnable.is_empty()
-            || self.common.ran_out_at.0.load(Relaxed) == self.common.offset().next().0
+            || self.shared.ran_out_at.0.load(Relaxed) == self.shared.offset().next().0
         {
             evictor.has_run_out = true;
         } else if evictor.rounds >= FIRST_PATIENCE << evictor.setbacks {
@@ -70,17 +71,17 @@ impl<H: Host> Shard<H> {
         None
     }
 
-    pub(super) fn evict(&mut self, shards: ShardSet, terms: Terms) {
+    pub(super) fn evict(&mut self, shards: ShardSet, batch_stamp: BatchStamp) {
         self.exempt_buffers();
-        let (used, limit) = (memory::counted(), self.node.config.maxmemory);
+        let (used, limit) = (memory::counted(), self.server.config.maxmemory);
         // Another shard's round may have come first.
         let has_enough = used <= limit
-            || self.in_context(shards, terms, |context| {
-                if terms.advance == Advance::Stay {
+            || self.in_context(shards, batch_stamp, |context| {
+                if batch_stamp.advance == Advance::Stay {
                     return context.keys.can_evict();
                 }
                 let bytes = used - limit + MAX_SLACK.min(limit / 100);
-                let has_enough = context.keys.evict(bytes, &mut context.tools.rng);
+                let has_enough = context.keys.evict(bytes, &mut context.scratch.rng);
                 context.keys.publish_events();
                 context.serve_blocked();
                 has_enough
@@ -88,22 +89,22 @@ impl<H: Host> Shard<H> {
         memory::settle();
         self.evictor.has_run_out = !has_enough;
         if !has_enough {
-            self.common.ran_out_at.0.store(terms.stamp.offset.next().0, Relaxed);
+            self.shared.ran_out_at.0.store(batch_stamp.stamp.offset.next().0, Relaxed);
         }
     }
 
     /// Another policy may find keys where the last one ran out.
     pub(super) fn reconsider_eviction(&mut self, old: Policy) {
         if self.rules.eviction.policy != old {
-            self.common.ran_out_at.0.store(0, Relaxed);
+            self.shared.ran_out_at.0.store(0, Relaxed);
             (self.evictor.has_run_out, self.evictor.rounds) = (false, 0);
         }
     }
 
     #[inline]
     pub(super) fn admission(&self) -> Admission {
-        let mut admission = self.node.admission(self.now.moment);
-        admission.out_of_memory |= self.evictor.has_run_out && self.node.is_over_maxmemory();
+        let mut admission = self.server.admission(self.now.moment);
+        admission.out_of_memory |= self.evictor.has_run_out && self.server.is_over_maxmemory();
         admission
     }
 

@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use super::clients::{Client, OUTPUT_HIGH_WATER, State};
 use super::{Host, Shard};
-use crate::replication::{Need, Sender, SocketId};
-use crate::time::Moment;
+use crate::base::time::Moment;
+use crate::net::{Sender, SocketId};
+use crate::replication::Need;
 
 /// Corks are looked at this often, and come out once a `WAIT` has been blocked for as long.
 const CORK_STEP: Duration = Duration::from_micros(500);
@@ -54,8 +55,8 @@ impl<H: Host> Shard<H> {
         client.is_listed_dirty = false;
         let was_over_soft_limit = client.over_soft_limit_since.is_some();
         let is_subscriber =
-            client.conversation.as_ref().is_some_and(|conversation| conversation.engagements.is_subscribed());
-        let limits = &self.node.config.output_limits;
+            client.client_state.as_ref().is_some_and(|client_state| client_state.modes.is_subscribed());
+        let limits = &self.server.config.output_limits;
         let limit = if is_subscriber { &limits.pubsub } else { &limits.normal };
         let limit = limit.forgiving(client.outflow.forgiven(&client.sender, !is_subscriber));
         if limit.is_exceeded(client.sender.unsent(), &mut client.over_soft_limit_since, now) && !client.deaf {

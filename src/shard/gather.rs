@@ -6,15 +6,15 @@
 
 use std::mem;
 
+use super::batch::{Batch, COPIES_BEFORE_WRITE, may_copy_much};
 use super::clients::{OUTPUT_HIGH_WATER, State};
 use super::pausing::holds_back;
 use super::work::Work;
-use super::{Errand, Host, Shard};
+use super::{ControlEvent, Host, Shard};
 use crate::commands::{Awaited, Command, Error, Flags, Handler, Next, Refusal, run_session};
-use crate::node::Pause;
-use crate::order::{Batch, COPIES_BEFORE_WRITE, may_copy_much};
+use crate::control::Pause;
+use crate::net::SocketId;
 use crate::protocol::{Args, Output, Reply, check_small};
-use crate::replication::SocketId;
 
 /// These bound the time between two looks at the sockets, and one connection's share of it.
 const COMMANDS_PER_BATCH: usize = 256;
@@ -44,7 +44,7 @@ impl<H: Host> Shard<H> {
 
     /// While a script is busy, only what needs no ticket can run, so no batch comes of this.
     pub(super) fn refuse_while_busy(&mut self) {
-        if let Some(kind) = self.node.script.busy_with() {
+        if let Some(kind) = self.server.script.busy_with() {
             let work = self.gather_unless(Some(&Error::busy(kind)));
             assert!(work.is_none(), "a command that is allowed while busy needs a ticket");
         }
@@ -68,7 +68,7 @@ impl<H: Host> Shard<H> {
             if client.is_leaving() {
                 continue;
             }
-            client.conversation_mut().session.last_active = self.now.moment;
+            client.client_state_mut().session.last_active = self.now.moment;
             let (ops_before, mut used) = (batch.len(), 0);
             let stop = self.read_run(socket, &mut batch, &mut used, &mut parsed, busy);
             let client = &mut self.clients[socket];
@@ -128,7 +128,7 @@ impl<H: Host> Shard<H> {
         busy: Option<&Error>,
     ) -> Stop {
         let (ops_before, max_bulk, pause) =
-            (batch.len(), self.node.config.max_bulk_len, self.pause_of_input());
+            (batch.len(), self.server.config.max_bulk_len, self.pause_of_input());
         let (may_divide, mut copies, mut has_read) = (self.placement.shards() > 1, 0, false);
         for _ in 0..COMMANDS_PER_RUN {
             let (client, has_ops) = (&mut self.clients[socket], batch.len() > ops_before);
@@ -163,10 +163,10 @@ impl<H: Host> Shard<H> {
                 *used = request.end;
                 continue;
             }
-            let conversation = client.conversation.as_mut().expect("it is not running");
+            let client_state = client.client_state.as_mut().expect("it is not running");
             let resolved =
-                self.resolver.resolve(words, &self.node.config.access.renames).and_then(|command| {
-                    conversation.screen(command, words, (&self.node, &self.now), busy, !has_ops)
+                self.resolver.resolve(words, &self.server.config.access.renames).and_then(|command| {
+                    client_state.screen(command, words, (&self.server, &self.now), busy, !has_ops)
                 });
             let pause = if client.refusal.is_some() { pause.max(Pause::Writes) } else { pause };
             if pause != Pause::Nothing
@@ -175,7 +175,7 @@ impl<H: Host> Shard<H> {
                 && holds_back(
                     pause,
                     command,
-                    !conversation.queues(command) && conversation.demand(command).writes(),
+                    !client_state.queues(command) && client_state.demand(command).writes(),
                 )
             {
                 let refusal = client.refusal.clone().or_else(|| self.refusal_to_wait(&self.clients[socket]));
@@ -197,7 +197,7 @@ impl<H: Host> Shard<H> {
                 continue;
             }
             let needs_ticket = |command: &&Command| {
-                !matches!(command.handler, Some(Handler::Session(_))) && !conversation.queues(command)
+                !matches!(command.handler, Some(Handler::Session(_))) && !client_state.queues(command)
             };
             let Some(command) = resolved.as_ref().ok().copied().filter(needs_ticket) else {
                 let goes_on = !has_ops && self.run_alone(socket, resolved, batch, first_span, request.inline);
@@ -209,7 +209,7 @@ impl<H: Host> Shard<H> {
                 if goes_on { continue } else { return Stop::Held }
             };
 
-            let (demand, args) = (conversation.demand(command), words.after(command.name_words));
+            let (demand, args) = (client_state.demand(command), words.after(command.name_words));
             let (is_alone, may_block) =
                 (demand.barrier || command.has(Flags::ALONE), command.may_block(args));
             if is_alone && has_ops || demand.barrier && !batch.is_empty() {
@@ -228,12 +228,12 @@ impl<H: Host> Shard<H> {
                 return Stop::NoWholeCommand;
             }
             if may_block && self.placement.shards() > 1 {
-                client.interest = Some(self.common.interests.declare(command.keys_in(args)));
+                client.slots_guard = Some(self.shared.blocked_slots.declare(command.keys_in(args)));
             }
             *used = request.end;
             self.stats.commands += 1;
-            conversation.session.last_command = command.name;
-            batch.push(command, first_span, request, may_block, demand, &mut conversation.session);
+            client_state.session.last_command = command.name;
+            batch.push(command, first_span, request, may_block, demand, &mut client_state.session);
             if is_alone || may_block {
                 return if demand.barrier { Stop::AtBarrier } else { Stop::Yielded };
             }
@@ -260,47 +260,47 @@ impl<H: Host> Shard<H> {
             self.drop_for_http(socket);
             return false;
         }
-        let (conversation, stats) =
-            (client.conversation.as_mut().expect("it is not running"), &mut self.command_stats);
-        let muted = conversation.session.take_mute()
+        let (client_state, stats) =
+            (client.client_state.as_mut().expect("it is not running"), &mut self.command_stats);
+        let muted = client_state.session.take_mute()
             && !resolved.as_ref().is_ok_and(|command| command.has(Flags::NEVER_MUTED));
         let mut unheard = Output::default();
         let mut reply = Reply::new(
             if muted { &mut unheard } else { &mut client.sender.queued },
-            conversation.session.protocol,
+            client_state.session.protocol,
         );
         let outcome = resolved.and_then(|command| {
             let args = words.after(command.name_words);
-            conversation.session.last_command = command.name;
+            client_state.session.last_command = command.name;
             self.stats.commands += 1;
-            if !conversation.queues(command) {
+            if !client_state.queues(command) {
                 return Ok(run_session(
                     command,
                     args,
                     reply.reborrow(),
-                    conversation,
-                    &self.node,
+                    client_state,
+                    &self.server,
                     self.now,
                     stats,
                 ));
             }
-            conversation.queue(command, args, &self.node, self.now.moment)?;
+            client_state.queue(command, args, &self.server, self.now.moment)?;
             reply.status("QUEUED");
             Ok(Ok(Next::Continue))
         });
         let outcome = outcome.unwrap_or_else(|refusal| {
             refusal.command.inspect(|command| stats.of(command.id).rejected += 1);
-            Err(conversation.refuse(refusal))
+            Err(client_state.refuse(refusal))
         });
         match outcome {
             Ok(Next::Continue) => return true,
             Ok(Next::Wait { need, timeout }) => return self.wait(socket, need, timeout, muted),
             Ok(Next::Stop(Some(request))) => {
-                self.errands.push_back(Errand::Stop(request));
+                self.control_events.push_back(ControlEvent::Stop(request));
                 self.await_disk(socket, Awaited::Stop, muted);
             }
             Ok(Next::Stop(None)) => {
-                self.errands.push_back(Errand::AbortStop);
+                self.control_events.push_back(ControlEvent::AbortStop);
                 return true;
             }
             Ok(next) => client.leave_after(next),

@@ -10,15 +10,16 @@ use std::time::Duration;
 
 use bytes::Buf;
 
+use super::batch::Dependent;
 use super::{Host, Shard};
+use crate::base::Offset;
+use crate::base::time::Moment;
 use crate::commands::Error;
 use crate::config::Fsync;
-use crate::node::{Latencies, Offset, SpikeEvent, new_latencies};
-use crate::order::Dependent;
+use crate::net::SocketId;
 use crate::protocol::{Output, Protocol, Reply};
-use crate::replication::SocketId;
+use crate::stats::{Latencies, SpikeEvent, new_latencies};
 use crate::store::Pop;
-use crate::time::Moment;
 
 const TIMED_OUT: Error = Error::coded(
     "UNCONFIRMED the replicas did not confirm the write within sync-timeout; it may or may not survive",
@@ -173,15 +174,15 @@ pub(super) struct Gates {
 
 impl<H: Host> Shard<H> {
     pub(super) fn gates(&self) -> Gates {
-        let (node, persistence) = (&*self.node, &self.node.config.persistence);
-        let log = match (node.storage.usable_log(), persistence.fsync) {
+        let (server, persistence) = (&*self.server, &self.server.config.persistence);
+        let log = match (server.storage.usable_log(), persistence.fsync) {
             (Some(log), Fsync::Always) => log.synced(),
             (Some(log), _) => log.written(),
             (None, Fsync::Always) if persistence.is_log_on => Offset(0),
             // Until its first base is on disk the log is no use, so waiting for it would only stall.
             (None, _) => Offset::MAX,
         };
-        Gates { replicas: node.confirmed_offset(), log }
+        Gates { replicas: server.confirmed_offset(), log }
     }
 
     /// Holds the replies that the executor has just listed.
@@ -215,7 +216,7 @@ impl<H: Host> Shard<H> {
         }
         if let Some(first) = holds.first_offset().filter(|_| was_empty) {
             held.by_first_offset.insert((first, socket));
-            let timeout = self.node.config.failover.sync_timeout;
+            let timeout = self.server.config.failover.sync_timeout;
             if held.next_timeout.is_none() && !timeout.is_zero() {
                 held.next_timeout = Some(since + timeout);
             }
@@ -224,7 +225,7 @@ impl<H: Host> Shard<H> {
 
     #[inline]
     pub(super) fn release_holds(&mut self) {
-        if self.held.by_first_offset.is_empty() && !self.node.tracks_reads() {
+        if self.held.by_first_offset.is_empty() && !self.server.tracks_reads() {
             return;
         }
         let gates = self.gates();
@@ -246,7 +247,7 @@ impl<H: Host> Shard<H> {
             self.clients.mark_dirty(socket);
         }
         let is_late = self.held.next_timeout.is_some_and(|at| at <= self.now.moment);
-        if is_late || gates.log < self.held.highest && self.node.storage.is_log_failing() {
+        if is_late || gates.log < self.held.highest && self.server.storage.is_log_failing() {
             self.fail_holds(gates, None);
         }
     }
@@ -255,8 +256,8 @@ impl<H: Host> Shard<H> {
     /// offset will never be confirmed.
     #[cold]
     pub(super) fn fail_holds(&mut self, gates: Gates, lost_after: Option<Offset>) {
-        let (timeout, now) = (self.node.config.failover.sync_timeout, self.now.moment);
-        let is_log_failing = self.node.storage.is_log_failing();
+        let (timeout, now) = (self.server.config.failover.sync_timeout, self.now.moment);
+        let is_log_failing = self.server.storage.is_log_failing();
         let judge = |hold: &Hold| {
             let (is_confirmed, is_logged) = (hold.offset <= gates.replicas, hold.offset <= gates.log);
             let is_late = !timeout.is_zero() && now >= hold.since + timeout;
@@ -277,7 +278,7 @@ impl<H: Host> Shard<H> {
         for (_, socket) in mem::take(&mut self.held.by_first_offset) {
             let client = &mut self.clients[socket];
             // In the middle of a script, the output of its connection is with the script.
-            if client.conversation.is_some() {
+            if client.client_state.is_some() {
                 let (since, before) = (client.holds.first_since().unwrap_or(now), client.holds.queue.len());
                 let unsent = &mut self.held.unsent_pops;
                 client.holds.end_with(&mut client.sender.queued, unsent, judge);
@@ -314,7 +315,7 @@ impl<H: Host> Shard<H> {
         self.held.released = gates.replicas.min(gates.log);
         if self.held.by_first_offset.is_empty() {
             self.held.highest = Offset(0);
-        } else if !self.node.config.failover.sync_timeout.is_zero() {
+        } else if !self.server.config.failover.sync_timeout.is_zero() {
             self.held.next_timeout.get_or_insert(self.now.moment);
         }
         self.release_holds();
@@ -333,7 +334,7 @@ impl<H: Host> Shard<H> {
         let client = &mut self.clients[socket];
         // In the middle of a script, the output of its connection is with the script.
         let Some(first) =
-            client.holds.first_offset().filter(|_| client.holds.pops > 0 && client.conversation.is_some())
+            client.holds.first_offset().filter(|_| client.holds.pops > 0 && client.client_state.is_some())
         else {
             return false;
         };
@@ -352,8 +353,8 @@ impl<H: Host> Shard<H> {
     pub(super) fn note_time_held(&mut self, since: Moment, replies: usize) {
         let micros = self.now.moment.since(since).as_micros() as u64;
         self.held.latencies.saturating_record_n(micros, replies as u64);
-        if micros.saturating_mul(1000) >= self.node.config.monitoring.spike_nanos() {
-            self.node.incidents.add_spike(
+        if micros.saturating_mul(1000) >= self.server.config.monitoring.spike_nanos() {
+            self.server.incidents.add_spike(
                 SpikeEvent::HeldReply,
                 self.now.since_epoch.as_secs() as i64,
                 micros / 1000,

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::batch::Run;
 use super::{Message, Shard};
 use crate::commands::Dialer;
+use crate::control::{DiskJob, ServerState};
 use crate::log::LogIo;
-use crate::node::{DiskJob, Node, Replica};
-use crate::order::{Run, Stamp};
-use crate::replication::{Network, SocketId};
+use crate::net::{Network, SocketId};
+use crate::order::Stamp;
+use crate::replication::Replica;
 use crate::store::{Garbage, ShardId};
 
 pub trait Host: Network + Sized {
@@ -33,7 +35,7 @@ pub trait Host: Network + Sized {
     /// The shard hears `handle_log_io`.
     fn start_log_io(&mut self, io: LogIo);
 
-    /// Its result comes to the first shard as an `Errand`.
+    /// Its result comes to the first shard as an `ControlEvent`.
     fn start_disk_job(&mut self, job: DiskJob);
 
     /// What the calling thread has used.
@@ -49,5 +51,5 @@ pub trait Host: Network + Sized {
     fn take_events(_shard: &mut Shard<Self>) {}
 
     /// Shows the order as it is decided, so that a simulation can hold replies against a serial model.
-    fn witness(&mut self, _node: &Node, _stamp: Stamp, _runs: &[Run]) {}
+    fn witness(&mut self, _node: &ServerState, _stamp: Stamp, _runs: &[Run]) {}
 }

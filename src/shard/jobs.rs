@@ -9,14 +9,15 @@ use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 
-use super::custody::Custody;
+use super::batch::Part;
+use super::location::SliceLocation;
 use super::message::{Body, Step};
-use super::running::Terms;
+use super::running::BatchStamp;
 use super::work::{Plan, Work};
 use super::{Host, Shard};
-use crate::commands::{Flags, Next, Origin, Sighting};
-use crate::node::Report;
-use crate::order::{Advance, Claim, Part};
+use crate::commands::{CommandTrace, Flags, Next, Origin};
+use crate::order::{Advance, Claim};
+use crate::stats::Report;
 use crate::store::{MAX_SHARDS, ShardId, ShardSet, Slice};
 
 pub(super) enum Job {
@@ -29,7 +30,7 @@ pub(super) enum Job {
     },
     Collecting {
         work: Work,
-        terms: Terms,
+        batch_stamp: BatchStamp,
         shards: ShardSet,
         missing: ShardSet,
     },
@@ -38,8 +39,8 @@ pub(super) enum Job {
 impl<H: Host> Shard<H> {
     pub(super) fn may_start_job(&self) -> bool {
         self.job.is_none()
-            && matches!(self.custody, Custody::Home | Custody::Lent)
-            && !self.node.script.is_slow()
+            && matches!(self.location, SliceLocation::Home | SliceLocation::Lent)
+            && !self.server.script.is_slow()
     }
 
     /// Returns whether it got anything done.
@@ -60,20 +61,20 @@ impl<H: Host> Shard<H> {
         let Some(plan) = self.plan(&mut work, is_retry) else { return true };
         self.begin_logging(plan.advance);
         if let Some(stamp) = self.ticket_to_run_alone(plan, work.is_small()) {
-            let terms = self.terms(&work, plan, stamp);
+            let batch_stamp = self.batch_stamp(&work, plan, stamp);
             self.stats.batches_alone += 1;
-            self.run_whole(&work, plan.route.shards, terms);
+            self.run_whole(&work, plan.route.shards, batch_stamp);
             self.give_back(plan.route.shards);
             self.finish(work);
             return true;
         }
-        self.join_lines(work, plan)
+        self.join_queues(work, plan)
     }
 
     /// The sources take turns, so that none can starve the others.
     fn next_work(&mut self) -> Option<Work> {
-        if mem::take(&mut self.owes_interlude) {
-            return Some(Work::Interlude);
+        if mem::take(&mut self.owes_fairness_round) {
+            return Some(Work::FairnessRound);
         }
         if let Some(work) = self.rewind_work() {
             return Some(work);
@@ -84,14 +85,14 @@ impl<H: Host> Shard<H> {
         }
         if let Some(mut batch) = self.unpaused.pop() {
             batch.check_again();
-            return Some(self.without_paused(Work::Commands(batch)).unwrap_or(Work::Interlude));
+            return Some(self.without_paused(Work::Commands(batch)).unwrap_or(Work::FairnessRound));
         }
         // The second look lets eviction go on when it has given way and nothing else wants the turn.
         self.eviction_work().or_else(|| self.work_in_turn()).or_else(|| self.eviction_work())
     }
 
     fn work_in_turn(&mut self) -> Option<Work> {
-        let sources = [Self::gather, Self::follower_work, Self::sweep_work, Self::errand_work];
+        let sources = [Self::gather, Self::follower_work, Self::sweep_work, Self::control_work];
         (0..sources.len()).find_map(|_| {
             self.next_source = (self.next_source + 1) % sources.len();
             sources[self.next_source](self)
@@ -104,30 +105,31 @@ impl<H: Host> Shard<H> {
     }
 
     pub(super) fn consider_sweep(&mut self) {
-        if self.custody != Custody::Home || !mem::take(&mut self.sweep_due) || !self.may_delete_keys() {
+        if self.location != SliceLocation::Home || !mem::take(&mut self.sweep_due) || !self.may_delete_keys()
+        {
             return;
         }
         let (own, now) = (self.id, self.now.unix_ms());
         // Even an empty sweep is a new batch, with which a doubted replica can show that it is alive.
         let owes_batch =
-            self.node.live_replicas().any(|replica| replica.doubted_at() == Some(self.common.offset()));
+            self.server.live_replicas().any(|replica| replica.doubted_at() == Some(self.shared.offset()));
         self.wants_sweep =
-            owes_batch || self.kit().space.slices[own].as_mut().is_some_and(|slice| slice.seek_due(now));
+            owes_batch || self.exec().space.slices[own].as_mut().is_some_and(|slice| slice.seek_due(now));
     }
 
-    fn join_lines(&mut self, work: Work, plan: Plan) -> bool {
-        let Plan { route, advance, epoch } = plan;
+    fn join_queues(&mut self, work: Work, plan: Plan) -> bool {
+        let Plan { route, advance, version } = plan;
         // Whoever collects slices sends the frame, so its own line must hold that place in the order too.
         let shards = if route.joint { route.shards | ShardSet::of(self.id) } else { route.shards };
         let divides = !route.joint && self.placement.shards() > 1;
         if let (true, Work::Commands(batch)) = (divides, &work) {
             batch.divide(&mut self.parts);
         }
-        let board = &self.common.board;
+        let sequencer = &self.shared.sequencer;
         let claims: ArrayVec<(ShardId, Claim), MAX_SHARDS> =
-            shards.iter().map(|shard| (shard, board.claim(shard))).collect();
-        let plan_holds = || epoch.is_none_or(|epoch| epoch == self.common.interests.epoch());
-        let Some(stamp) = board.take_ticket(self.now.unix_ms(), advance, plan_holds) else {
+            shards.iter().map(|shard| (shard, sequencer.claim(shard))).collect();
+        let plan_holds = || version.is_none_or(|version| version == self.shared.blocked_slots.version());
+        let Some(stamp) = sequencer.take_ticket(self.now.unix_ms(), advance, plan_holds) else {
             let must_plan_again = !plan_holds();
             claims.into_iter().for_each(|(shard, claim)| self.tell(shard, Body::Turn { claim, turn: None }));
             self.parts.iter_mut().for_each(Part::clear);
@@ -135,7 +137,7 @@ impl<H: Host> Shard<H> {
             self.job = Some(Job::Postponed(work));
             return must_plan_again;
         };
-        let terms = self.terms(&work, plan, stamp);
+        let batch_stamp = self.batch_stamp(&work, plan, stamp);
 
         let origin = self.id;
         if divides {
@@ -149,7 +151,7 @@ impl<H: Host> Shard<H> {
                     work: work.clone(),
                     part: mem::take(&mut self.parts[shard]),
                     frames,
-                    terms,
+                    batch_stamp,
                 };
                 self.tell(shard, Body::Turn { claim, turn: Some((stamp, step)) });
             }
@@ -166,22 +168,22 @@ impl<H: Host> Shard<H> {
                 self.tell(shard, Body::Turn { claim, turn: Some((stamp, step)) });
             }
             self.stats.batches_joint += 1;
-            self.job = Some(Job::Collecting { work, terms, shards, missing: shards });
+            self.job = Some(Job::Collecting { work, batch_stamp, shards, missing: shards });
         }
         true
     }
 
     /// Takes every step that is due, for as long as the slice is at home.
-    pub(super) fn serve_line(&mut self) {
+    pub(super) fn serve_queue(&mut self) {
         // The replies of an earlier batch must be held, or not, by the rules that it ran under.
         let awaits_parts = |job: &Option<Job>| matches!(job, Some(Job::Divided { .. }));
-        while self.custody == Custody::Home
+        while self.location == SliceLocation::Home
             && let Some((stamp, step)) =
-                self.line.pop_ready(|step| !matches!(step, Step::Barrier { .. }) || !awaits_parts(&self.job))
+                self.queue.pop_ready(|step| !matches!(step, Step::Barrier { .. }) || !awaits_parts(&self.job))
         {
             match step {
-                Step::Run { origin, work, mut part, frames, terms } => {
-                    self.run_part(work, &mut part, frames, terms);
+                Step::Run { origin, work, mut part, frames, batch_stamp } => {
+                    self.run_part(work, &mut part, frames, batch_stamp);
                     self.tell(origin, Body::PartDone { shard: self.id, part });
                 }
                 Step::Lend { to } => self.lend_slice(to, None),
@@ -206,8 +208,11 @@ impl<H: Host> Shard<H> {
             if let Work::Commands(batch) = &work {
                 for run in batch.runs() {
                     let (client, stats) = (&mut self.clients[run.socket], &mut self.command_stats);
-                    let (conversation, node, now) =
-                        (client.conversation.as_mut().expect("nothing is being run"), &*self.node, self.now);
+                    let (client_state, server, now) = (
+                        client.client_state.as_mut().expect("nothing is being run"),
+                        &*self.server,
+                        self.now,
+                    );
                     batch.merge(
                         run,
                         &mut self.parts,
@@ -216,10 +221,10 @@ impl<H: Host> Shard<H> {
                         |index, nanos| {
                             let (op, args) = batch.call(index);
                             let command = op.command;
-                            if stats.add_time(command, nanos, node) {
-                                Sighting { command, args, origin: Origin::Client, node, now }.observe(
+                            if stats.add_time(command, nanos, server) {
+                                CommandTrace { command, args, origin: Origin::Client, server, now }.observe(
                                     nanos,
-                                    conversation,
+                                    client_state,
                                     stats,
                                 );
                             }
@@ -238,23 +243,23 @@ impl<H: Host> Shard<H> {
     }
 
     pub(super) fn handle_loan(&mut self, owner: ShardId, slice: Box<Slice>, report: Option<Box<Report>>) {
-        self.kit().space.slices[owner] = Some(slice);
-        self.kit().barrier.reports.extend(report.map(|report| *report));
+        self.exec().space.slices[owner] = Some(slice);
+        self.exec().barrier.reports.extend(report.map(|report| *report));
         let Some(Job::Collecting { missing, .. }) = &mut self.job else {
             unreachable!("a loan came unasked")
         };
         *missing = missing.without(owner);
         if missing.is_empty()
-            && let Some(Job::Collecting { work, terms, shards, .. }) = self.job.take()
+            && let Some(Job::Collecting { work, batch_stamp, shards, .. }) = self.job.take()
         {
-            let change = if terms.advance == Advance::CloseGate {
-                Some(Arc::new(self.run_barrier(&work, terms)))
+            let change = if batch_stamp.advance == Advance::CloseGate {
+                Some(Arc::new(self.run_barrier(&work, batch_stamp)))
             } else {
-                self.run_whole(&work, shards, terms);
+                self.run_whole(&work, shards, batch_stamp);
                 None
             };
             for owner in shards.iter() {
-                let slice = self.kit().space.slices[owner].take().expect("every loan has arrived");
+                let slice = self.exec().space.slices[owner].take().expect("every loan has arrived");
                 self.tell(owner, Body::Return { slice, change: change.clone() });
             }
             self.finish(work);

@@ -7,11 +7,11 @@ use std::mem;
 use std::time::Duration;
 
 use super::clients::State;
-use super::running::Terms;
+use super::running::BatchStamp;
 use super::work::Work;
 use super::{Host, Shard};
-use crate::node::{Node, StopPhase};
-use crate::replication::SocketId;
+use crate::control::{ServerState, StopPhase};
+use crate::net::SocketId;
 
 /// A client that closes this long after its last request has given up on it.
 const GIVING_UP: Duration = Duration::from_millis(10);
@@ -42,18 +42,18 @@ impl<H: Host> Shard<H> {
 
     pub(super) fn has_unsent_pops(&self) -> bool {
         let is_held = |socket| self.clients[socket].holds.first_pop_since().is_some();
-        !self.node.is_replica() && (!self.held.unsent_pops.is_empty() || self.held.sockets().any(is_held))
+        !self.server.is_replica() && (!self.held.unsent_pops.is_empty() || self.held.sockets().any(is_held))
     }
 
     /// At a barrier, before this server stops or hands over: whether it must first wait for pops to go back.
-    pub(super) fn awaits_pops(&mut self, node: &mut Node) -> bool {
-        node.recalls_pops = self.kit().barrier.reports.iter().any(|report| report.has_unsent_pops);
-        node.recalls_pops
+    pub(super) fn awaits_pops(&mut self, server: &mut ServerState) -> bool {
+        server.recalls_pops = self.exec().barrier.reports.iter().any(|report| report.has_unsent_pops);
+        server.recalls_pops
     }
 
     /// After a barrier.
     pub(super) fn review_pops(&mut self) {
-        if self.node.recalls_pops {
+        if self.server.recalls_pops {
             self.held
                 .sockets()
                 .collect::<Vec<_>>()
@@ -64,15 +64,15 @@ impl<H: Host> Shard<H> {
 
     /// No stall or limit keeps pops from going back. Only a promise that the data will not change does.
     pub(super) fn may_put_back(&self) -> bool {
-        let node = &*self.node;
-        let is_paused = node.client_pause.is_some_and(|pause| self.now.moment < pause.until);
-        let is_sealed = node
+        let server = &*self.server;
+        let is_paused = server.client_pause.is_some_and(|pause| self.now.moment < pause.until);
+        let is_sealed = server
             .stopping
             .is_some_and(|stopping| !matches!(stopping.phase, StopPhase::AwaitingReplicas { .. }));
         !self.held.unsent_pops.is_empty()
-            && !node.is_replica()
+            && !server.is_replica()
             && !is_sealed
-            && (!is_paused || node.recalls_pops)
+            && (!is_paused || server.recalls_pops)
     }
 
     #[inline]
@@ -80,7 +80,7 @@ impl<H: Host> Shard<H> {
         if self.held.unsent_pops.is_empty() {
             return None;
         }
-        if self.node.is_replica() && self.node.failover.is_none() {
+        if self.server.is_replica() && self.server.failover.is_none() {
             let pops = mem::take(&mut self.held.unsent_pops).len();
             tracing::warn!(
                 "{pops} pops were never answered and cannot be undone here, as this server is no longer the primary"
@@ -89,9 +89,9 @@ impl<H: Host> Shard<H> {
         self.may_put_back().then_some(Work::PutBack)
     }
 
-    pub(super) fn put_back(&mut self, terms: Terms) {
+    pub(super) fn put_back(&mut self, batch_stamp: BatchStamp) {
         let pops = mem::take(&mut self.held.unsent_pops);
-        self.stats.pops_put_back += self.in_context(self.placement.all(), terms, |context| {
+        self.stats.pops_put_back += self.in_context(self.placement.all(), batch_stamp, |context| {
             let returned = context.keys.put_back(pops);
             context.keys.publish_events();
             context.serve_blocked();

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use super::clients::{Client, OUTPUT_HIGH_WATER, State};
 use super::{Host, Shard};
+use crate::access::ClientId;
+use crate::base::time::Moment;
 use crate::commands::Next;
-use crate::node::{ClientId, Peer};
+use crate::net::{Peer, Sender, SocketId};
 use crate::protocol::Parser;
-use crate::replication::{Sender, SocketId};
-use crate::time::Moment;
 
 /// How long a refused connection has to finish a TLS handshake and hear why.
 const REFUSAL_TIME: Duration = Duration::from_secs(1);
@@ -98,11 +98,11 @@ impl<H: Host> Shard<H> {
 
     /// A file or a primary may bring keys for a database that `SELECT` refuses.
     pub(super) fn warn_of_hidden_keys(&self) {
-        let slice = self.kit.as_ref().and_then(|kit| kit.space.slices[self.id].as_ref());
+        let slice = self.exec.as_ref().and_then(|exec| exec.space.slices[self.id].as_ref());
         let (databases, last) =
-            (self.node.config.databases, slice.and_then(|slice| slice.tables().next_back()));
+            (self.server.config.databases, slice.and_then(|slice| slice.tables().next_back()));
         if let Some((db, _)) = last.filter(|(db, table)| *db >= databases && !table.is_empty())
-            && !self.common.has_warned_of_hidden_keys.swap(true, Relaxed)
+            && !self.shared.has_warned_of_hidden_keys.swap(true, Relaxed)
         {
             tracing::warn!(
                 "Database {db} has keys, but databases is {databases}. They are kept; restart with more to select them"
@@ -111,12 +111,12 @@ impl<H: Host> Shard<H> {
     }
 
     pub(super) fn drop_overdue_clients(&mut self) {
-        let (now, timeout) = (self.now.moment, self.node.config.idle_timeout);
+        let (now, timeout) = (self.now.moment, self.server.config.idle_timeout);
         while let Some((_, socket, id)) =
             self.deadlines.refused.pop_front_if(|(deadline, ..)| *deadline <= now)
         {
-            let conversation = self.clients.get_mut(socket).and_then(|client| client.conversation.as_ref());
-            if conversation.is_some_and(|conversation| conversation.session.id == id) {
+            let client_state = self.clients.get_mut(socket).and_then(|client| client.client_state.as_ref());
+            if client_state.is_some_and(|client_state| client_state.session.id == id) {
                 self.disconnect(socket);
             }
         }
@@ -136,8 +136,8 @@ impl Client {
         if !matches!(self.state, State::Idle | State::Congested) || self.holds.first_since().is_some() {
             return None;
         }
-        let engagements = &self.conversation().engagements;
-        let listens = (engagements.is_subscribed() || engagements.monitor.is_some()) && !self.is_leaving();
+        let modes = &self.client_state().modes;
+        let listens = (modes.is_subscribed() || modes.monitor.is_some()) && !self.is_leaving();
         (!listens).then(|| self.session().last_active.max(self.outflow.last_sent))
     }
 }

@@ -7,10 +7,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::{Host, Shard};
+use crate::base::Offset;
 use crate::config::Fsync;
+use crate::control::ServerState;
 use crate::log::format::Note;
 use crate::log::{LogIo, LogWriter};
-use crate::node::{Node, Offset};
 use crate::order::Advance;
 use crate::replication::Follower;
 use crate::replication::wire::Header;
@@ -27,7 +28,7 @@ impl<H: Host> Shard<H> {
     #[inline]
     pub(super) fn begin_logging(&mut self, advance: Advance) {
         if let Some(log) = self.log.as_mut().filter(|_| advance != Advance::Stay) {
-            log.set_running(Some(self.common.offset().next()));
+            log.set_running(Some(self.shared.offset().next()));
         }
     }
 
@@ -55,17 +56,17 @@ impl<H: Host> Shard<H> {
         }
     }
 
-    /// Comes ahead of any frame that is written under `node`. A new file may outlive the end of the last.
-    pub(super) fn log_standing(&mut self, before: &Node, node: &Node, offset: Offset) {
-        let logs = before.storage.log.as_ref().zip(node.storage.log.as_ref());
+    /// Comes ahead of any frame that is written under `server`. A new file may outlive the end of the last.
+    pub(super) fn log_repl_state(&mut self, before: &ServerState, server: &ServerState, offset: Offset) {
+        let logs = before.storage.log.as_ref().zip(server.storage.log.as_ref());
         let has_new_file = logs.is_some_and(|(old, new)| old.generation.number != new.generation.number);
-        if let Some(log) = self.log.as_mut().filter(|_| has_new_file || !node.has_standing_of(before)) {
-            log.append_note(&Note { serial: node.serial, standing: node.standing(offset) });
+        if let Some(log) = self.log.as_mut().filter(|_| has_new_file || !server.has_repl_state_of(before)) {
+            log.append_note(&Note { serial: server.serial, repl_state: server.repl_state(offset) });
         }
     }
 
     pub(super) fn adopt_log(&mut self) {
-        let Some(current) = &self.node.storage.log else { return self.log = None };
+        let Some(current) = &self.server.storage.log else { return self.log = None };
         let file = &current.generation.files[self.id];
         match self.log.as_mut().filter(|log| Arc::ptr_eq(log.progress(), &current.progress)) {
             Some(log) => log.switch_to(file),
@@ -79,7 +80,7 @@ impl<H: Host> Shard<H> {
         let Some(log) = &mut self.log else { return };
         let mut concerned = if log.take_news() { self.placement.all() } else { ShardSet::default() };
         if log.take_owes_less() {
-            concerned |= log.progress().settle(self.common.offset());
+            concerned |= log.progress().settle(self.shared.offset());
         }
         self.wake_all(concerned);
     }
@@ -89,7 +90,7 @@ impl<H: Host> Shard<H> {
         let Some(log) = &mut self.log else { return };
         let asked = self.follower.as_ref().map_or(Offset(0), |follower| follower.sync_wanted());
         let must_sync = log.progress().want_sync(self.local_sync_wanted.max(asked));
-        while let Some(io) = log.poll_io(self.node.config.persistence.fsync, self.now.moment) {
+        while let Some(io) = log.poll_io(self.server.config.persistence.fsync, self.now.moment) {
             self.host.start_log_io(io);
         }
         self.wake_all(must_sync);
@@ -98,13 +99,13 @@ impl<H: Host> Shard<H> {
 
     /// Tells the other shards how far the logs must come for this one to be woken.
     pub(super) fn announce_log_needs(&self) {
-        let Some(log) = self.node.storage.usable_log() else { return };
+        let Some(log) = self.server.storage.usable_log() else { return };
         let beyond = |mark: Offset| {
             self.awaited_span()
                 .filter(|&(_, highest)| highest > mark)
                 .map(|(lowest, _)| lowest.max(mark.next()))
         };
-        let (written, synced) = match self.node.config.persistence.fsync {
+        let (written, synced) = match self.server.config.persistence.fsync {
             Fsync::Always => (None, beyond(log.synced())),
             _ => (beyond(log.written()), None),
         };

@@ -3,18 +3,19 @@
 use std::sync::Arc;
 
 use super::barrier::Change;
-use super::running::Terms;
+use super::batch::Part;
+use super::running::BatchStamp;
 use super::work::Work;
-use super::{Errand, Host, Shard};
-use crate::node::Report;
-use crate::order::{Claim, Part, Stamp};
+use super::{ControlEvent, Host, Shard};
+use crate::order::{Claim, Stamp};
+use crate::stats::Report;
 use crate::store::{ShardId, Slice};
 
 pub struct Message(pub(super) Body);
 
 pub(super) enum Body {
     /// From outside the shards.
-    Errand(Errand),
+    ControlEvent(ControlEvent),
     /// Follows each claim. There is no turn if the claim was withdrawn.
     Turn {
         claim: Claim,
@@ -43,7 +44,7 @@ pub(super) enum Step {
         work: Arc<Work>,
         part: Part,
         frames: usize,
-        terms: Terms,
+        batch_stamp: BatchStamp,
     },
     Lend {
         to: ShardId,
@@ -58,9 +59,9 @@ pub(super) enum Step {
 impl<H: Host> Shard<H> {
     pub fn handle_message(&mut self, Message(body): Message) {
         match body {
-            Body::Errand(errand) => self.errands.push_back(errand),
+            Body::ControlEvent(event) => self.control_events.push_back(event),
             Body::Turn { claim, turn } => {
-                self.line.receive(claim, turn, self.common.board.claims_made(self.id))
+                self.queue.receive(claim, turn, self.shared.sequencer.claims_made(self.id))
             }
             Body::PartDone { shard, part } => self.handle_part_done(shard, part),
             Body::Loan { owner, slice, report } => self.handle_loan(owner, slice, report),

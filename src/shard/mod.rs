@@ -6,12 +6,12 @@
 mod access;
 mod awaiting;
 mod barrier;
+pub mod batch;
 mod blocking;
 mod client_memory;
 mod clients;
-mod custody;
+mod control_events;
 mod discarding;
-mod errands;
 mod eviction;
 mod flushing;
 mod gather;
@@ -20,6 +20,7 @@ mod host;
 mod jobs;
 mod leaving;
 mod limits;
+mod location;
 mod logging;
 mod message;
 mod monitors;
@@ -46,31 +47,37 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
-pub use errands::{Errand, Signal};
-pub use host::Host;
-pub use message::Message;
-pub use sample::{LinkSample, Sample};
 
+use self::batch::{Batch, Dependent, Part};
 use self::client_memory::ClientMemory;
 use self::clients::Clients;
-use self::custody::Custody;
 use self::eviction::{Evictor, RanOutAt};
 use self::holding::Held;
 use self::jobs::Job;
 use self::limits::Deadlines;
+use self::location::SliceLocation;
 use self::message::Step;
 use self::pacing::Pacing;
 use self::pausing::Paused;
 use self::redis::RedisLinks;
-use self::running::Kit;
+use self::running::ExecState;
 use self::stalling::Stalling;
-use crate::commands::{Resolver, Tools};
+use crate::access::ClientId;
+use crate::base::Offset;
+use crate::base::time::{Moment, Now};
+use crate::commands::{CommandScratch, Resolver};
+use crate::control::{Export, ServerState};
 use crate::log::LogWriter;
-use crate::node::{ClientId, CommandStats, Export, Latencies, Node, Offset, Replica, Stats, new_latencies};
-use crate::order::{Batch, Board, Dependent, Interests, Line, Part};
-use crate::replication::{Actors, Backlog, Feed, Follower, Introducer, SocketId, Successor, Waiters};
+use crate::net::SocketId;
+use crate::order::{BlockedSlots, Sequencer, TicketQueue};
+use crate::replication::{Actors, Backlog, CatchUp, Feed, Follower, Replica, SiblingAnnouncer, Waiters};
+use crate::stats::{CommandStats, Latencies, Stats, new_latencies};
 use crate::store::{KeyHasher, Placement, Rules, ShardId, ShardSet, Slice, Workspace};
-use crate::time::{Moment, Now};
+
+pub use control_events::{ControlEvent, Signal};
+pub use host::Host;
+pub use message::Message;
+pub use sample::{LinkSample, Sample};
 
 /// The pace of heartbeats, timeouts of links and sweeps for expired keys. No command waits for it.
 const TICK: Duration = Duration::from_millis(100);
@@ -80,9 +87,9 @@ const JOBS_PER_TURN: usize = 4;
 const FOLLOWER_SHARD: ShardId = 0;
 
 /// All that the shards of one server have in common.
-pub struct Common {
-    board: Board,
-    interests: Arc<Interests>,
+pub struct Shared {
+    sequencer: Sequencer,
+    blocked_slots: Arc<BlockedSlots>,
     hasher: KeyHasher,
     ran_out_at: RanOutAt,
     last_client_id: AtomicU64,
@@ -92,11 +99,11 @@ pub struct Common {
     client_memory: Vec<ClientMemory>,
 }
 
-impl Common {
-    pub fn new(shards: usize, hash_seed: [u64; 4]) -> Common {
-        Common {
-            board: Board::new(shards),
-            interests: Arc::default(),
+impl Shared {
+    pub fn new(shards: usize, hash_seed: [u64; 4]) -> Shared {
+        Shared {
+            sequencer: Sequencer::new(shards),
+            blocked_slots: Arc::default(),
             hasher: KeyHasher::new(hash_seed),
             ran_out_at: RanOutAt::default(),
             last_client_id: AtomicU64::new(0),
@@ -112,7 +119,7 @@ impl Common {
     }
 
     pub fn offset(&self) -> Offset {
-        self.board.offset()
+        self.sequencer.offset()
     }
 
     fn new_client_id(&self) -> ClientId {
@@ -124,8 +131,8 @@ pub struct Shard<H: Host> {
     pub host: H,
     id: ShardId,
     placement: Placement,
-    common: Arc<Common>,
-    node: Arc<Node>,
+    shared: Arc<Shared>,
+    server: Arc<ServerState>,
     now: Now,
     rules: Rc<Rules>,
     next_tick: Moment,
@@ -133,16 +140,16 @@ pub struct Shard<H: Host> {
     cut_short: bool,
 
     /// Holds its own slice while that is at home, and any on loan. It is out while they are in use.
-    kit: Option<Box<Kit>>,
-    custody: Custody,
-    line: Line<Step>,
+    exec: Option<Box<ExecState>>,
+    location: SliceLocation,
+    queue: TicketQueue<Step>,
     job: Option<Job>,
     next_source: usize,
     /// Whether to look for expired keys when the slice is next at home.
     sweep_due: bool,
     wants_sweep: bool,
     evictor: Evictor,
-    owes_interlude: bool,
+    owes_fairness_round: bool,
     has_left_barrier: bool,
     spare_batch: Batch,
     parts: Vec<Part>,
@@ -172,7 +179,7 @@ pub struct Shard<H: Host> {
     /// The snapshots that it has yet to finish its part of.
     exports: Vec<Arc<Export>>,
     counted_changes: u64,
-    errands: VecDeque<Errand>,
+    control_events: VecDeque<ControlEvent>,
     next_review: Option<Moment>,
 
     backlog: Backlog,
@@ -181,12 +188,12 @@ pub struct Shard<H: Host> {
     early_links: Vec<(SocketId, Arc<Replica>)>,
     actors: Actors,
     follower: Option<Follower>,
-    successor: Option<Successor>,
-    introducer: Introducer,
+    catch_up: Option<CatchUp>,
+    announcer: SiblingAnnouncer,
     redis: RedisLinks,
 
     stats: Stats,
-    /// For the commands that need no ticket. The kit counts the others.
+    /// For the commands that need no ticket. The executor counts the others.
     command_stats: CommandStats,
     wait_latencies: Latencies,
     rate_sample: (Moment, u64),
@@ -195,34 +202,34 @@ pub struct Shard<H: Host> {
 }
 
 impl<H: Host> Shard<H> {
-    pub fn new(id: ShardId, common: Arc<Common>, node: Arc<Node>, host: H, seed: u64) -> Self {
-        let shards = node.config.shards;
+    pub fn new(id: ShardId, shared: Arc<Shared>, server: Arc<ServerState>, host: H, seed: u64) -> Self {
+        let shards = server.config.shards;
         let slices = (0..shards)
-            .map(|owner| (owner == id).then(|| Box::new(Slice::new(common.hasher.clone()))))
+            .map(|owner| (owner == id).then(|| Box::new(Slice::new(shared.hasher.clone()))))
             .collect();
         let space = Workspace { slices, ..Workspace::default() };
         Shard {
             host,
             id,
             placement: Placement::new(shards),
-            now: Now { moment: node.started, ..Now::default() },
-            rules: Rc::new(node.config.rules),
-            next_tick: node.started,
+            now: Now { moment: server.started, ..Now::default() },
+            rules: Rc::new(server.config.rules),
+            next_tick: server.started,
             cut_short: false,
-            kit: Some(Box::new(Kit {
+            exec: Some(Box::new(ExecState {
                 space,
-                tools: Tools::new(seed, H::DIALER),
-                node: node.clone(),
+                scratch: CommandScratch::new(seed, H::DIALER),
+                server: server.clone(),
                 barrier: Default::default(),
             })),
-            custody: Custody::Home,
-            line: Line::default(),
+            location: SliceLocation::Home,
+            queue: TicketQueue::default(),
             job: None,
             next_source: 0,
             sweep_due: false,
             wants_sweep: false,
             evictor: Evictor::default(),
-            owes_interlude: false,
+            owes_fairness_round: false,
             has_left_barrier: false,
             spare_batch: Batch::default(),
             parts: (0..shards).map(|_| Part::default()).collect(),
@@ -245,34 +252,34 @@ impl<H: Host> Shard<H> {
             replica_sync_wanted: Offset(0),
             exports: Vec::new(),
             counted_changes: 0,
-            errands: VecDeque::new(),
+            control_events: VecDeque::new(),
             next_review: None,
-            successor: None,
-            introducer: Introducer::default(),
+            catch_up: None,
+            announcer: SiblingAnnouncer::default(),
             redis: RedisLinks::default(),
-            backlog: Backlog::new(common.backlog_written.clone(), node.config.backlog_size),
+            backlog: Backlog::new(shared.backlog_written.clone(), server.config.backlog_size),
             feeds: Vec::new(),
             pacing: Pacing::default(),
             early_links: Vec::new(),
             actors: Actors::default(),
-            follower: node
+            follower: server
                 .config
                 .replicaof
                 .clone()
-                .filter(|_| id == FOLLOWER_SHARD && !node.is_loading())
+                .filter(|_| id == FOLLOWER_SHARD && !server.is_loading())
                 .map(Follower::new),
             stats: Stats::default(),
             command_stats: CommandStats::default(),
             wait_latencies: new_latencies(),
-            rate_sample: (node.started, 0),
+            rate_sample: (server.started, 0),
             keys_last_seen: 0,
-            common,
-            node,
+            shared,
+            server,
         }
     }
 
-    pub fn node(&self) -> &Node {
-        &self.node
+    pub fn server(&self) -> &ServerState {
+        &self.server
     }
 
     pub fn now(&self) -> Now {
@@ -290,13 +297,13 @@ impl<H: Host> Shard<H> {
         self.mind_timers_and_acks();
         self.refuse_while_busy();
         if std::mem::take(&mut self.has_left_barrier) {
-            // Before it answers the interlude, after which the gate may close again.
+            // Before it answers the fairness round, after which the gate may close again.
             self.start_job();
         }
-        self.serve_line();
+        self.serve_queue();
         self.cut_short = (0..JOBS_PER_TURN).all(|_| {
             let started = self.start_job();
-            self.serve_line();
+            self.serve_queue();
             started
         });
         self.tend_slice();
@@ -314,7 +321,7 @@ impl<H: Host> Shard<H> {
         if self.now.moment >= self.next_tick {
             self.tick();
         }
-        self.mind_errands();
+        self.mind_control_events();
     }
 
     fn flush(&mut self) {
@@ -325,7 +332,7 @@ impl<H: Host> Shard<H> {
         }
         // Frames go first, so that replicas work while clients read their replies.
         self.flush_links();
-        if self.node.is_monitored() {
+        if self.server.is_monitored() {
             self.feed_monitors();
         }
         self.flush_clients();
@@ -334,10 +341,11 @@ impl<H: Host> Shard<H> {
 
     /// The moment until which it has nothing to do, unless an event comes first. `None` if it is busy.
     pub fn rest(&mut self) -> Option<Moment> {
-        let can_serve_clients = self.may_start_job() || self.node.script.busy_with().is_some();
-        let has_errands = (!self.errands.is_empty() || self.may_put_back()) && self.may_start_job();
+        let can_serve_clients = self.may_start_job() || self.server.script.busy_with().is_some();
+        let has_control_events =
+            (!self.control_events.is_empty() || self.may_put_back()) && self.may_start_job();
         if self.cut_short
-            || has_errands
+            || has_control_events
             || !self.runnable.is_empty() && can_serve_clients
             || self.slice_needs_tending()
         {
@@ -348,7 +356,7 @@ impl<H: Host> Shard<H> {
         let timers =
             deadlines.into_iter().flatten().map(|(deadline, _)| deadline).chain(self.clients.uncork_at);
         let pause_ends =
-            self.node.client_pause.map(|pause| pause.until).filter(|&until| until > self.now.moment);
+            self.server.client_pause.map(|pause| pause.until).filter(|&until| until > self.now.moment);
         let timers = timers.chain(
             [
                 self.held.next_timeout,
@@ -368,13 +376,13 @@ impl<H: Host> Shard<H> {
     }
 
     fn tick(&mut self) {
-        let (now, timeout) = (self.now.moment, self.node.config.repl_timeout);
+        let (now, timeout) = (self.now.moment, self.server.config.repl_timeout);
         self.next_tick = now + TICK;
         self.sweep_due = true;
         self.backlog.trim();
         self.feeds.iter_mut().for_each(|feed| feed.tick(timeout, now));
         if let Some(follower) = &mut self.follower {
-            follower.tick(&self.node.config, now);
+            follower.tick(&self.server.config, now);
         }
         self.greet_siblings();
         self.tick_redis();

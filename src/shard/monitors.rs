@@ -1,30 +1,30 @@
 //! Passes the lines of `MONITOR` on to their connections.
 
-use super::custody::Custody;
+use super::location::SliceLocation;
 use super::{Host, Shard};
-use crate::node::Monitor;
+use crate::stats::Monitor;
 
 impl<H: Host> Shard<H> {
     #[cold]
     pub(super) fn feed_monitors(&mut self) {
-        let node = self.node.clone();
-        for monitor in node.monitors.iter().filter(|monitor| monitor.is_active() && monitor.has_lines()) {
+        let server = self.server.clone();
+        for monitor in server.monitors.iter().filter(|monitor| monitor.is_active() && monitor.has_lines()) {
             let (shard, socket) = (monitor.recipient.shard, monitor.recipient.socket);
             if shard != self.id {
                 self.host.wake(shard);
                 continue;
             }
             // The barrier may have taken away its right to hear them.
-            if self.custody == Custody::AtBarrier {
+            if self.location == SliceLocation::AtBarrier {
                 continue;
             }
             // While it runs a script of its own, the lines could land in the middle of a reply.
-            let Some(client) = self.clients.get_mut(socket).filter(|client| client.conversation.is_some())
+            let Some(client) = self.clients.get_mut(socket).filter(|client| client.client_state.is_some())
             else {
                 continue;
             };
             if client.is_leaving() {
-                client.conversation_mut().engagements.monitor = None;
+                client.client_state_mut().modes.monitor = None;
                 continue;
             }
             while client.sender.unsent() <= Monitor::MAX_BEHIND
@@ -39,7 +39,7 @@ impl<H: Host> Shard<H> {
                     "Client {} is disconnected: it fell behind MONITOR",
                     client.session().peer.remote
                 );
-                client.conversation_mut().engagements.monitor = None;
+                client.client_state_mut().modes.monitor = None;
                 self.stats.output_limit_disconnections += 1;
                 self.disconnect(socket);
             }

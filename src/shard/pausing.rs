@@ -3,14 +3,15 @@
 use std::collections::VecDeque;
 use std::mem;
 
+use super::batch::Batch;
 use super::clients::{Client, State};
 use super::work::Work;
 use super::{Host, Shard};
+use crate::base::Offset;
+use crate::base::time::Moment;
 use crate::commands::{Command, Error, Flags};
-use crate::node::{Offset, Pause, Stall};
-use crate::order::Batch;
-use crate::replication::SocketId;
-use crate::time::Moment;
+use crate::control::{Pause, Stall};
+use crate::net::SocketId;
 
 const STALLED: Error =
     Error::coded("NOREPLICAS earlier writes are not being confirmed, so this one has not run");
@@ -34,7 +35,7 @@ pub(super) fn holds_back(pause: Pause, command: &Command, writes: bool) -> bool 
         Pause::Nothing => false,
         // Sentinel's hellos share a connection with its PING.
         Pause::Writes => writes && !command.has(Flags::PUBSUB),
-        Pause::Succession => writes && !command.has(Flags::PUBSUB) || command.name.starts_with("wait"),
+        Pause::CatchUp => writes && !command.has(Flags::PUBSUB) || command.name.starts_with("wait"),
         Pause::Stream => writes,
         Pause::Everything => !command.has(Flags::NEVER_PAUSED) && command.name != "auth",
     }
@@ -43,7 +44,7 @@ pub(super) fn holds_back(pause: Pause, command: &Command, writes: bool) -> bool 
 impl<H: Host> Shard<H> {
     #[inline]
     pub(super) fn pause(&self) -> Pause {
-        self.node.pause(self.now.moment)
+        self.server.pause(self.now.moment)
     }
 
     /// What holds for commands that have not been gathered yet.
@@ -60,13 +61,13 @@ impl<H: Host> Shard<H> {
             || client.hung_up && stalled_since.is_some_and(|since| now.since(since) >= Stall::AFTER);
         let is_late =
             client.paused_since.and_then(|since| self.end_of_patience(since)).is_some_and(|at| at <= now);
-        let awaits_replicas = stalled_since.is_some() && self.node.config.failover.sync_replicas > 0;
+        let awaits_replicas = stalled_since.is_some() && self.server.config.failover.sync_replicas > 0;
         (has_left || is_late).then_some(if awaits_replicas { STALLED } else { ABANDONED })
     }
 
     /// `sync-timeout` also limits the wait for the end of a stall.
     fn end_of_patience(&self, paused_since: Moment) -> Option<Moment> {
-        let settings = &self.node.config.failover;
+        let settings = &self.server.config.failover;
         self.stalling
             .holds_writes_since
             .filter(|_| settings.sync_replicas > 0 && !settings.sync_timeout.is_zero())?;

@@ -3,15 +3,17 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
-use super::running::Terms;
+use super::running::BatchStamp;
 use super::work::Work;
 use super::{Host, Shard};
+use crate::base::time::Moment;
+use crate::base::{Fork, Id, Offset, Position, RedisPosition};
 use crate::commands::{Stop, footprint};
-use crate::node::{DiskJob, Fork, Id, LinkState, Node, Offset, Position, RedisPosition, Replica};
-use crate::replication::redis::{Excerpt, RedisChange, RedisFeed, RedisFollower, RedisTask};
-use crate::replication::{Follower, Network, SocketId, Transition};
+use crate::control::{DiskJob, LinkState, ServerState};
+use crate::net::{Network, SocketId};
+use crate::replication::redis::{RedisBatch, RedisChange, RedisFeed, RedisFollower, RedisTask};
+use crate::replication::{Follower, Replica, Transition};
 use crate::store::{Effect, Use};
-use crate::time::Moment;
 
 /// Only a shard that has one of these does any work for them.
 #[derive(Default)]
@@ -59,7 +61,7 @@ impl RedisLinks {
 
 impl<H: Host> Shard<H> {
     pub(super) fn tick_redis(&mut self) {
-        let (now, timeout) = (self.now.moment, self.node.config.repl_timeout);
+        let (now, timeout) = (self.now.moment, self.server.config.repl_timeout);
         self.redis.feeds.iter_mut().for_each(|feed| feed.tick(timeout, now));
         self.redis.follower.iter_mut().for_each(|follower| follower.tick(timeout, now));
     }
@@ -67,7 +69,7 @@ impl<H: Host> Shard<H> {
     #[inline]
     pub(super) fn flush_redis(&mut self) {
         if let Some(follower) = &mut self.redis.follower {
-            follower.flush(&self.node.storage, &mut self.host, self.now.moment);
+            follower.flush(&self.server.storage, &mut self.host, self.now.moment);
         }
         if !self.redis.feeds.is_empty() || self.feeds.iter().any(|feed| feed.replica.redis.is_some()) {
             self.feed_redis_replicas();
@@ -96,7 +98,7 @@ impl<H: Host> Shard<H> {
 
     pub(super) fn start_redis_feed(&mut self, replica: &Arc<Replica>) {
         if replica.redis.as_ref().is_some_and(|stream| stream.shard == self.id) {
-            self.redis.feeds.push(RedisFeed::new(replica.clone(), &self.node.config, self.now.moment));
+            self.redis.feeds.push(RedisFeed::new(replica.clone(), &self.server.config, self.now.moment));
         }
     }
 
@@ -109,10 +111,10 @@ impl<H: Host> Shard<H> {
 
     /// The primary does not know `REPLSYNC`.
     pub(super) fn follow_redis(&mut self) -> Option<Work> {
-        let primary = self.node.config.replicaof.clone()?;
+        let primary = self.server.config.replicaof.clone()?;
         self.follower = None;
         self.redis.follower =
-            Some(Box::new(RedisFollower::new(primary, &self.node.siblings, self.now.moment)));
+            Some(Box::new(RedisFollower::new(primary, &self.server.siblings, self.now.moment)));
         self.redis_work()
     }
 
@@ -121,14 +123,14 @@ impl<H: Host> Shard<H> {
     }
 
     pub(super) fn redis_work(&mut self) -> Option<Work> {
-        let (node, generation) = (&*self.node, self.node.link_generation);
+        let (server, generation) = (&*self.server, self.server.link_generation);
         // Leaving the commands unread slows the primary's stream to the pace of this disk.
-        let is_ready = node.stopping.is_none() && !node.storage.is_log_clogged();
+        let is_ready = server.stopping.is_none() && !server.storage.is_log_clogged();
         let follower = self.redis.follower.as_mut().filter(|_| is_ready)?;
-        let new_client_id = || self.common.new_client_id();
-        follower.dial_if_due(node, self.common.offset(), new_client_id, &mut self.host, self.now.moment);
-        match follower.poll_task(&self.common.hasher, &mut self.host, self.now)? {
-            RedisTask::Apply(excerpt) => Some(Work::Excerpt { excerpt, generation }),
+        let new_client_id = || self.shared.new_client_id();
+        follower.dial_if_due(server, self.shared.offset(), new_client_id, &mut self.host, self.now.moment);
+        match follower.poll_task(&self.shared.hasher, &mut self.host, self.now)? {
+            RedisTask::Apply(redis_batch) => Some(Work::RedisBatch { redis_batch, generation }),
             RedisTask::Change(change) => {
                 Some(Work::Transition { transition: Transition::Redis(change), generation })
             }
@@ -138,7 +140,7 @@ impl<H: Host> Shard<H> {
             }
             RedisTask::Leave => {
                 self.leave_redis();
-                self.follower = self.node.config.replicaof.clone().map(Follower::new);
+                self.follower = self.server.config.replicaof.clone().map(Follower::new);
                 None
             }
         }
@@ -149,84 +151,91 @@ impl<H: Host> Shard<H> {
     }
 
     /// Runs a piece of the primary's stream as a batch of this server's own history.
-    pub(super) fn run_excerpt(&mut self, excerpt: &Excerpt, terms: Terms) {
+    pub(super) fn run_redis_batch(&mut self, redis_batch: &RedisBatch, batch_stamp: BatchStamp) {
         let (start, session, config) = self.redis_follower().terms().expect("the link outlasts its work");
         // A replica records nothing otherwise, as it passes on its primary's frames.
-        self.kit().space.journal.recording = true;
-        let (reached, stop) = self.in_context(self.placement.all(), terms, |context| {
-            let (reached, stop) = context.run_excerpt(excerpt, start, session, &config);
-            context.keys.set_bookmark(&reached.bookmark(terms.stamp.offset));
+        self.exec().space.journal.recording = true;
+        let (reached, stop) = self.in_context(self.placement.all(), batch_stamp, |context| {
+            let (reached, stop) = context.run_redis_batch(redis_batch, start, session, &config);
+            context.keys.set_bookmark(&reached.bookmark(batch_stamp.stamp.offset));
             (reached, stop)
         });
-        self.redis_follower().handle_applied(reached, terms.stamp.offset);
+        self.redis_follower().handle_applied(reached, batch_stamp.stamp.offset);
         match stop {
             Some(Stop::Fault(why)) => self.redis_follower().halt(why),
             Some(Stop::Unsure) => {
-                self.redis_follower().inquire(excerpt, (reached.bytes - start.bytes) as usize, footprint)
+                self.redis_follower().inquire(redis_batch, (reached.bytes - start.bytes) as usize, footprint)
             }
             None => {}
         }
     }
 
-    pub(super) fn run_redis_change(&mut self, change: &RedisChange, node: &mut Node, offset: &mut Offset) {
-        let down_since = node.link.down_since(self.now.moment);
+    pub(super) fn run_redis_change(
+        &mut self,
+        change: &RedisChange,
+        server: &mut ServerState,
+        offset: &mut Offset,
+    ) {
+        let down_since = server.link.down_since(self.now.moment);
         match *change {
-            RedisChange::Lost => self.run_transition(&Transition::Lost, node, offset),
-            RedisChange::Refused => self.run_transition(&Transition::Refused, node, offset),
-            RedisChange::LoadStarted => self.run_transition(&Transition::LoadStarted, node, offset),
+            RedisChange::Lost => self.run_transition(&Transition::Lost, server, offset),
+            RedisChange::Refused => self.run_transition(&Transition::Refused, server, offset),
+            RedisChange::LoadStarted => self.run_transition(&Transition::LoadStarted, server, offset),
             RedisChange::Halted => {
-                (node.link, node.may_wipe) = (LinkState::Down { since: down_since }, false)
+                (server.link, server.may_wipe) = (LinkState::Down { since: down_since }, false)
             }
-            RedisChange::Siblings(ref siblings) => node.siblings.clone_from(siblings),
+            RedisChange::Siblings(ref siblings) => server.siblings.clone_from(siblings),
             RedisChange::Resumed { position, is_first } => {
-                let mut history = node.history.clone();
+                let mut history = server.history.clone();
                 if is_first {
                     // Other copies of this history may have cut the same stream into other batches.
-                    history = history.fork(Id::random(&mut self.kit().tools.rng), *offset, Fork::Promotion);
+                    history =
+                        history.fork(Id::random(&mut self.exec().scratch.rng), *offset, Fork::Promotion);
                 }
-                self.run_transition(&Transition::Resumed(history), node, offset);
-                self.stand_at(position, node, *offset);
+                self.run_transition(&Transition::Resumed(history), server, offset);
+                self.stand_at(position, server, *offset);
                 self.redis_follower().handle_applied(position, *offset);
             }
-            RedisChange::Loaded(position) => self.adopt_import(position, node, offset),
+            RedisChange::Loaded(position) => self.adopt_import(position, server, offset),
         }
     }
 
-    fn adopt_import(&mut self, position: RedisPosition, node: &mut Node, offset: &mut Offset) {
+    fn adopt_import(&mut self, position: RedisPosition, server: &mut ServerState, offset: &mut Offset) {
         let slices = self.redis_follower().take_loaded().expect("the link outlasts its work").slices;
-        let is_guarded = node.holds_data && node.config.failover.guards_data && !node.may_wipe;
+        let is_guarded = server.holds_data && server.config.failover.guards_data && !server.may_wipe;
         if is_guarded && slices.iter().flatten().all(|slice| slice.is_empty()) {
             return self.redis_follower().halt(
                 "it is empty, so this replica keeps its data and can be promoted with REPLICAOF NO ONE"
                     .into(),
             );
         }
-        for (slice, loaded) in self.kit().space.slices.iter_mut().flatten().zip(slices.into_iter().flatten())
+        for (slice, loaded) in self.exec().space.slices.iter_mut().flatten().zip(slices.into_iter().flatten())
         {
             *slice.incoming() = *loaded;
         }
         // It shares no write with the old history, but this server's replicas may give theirs up for it.
-        let history = node.history.fork(Id::random(&mut self.kit().tools.rng), Offset(0), Fork::Promotion);
+        let history =
+            server.history.fork(Id::random(&mut self.exec().scratch.rng), Offset(0), Fork::Promotion);
         let start = Position { history, offset: offset.next() };
         let is_further =
-            node.redis.position.is_some_and(|own| own.id == position.id && own.bytes <= position.bytes);
-        self.replace_data(&start, is_further, node, offset);
-        self.stand_at(position, node, *offset);
+            server.redis.position.is_some_and(|own| own.id == position.id && own.bytes <= position.bytes);
+        self.replace_data(&start, is_further, server, offset);
+        self.stand_at(position, server, *offset);
         self.redis_follower().handle_adopted(position, *offset);
     }
 
-    fn stand_at(&mut self, position: RedisPosition, node: &mut Node, offset: Offset) {
+    fn stand_at(&mut self, position: RedisPosition, server: &mut ServerState, offset: Offset) {
         let thresholds = self.rules.thresholds;
-        let first = self.kit().space.slices[0].as_mut().expect("every slice is held");
+        let first = self.exec().space.slices[0].as_mut().expect("every slice is held");
         first.apply(&Effect::Bookmark(&position.bookmark(offset)), &thresholds, Use::default());
         // After a promotion, Sentinel takes that primary for a replica even before it has connected.
-        (node.redis.follows_quorate, node.redis.replica_seen) = (false, Some(self.now.moment));
+        (server.redis.follows_quorate, server.redis.replica_seen) = (false, Some(self.now.moment));
     }
 
     /// Call at a barrier, before and after whatever it changes.
-    pub(super) fn review_redis(&mut self, node: &mut Node, offset: Offset) {
-        let first = self.kit().space.slices[0].as_ref().expect("every slice is held");
-        node.redis.position = RedisPosition::from_bookmark(first.bookmark(), offset);
-        node.review_redis_replicas(self.now.moment);
+    pub(super) fn review_redis(&mut self, server: &mut ServerState, offset: Offset) {
+        let first = self.exec().space.slices[0].as_ref().expect("every slice is held");
+        server.redis.position = RedisPosition::from_bookmark(first.bookmark(), offset);
+        server.review_redis_replicas(self.now.moment);
     }
 }

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Common, Host, Shard};
-use crate::node::{ClientId, HeldReport, Latencies, Node, Stats};
-use crate::time::Moment;
+use super::{Host, Shard, Shared};
+use crate::access::ClientId;
+use crate::base::time::Moment;
+use crate::control::ServerState;
+use crate::stats::{HeldReport, Latencies, Stats};
 
 pub struct Sample {
     pub taken: Moment,
-    pub node: Arc<Node>,
+    pub server: Arc<ServerState>,
     pub stats: Stats,
     pub wait_latencies: Latencies,
     pub held: HeldReport,
@@ -27,7 +29,7 @@ pub struct LinkSample {
     pub last_heard: Moment,
 }
 
-impl Common {
+impl Shared {
     /// By shard. One that has not had its first tick has none.
     pub fn samples(&self) -> impl Iterator<Item = Option<Arc<Sample>>> {
         self.samples.iter().map(|sample| sample.load_full())
@@ -36,11 +38,11 @@ impl Common {
 
 impl<H: Host> Shard<H> {
     pub(super) fn publish_sample(&mut self) {
-        if self.node.config.monitoring.metrics_port == 0 {
+        if self.server.config.monitoring.metrics_port == 0 {
             return;
         }
-        let published = &self.common.samples[self.id];
-        if let Some(slice) = self.kit.as_ref().and_then(|kit| kit.space.slices[self.id].as_ref()) {
+        let published = &self.shared.samples[self.id];
+        if let Some(slice) = self.exec.as_ref().and_then(|exec| exec.space.slices[self.id].as_ref()) {
             self.keys_last_seen = slice.key_count();
         }
         let links = self.feeds.iter().map(|feed| LinkSample {
@@ -50,7 +52,7 @@ impl<H: Host> Shard<H> {
         });
         published.store(Some(Arc::new(Sample {
             taken: self.now.moment,
-            node: self.node.clone(),
+            server: self.server.clone(),
             stats: self.stats,
             wait_latencies: self.wait_latencies.clone(),
             held: self.held_report(),

@@ -3,13 +3,13 @@
 use std::fmt::Display;
 
 use super::{Host, Shard};
-use crate::node::Peer;
-use crate::replication::{Canvass, SocketId};
+use crate::net::{Peer, SocketId};
+use crate::replication::PeerQuery;
 
 impl<H: Host> Shard<H> {
     pub fn handle_connected(&mut self, socket: SocketId, peer: Peer) {
-        if let Some((canvass, network)) = self.canvass_on(socket) {
-            canvass.handle_connected(socket, network);
+        if let Some((query, network)) = self.query_on(socket) {
+            query.handle_connected(socket, network);
         } else if let Some(follower) = &mut self.follower {
             follower.handle_connected(socket, peer, self.now.moment);
         } else if let Some(follower) = &mut self.redis.follower {
@@ -26,8 +26,8 @@ impl<H: Host> Shard<H> {
         let now = self.now.moment;
         if let Some(feed) = self.feed_on(socket) {
             feed.handle_bytes(bytes, now);
-        } else if let Some((canvass, network)) = self.canvass_on(socket) {
-            canvass.handle_bytes(socket, bytes, network, now);
+        } else if let Some((query, network)) = self.query_on(socket) {
+            query.handle_bytes(socket, bytes, network, now);
         } else if self.redis.has(socket) {
             self.redis.handle_bytes(socket, bytes, &mut self.host, now);
         } else if let Some(follower) = &mut self.follower {
@@ -55,8 +55,8 @@ impl<H: Host> Shard<H> {
             self.handle_client_closed(socket, error.is_some());
         } else if let Some(feed) = self.feed_on(socket) {
             feed.replica.drop_links(&why.to_string());
-        } else if let Some((canvass, network)) = self.canvass_on(socket) {
-            canvass.handle_closed(socket, why, network, now);
+        } else if let Some((query, network)) = self.query_on(socket) {
+            query.handle_closed(socket, why, network, now);
         } else if self.redis.has(socket) {
             self.redis.handle_closed(socket, why, &mut self.host);
         } else if let Some(follower) = &mut self.follower {
@@ -64,9 +64,8 @@ impl<H: Host> Shard<H> {
         }
     }
 
-    fn canvass_on(&mut self, socket: SocketId) -> Option<(&mut Canvass, &mut H)> {
-        let canvass =
-            self.successor.as_mut().map_or(&mut self.introducer.canvass, |successor| &mut successor.canvass);
-        Some((canvass.as_mut().filter(|canvass| canvass.has(socket))?, &mut self.host))
+    fn query_on(&mut self, socket: SocketId) -> Option<(&mut PeerQuery, &mut H)> {
+        let query = self.catch_up.as_mut().map_or(&mut self.announcer.query, |catch_up| &mut catch_up.query);
+        Some((query.as_mut().filter(|query| query.has(socket))?, &mut self.host))
     }
 }

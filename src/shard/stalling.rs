@@ -9,8 +9,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::{Host, Shard, TICK};
-use crate::node::{HeldReport, KnownReplica, Node, Offset, Report, Stall};
-use crate::time::Moment;
+use crate::base::Offset;
+use crate::base::time::Moment;
+use crate::control::{ReplicaStatus, ServerState, Stall};
+use crate::stats::{HeldReport, Report};
 
 const TICKS_TO_STALL: usize = (Stall::AFTER.as_millis() / TICK.as_millis()) as usize;
 const LOGGED_AFTER: Duration = Duration::from_secs(1);
@@ -28,9 +30,9 @@ pub(super) struct Stalling {
 
 impl<H: Host> Shard<H> {
     pub(super) fn begin_stall(&mut self, since: Moment) {
-        if self.node.stall.load().is_none() && !self.node.is_replica() {
+        if self.server.stall.load().is_none() && !self.server.is_replica() {
             let stall = Stall { until: self.held.highest, since, is_logged: false.into() };
-            self.node.stall.compare_and_swap(&None::<Arc<Stall>>, Some(Arc::new(stall)));
+            self.server.stall.compare_and_swap(&None::<Arc<Stall>>, Some(Arc::new(stall)));
             self.mind_stall();
         }
     }
@@ -39,16 +41,16 @@ impl<H: Host> Shard<H> {
     #[inline]
     pub(super) fn mind_stall(&mut self) {
         self.stalling.holds_writes_since = None;
-        if let Some(stall) = &*self.node.stall.load() {
+        if let Some(stall) = &*self.server.stall.load() {
             self.follow_stall(stall);
         }
     }
 
     #[cold]
     fn follow_stall(&mut self, stall: &Arc<Stall>) {
-        let (gates, node, lasted) = (self.gates(), &*self.node, self.now.moment.since(stall.since));
+        let (gates, server, lasted) = (self.gates(), &*self.server, self.now.moment.since(stall.since));
         if gates.replicas.min(gates.log) >= stall.until {
-            let ended = node.stall.compare_and_swap(stall, None);
+            let ended = server.stall.compare_and_swap(stall, None);
             if ended.as_ref().is_some_and(|ended| Arc::ptr_eq(ended, stall)) && stall.is_logged.load(Relaxed)
             {
                 tracing::info!("Writes are confirmed again, after {:.1} s", lasted.as_secs_f64());
@@ -56,9 +58,9 @@ impl<H: Host> Shard<H> {
             return;
         }
         if lasted >= LOGGED_AFTER && !stall.is_logged.swap(true, Relaxed) {
-            log_stall(node, stall, self.now.moment);
+            log_stall(server, stall, self.now.moment);
         }
-        let admission = node.admission(self.now.moment);
+        let admission = server.admission(self.now.moment);
         let refuses_writes = admission.too_few_replicas || admission.storage_fault.is_some();
         (self.stalling.holds_writes_since, self.stalling.until) =
             ((!refuses_writes).then_some(stall.since), stall.until);
@@ -74,8 +76,8 @@ impl<H: Host> Shard<H> {
     }
 
     /// After a barrier.
-    pub(super) fn review_stall(&mut self, before: &Node) {
-        if !Arc::ptr_eq(&before.stall, &self.node.stall) {
+    pub(super) fn review_stall(&mut self, before: &ServerState) {
+        if !Arc::ptr_eq(&before.stall, &self.server.stall) {
             self.stalling = Stalling::default();
         }
         self.mind_stall();
@@ -92,8 +94,8 @@ impl<H: Host> Shard<H> {
     }
 }
 
-fn log_stall(node: &Node, stall: &Stall, now: Moment) {
-    let describe = |known: KnownReplica| {
+fn log_stall(server: &ServerState, stall: &Stall, now: Moment) {
+    let describe = |known: ReplicaStatus| {
         let (address, silence) = (known.address, now.since(known.last_heard).as_secs_f64());
         match (known.is_online, known.is_connected) {
             (true, _) => {
@@ -103,8 +105,8 @@ fn log_stall(node: &Node, stall: &Stall, now: Moment) {
             (false, false) => format!("replica {address} (down)"),
         }
     };
-    let awaited = match node.awaited_replicas(stall).map(describe).collect::<Vec<_>>().join(", ") {
-        _ if node.confirmed_offset() >= stall.until => "the disk, which has not taken the log".into(),
+    let awaited = match server.awaited_replicas(stall).map(describe).collect::<Vec<_>>().join(", ") {
+        _ if server.confirmed_offset() >= stall.until => "the disk, which has not taken the log".into(),
         listed if listed.is_empty() => "a replica, of which too few are known".into(),
         listed => listed,
     };
@@ -116,9 +118,9 @@ fn log_stall(node: &Node, stall: &Stall, now: Moment) {
 }
 
 /// Call at the end of a barrier.
-pub(super) fn log_lowered_sync_replicas(before: &Node, node: &Node, reports: &[Report]) {
-    let (old, new) = (before.config.failover.sync_replicas, node.config.failover.sync_replicas);
-    if new < old && !node.is_replica() {
+pub(super) fn log_lowered_sync_replicas(before: &ServerState, server: &ServerState, reports: &[Report]) {
+    let (old, new) = (before.config.failover.sync_replicas, server.config.failover.sync_replicas);
+    if new < old && !server.is_replica() {
         let held: usize = reports.iter().map(|report| report.held.clients).sum();
         tracing::warn!(
             "sync-replicas is lowered from {old} to {new}, which also holds for the writes that {held} clients are waiting for"

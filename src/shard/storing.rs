@@ -10,20 +10,19 @@ use std::time::Duration;
 
 use super::barrier::Backfill;
 use super::{FOLLOWER_SHARD, Host, Shard};
-use crate::memory;
-use crate::node::{
-    DiskEvent, DiskJob, Export, Fork, Generation, Id, Intake, LastStop, Log, LogProgress, Node, Offset,
-    Recovered, Running, Succession,
-};
-use crate::time::Now;
+use crate::base::time::Now;
+use crate::base::{Fork, Id, Offset, memory};
+use crate::control::{DiskEvent, DiskJob, Export, ExportReceiver, LastStop, Recovered, Running, ServerState};
+use crate::log::{Generation, Log, LogProgress};
+use crate::replication::PromotionPlan;
 
 /// Each start adds a generation, and so does each compaction that fails.
 const MAX_GENERATIONS: usize = 16;
 /// A restart waits longer than a promotion, as its replicas may be starting too.
 const RESTART_PATIENCE: u32 = 3;
 
-fn is_save_due(node: &Node, now: Now) -> bool {
-    let (storage, rules) = (&node.storage, &node.config.persistence.save_rules);
+fn is_save_due(server: &ServerState, now: Now) -> bool {
+    let (storage, rules) = (&server.storage, &server.config.persistence.save_rules);
     let seconds = (now.unix_ms().0 - storage.last_saved.0) / 1000;
     let is_met = rules
         .iter()
@@ -32,8 +31,8 @@ fn is_save_due(node: &Node, now: Now) -> bool {
         && storage.save.may_start(now.moment, Duration::from_secs(5))
 }
 
-fn is_rewrite_due(node: &Node, now: Now) -> bool {
-    let (storage, settings) = (&node.storage, &node.config.persistence);
+fn is_rewrite_due(server: &ServerState, now: Now) -> bool {
+    let (storage, settings) = (&server.storage, &server.config.persistence);
     if storage.usable_log().is_none() {
         return settings.is_log_on && storage.rewrite.may_start(now.moment, Duration::from_secs(2));
     }
@@ -50,32 +49,33 @@ fn is_rewrite_due(node: &Node, now: Now) -> bool {
 impl<H: Host> Shard<H> {
     /// Adds this shard's changes to the server's count.
     pub(super) fn count_changes(&mut self) {
-        if let Some(changes) = self.kit.as_ref().map(|kit| kit.space.stats.changes) {
-            self.node.storage.changes.fetch_add(changes - self.counted_changes, Relaxed);
+        if let Some(changes) = self.exec.as_ref().map(|exec| exec.space.stats.changes) {
+            self.server.storage.changes.fetch_add(changes - self.counted_changes, Relaxed);
             self.counted_changes = changes;
         }
     }
 
     pub(super) fn tick_storage(&mut self) {
         self.count_changes();
-        let node = &*self.node;
-        let has_sync_failed = node.storage.log.as_ref().is_some_and(|log| log.progress.has_sync_failed());
-        let may_start = self.id == FOLLOWER_SHARD && node.storage.loading.is_none();
-        if may_start && (has_sync_failed || is_save_due(node, self.now) || is_rewrite_due(node, self.now)) {
+        let server = &*self.server;
+        let has_sync_failed = server.storage.log.as_ref().is_some_and(|log| log.progress.has_sync_failed());
+        let may_start = self.id == FOLLOWER_SHARD && server.storage.loading.is_none();
+        if may_start && (has_sync_failed || is_save_due(server, self.now) || is_rewrite_due(server, self.now))
+        {
             self.ask_for_review();
         }
     }
 
     /// Ends every barrier: starts whatever is wanted or due.
-    pub(super) fn tend_storage(&mut self, node: &mut Node, offset: Offset) {
-        node.storage.exports.retain(|export| !export.is_over());
-        node.storage.discards.retain(|discard| !discard.is_settled());
-        if node.storage.loading.is_some() {
+    pub(super) fn tend_storage(&mut self, server: &mut ServerState, offset: Offset) {
+        server.storage.exports.retain(|export| !export.is_over());
+        server.storage.discards.retain(|discard| !discard.is_settled());
+        if server.storage.loading.is_some() {
             return;
         }
         let (is_log_on, since, storage) =
-            (node.config.persistence.is_log_on, self.now.moment, &mut node.storage);
-        if !is_log_on && (self.node.config.persistence.is_log_on || storage.log.is_some()) {
+            (server.config.persistence.is_log_on, self.now.moment, &mut server.storage);
+        if !is_log_on && (self.server.config.persistence.is_log_on || storage.log.is_some()) {
             storage.break_log();
             (storage.is_broken, storage.rewrite.is_wanted, storage.rewrite.failures_in_a_row) =
                 (false, false, 0);
@@ -84,62 +84,66 @@ impl<H: Host> Shard<H> {
             storage.break_log();
             storage.is_broken = true;
         }
-        node.storage.rewrite.is_wanted |= is_rewrite_due(node, self.now);
-        node.storage.save.is_wanted |= is_save_due(node, self.now) && node.stopping.is_none();
-        if node.storage.rewrite.begin(since) {
-            let (epoch, continues_log) = (node.storage.epoch, node.storage.usable_log().is_some());
-            self.host.start_disk_job(DiskJob::Prepare { epoch, continues_log });
+        server.storage.rewrite.is_wanted |= is_rewrite_due(server, self.now);
+        server.storage.save.is_wanted |= is_save_due(server, self.now) && server.stopping.is_none();
+        if server.storage.rewrite.begin(since) {
+            let (log_id, continues_log) = (server.storage.log_id, server.storage.usable_log().is_some());
+            self.host.start_disk_job(DiskJob::Prepare { log_id, continues_log });
         }
-        if node.storage.save.begin(since) {
-            let (export, intake) = self.start_export(node, offset);
-            node.storage.save.running =
-                Some(Running { since, export: Some(export), mark: node.storage.changes.load(Relaxed) });
+        if server.storage.save.begin(since) {
+            let (export, receiver) = self.start_export(server, offset);
+            server.storage.save.running =
+                Some(Running { since, export: Some(export), mark: server.storage.changes.load(Relaxed) });
             self.host.start_disk_job(DiskJob::Save {
-                intake,
-                log_off_in: (!is_log_on).then_some(node.storage.epoch),
-                is_last: node.stopping.is_some(),
-                audience: node.config.persistence.audience,
+                receiver,
+                log_off_in: (!is_log_on).then_some(server.storage.log_id),
+                is_last: server.stopping.is_some(),
+                audience: server.config.persistence.audience,
             });
         }
-        for pipe in std::mem::take(&mut node.storage.wanted_transfers) {
-            let (_, intake) = self.start_export(node, offset);
+        for pipe in std::mem::take(&mut server.storage.wanted_transfers) {
+            let (_, receiver) = self.start_export(server, offset);
             self.host.start_disk_job(DiskJob::Transfer {
-                intake,
+                receiver,
                 pipe,
-                audience: node.config.persistence.audience,
+                audience: server.config.persistence.audience,
             });
         }
     }
 
-    pub(super) fn start_export(&mut self, node: &mut Node, offset: Offset) -> (Arc<Export>, Intake) {
-        let (export, mut intake) =
-            Export::new(self.kit().tools.rng.u64(..), node.config.shards, node.standing(offset));
-        intake.discards.clone_from(&node.storage.discards);
-        node.storage.exports.push(export.clone());
-        (export, intake)
+    pub(super) fn start_export(
+        &mut self,
+        server: &mut ServerState,
+        offset: Offset,
+    ) -> (Arc<Export>, ExportReceiver) {
+        let (export, mut receiver) =
+            Export::new(self.exec().scratch.rng.u64(..), server.config.shards, server.repl_state(offset));
+        receiver.discards.clone_from(&server.storage.discards);
+        server.storage.exports.push(export.clone());
+        (export, receiver)
     }
 
     pub(super) fn run_disk_event(
         &mut self,
         event: DiskEvent,
-        node: &mut Node,
+        server: &mut ServerState,
         offset: &mut Offset,
     ) -> Option<Backfill> {
-        let (storage, now) = (&mut node.storage, self.now);
+        let (storage, now) = (&mut server.storage, self.now);
         match event {
-            DiskEvent::Recovered(recovered) => return Some(self.restore(*recovered, node, offset)),
+            DiskEvent::Recovered(recovered) => return Some(self.restore(*recovered, server, offset)),
             DiskEvent::Opened(generation) => {
                 if let Some(log) = storage.log.as_mut().filter(|log| log.generation.files[0].is_stand_in) {
                     (log.generation, storage.is_broken) = (generation, false);
                     tracing::info!("The log can be written again");
                 }
             }
-            DiskEvent::Prepared { epoch, .. } | DiskEvent::Rebased { epoch, .. }
-                if epoch != storage.epoch =>
+            DiskEvent::Prepared { log_id, .. } | DiskEvent::Rebased { log_id, .. }
+                if log_id != storage.log_id =>
             {
                 storage.rewrite.running = None;
             }
-            DiskEvent::Prepared { outcome: Ok(generation), .. } => self.turn_to(generation, node, *offset),
+            DiskEvent::Prepared { outcome: Ok(generation), .. } => self.turn_to(generation, server, *offset),
             DiskEvent::Prepared { outcome: Err(error), .. }
             | DiskEvent::Rebased { outcome: Err(error), .. } => {
                 if storage.rewrite.last_error.as_deref() != Some(&error) {
@@ -165,7 +169,7 @@ impl<H: Host> Shard<H> {
             DiskEvent::Saved(Ok(())) => {
                 storage.changes_when_saved = storage.save.end(None, now.moment).expect("it was begun").mark;
                 storage.last_saved = now.unix_ms();
-                tracing::info!("{} has been saved", node.config.persistence.dump_name);
+                tracing::info!("{} has been saved", server.config.persistence.dump_name);
             }
             DiskEvent::Saved(Err(error)) => {
                 if storage.save.last_error.as_deref() != Some(&error) {
@@ -177,13 +181,13 @@ impl<H: Host> Shard<H> {
         None
     }
 
-    fn turn_to(&mut self, generation: Generation, node: &mut Node, offset: Offset) {
-        let (export, intake) = self.start_export(node, offset);
-        let (number, storage) = (generation.number, &mut node.storage);
+    fn turn_to(&mut self, generation: Generation, server: &mut ServerState, offset: Offset) {
+        let (export, receiver) = self.start_export(server, offset);
+        let (number, storage) = (generation.number, &mut server.storage);
         let log = match storage.log.take() {
             Some(log) => Log { generation, ..log },
             None => Log {
-                progress: Arc::new(LogProgress::new(node.config.shards, offset)),
+                progress: Arc::new(LogProgress::new(server.config.shards, offset)),
                 generation,
                 has_base: false,
             },
@@ -192,66 +196,66 @@ impl<H: Host> Shard<H> {
         (running.export, running.mark) = (Some(export), log.progress.bytes());
         (storage.log, storage.base_memory) = (Some(log), memory::allocated());
         storage.generations += 1;
-        self.host.start_disk_job(DiskJob::Rebase { epoch: storage.epoch, generation: number, intake });
+        self.host.start_disk_job(DiskJob::Rebase { log_id: storage.log_id, generation: number, receiver });
     }
 
-    fn restore(&mut self, recovered: Recovered, node: &mut Node, offset: &mut Offset) -> Backfill {
+    fn restore(&mut self, recovered: Recovered, server: &mut ServerState, offset: &mut Offset) -> Backfill {
         let (
-            Recovered { slices, standing, last_stop, frames, generation, generations, base_size, log_size },
+            Recovered { slices, repl_state, last_stop, frames, generation, generations, base_size, log_size },
             now,
         ) = (recovered, self.now);
-        for (slice, loaded) in self.kit().space.slices.iter_mut().flatten().zip(slices.into_iter().flatten())
+        for (slice, loaded) in self.exec().space.slices.iter_mut().flatten().zip(slices.into_iter().flatten())
         {
             *slice.incoming() = *loaded;
             slice.adopt_incoming();
         }
-        let is_new = standing.position.history == node.history;
-        (node.history, *offset, node.siblings) =
-            (standing.position.history, standing.position.offset, standing.siblings);
-        standing.replicas.iter().for_each(|address| node.remember(address, now.moment));
-        node.redis.replica_seen = standing.has_redis_kin.then_some(now.moment);
-        (node.era, node.link_generation) = (node.era + 1, node.link_generation + 1);
-        node.recording |= !standing.replicas.is_empty() || !node.siblings.is_empty();
+        let is_new = repl_state.position.history == server.history;
+        (server.history, *offset, server.siblings) =
+            (repl_state.position.history, repl_state.position.offset, repl_state.siblings);
+        repl_state.replicas.iter().for_each(|address| server.remember(address, now.moment));
+        server.redis.replica_seen = repl_state.has_redis_kin.then_some(now.moment);
+        (server.dataset_id, server.link_generation) = (server.dataset_id + 1, server.link_generation + 1);
+        server.recording |= !repl_state.replicas.is_empty() || !server.siblings.is_empty();
         let (storage, progress) =
-            (&mut node.storage, Arc::new(LogProgress::new(node.config.shards, *offset)));
-        storage.is_broken = node.config.persistence.is_log_on
+            (&mut server.storage, Arc::new(LogProgress::new(server.config.shards, *offset)));
+        storage.is_broken = server.config.persistence.is_log_on
             && generation.as_ref().is_none_or(|generation| generation.files[0].is_stand_in);
         storage.log = generation.map(|generation| Log { progress, generation, has_base: true });
         (storage.loading, storage.last_saved) = (None, now.unix_ms());
         (storage.base_size, storage.base_memory) = (base_size, base_size as usize);
         (storage.log_size_bias, storage.generations) = (log_size as i64, generations);
-        node.config.failover.inherit(standing.sync_replicas);
-        let stated_primary = standing.role.and_then(|role| node.resume_role(role));
-        if is_new && !node.is_replica() {
-            node.start_as_primary(now.moment);
-        } else if !node.is_replica() {
+        server.config.failover.inherit(repl_state.sync_replicas);
+        let stated_primary = repl_state.role.and_then(|role| server.resume_role(role));
+        if is_new && !server.is_replica() {
+            server.start_as_primary(now.moment);
+        } else if !server.is_replica() {
             // It forks even after a clean stop, since these files may be a copy that another server has gone on from.
             let peers =
-                standing.replicas.iter().chain(&node.siblings).filter(|_| last_stop != LastStop::Clean);
-            let (retries, timeout) = (last_stop == LastStop::Crash, node.config.failover.catch_up_timeout);
+                repl_state.replicas.iter().chain(&server.siblings).filter(|_| last_stop != LastStop::Clean);
+            let (retries, timeout) = (last_stop == LastStop::Crash, server.config.failover.catch_up_timeout);
             let patience = if retries { timeout * RESTART_PATIENCE } else { timeout };
             let mut peers: Vec<_> = peers.cloned().collect();
             peers.extend(stated_primary.clone().filter(|stated| !peers.contains(stated)));
-            let plan = Succession {
+            let plan = PromotionPlan {
                 retries,
                 defers_to: stated_primary,
-                ..Succession::new(Fork::Restart, None, peers, patience)
+                ..PromotionPlan::new(Fork::Restart, None, peers, patience)
             };
-            node.succeed(plan, *offset, Id::random(&mut self.kit().tools.rng), now.moment);
+            server.succeed(plan, *offset, Id::random(&mut self.exec().scratch.rng), now.moment);
         }
         Backfill { floor: frames.0, frames: frames.1 }
     }
 
     /// Starts the snapshots that a barrier has asked for.
-    pub(super) fn adopt_exports(&mut self, before: &Node) {
-        let (node, own) = (self.node.clone(), self.id);
-        for export in node
+    pub(super) fn adopt_exports(&mut self, before: &ServerState) {
+        let (server, own) = (self.server.clone(), self.id);
+        for export in server
             .storage
             .exports
             .iter()
             .filter(|new| !before.storage.exports.iter().any(|known| known.id == new.id))
         {
-            self.kit().space.slices[own].as_mut().expect("the slice is back").start_snapshot(export.id);
+            self.exec().space.slices[own].as_mut().expect("the slice is back").start_snapshot(export.id);
             self.exports.push(export.clone());
         }
     }
@@ -259,9 +263,9 @@ impl<H: Host> Shard<H> {
     /// Takes one step of each, which needs no ticket.
     pub(super) fn feed_exports(&mut self) {
         let slice = self
-            .kit
+            .exec
             .as_mut()
-            .and_then(|kit| kit.space.slices[self.id].as_mut())
+            .and_then(|exec| exec.space.slices[self.id].as_mut())
             .expect("the slice is at home");
         self.exports.retain(|export| {
             if export.is_over() || !export.has_room() {

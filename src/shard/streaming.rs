@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::custody::Custody;
+use super::location::SliceLocation;
 use super::{Host, Shard};
-use crate::node::{Offset, Replica, SyncKind};
+use crate::base::Offset;
+use crate::net::SocketId;
 use crate::replication::wire::{Header, Kind};
-use crate::replication::{Delivery, Feed, SocketId};
+use crate::replication::{Delivery, Feed, Replica, SyncKind};
 use crate::store::{Scope, ShardSet};
 
 /// From this size on, the backlog and the feeds share one copy of a frame.
@@ -23,21 +24,24 @@ impl<H: Host> Shard<H> {
     /// Called at the barrier that granted the sync, so the feed starts exactly at its offset.
     pub(super) fn start_feed(&mut self, replica: Arc<Replica>) {
         self.start_redis_feed(&replica);
-        let slice =
-            self.kit.as_mut().and_then(|kit| kit.space.slices[self.id].as_mut()).expect("the slice is back");
+        let slice = self
+            .exec
+            .as_mut()
+            .and_then(|exec| exec.space.slices[self.id].as_mut())
+            .expect("the slice is back");
         match replica.sync {
             // A Redis replica gets its snapshot as a file.
             SyncKind::Full if replica.redis.is_none() => {
-                self.feeds.push(Feed::full(replica, &self.node, slice, self.now.moment))
+                self.feeds.push(Feed::full(replica, &self.server, slice, self.now.moment))
             }
             _ if replica.start < self.backlog.floor() => replica.drop_links("the backlog has moved on"),
-            _ => self.feeds.push(Feed::partial(replica, &self.node, &self.backlog, self.now.moment)),
+            _ => self.feeds.push(Feed::partial(replica, &self.server, &self.backlog, self.now.moment)),
         }
     }
 
     /// A connection has finished its handshake, here or on another shard.
     pub fn handle_link(&mut self, socket: SocketId, replica: Arc<Replica>) {
-        if self.custody == Custody::AtBarrier {
+        if self.location == SliceLocation::AtBarrier {
             // The barrier that granted the sync may not have reached this shard yet.
             return self.early_links.push((socket, replica));
         } else if replica.redis.is_some() {
@@ -56,28 +60,28 @@ impl<H: Host> Shard<H> {
     /// Readies the journal, leaving room for the header.
     #[inline]
     pub(super) fn begin_frame(&mut self) {
-        let recording = (self.node.recording || self.log.is_some()) && !self.node.is_replica();
-        let journal = &mut self.kit().space.journal;
+        let recording = (self.server.recording || self.log.is_some()) && !self.server.is_replica();
+        let journal = &mut self.exec().space.journal;
         (journal.recording, journal.has_messages) = (recording, false);
         journal.effects.resize(Header::LEN, 0);
     }
 
     /// Sends what the journal holds as one of the `parts` frames of batch `offset`.
     pub(super) fn emit_frame(&mut self, offset: Offset, parts: usize, shards: ShardSet) {
-        if !self.kit().space.journal.recording {
+        if !self.exec().space.journal.recording {
             return;
         }
-        let mut frame = mem::take(&mut self.kit().space.journal.effects);
+        let mut frame = mem::take(&mut self.exec().space.journal.effects);
         let (slots, len) = (self.placement.slots_of(shards), frame.len() - Header::LEN);
         frame[..Header::LEN]
             .copy_from_slice(&Header { kind: Kind::Frame, parts: parts as u8, slots, offset, len }.encode());
-        let has_messages = self.kit().space.journal.has_messages;
+        let has_messages = self.exec().space.journal.has_messages;
         if frame.len() >= SHARED_FRAME {
             frame.shrink_to_fit();
             self.publish_shared(offset, frame.into(), has_messages);
         } else {
             self.publish(offset, &frame, has_messages);
-            self.kit().space.journal.effects = frame;
+            self.exec().space.journal.effects = frame;
         }
     }
 
@@ -100,7 +104,7 @@ impl<H: Host> Shard<H> {
     #[inline]
     fn publish(&mut self, offset: Offset, frame: &[u8], has_messages: bool) {
         self.log_frame(offset, frame, None, has_messages);
-        if self.node.recording {
+        if self.server.recording {
             self.backlog.push(offset, frame);
         }
         self.feeds.iter_mut().for_each(|feed| feed.stream(frame.len()).put(frame));
@@ -109,25 +113,25 @@ impl<H: Host> Shard<H> {
     fn publish_shared(&mut self, offset: Offset, frame: Bytes, has_messages: bool) {
         self.log_frame(offset, &frame, Some(&frame), has_messages);
         self.feeds.iter_mut().for_each(|feed| feed.stream(frame.len()).put_shared(frame.clone()));
-        if self.node.recording {
+        if self.server.recording {
             self.backlog.push_shared(offset, frame);
         }
     }
 
     /// Whether a snapshot could take a step.
     pub fn slice_needs_tending(&self) -> bool {
-        self.custody == Custody::Home
+        self.location == SliceLocation::Home
             && (self.feeds.iter().any(Feed::has_room_for_chunk)
                 || self.exports.iter().any(|export| export.has_room()))
     }
 
     /// Takes one step of each snapshot, which needs no ticket, and clears out the garbage.
     pub(super) fn tend_slice(&mut self) {
-        if !self.exports.is_empty() && self.custody == Custody::Home {
+        if !self.exports.is_empty() && self.location == SliceLocation::Home {
             self.feed_exports();
         }
-        let slice = self.kit.as_mut().and_then(|kit| kit.space.slices[self.id].as_mut());
-        let Some(slice) = slice.filter(|_| self.custody == Custody::Home) else { return };
+        let slice = self.exec.as_mut().and_then(|exec| exec.space.slices[self.id].as_mut());
+        let Some(slice) = slice.filter(|_| self.location == SliceLocation::Home) else { return };
         for feed in self.feeds.iter_mut().filter(|feed| feed.has_room_for_chunk()) {
             feed.queue_chunk(slice, self.placement.slots_of(ShardSet::of(self.id)));
         }
@@ -143,7 +147,7 @@ impl<H: Host> Shard<H> {
         let now = self.now.moment;
         let is_paced = self.pace_feeds();
         self.feeds.retain_mut(|feed| {
-            if feed.is_too_far_behind(&self.node.config.output_limits.replica, now)
+            if feed.is_too_far_behind(&self.server.config.output_limits.replica, now)
                 && !feed.replica.is_dropped()
             {
                 feed.replica.drop_links("it is further behind than client-output-buffer-limit allows");
@@ -160,8 +164,8 @@ impl<H: Host> Shard<H> {
         });
         let wants_events = self.follower.is_some() && self.has_listeners();
         if let Some(follower) = &mut self.follower {
-            follower.acknowledge(&self.node.storage);
-            if let Some(own) = self.node.config.failover.own_sync_replicas {
+            follower.acknowledge(&self.server.storage);
+            if let Some(own) = self.server.config.failover.own_sync_replicas {
                 follower.compare_sync_replicas(own);
             }
             if wants_events {

@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use super::clients::State;
 use super::{FOLLOWER_SHARD, Host, Shard};
+use crate::base::Offset;
 use crate::commands::{Error, NO_LOG, Next, write_confirmations};
-use crate::node::{Node, Offset, Replica};
+use crate::control::ServerState;
+use crate::net::SocketId;
 use crate::replication::wire::{Ack, WISH_LASTS};
-use crate::replication::{LinkEvent, Need, SocketId, Waiter};
+use crate::replication::{LinkEvent, Need, Replica, Waiter};
 
 const UNBLOCKED: Error = Error::coded("UNBLOCKED client unblocked via CLIENT UNBLOCK");
 const DEMOTED: Error = Error::coded(
@@ -23,18 +25,18 @@ impl<H: Host> Shard<H> {
         timeout: Option<Duration>,
         muted: bool,
     ) -> bool {
-        let (client, node, since) = (&mut self.clients[socket], &*self.node, self.now.moment);
-        let position = client.session().position(node.era, || self.common.offset());
+        let (client, server, since) = (&mut self.clients[socket], &*self.server, self.now.moment);
+        let position = client.session().position(server.dataset_id, || self.shared.offset());
         let (need, is_synced_here) = match need {
-            Need::SyncedHere { then_replicas } if node.storage.synced() >= Some(position) => {
+            Need::SyncedHere { then_replicas } if server.storage.synced() >= Some(position) => {
                 (Need::Synced(then_replicas), true)
             }
             need => (need, false),
         };
         let (needed, replicas) = match need {
-            Need::Applied(needed) => (needed, node.confirmations(position)),
+            Need::Applied(needed) => (needed, server.confirmations(position)),
             Need::Synced(needed) | Need::SyncedHere { then_replicas: needed } => {
-                (needed, node.synced_copies(position))
+                (needed, server.synced_copies(position))
             }
         };
         if replicas >= needed && !matches!(need, Need::SyncedHere { .. }) {
@@ -42,7 +44,7 @@ impl<H: Host> Shard<H> {
             if !muted {
                 write_confirmations(
                     &mut client.reply(),
-                    node,
+                    server,
                     need,
                     position,
                     is_synced_here,
@@ -84,26 +86,26 @@ impl<H: Host> Shard<H> {
             };
             replica.hear(self.now.moment);
             if let Some(own) = own_sync_replicas {
-                let (address, count) = (&replica.address, self.node.config.failover.sync_replicas);
+                let (address, count) = (&replica.address, self.server.config.failover.sync_replicas);
                 tracing::warn!(
                     "Replica {address} has sync-replicas {own}, and this server {count}. That holds if it is promoted"
                 );
             }
             if wants_events {
-                self.common.board.want_events(self.now.moment + WISH_LASTS);
+                self.shared.sequencer.want_events(self.now.moment + WISH_LASTS);
                 // It passes the wish on, if this server is a replica too.
                 self.host.wake(FOLLOWER_SHARD);
             }
             match ack {
                 Some(Ack { applied: None, .. }) => {}
-                Some(Ack { applied: Some(offset), synced }) if offset <= self.common.offset() => {
+                Some(Ack { applied: Some(offset), synced }) if offset <= self.shared.offset() => {
                     let (before, has_synced) = (replica.acknowledge(offset), replica.note_synced(synced));
                     // Now, as the replica may be gone by the time that the other shards look.
-                    self.node.confirmed_offset();
-                    let board = &self.common.board;
+                    self.server.confirmed_offset();
+                    let sequencer = &self.shared.sequencer;
                     let is_concerned = |&shard: &usize| {
-                        before < Some(offset) && board.may_release(shard, before, offset)
-                            || (has_synced || before.is_none()) && board.awaits_syncs(shard)
+                        before < Some(offset) && sequencer.may_release(shard, before, offset)
+                            || (has_synced || before.is_none()) && sequencer.awaits_syncs(shard)
                     };
                     for shard in self.placement.all().without(self.id).iter().filter(is_concerned) {
                         self.host.wake(shard);
@@ -128,12 +130,12 @@ impl<H: Host> Shard<H> {
         if self.waiters.is_empty() {
             return;
         }
-        self.release_by(&self.node.ranked(Replica::confirmed), Need::Applied);
+        self.release_by(&self.server.ranked(Replica::confirmed), Need::Applied);
         if !self.waiters.has_any_for_sync() {
             return;
         }
         let synced_here =
-            self.node.storage.synced().into_iter().flat_map(|synced| self.waiters.synced_here_by(synced));
+            self.server.storage.synced().into_iter().flat_map(|synced| self.waiters.synced_here_by(synced));
         for socket in synced_here.collect::<Vec<_>>() {
             let State::Blocked { waiter, .. } = &mut self.clients[socket].state else { continue };
             match waiter.need {
@@ -145,7 +147,7 @@ impl<H: Host> Shard<H> {
                 _ => self.end_wait(socket, None),
             }
         }
-        self.release_by(&self.node.ranked(Replica::synced), Need::Synced);
+        self.release_by(&self.server.ranked(Replica::synced), Need::Synced);
     }
 
     fn release_by(&mut self, ranked: &[Offset], need: fn(usize) -> Need) {
@@ -162,9 +164,9 @@ impl<H: Host> Shard<H> {
         if self.placement.shards() == 1 {
             return;
         }
-        let mut positions = self.waiters.positions(self.node.replicas.len());
+        let mut positions = self.waiters.positions(self.server.replicas.len());
         if let Some((lowest, highest)) =
-            self.awaited_span().filter(|_| self.node.config.failover.sync_replicas > 0)
+            self.awaited_span().filter(|_| self.server.config.failover.sync_replicas > 0)
         {
             positions = Some(
                 positions
@@ -172,10 +174,10 @@ impl<H: Host> Shard<H> {
             );
         }
         if positions != self.announced_waiters {
-            self.common.board.announce_waiters(self.id, positions.as_ref());
+            self.shared.sequencer.announce_waiters(self.id, positions.as_ref());
             self.announced_waiters = positions;
         }
-        self.common.board.announce_sync_waiters(self.id, self.waiters.has_any_for_sync());
+        self.shared.sequencer.announce_sync_waiters(self.id, self.waiters.has_any_for_sync());
         self.announce_log_needs();
         self.release_satisfied();
         self.release_holds();
@@ -185,8 +187,8 @@ impl<H: Host> Shard<H> {
         }
     }
 
-    pub(super) fn review_waiters(&mut self, before: &Node) {
-        if before.config.persistence.is_log_on && !self.node.config.persistence.is_log_on {
+    pub(super) fn review_waiters(&mut self, before: &ServerState) {
+        if before.config.persistence.is_log_on && !self.server.config.persistence.is_log_on {
             for socket in self.waiters.synced_here_by(Offset::DISCARDED).collect::<Vec<_>>() {
                 self.end_wait(socket, Some(NO_LOG));
             }
@@ -200,7 +202,7 @@ impl<H: Host> Shard<H> {
         self.give_up_keys(socket, with_error.then_some(UNBLOCKED));
     }
 
-    pub(super) fn evict_waiters(&mut self, next: &Node) {
+    pub(super) fn evict_waiters(&mut self, next: &ServerState) {
         // The replicas that were there at the barrier count, although it may have cut their links.
         self.release_by(&next.ranked(Replica::acknowledged_beyond_doubt), Need::Applied);
         while let Some(socket) = self.waiters.any() {
@@ -232,7 +234,7 @@ impl<H: Host> Shard<H> {
             _ if muted => {}
             Ok(replicas) => write_confirmations(
                 &mut reply,
-                &self.node,
+                &self.server,
                 waiter.need,
                 waiter.position,
                 waiter.is_synced_here,

@@ -1,10 +1,12 @@
 //! The kinds of work that take a ticket, and what each needs.
 
-use super::running::Terms;
+use super::batch::{Batch, Route};
+use super::running::BatchStamp;
 use super::{Host, Shard};
-use crate::node::{Offset, Pause};
-use crate::order::{Advance, Batch, Route, Stamp};
-use crate::replication::redis::Excerpt;
+use crate::base::Offset;
+use crate::control::Pause;
+use crate::order::{Advance, Stamp};
+use crate::replication::redis::RedisBatch;
 use crate::replication::{Delivery, Transition};
 use crate::store::{EventClass, Scope, ShardSet};
 
@@ -21,17 +23,17 @@ pub(super) enum Work {
     /// For all the pops that are to go back.
     PutBack,
     /// The first in the shard's queue.
-    Errand,
+    ControlEvent,
     /// Follows a barrier, and only waits to hear from every shard. Otherwise this one could close the gate
     /// again and again before the others had woken to take a ticket.
-    Interlude,
+    FairnessRound,
     /// `generation` says which primary these three came from.
     Apply {
         delivery: Delivery,
         generation: u64,
     },
-    Excerpt {
-        excerpt: Excerpt,
+    RedisBatch {
+        redis_batch: RedisBatch,
         generation: u64,
     },
     Transition {
@@ -45,7 +47,9 @@ impl Work {
         match self {
             Work::Commands(batch) => batch.len() <= SMALL_BATCH_COMMANDS && batch.bytes <= SMALL_BATCH_BYTES,
             Work::Apply { delivery, .. } => delivery.len <= SMALL_BATCH_BYTES,
-            Work::Excerpt { excerpt, .. } => excerpt.len_of(excerpt.steps()) <= SMALL_BATCH_BYTES,
+            Work::RedisBatch { redis_batch, .. } => {
+                redis_batch.len_of(redis_batch.steps()) <= SMALL_BATCH_BYTES
+            }
             _ => true,
         }
     }
@@ -55,27 +59,27 @@ impl Work {
 pub(super) struct Plan {
     pub route: Route,
     pub advance: Advance,
-    /// The plan holds only while `Interests::epoch` is still this.
-    pub epoch: Option<u64>,
+    /// The plan holds only while `BlockedSlots::version` is still this.
+    pub version: Option<u64>,
 }
 
 impl<H: Host> Shard<H> {
     /// Whether it may expire and evict keys of its own accord.
     #[inline]
     pub(super) fn may_delete_keys(&self) -> bool {
-        !self.node.is_replica() && self.pause() == Pause::Nothing && !self.node.storage.is_log_failing()
+        !self.server.is_replica() && self.pause() == Pause::Nothing && !self.server.storage.is_log_failing()
     }
 
     /// Whether keyspace events are on, here or on a replica further down.
     #[inline]
     pub(super) fn has_listeners(&self) -> bool {
-        !self.rules.events.in_effect().is_empty() || self.common.board.are_events_wanted(self.now.moment)
+        !self.rules.events.in_effect().is_empty() || self.shared.sequencer.are_events_wanted(self.now.moment)
     }
 
     /// Decided anew at each try for a ticket, as the role may have changed. `None` if the work has lapsed.
     pub(super) fn plan(&self, work: &mut Work, is_retry: bool) -> Option<Plan> {
-        let (is_primary, interests) = (!self.node.is_replica(), &self.common.interests);
-        let (whole, epoch) = (Route { shards: self.placement.all(), joint: true }, interests.epoch());
+        let (is_primary, blocked_slots) = (!self.server.is_replica(), &self.shared.blocked_slots);
+        let (whole, version) = (Route { shards: self.placement.all(), joint: true }, blocked_slots.version());
         let events = self.rules.events.in_effect();
         let (route, advance) = match work {
             Work::Commands(batch) if batch.demand.barrier => (whole, Advance::CloseGate),
@@ -83,25 +87,25 @@ impl<H: Host> Shard<H> {
                 let writes = is_primary && batch.writes();
                 let is_whole = events.contains(EventClass::KEY_MISS)
                     || writes && self.has_listeners()
-                    || self.node.is_monitored();
+                    || self.server.is_monitored();
                 let route = if is_whole {
                     whole
                 } else {
-                    batch.route(self.placement, Some(&**interests).filter(|_| interests.any()))
+                    batch.route(self.placement, Some(&**blocked_slots).filter(|_| blocked_slots.any()))
                 };
                 (route, if writes { Advance::Next } else { Advance::Stay })
             }
-            Work::Interlude => (whole, Advance::Stay),
+            Work::FairnessRound => (whole, Advance::Stay),
             Work::PutBack if !self.may_put_back() => return None,
             Work::PutBack => (whole, Advance::Next),
             Work::Sweep | Work::Evict if !self.may_delete_keys() => return None,
             Work::Evict => (whole, self.evictor.advance()),
-            Work::Sweep if interests.any() || self.has_listeners() => (whole, Advance::Next),
+            Work::Sweep if blocked_slots.any() || self.has_listeners() => (whole, Advance::Next),
             Work::Sweep => (Route { shards: ShardSet::of(self.id), joint: true }, Advance::Next),
             Work::Apply { generation, .. }
-            | Work::Excerpt { generation, .. }
+            | Work::RedisBatch { generation, .. }
             | Work::Transition { generation, .. }
-                if *generation != self.node.link_generation =>
+                if *generation != self.server.link_generation =>
             {
                 return None;
             }
@@ -112,20 +116,20 @@ impl<H: Host> Shard<H> {
                     route.shards |= shards;
                     route.joint |= frame.scope == Scope::TwoKeys && shards.len() > 1;
                 }
-                let is_whole = interests.any()
+                let is_whole = blocked_slots.any()
                     || !events.is_empty()
                     || delivery.frames.iter().any(|frame| frame.scope == Scope::AllSlices);
                 (if is_whole { whole } else { route }, delivery.reaches.map_or(Advance::Stay, Advance::To))
             }
-            Work::Excerpt { .. } => (whole, Advance::Next),
+            Work::RedisBatch { .. } => (whole, Advance::Next),
             Work::Rewind if !self.may_rewind() => return None,
-            Work::Transition { .. } | Work::Errand | Work::Rewind => (whole, Advance::CloseGate),
+            Work::Transition { .. } | Work::ControlEvent | Work::Rewind => (whole, Advance::CloseGate),
         };
         let could_miss_blocked = advance != Advance::Stay && route != whole && self.placement.shards() > 1;
         Some(match could_miss_blocked {
             // It must not lose the race with new blocking commands again and again.
-            true if is_retry && interests.any() => Plan { route: whole, advance, epoch: None },
-            _ => Plan { route, advance, epoch: could_miss_blocked.then_some(epoch) },
+            true if is_retry && blocked_slots.any() => Plan { route: whole, advance, version: None },
+            _ => Plan { route, advance, version: could_miss_blocked.then_some(version) },
         })
     }
 
@@ -133,17 +137,17 @@ impl<H: Host> Shard<H> {
     pub(super) fn note_writes(&mut self, batch: &Batch, offset: Offset) {
         for run in batch.runs().iter().filter(|run| run.writes) {
             if let Some(client) = self.clients.get_mut(run.socket) {
-                client.conversation_mut().session.last_write = Some((self.node.era, offset));
+                client.client_state_mut().session.last_write = Some((self.server.dataset_id, offset));
             }
         }
     }
 
-    pub(super) fn terms(&mut self, work: &Work, plan: Plan, stamp: Stamp) -> Terms {
+    pub(super) fn batch_stamp(&mut self, work: &Work, plan: Plan, stamp: Stamp) -> BatchStamp {
         if let Work::Commands(batch) = work {
-            self.host.witness(&self.node, stamp, batch.runs());
+            self.host.witness(&self.server, stamp, batch.runs());
         }
-        self.kit().space.journal.takes_events = self.node.recording && self.has_listeners();
-        Terms { stamp, advance: plan.advance, admission: self.admission() }
+        self.exec().space.journal.takes_events = self.server.recording && self.has_listeners();
+        BatchStamp { stamp, advance: plan.advance, admission: self.admission() }
     }
 
     pub(super) fn finish(&mut self, work: Work) {
@@ -155,7 +159,7 @@ impl<H: Host> Shard<H> {
             }
             Work::Apply { generation, .. } | Work::Transition { generation, .. } => {
                 if let Some(follower) =
-                    self.follower.as_mut().filter(|_| generation == self.node.link_generation)
+                    self.follower.as_mut().filter(|_| generation == self.server.link_generation)
                 {
                     follower.handle_task_done();
                 }
@@ -164,9 +168,9 @@ impl<H: Host> Shard<H> {
             | Work::Evict
             | Work::Rewind
             | Work::PutBack
-            | Work::Interlude
-            | Work::Errand
-            | Work::Excerpt { .. } => {}
+            | Work::FairnessRound
+            | Work::ControlEvent
+            | Work::RedisBatch { .. } => {}
         }
     }
 }

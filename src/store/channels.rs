@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::Recipient;
-use crate::glob::Glob;
+use crate::base::glob::Glob;
 
 /// The three separate name spaces of pub/sub.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,7 +5,7 @@ use bytes::{Buf, BufMut};
 
 use super::types::stream::{Stream, StreamEdit};
 use super::{EventClass, Kind, MAX_DATABASES, MAX_VALUE_LEN, decode_edits};
-use crate::time::UnixMs;
+use crate::base::time::UnixMs;
 
 #[rustfmt::skip]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -15,12 +15,13 @@ use std::alloc::{self, Layout};
 use std::ptr::{self, NonNull};
 use std::slice;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 
 use super::{Collection, Value, WrongType};
-use crate::time::UnixMs;
+use crate::base::time::UnixMs;
 
 const BOXED: usize = 0b01;
 const VOLATILE: usize = 0b10;

@@ -8,7 +8,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::Entry;
-use crate::time::UnixMs;
+use crate::base::time::UnixMs;
 
 const COUNT_BITS: u32 = 8;
 const SECONDS: u32 = (1 << Entry::USAGE_BITS) - 1;

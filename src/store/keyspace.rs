@@ -19,10 +19,10 @@ use arrayvec::ArrayVec;
 use super::effect::OpenEdit;
 use super::events::Event;
 use super::{
-    Collection, Commons, Editor, Effect, Entry, EventClass, Eviction, Journal, Placement, Pop, ShardId,
-    ShardSet, Slice, Table, Thresholds, Use, Value, Watch, WrongType,
+    Collection, Editor, Effect, Entry, EventClass, Eviction, GlobalKeyspaceState, Journal, Placement, Pop,
+    ShardId, ShardSet, Slice, Table, Thresholds, Use, Value, Watch, WrongType,
 };
-use crate::time::UnixMs;
+use crate::base::time::UnixMs;
 
 /// One sweep ends after this many segments, or about this many deadlines.
 const SWEPT_SEGMENTS: usize = 64;
@@ -151,15 +151,15 @@ impl<'a> Keyspace<'a> {
         self.is_whole
     }
 
-    pub fn commons(&self) -> &Commons {
+    pub fn global(&self) -> &GlobalKeyspaceState {
         assert!(self.is_whole, "the command table says that it needs every shard");
-        &self.slice(0).commons
+        &self.slice(0).global
     }
 
     #[inline]
-    pub fn commons_mut(&mut self) -> &mut Commons {
+    pub fn global_mut(&mut self) -> &mut GlobalKeyspaceState {
         assert!(self.is_whole, "the command table says that it needs every shard");
-        &mut self.slice_mut(0).commons
+        &mut self.slice_mut(0).global
     }
 
     pub fn thresholds(&self) -> &'a Thresholds {
@@ -399,7 +399,7 @@ impl<'a> Keyspace<'a> {
     #[inline]
     pub(super) fn wake_blocked(&mut self, db: usize, key: &[u8]) {
         if self.is_whole {
-            self.commons_mut().blocked.signal(db, key);
+            self.global_mut().blocked.signal(db, key);
         }
     }
 

@@ -12,7 +12,7 @@ use ahash::AHashMap;
 use super::Entry;
 use super::databases::Databases;
 use super::types::list::End;
-use crate::time::UnixMs;
+use crate::base::time::UnixMs;
 
 pub struct Pop {
     pub(super) db: usize,

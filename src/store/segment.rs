@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::Entry;
 use super::entry::prefetch;
-use crate::time::UnixMs;
+use crate::base::time::UnixMs;
 
 pub const NEVER: UnixMs = UnixMs(i64::MAX);
 

@@ -10,11 +10,11 @@ use super::snapshot::Snapshot;
 use super::unconfirmed::Unconfirmed;
 use super::watches::{Outcome, Watches};
 use super::{
-    Collection, Commons, Effect, Entry, KeyHasher, Libraries, Notice, Recipient, SnapshotId, Table,
-    Thresholds, Use,
+    Collection, Effect, Entry, GlobalKeyspaceState, KeyHasher, Libraries, Notice, Recipient, SnapshotId,
+    Table, Thresholds, Use,
 };
-use crate::memory::Exempt;
-use crate::time::UnixMs;
+use crate::base::memory::Exempt;
+use crate::base::time::UnixMs;
 
 /// Something that is slow to free, and so is freed off the shard's thread.
 pub type Garbage = Box<dyn Send>;
@@ -35,12 +35,12 @@ pub struct Slice {
     pub(super) watches: Watches,
     pub(super) ledgers: Ledgers,
     /// Used in the first slice only.
-    pub(super) commons: Commons,
+    pub(super) global: GlobalKeyspaceState,
     /// Each with the offset of the write that it depends on, or zero.
     pub notices: Vec<(Recipient, Notice, u64)>,
     pub unconfirmed: Unconfirmed,
     pub garbage: Vec<Garbage>,
-    /// How many of its shard's claims it has served; see `order::Board`.
+    /// How many of its shard's claims it has served; see `order::Sequencer`.
     pub claims_served: u64,
 }
 
@@ -55,7 +55,7 @@ impl Slice {
             next_db_to_sweep: 0,
             watches: Watches::default(),
             ledgers: Ledgers::default(),
-            commons: Commons::default(),
+            global: GlobalKeyspaceState::default(),
             notices: Vec::new(),
             unconfirmed: Unconfirmed::default(),
             garbage: Vec::new(),
@@ -79,15 +79,15 @@ impl Slice {
     }
 
     pub fn libraries(&self) -> &Libraries {
-        &self.commons.libraries
+        &self.global.libraries
     }
 
     pub fn bookmark(&self) -> &[u8] {
-        &self.commons.bookmark
+        &self.global.bookmark
     }
 
     pub fn is_empty(&self) -> bool {
-        self.tables().all(|(_, table)| table.is_empty()) && self.commons.libraries.is_empty()
+        self.tables().all(|(_, table)| table.is_empty()) && self.global.libraries.is_empty()
     }
 
     /// For a change that a read could show, which the removal of an expired key is not.
@@ -172,15 +172,15 @@ impl Slice {
                 [db, other].into_iter().for_each(|db| self.signal_all(db, usage.now));
             }
             Effect::Library { name, code } => {
-                let mut libraries = (*self.commons.libraries).clone();
+                let mut libraries = (*self.global.libraries).clone();
                 match code {
                     [] => libraries.remove(name),
                     _ => libraries.insert(name.into(), code.into()),
                 };
-                self.commons.libraries = Arc::new(libraries);
+                self.global.libraries = Arc::new(libraries);
             }
-            Effect::FlushLibraries => self.commons.libraries = Arc::default(),
-            Effect::Bookmark(bookmark) => bookmark.clone_into(&mut self.commons.bookmark),
+            Effect::FlushLibraries => self.global.libraries = Arc::default(),
+            Effect::Bookmark(bookmark) => bookmark.clone_into(&mut self.global.bookmark),
             // These reach beyond one slice, so the keyspace sees to them.
             Effect::Copy { .. } | Effect::Publish { .. } | Effect::Notify { .. } => {}
         }
@@ -249,7 +249,7 @@ impl Slice {
     fn signal_all(&mut self, db: usize, now: UnixMs) {
         self.watches.touch_all(db, |key| outcome(self.tables.get(db), key, now));
         self.ledgers.forget_all(db);
-        self.commons.blocked.signal_all(db);
+        self.global.blocked.signal_all(db);
     }
 
     /// Whether a sweep is likely to find expired keys.
@@ -276,7 +276,7 @@ impl Slice {
     }
 
     pub fn start_snapshot(&mut self, id: SnapshotId) {
-        self.snapshots.push(Snapshot::new(id, &self.tables, &self.hasher, self.commons.libraries.clone()));
+        self.snapshots.push(Snapshot::new(id, &self.tables, &self.hasher, self.global.libraries.clone()));
     }
 
     /// Appends effects until `out` is `len` bytes long. Returns whether the snapshot is complete.
@@ -312,12 +312,12 @@ impl Slice {
     /// Swaps in what the full sync brought. Returns the tables that it had, by database.
     pub fn adopt_incoming(&mut self) -> BTreeMap<usize, Arc<Table>> {
         let mut tables = mem::take(&mut self.incoming().tables);
-        self.commons.libraries = self.incoming().commons.libraries.clone();
-        self.commons.bookmark = mem::take(&mut self.incoming().commons.bookmark);
+        self.global.libraries = self.incoming().global.libraries.clone();
+        self.global.bookmark = mem::take(&mut self.incoming().global.bookmark);
         self.incoming = None;
         // A client may be blocked on a key of another slice, in a database that this one has no table for.
         let in_use = self.tables.iter().chain(tables.iter()).map(|(db, _)| db);
-        let in_use: BTreeSet<_> = in_use.chain(self.commons.blocked.databases()).collect();
+        let in_use: BTreeSet<_> = in_use.chain(self.global.blocked.databases()).collect();
         in_use
             .into_iter()
             .map(|db| (db, self.replace_table(db, tables.replace(db, None), UnixMs(i64::MIN))))

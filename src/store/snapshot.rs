@@ -12,7 +12,7 @@ use super::collection::Rebuilder;
 use super::databases::Databases;
 use super::effect::OpenEdit;
 use super::{Effect, Entry, KeyHasher, Libraries, Slice, Table, Thresholds, Use};
-use crate::memory::Exempt;
+use crate::base::memory::Exempt;
 
 /// Longer values go out in pieces of this size, to keep each step short.
 const PIECE: usize = 256 * 1024;
@@ -133,7 +133,7 @@ impl Snapshot {
         for (db, entry) in &self.set_aside {
             slice.insert(*db, entry.key(), Some(entry.clone()), usage);
         }
-        slice.commons.libraries = self.libraries.expect("they have not been read");
+        slice.global.libraries = self.libraries.expect("they have not been read");
     }
 
     /// Appends effects until `out` is `len` bytes long. Returns whether the snapshot is complete.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::Entry;
 use super::segment::{Holder, NEVER, SPLIT_AT, Segment};
-use crate::time::UnixMs;
+use crate::base::time::UnixMs;
 
 const MERGE_BELOW: usize = SPLIT_AT / 4;
 const MAX_DEPTH: u32 = 29;

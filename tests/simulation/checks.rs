@@ -6,13 +6,15 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
+use quorate::base::{Id, Offset};
 use quorate::commands::Error;
-use quorate::node::{Id, LinkState, LogProgress, Node, Offset};
+use quorate::control::{LinkState, ServerState};
+use quorate::log::LogProgress;
 use quorate::order::{Stamp, Ticket};
 
 use crate::cluster::{MAX_CLOCK_LAG, MachineId, ProcessId, machine_at, unix_ms};
 use crate::histories::{Histories, Position};
-use crate::model::{Command, Data, NOTHING, OK, View, excerpt, integer};
+use crate::model::{Command, Data, NOTHING, OK, View, batch, integer};
 use crate::network::EndId;
 use crate::promises::{Promises, Shows, Terms};
 use crate::report::{Broken, Report};
@@ -44,7 +46,7 @@ pub struct Server {
     /// How the last batch's writes were refused, if they were.
     refusal: Option<Error>,
     last_ticket: Option<Ticket>,
-    era: u64,
+    dataset_id: u64,
     blocked: Blocked,
 }
 
@@ -103,25 +105,25 @@ impl Connection {
 }
 
 impl Checker {
-    pub fn add_server(&mut self, machine: MachineId, node: &Node) {
-        self.histories.begin(&node.history);
+    pub fn add_server(&mut self, machine: MachineId, state: &ServerState) {
+        self.histories.begin(&state.history);
         self.promises.resize_with(self.promises.len().max(machine + 1), Promises::default);
         self.servers.push(Server {
             machine,
-            is_replica: node.is_replica() || node.is_loading(),
-            is_heir: !node.is_replica() && node.is_loading(),
+            is_replica: state.is_replica() || state.is_loading(),
+            is_heir: !state.is_replica() && state.is_loading(),
             has_disk_failed: false,
             has_stood_down: false,
             terms: Terms::default(),
             stored_era: 0,
             log: None,
             refusal: None,
-            position: Position { history: node.history.id, offset: Offset(0) },
-            histories: vec![node.history.id],
+            position: Position { history: state.history.id, offset: Offset(0) },
+            histories: vec![state.history.id],
             last_seen_as_replica: None,
             steady_replicas: None,
             last_ticket: None,
-            era: 0,
+            dataset_id: 0,
             blocked: Blocked::default(),
         });
     }
@@ -142,11 +144,11 @@ impl Checker {
         self.connections.insert(id, connection);
     }
 
-    /// `node` is that of the shard that follows the primary, so it and `offset` belong together.
-    pub fn note_progress(&mut self, process: ProcessId, node: &Node, offset: Offset) {
-        self.note_storage(process, node, offset);
-        if let (Some(primary), LinkState::Up) = (&node.config.replicaof, node.link) {
-            let replicas = self.applied.entry((node.history.id, machine_at(primary))).or_default();
+    /// `state` is that of the shard that follows the primary, so it and `offset` belong together.
+    pub fn note_progress(&mut self, process: ProcessId, state: &ServerState, offset: Offset) {
+        self.note_storage(process, state, offset);
+        if let (Some(primary), LinkState::Up) = (&state.config.replicaof, state.link) {
+            let replicas = self.applied.entry((state.history.id, machine_at(primary))).or_default();
             let reached = replicas.entry(self.servers[process].machine).or_default();
             *reached = offset.max(*reached);
         }
@@ -188,18 +190,18 @@ impl Checker {
     pub fn witness(
         &mut self,
         process: ProcessId,
-        node: &Node,
+        state: &ServerState,
         stamp: Stamp,
         runs: &[(EndId, usize)],
         now: Micros,
     ) -> Vec<Command> {
         let (at, before) =
-            (Position { history: node.history.id, offset: stamp.offset }, self.servers[process].position);
-        self.check_stamp(process, node, stamp, now);
+            (Position { history: state.history.id, offset: stamp.offset }, self.servers[process].position);
+        self.check_stamp(process, state, stamp, now);
         let server = &mut self.servers[process];
         (server.terms, server.refusal) =
-            (server.terms.under(node), node.storage_fault().map(Error::cannot_store));
-        server.has_stood_down = node.has_stood_down;
+            (server.terms.under(state), state.storage_fault().map(Error::cannot_store));
+        server.has_stood_down = state.has_stood_down;
         let (is_replica, terms) = (server.is_replica, server.terms);
         let refuses_writes = is_replica || server.refusal.is_some() || server.has_stood_down;
         let (mut data, mut commands) = (self.histories.data_at(at), Vec::new());
@@ -212,7 +214,7 @@ impl Checker {
                     return commands;
                 };
                 let mut ran = Vec::new();
-                let expected = self.run_server_command(process, &command, node, at).unwrap_or_else(|| {
+                let expected = self.run_server_command(process, &command, state, at).unwrap_or_else(|| {
                     Expected::Exactly(self.run_step(id, &command, &mut data, at, stamp, &mut ran))
                 });
                 let shows = match (command.name(), &ran[..]) {
@@ -261,12 +263,12 @@ impl Checker {
         commands
     }
 
-    fn check_stamp(&mut self, process: ProcessId, node: &Node, stamp: Stamp, now: Micros) {
-        let (server, history) = (&mut self.servers[process], node.history.id);
-        if server.is_heir && !node.is_replica() {
+    fn check_stamp(&mut self, process: ProcessId, state: &ServerState, stamp: Stamp, now: Micros) {
+        let (server, history) = (&mut self.servers[process], state.history.id);
+        if server.is_heir && !state.is_replica() {
             (server.is_heir, server.is_replica) = (false, false);
-            server.terms.change_at(node.history.ancestors.first().map_or(Offset(0), |parent| parent.end));
-            let fork = node
+            server.terms.change_at(state.history.ancestors.first().map_or(Offset(0), |parent| parent.end));
+            let fork = state
                 .history
                 .ancestors
                 .first()
@@ -277,7 +279,7 @@ impl Checker {
                 "promotion of a replica that is behind",
             );
         }
-        self.report.reach_if(node.succession.is_some(), "batch while catching up");
+        self.report.reach_if(state.promotion.is_some(), "batch while catching up");
         let mut require = |holds, what: &str| {
             self.report.require(holds, Broken::Order, now, || format!("{what}, at {stamp:?} of {history}"))
         };
@@ -288,17 +290,20 @@ impl Checker {
             (unix_ms(now - MAX_CLOCK_LAG)..=unix_ms(now)).contains(&time.0),
             "batch time is no shard's time",
         );
-        require(server.is_replica == node.is_replica(), "the batch has the wrong role");
-        require(server.position.offset <= stamp.offset || server.era != node.era, "the offset went back");
+        require(server.is_replica == state.is_replica(), "the batch has the wrong role");
+        require(
+            server.position.offset <= stamp.offset || server.dataset_id != state.dataset_id,
+            "the offset went back",
+        );
         if history != server.position.history {
-            self.histories.begin(&node.history);
+            self.histories.begin(&state.history);
             server.histories.push(history);
         }
-        if node.is_replica() {
+        if state.is_replica() {
             server.last_seen_as_replica = Some(now);
         }
         server.position = Position { history, offset: stamp.offset };
-        (server.last_ticket, server.era) = (Some(stamp.ticket), node.era);
+        (server.last_ticket, server.dataset_id) = (Some(stamp.ticket), state.dataset_id);
     }
 
     /// A command has run, so every `WAIT` ahead of it in its pipeline must be over.
@@ -316,7 +321,7 @@ impl Checker {
         &mut self,
         process: ProcessId,
         command: &Command,
-        node: &Node,
+        state: &ServerState,
         at: Position,
     ) -> Option<Expected> {
         let (server, Position { history, offset }) = (&mut self.servers[process], at);
@@ -332,7 +337,7 @@ impl Checker {
                 let follows = command.0[1] != "NO";
                 (server.is_heir, server.is_replica) =
                     (server.is_replica && !follows, server.is_replica || follows);
-                let is_syncing = matches!(node.link, LinkState::Syncing { .. });
+                let is_syncing = matches!(state.link, LinkState::Syncing { .. });
                 self.report.reach_if(is_syncing, "role change during a full sync");
                 vec!["+OK".into()]
             }
@@ -446,11 +451,11 @@ impl Checker {
         let Some(Ordered { command, sent_at, at, expected, shows, terms }) =
             connection.unanswered.pop_front()
         else {
-            let detail = || format!("{} answers no command that has a place in the order", excerpt(reply));
+            let detail = || format!("{} answers no command that has a place in the order", batch(reply));
             return self.report.require(false, Broken::Order, now, detail);
         };
         let machine = self.servers[process].machine;
-        let said = || format!("machine {machine} at {at:?} answered {command} with {}", excerpt(reply));
+        let said = || format!("machine {machine} at {at:?} answered {command} with {}", batch(reply));
         let mut due = sent_at.max(last_reply_at) + PROMPT;
         let is_unconfirmed = self.servers[process].has_disk_failed
             && reply.starts_with(b"-UNCONFIRMED the write could not be stored");
@@ -466,7 +471,7 @@ impl Checker {
                 self.report.require(is_right, Broken::WaitCount, now, said);
             }
             Expected::Exactly(bytes) => self.report.require(reply == bytes, Broken::Reply, now, || {
-                format!("{}, and the model with {}", said(), excerpt(&bytes))
+                format!("{}, and the model with {}", said(), batch(&bytes))
             }),
             Expected::Showing(parts) => {
                 let text = String::from_utf8_lossy(reply);

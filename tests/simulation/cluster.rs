@@ -6,18 +6,21 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use quorate::config::{Config, Endpoint};
+use quorate::base::time::Moment;
+use quorate::config::Config;
+use quorate::control::ServerState;
 use quorate::log::LogIo;
-use quorate::node::{Address, Node, Peer, Replica, SyncKind};
-use quorate::replication::SocketId;
-use quorate::shard::{Common, Message, Shard};
-use quorate::time::Moment;
+use quorate::net::Endpoint;
+use quorate::net::SocketId;
+use quorate::net::{Address, Peer};
+use quorate::replication::{Replica, SyncKind};
+use quorate::shard::{Message, Shard, Shared};
 use slab::Slab;
 
 use crate::disk::Disk;
 use crate::host::SimulatedHost;
 use crate::network::{EndId, other};
-use crate::world::{Event, MS, Micros, Shared, World};
+use crate::world::{Event, MS, Micros, SharedWorld, World};
 
 pub type MachineId = usize;
 pub type ProcessId = usize;
@@ -55,7 +58,7 @@ pub struct Machine {
 
 pub struct Process {
     pub workers: Range<WorkerId>,
-    pub common: Arc<Common>,
+    pub shared: Arc<Shared>,
     pub has_stopped: bool,
 }
 
@@ -82,7 +85,7 @@ pub enum Input {
     Log(LogIo, io::Result<usize>),
 }
 
-pub fn start(shared: &Shared, machine: MachineId, mut config: Config) {
+pub fn start(shared: &SharedWorld, machine: MachineId, mut config: Config) {
     let world = &mut *shared.borrow_mut();
     config.replicaof = world.machines[machine].follows.map(endpoint_of);
     config.persistence.save_rules.clear();
@@ -94,17 +97,18 @@ pub fn start(shared: &Shared, machine: MachineId, mut config: Config) {
     config.dir = dir.clone().unwrap_or_default();
     let (process, first) = (world.processes.len(), world.workers.len());
     let workers = first..first + config.shards;
-    let common = Arc::new(Common::new(config.shards, std::array::from_fn(|_| world.rng.u64(..))));
-    let mut node = Node::new(config, Moment(world.now), &mut world.rng);
-    node.storage.loading = dir.map(|_| Arc::default());
-    if !node.is_loading() && !node.is_replica() {
+    let between_shards = Arc::new(Shared::new(config.shards, std::array::from_fn(|_| world.rng.u64(..))));
+    let mut state = ServerState::new(config, Moment(world.now), &mut world.rng);
+    state.storage.loading = dir.map(|_| Arc::default());
+    if !state.is_loading() && !state.is_replica() {
         // As after loading an empty directory.
-        node.start_as_primary(node.started);
+        state.start_as_primary(state.started);
     }
-    let node = Arc::new(node);
+    let state = Arc::new(state);
     for worker in workers.clone() {
         let host = SimulatedHost::new(Rc::downgrade(shared), worker, first);
-        let shard = Shard::new(worker - first, common.clone(), node.clone(), host, world.rng.u64(..));
+        let shard =
+            Shard::new(worker - first, between_shards.clone(), state.clone(), host, world.rng.u64(..));
         world.workers.push(Worker {
             process,
             shard: Some(Box::new(shard)),
@@ -117,23 +121,23 @@ pub fn start(shared: &Shared, machine: MachineId, mut config: Config) {
         });
         world.wake(worker);
     }
-    world.checker.add_server(machine, &node);
-    world.processes.push(Process { workers, common, has_stopped: false });
+    world.checker.add_server(machine, &state);
+    world.processes.push(Process { workers, shared: between_shards, has_stopped: false });
     world.machines[machine].process = Some(process);
-    if node.is_loading() {
-        world.recover(machine, &node);
+    if state.is_loading() {
+        world.recover(machine, &state);
     }
 }
 
 impl World {
-    pub fn node_on(&self, machine: MachineId) -> Option<&Node> {
+    pub fn state_on(&self, machine: MachineId) -> Option<&ServerState> {
         let first = self.processes[self.machines[machine].process?].workers.start;
-        Some(self.workers[first].shard.as_ref()?.node())
+        Some(self.workers[first].shard.as_ref()?.server())
     }
 
     pub fn is_serving(&self, machine: MachineId) -> bool {
         let is_loading =
-            |worker: &Worker| worker.shard.as_ref().is_some_and(|shard| shard.node().is_loading());
+            |worker: &Worker| worker.shard.as_ref().is_some_and(|shard| shard.server().is_loading());
         let workers = self.machines[machine].process.map(|process| self.processes[process].workers.clone());
         workers.is_some_and(|workers| !self.workers[workers].iter().any(is_loading))
     }
@@ -205,12 +209,12 @@ impl World {
     }
 
     /// Counts each sync once, however many links it has.
-    pub fn note_feed(&mut self, end: EndId, replica: &Replica, node: &Node) {
+    pub fn note_feed(&mut self, end: EndId, replica: &Replica, state: &ServerState) {
         self.ends[end].is_feed = true;
         if self.syncs_seen.insert(replica.token) {
             let is_partial = replica.sync == SyncKind::Partial;
             let crosses_fork =
-                node.history.ancestors.first().is_some_and(|parent| replica.start <= parent.end);
+                state.history.ancestors.first().is_some_and(|parent| replica.start <= parent.end);
             self.checker.report.reach(if is_partial { "partial sync" } else { "full sync" });
             self.checker.report.reach_if(is_partial && crosses_fork, "partial sync across a promotion");
         }

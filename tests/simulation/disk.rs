@@ -1,7 +1,7 @@
 //! A machine's disk. The files are real, and stand for the page cache: a kill leaves them as they are, and a
 //! power loss rebuilds each log from what a sync has covered and whatever else got through.
 //!
-//! The real `Keeper` does each job in one step, so its own syncs are taken on trust.
+//! The real `DiskWorker` does each job in one step, so its own syncs are taken on trust.
 
 use std::os::unix::fs::FileExt;
 use std::sync::{Arc, mpsc};
@@ -10,13 +10,14 @@ use std::{fs, io};
 
 use bytes::Bytes;
 use fastrand::Rng;
-use quorate::disk::{Keeper, LOG_DIRECTORY, Loader, Shards};
+use quorate::base::time::UnixMs;
+use quorate::control::{DiskEvent, DiskJob, Loading, ServerState};
+use quorate::disk::{DiskWorker, LOG_DIRECTORY, Loader, Shards};
+use quorate::log::LogFile;
 use quorate::log::format::{HEAD_LEN, Identity, encode_head};
 use quorate::log::{Action, LogIo};
-use quorate::node::{DiskEvent, DiskJob, Loading, LogFile, Node};
-use quorate::shard::Errand;
+use quorate::shard::ControlEvent;
 use quorate::store::ShardId;
-use quorate::time::UnixMs;
 use tempfile::TempDir;
 
 use crate::cluster::{Input, MachineId, ProcessId, WorkerId, unix_ms};
@@ -33,7 +34,7 @@ pub struct Disk {
     pub fails_next_sync: bool,
     /// The longest that anything takes.
     pub latency: Micros,
-    keeper: Option<(Arc<Keeper>, mpsc::Receiver<News>)>,
+    disk_worker: Option<(Arc<DiskWorker>, mpsc::Receiver<News>)>,
     logs: Vec<CachedLog>,
     /// The generation whose base is being written.
     rebasing: Option<u64>,
@@ -122,7 +123,7 @@ impl Disk {
             full_until: 0,
             fails_next_sync: false,
             latency: 60,
-            keeper: None,
+            disk_worker: None,
             logs: Vec::new(),
             rebasing: None,
         }
@@ -148,14 +149,14 @@ impl World {
         self.machines.iter().position(|machine| machine.process == Some(self.workers[worker].process))
     }
 
-    pub fn recover(&mut self, machine: MachineId, node: &Node) {
+    pub fn recover(&mut self, machine: MachineId, state: &ServerState) {
         let process = &self.processes[self.machines[machine].process.expect("it is starting")];
-        let (config, first, (post, news)) = (&node.config, process.workers.start, mpsc::channel());
+        let (config, first, (post, news)) = (&state.config, process.workers.start, mpsc::channel());
         let now = UnixMs(unix_ms(self.now));
-        let loader = Loader::new(config.shards, process.common.hasher(), config.rules.thresholds, now);
-        let (keeper, disk) = (Keeper::new(config, Box::new(Post(post))), self.disk(machine));
+        let loader = Loader::new(config.shards, process.shared.hasher(), config.rules.thresholds, now);
+        let (disk_worker, disk) = (DiskWorker::new(config, Box::new(Post(post))), self.disk(machine));
         disk.logs.iter().for_each(|log| log.file.file.set_modified(SystemTime::UNIX_EPOCH).unwrap());
-        let outcome = keeper.recover(config, loader, node.history.clone(), &Loading::default());
+        let outcome = disk_worker.recover(config, loader, state.history.clone(), &Loading::default());
         // The start syncs what it has read, but that takes a forgotten write only if it has been made again.
         disk.logs.retain_mut(|log| {
             log.seal(log.writes.len(), Fate::Synced);
@@ -163,11 +164,11 @@ impl World {
                 log.file.file.metadata().unwrap().modified().unwrap() == SystemTime::UNIX_EPOCH;
             is_untouched && log.writes.iter().any(|write| write.2 == Fate::Forgotten)
         });
-        disk.keeper = Some((keeper, news));
+        disk.disk_worker = Some((disk_worker, news));
         match outcome {
             Ok(recovered) => {
-                self.checker.check_recovery(machine, &recovered.standing.position, self.now);
-                let event = Errand::Disk(DiskEvent::Recovered(Box::new(recovered)));
+                self.checker.check_recovery(machine, &recovered.repl_state.position, self.now);
+                let event = ControlEvent::Disk(DiskEvent::Recovered(Box::new(recovered)));
                 self.schedule_soon(Event::Deliver(first, Input::Message(event.into())));
             }
             Err(refusal) => self.checker.report.require(false, Broken::Start, self.now, || refusal),
@@ -212,8 +213,8 @@ impl World {
                 self.schedule_soon(Event::Deliver(worker, Input::Log(io, result)));
             }
             // It would block the only thread.
-            DiskWork::Job(DiskJob::Rebase { ref intake, .. } | DiskJob::Save { ref intake, .. })
-                if intake.awaits_shards() =>
+            DiskWork::Job(DiskJob::Rebase { ref receiver, .. } | DiskJob::Save { ref receiver, .. })
+                if receiver.awaits_shards() =>
             {
                 self.queue_disk_work(worker, work)
             }
@@ -260,16 +261,16 @@ impl World {
         let is_full = self.now < self.disk(machine).full_until;
         let disk = self.disk(machine);
         disk.rebasing.take_if(|_| matches!(job, DiskJob::Rebase { .. }));
-        let (keeper, news) = disk.keeper.as_ref().expect("it has recovered");
+        let (disk_worker, news) = disk.disk_worker.as_ref().expect("it has recovered");
         let news: Vec<_> = match job {
-            DiskJob::Prepare { epoch, .. } if is_full => {
-                vec![News::Event(DiskEvent::Prepared { epoch, outcome: Err("no room".into()) })]
+            DiskJob::Prepare { log_id, .. } if is_full => {
+                vec![News::Event(DiskEvent::Prepared { log_id, outcome: Err("no room".into()) })]
             }
-            DiskJob::Rebase { epoch, .. } if is_full => {
-                vec![News::Event(DiskEvent::Rebased { epoch, outcome: Err("no room".into()) })]
+            DiskJob::Rebase { log_id, .. } if is_full => {
+                vec![News::Event(DiskEvent::Rebased { log_id, outcome: Err("no room".into()) })]
             }
             job => {
-                keeper.run(job);
+                disk_worker.run(job);
                 news.try_iter().collect()
             }
         };
@@ -288,7 +289,10 @@ impl World {
                         }
                         _ => {}
                     }
-                    self.schedule_soon(Event::Deliver(first, Input::Message(Errand::Disk(event).into())));
+                    self.schedule_soon(Event::Deliver(
+                        first,
+                        Input::Message(ControlEvent::Disk(event).into()),
+                    ));
                 }
             }
         }
@@ -296,10 +300,10 @@ impl World {
 
     /// Kills the server, and may take the machine's power too.
     pub fn bring_down(&mut self, machine: MachineId, loses_power: bool) {
-        let (mut rng, node) = (self.rng.fork(), self.node_on(machine).expect("it is running").clone());
-        let (report, storage) = (&mut self.checker.report, &node.storage);
+        let (mut rng, state) = (self.rng.fork(), self.state_on(machine).expect("it is running").clone());
+        let (report, storage) = (&mut self.checker.report, &state.storage);
         report.reach(if loses_power { "power loss" } else { "kill" });
-        report.reach_if(node.is_loading(), "crash right after a recovery");
+        report.reach_if(state.is_loading(), "crash right after a recovery");
         report.reach_if(storage.is_log_failing(), "crash while the log fails");
         if storage.rewrite.running.is_some() {
             let has_base = storage.usable_log().is_some();
@@ -307,7 +311,7 @@ impl World {
         }
         self.crash(machine);
         let disk = self.disk(machine);
-        (disk.keeper, disk.full_until) = (None, 0);
+        (disk.disk_worker, disk.full_until) = (None, 0);
         let log = disk.dir.path().join(LOG_DIRECTORY);
         if let Some(generation) = disk.rebasing.take().filter(|_| log.exists()) {
             fs::write(log.join(format!("{generation}.rdb")), "REDIS0011 and no more").unwrap();

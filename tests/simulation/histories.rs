@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use quorate::node::{History, Id, Offset};
+use quorate::base::{History, Id, Offset};
 
 use crate::model::Data;
 

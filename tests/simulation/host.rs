@@ -10,22 +10,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Buf;
-use quorate::config::Endpoint;
+use quorate::base::time::{Moment, Now};
+use quorate::control::{DiskJob, ServerState};
 use quorate::log::LogIo;
-use quorate::node::{DiskJob, Node, Replica};
-use quorate::order::{Run, Stamp};
+use quorate::net::Endpoint;
+use quorate::net::{Network, SocketId};
+use quorate::order::Stamp;
 use quorate::protocol::Output;
-use quorate::replication::{Network, SocketId};
+use quorate::replication::Replica;
+use quorate::shard::batch::Run;
 use quorate::shard::{Host, Message, Shard};
 use quorate::store::{Placement, ShardId};
-use quorate::time::{Moment, Now};
 
 use crate::cluster::{EPOCH, Input, WorkerId, machine_at, peer_on, unix_ms};
 use crate::disk::DiskWork;
 use crate::model::Command;
 use crate::network::{Ending, other};
 use crate::planted::Planted;
-use crate::world::{Event, Shared, World};
+use crate::world::{Event, SharedWorld, World};
 
 pub struct SimulatedHost {
     world: Weak<RefCell<World>>,
@@ -42,7 +44,7 @@ impl SimulatedHost {
         SimulatedHost { world, worker, first_worker, clock_ms: 0, path_by_message: None }
     }
 
-    fn shared(&self) -> Shared {
+    fn shared(&self) -> SharedWorld {
         self.world.upgrade().expect("the world outlives its shards")
     }
 
@@ -130,9 +132,9 @@ impl Host for SimulatedHost {
         self.with(|world| world.processes[world.workers[self.worker].process].has_stopped = true);
     }
 
-    fn witness(&mut self, node: &Node, stamp: Stamp, runs: &[Run]) {
+    fn witness(&mut self, state: &ServerState, stamp: Stamp, runs: &[Run]) {
         self.note_borrowing();
-        if node.storage.loading.is_some() {
+        if state.storage.loading.is_some() {
             return;
         }
         let (commands, sibling) = self.with(|world| {
@@ -140,10 +142,10 @@ impl Host for SimulatedHost {
             let clients =
                 runs.iter().map(|run| (other(world.end_of(self.worker, run.socket)), run.ops.len()));
             let clients: Vec<_> = clients.filter(|&(end, _)| world.ends[end].is_client).collect();
-            let commands = world.checker.witness(process, node, stamp, &clients, world.now);
+            let commands = world.checker.witness(process, state, stamp, &clients, world.now);
             let upstream =
-                node.config.replicaof.as_ref().and_then(|primary| world.node_on(machine_at(primary)));
-            let is_down_a_chain = !commands.is_empty() && upstream.is_some_and(Node::is_replica);
+                state.config.replicaof.as_ref().and_then(|primary| world.state_on(machine_at(primary)));
+            let is_down_a_chain = !commands.is_empty() && upstream.is_some_and(ServerState::is_replica);
             let report = &mut world.checker.report;
             report.reach_if(is_down_a_chain, "read down a chain");
             report.reach_if(stamp.ticket.time().0 > self.clock_ms, "batch ahead of its shard's clock");
@@ -157,21 +159,21 @@ impl Host for SimulatedHost {
             world.checker.report.reach_if(runs_now, "turn during another shard's ticket");
             (commands, runs_now.then_some(sibling))
         });
-        self.path_by_message = self.path_of(&commands, Placement::new(node.config.shards));
+        self.path_by_message = self.path_of(&commands, Placement::new(state.config.shards));
         if let Some(sibling) = sibling {
             turn(&self.shared(), sibling);
         }
     }
 }
 
-pub fn turn(shared: &Shared, id: WorkerId) {
+pub fn turn(shared: &SharedWorld, id: WorkerId) {
     let mut world = shared.borrow_mut();
     let (now, is_rough, worker) = (world.now, world.is_rough, &mut world.workers[id]);
     let (inbox, process) = (std::mem::take(&mut worker.inbox), worker.process);
     let Some(mut shard) = worker.shard.take() else { return };
     worker.due = None;
     // A replica whose clock lagged would miss keys that its primary has swept, which the model still holds.
-    let was_replica = shard.node().is_replica();
+    let was_replica = shard.server().is_replica();
     let clock = now - if is_rough && !was_replica { worker.clock_lag } else { 0 };
     drop(world);
 
@@ -186,9 +188,9 @@ pub fn turn(shared: &Shared, id: WorkerId) {
 
     let world = &mut *shared.borrow_mut();
     world.checker.report.reach("turn");
-    world.checker.histories.begin(&shard.node().history);
+    world.checker.histories.begin(&shard.server().history);
     if id == shard.host.first_worker {
-        world.checker.note_progress(process, shard.node(), world.processes[process].common.offset());
+        world.checker.note_progress(process, shard.server(), world.processes[process].shared.offset());
     }
     world.workers[id].shard = Some(shard);
     let longest_linger = world.longest_linger * if is_rough { 10 } else { 1 };
@@ -197,7 +199,7 @@ pub fn turn(shared: &Shared, id: WorkerId) {
     world.schedule(rests_at, Event::Rest(id));
 }
 
-fn hand_in(shared: &Shared, shard: &mut Shard<SimulatedHost>, input: Input) {
+fn hand_in(shared: &SharedWorld, shard: &mut Shard<SimulatedHost>, input: Input) {
     let worker = shard.host.worker;
     let socket_of = |end: usize| {
         let end = &shared.borrow().ends[end];
@@ -216,7 +218,7 @@ fn hand_in(shared: &Shared, shard: &mut Shard<SimulatedHost>, input: Input) {
             shard.handle_accepted(adopt(end), peer_on(0))
         }
         Input::Link(end, replica) => {
-            shared.borrow_mut().note_feed(end, &replica, shard.node());
+            shared.borrow_mut().note_feed(end, &replica, shard.server());
             shard.handle_link(adopt(end), replica);
         }
         Input::Connected(end, machine) => {

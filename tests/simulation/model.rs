@@ -50,11 +50,11 @@ impl Command {
 
 impl fmt::Display for Command {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.iter().map(|word| excerpt(word)).collect::<Vec<_>>().join(" "))
+        f.write_str(&self.0.iter().map(|word| batch(word)).collect::<Vec<_>>().join(" "))
     }
 }
 
-pub fn excerpt(bytes: &[u8]) -> String {
+pub fn batch(bytes: &[u8]) -> String {
     bytes[..bytes.len().min(600)].escape_ascii().to_string()
 }
 

@@ -1,7 +1,7 @@
 //! Connections that deliver in random pieces, fill up, stall and get cut.
 
 use bytes::{Bytes, BytesMut};
-use quorate::replication::SocketId;
+use quorate::net::SocketId;
 
 use crate::cluster::{Input, MachineId, WorkerId};
 use crate::report::Broken;

@@ -1,6 +1,6 @@
 //! The part of a run in which disks fail and machines lose power. The roles stay as they are.
 
-use quorate::shard::{Errand, Signal};
+use quorate::shard::{ControlEvent, Signal};
 
 use crate::cluster::{Input, MachineId};
 use crate::scenario::{Scenario, is_answered};
@@ -79,13 +79,15 @@ impl Scenario {
         let process = self.world.borrow().machines[machine].process.expect("it is restarted at once");
         let first = self.world.borrow().processes[process].workers.start;
         self.world.borrow_mut().disk(machine).fails_next_sync |= self.rng.u8(..4) == 0;
-        self.world.borrow_mut().deliver(first, Input::Message(Errand::Signal(Signal::Terminate).into()));
+        self.world
+            .borrow_mut()
+            .deliver(first, Input::Message(ControlEvent::Signal(Signal::Terminate).into()));
         for _ in 0..300 {
             advance(&self.world, 200);
             let world = &mut *self.world.borrow_mut();
             if world.processes[process].has_stopped {
                 world.checker.report.reach("clean stop");
-                if world.node_on(machine).is_some_and(|node| node.config.persistence.is_log_on) {
+                if world.state_on(machine).is_some_and(|state| state.config.persistence.is_log_on) {
                     world.checker.promises[machine].note_clean_stop();
                 }
                 return true;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use bytes::Bytes;
-use quorate::node::Offset;
+use quorate::base::Offset;
 use quorate::replication::wire::{Ack, Header, Kind};
 
 use crate::cluster::{ProcessId, WorkerId};

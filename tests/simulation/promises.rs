@@ -5,8 +5,9 @@
 
 use std::collections::BTreeMap;
 
+use quorate::base::Offset;
 use quorate::config::Fsync;
-use quorate::node::{self, Node, Offset};
+use quorate::control::{self, ServerState};
 
 use crate::checks::Checker;
 use crate::cluster::{MachineId, ProcessId};
@@ -73,41 +74,42 @@ impl Terms {
         (self.changes, self.since) = (self.changes + 1, offset);
     }
 
-    pub fn under(self, node: &Node) -> Terms {
-        let (persistence, is_primary) = (&node.config.persistence, !node.is_replica());
+    pub fn under(self, state: &ServerState) -> Terms {
+        let (persistence, is_primary) = (&state.config.persistence, !state.is_replica());
         Terms {
-            is_logged: is_primary && node.storage.usable_log().is_some(),
+            is_logged: is_primary && state.storage.usable_log().is_some(),
             is_synced: is_primary && persistence.is_log_on && persistence.fsync == Fsync::Always,
             is_log_off: !persistence.is_log_on,
-            replicas: if is_primary { node.config.failover.sync_replicas } else { 0 },
+            replicas: if is_primary { state.config.failover.sync_replicas } else { 0 },
             ..self
         }
     }
 }
 
 impl Checker {
-    pub fn note_storage(&mut self, process: ProcessId, node: &Node, offset: Offset) {
-        let (server, history) = (&mut self.servers[process], node.history.id);
+    pub fn note_storage(&mut self, process: ProcessId, state: &ServerState, offset: Offset) {
+        let (server, history) = (&mut self.servers[process], state.history.id);
         let promises = &mut self.promises[server.machine];
         let log =
-            node.storage.log.as_ref().filter(|log| log.has_base).map(|log| (history, log.progress.clone()));
+            state.storage.log.as_ref().filter(|log| log.has_base).map(|log| (history, log.progress.clone()));
         // In this turn it may have told its primary of a sync, and then have given that log up.
         if let Some((history, log)) = std::mem::replace(&mut server.log, log) {
             promises.synced.add(Position { history, offset: log.synced() });
         }
-        if std::mem::replace(&mut server.stored_era, node.era) != node.era {
+        if std::mem::replace(&mut server.stored_era, state.dataset_id) != state.dataset_id {
             // A full sync gives up whatever its primary lacks.
             for marks in [&mut promises.written, &mut promises.synced] {
                 marks.0.retain(|&mark| self.histories.holds(Position { history, offset }, mark));
             }
         }
-        node.storage
+        state
+            .storage
             .synced()
             .into_iter()
             .for_each(|offset| promises.synced.add(Position { history, offset }));
     }
 
-    pub fn check_recovery(&mut self, machine: MachineId, recovered: &node::Position, now: Micros) {
+    pub fn check_recovery(&mut self, machine: MachineId, recovered: &quorate::base::Position, now: Micros) {
         let end = Position { history: recovered.history.id, offset: recovered.offset };
         let Promises { written, synced } = &mut self.promises[machine];
         for (marks, what) in [(&*written, "answered"), (synced, "confirmed as synced")] {

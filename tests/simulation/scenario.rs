@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use quorate::config::{Config, Fsync};
-use quorate::node::LinkState;
+use quorate::control::LinkState;
 
 use crate::checks::Connection;
 use crate::cluster::{self, Machine, MachineId, endpoint_of};
@@ -15,7 +15,7 @@ use crate::network::EndId;
 use crate::planted::{Planted, Saboteur};
 use crate::report::{Broken, Tally, Violation};
 use crate::workload::{Workload, audit, feed_lists};
-use crate::world::{MS, Micros, Shared, World, advance};
+use crate::world::{MS, Micros, SharedWorld, World, advance};
 
 /// Room for a silent link to time out, and for a chain to reconnect one hop at a time.
 const PATIENCE: Micros = 20_000 * MS;
@@ -44,7 +44,7 @@ impl Weather {
 }
 
 pub struct Scenario {
-    pub world: Shared,
+    pub world: SharedWorld,
     weather: Weather,
     pub rng: Rng,
     pub workload: Workload,
@@ -272,7 +272,7 @@ impl Scenario {
     /// If the machine soon starts to load a snapshot, does something to it in the middle.
     fn interrupt_sync(&mut self, machine: MachineId) {
         let is_loading = |world: &World| {
-            world.node_on(machine).is_some_and(|node| matches!(node.link, LinkState::Syncing { .. }))
+            world.state_on(machine).is_some_and(|state| matches!(state.link, LinkState::Syncing { .. }))
         };
         for _ in 0..100 {
             advance(&self.world, 20);
@@ -373,10 +373,10 @@ pub fn is_answered(world: &World) -> bool {
 
 fn is_in_step(world: &World, machine: MachineId) -> bool {
     let position = |machine: MachineId| {
-        let node =
-            world.node_on(machine).filter(|node| node.succession.is_none() && world.is_serving(machine))?;
-        let offset = world.processes[world.machines[machine].process?].common.offset();
-        (!node.is_replica() || node.link == LinkState::Up).then_some((node.history.id, offset))
+        let state =
+            world.state_on(machine).filter(|state| state.promotion.is_none() && world.is_serving(machine))?;
+        let offset = world.processes[world.machines[machine].process?].shared.offset();
+        (!state.is_replica() || state.link == LinkState::Up).then_some((state.history.id, offset))
     };
     position(machine).is_some()
         && world.machines[machine].follows.is_none_or(|primary| position(primary) == position(machine))

@@ -1,6 +1,6 @@
 //! Holds the reply to a `WAIT` against what the replicas had really applied when it ended.
 
-use quorate::node::{Id, Offset};
+use quorate::base::{Id, Offset};
 
 use crate::checks::{Checker, Connection, PROMPT, Server};
 use crate::cluster::ProcessId;

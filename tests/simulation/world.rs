@@ -16,7 +16,7 @@ use crate::planted::Saboteur;
 pub type Micros = u64;
 pub const MS: Micros = 1000;
 
-pub type Shared = Rc<RefCell<World>>;
+pub type SharedWorld = Rc<RefCell<World>>;
 
 pub enum Event {
     Turn(WorkerId),
@@ -92,7 +92,7 @@ impl World {
     }
 }
 
-pub fn advance(shared: &Shared, span: Micros) {
+pub fn advance(shared: &SharedWorld, span: Micros) {
     let until = shared.borrow().now + span;
     loop {
         let mut world = shared.borrow_mut();

@@ -6,18 +6,21 @@ use std::sync::Arc;
 use bytes::Buf;
 
 use super::{Primary, explain};
+use crate::access::Session;
+use crate::base::Offset;
+use crate::base::time::{Moment, Now, UnixMs};
 use crate::commands::call::keyword;
-use crate::commands::{Barrier, Context, Outcome, Place, Tools};
+use crate::commands::{Barrier, BatchContext, CommandScratch, Context, Outcome};
 use crate::config::Config;
-use crate::node::{Address, Admission, Node, Offset, Peer, Session};
+use crate::control::{Admission, ServerState};
+use crate::net::{Address, Peer};
 use crate::protocol::{Args, Words};
 use crate::store::Keyspace;
-use crate::time::{Moment, Now, UnixMs};
 
 pub struct FileRunner<'a> {
     primary: Primary<'a>,
-    node: Arc<Node>,
-    tools: Tools,
+    server: Arc<ServerState>,
+    scratch: CommandScratch,
     /// How many commands may have given another result than on Redis, and the name of the first.
     pub guesses: Option<(u64, String)>,
 }
@@ -31,15 +34,15 @@ impl<'a> FileRunner<'a> {
         own.replicaof = None;
         FileRunner {
             primary: Primary { guesses: true, takes_scripts: true, ..Primary::new(session, config) },
-            node: Arc::new(Node::new(own, Moment(0), &mut fastrand::Rng::new())),
-            tools: Tools::new(0, |_, _, _, _| Err(io::ErrorKind::Unsupported.into())),
+            server: Arc::new(ServerState::new(own, Moment(0), &mut fastrand::Rng::new())),
+            scratch: CommandScratch::new(0, |_, _, _, _| Err(io::ErrorKind::Unsupported.into())),
             guesses: None,
         }
     }
 
     /// Each file starts in the first database.
     pub fn begin_file(&mut self) {
-        self.primary.conversation.session.db = 0;
+        self.primary.client.session.db = 0;
     }
 
     /// The commands ahead of one that fails stay in effect.
@@ -49,7 +52,7 @@ impl<'a> FileRunner<'a> {
         commands: impl Iterator<Item = Args<'w>>,
     ) -> Result<(), String> {
         keys.expiry_clock = UnixMs(i64::MIN);
-        let place = Place {
+        let batch_context = BatchContext {
             shard: 0,
             now: Now::default(),
             admission: Admission::default(),
@@ -58,9 +61,16 @@ impl<'a> FileRunner<'a> {
             tracks_reads: false,
             released: Offset(0),
         };
-        let (node, tools, barrier) = (&mut self.node, &mut self.tools, &mut Barrier::default());
-        let mut context =
-            Context { keys, node, place, depends_on: Offset(0), tools, barrier, pulse: &mut || Moment(0) };
+        let (server, scratch, barrier) = (&mut self.server, &mut self.scratch, &mut Barrier::default());
+        let mut context = Context {
+            keys,
+            server,
+            batch_context,
+            depends_on: Offset(0),
+            scratch,
+            barrier,
+            service_io: &mut || Moment(0),
+        };
         for words in commands {
             context.run_forms(words, &mut self.primary).map_err(|error| explain(words, &error))?;
             if std::mem::take(&mut self.primary.is_unsure) {

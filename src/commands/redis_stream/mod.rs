@@ -6,23 +6,24 @@ mod footprint;
 mod forms;
 mod quicksort;
 
+use super::call::{db_index, keyword};
+use super::data::{dump, geo, hyperloglog, sort};
+use super::{
+    ClientState, Command, CompoundCall, Context, DataCall, Error, Flags, Handler, Next, Outcome, Resolver,
+};
+use crate::access::{Renames, Session};
+use crate::base::RedisPosition;
+use crate::base::time::UnixMs;
+use crate::config::Config;
+use crate::protocol::{Args, Output, Protocol, Reply, Words};
+use crate::rdb::Loaded;
+use crate::replication::redis::{Patch, RedisBatch};
+use crate::store::types::zset::Zset;
+use crate::store::{Collection, Recipient};
+
 pub use self::file::FileRunner;
 pub use self::footprint::footprint;
 pub(super) use self::quicksort::sort_part;
-use super::call::{db_index, keyword};
-use super::{
-    Command, CompoundCall, Context, Conversation, DataCall, Error, Flags, Handler, Next, Outcome, Resolver,
-    dump, geo, hyperloglog, sort,
-};
-use crate::access::Renames;
-use crate::config::Config;
-use crate::node::{RedisPosition, Session};
-use crate::protocol::{Args, Output, Protocol, Reply, Words};
-use crate::rdb::Loaded;
-use crate::replication::redis::{Excerpt, Patch};
-use crate::store::types::zset::Zset;
-use crate::store::{Collection, Recipient};
-use crate::time::UnixMs;
 
 /// For these, Redis passes on the question and not its answer, which depends on more than the data.
 const SEARCHES: [&str; 4] = ["sort", "geosearchstore", "georadius", "georadiusbymember"];
@@ -42,7 +43,7 @@ fn has_mixed_scores(zset: &Zset) -> bool {
     score_at(0) != score_at(zset.len() - 1)
 }
 
-/// Why an excerpt has not been run to its end.
+/// Why a batch has not been run to its end.
 pub enum Stop {
     Fault(String),
     /// The next step might give another result than on the primary.
@@ -51,7 +52,7 @@ pub enum Stop {
 
 /// Stands in for the primary's connection.
 struct Primary<'a> {
-    conversation: Conversation,
+    client: ClientState,
     config: &'a Config,
     resolver: Resolver,
     unheard: Output,
@@ -64,7 +65,7 @@ struct Primary<'a> {
 impl Primary<'_> {
     fn new(session: Session, config: &Config) -> Primary<'_> {
         Primary {
-            conversation: Conversation::new(session, Recipient::default()),
+            client: ClientState::new(session, Recipient::default()),
             config,
             resolver: Resolver::default(),
             unheard: Output::default(),
@@ -90,9 +91,9 @@ fn resolve(resolver: &mut Resolver, words: Args) -> Outcome<&'static Command> {
 
 impl Context<'_> {
     /// Runs as many whole steps as it can. Returns how far that is, and why it is not further.
-    pub fn run_excerpt(
+    pub fn run_redis_batch(
         &mut self,
-        excerpt: &Excerpt,
+        batch: &RedisBatch,
         start: RedisPosition,
         session: Session,
         config: &Config,
@@ -100,15 +101,15 @@ impl Context<'_> {
         let mut primary = Primary::new(session, config);
         // A single command that fails has changed nothing.
         let has_transaction =
-            excerpt.mending.is_some() || (0..excerpt.steps()).any(|step| excerpt.commands_of(step).len() > 1);
-        let (mut steps, mut stop) = (excerpt.steps(), None);
-        self.keys.commons_mut().clear_departed(&self.node.departures);
+            batch.mending.is_some() || (0..batch.steps()).any(|step| batch.commands_of(step).len() > 1);
+        let (mut steps, mut stop) = (batch.steps(), None);
+        self.keys.global_mut().clear_departed(&self.server.departures);
         self.keys.expiry_clock = UnixMs(i64::MIN);
         loop {
             let savepoint = has_transaction.then(|| self.keys.savepoint());
-            primary.conversation.session.db = start.db;
+            primary.client.session.db = start.db;
             let failure =
-                (0..steps).find_map(|step| Some((step, self.run_step(excerpt, step, &mut primary).err()?)));
+                (0..steps).find_map(|step| Some((step, self.run_step(batch, step, &mut primary).err()?)));
             let has_failed = failure.map(|(step, why)| (steps, stop) = (step, Some(why))).is_some();
             match savepoint {
                 Some(savepoint) if has_failed => self.keys.roll_back(savepoint),
@@ -119,13 +120,13 @@ impl Context<'_> {
         self.keys.expiry_clock = self.keys.now;
         self.notice_libraries();
         self.serve_blocked();
-        let bytes = start.bytes + excerpt.len_of(steps) as u64;
-        (RedisPosition { bytes, db: primary.conversation.session.db, ..start }, stop)
+        let bytes = start.bytes + batch.len_of(steps) as u64;
+        (RedisPosition { bytes, db: primary.client.session.db, ..start }, stop)
     }
 
-    fn run_step(&mut self, excerpt: &Excerpt, step: usize, primary: &mut Primary) -> Result<(), Stop> {
-        let mending = excerpt.mending.as_ref();
-        for (index, words) in excerpt.commands_of(step).enumerate() {
+    fn run_step(&mut self, batch: &RedisBatch, step: usize, primary: &mut Primary) -> Result<(), Stop> {
+        let mending = batch.mending.as_ref();
+        for (index, words) in batch.commands_of(step).enumerate() {
             // Whatever such a command writes is replaced before anybody can see it.
             primary.guesses = mending.is_some_and(|mending| mending.is_doubted[index]);
             primary.is_unsure = false;
@@ -164,7 +165,7 @@ impl Context<'_> {
             // Every excerpt is acknowledged.
             b"replconf" if words.len() > 1 && words.at(1).eq_ignore_ascii_case(b"getack") => Ok(()),
             b"select" if words.len() == 2 => {
-                db_index(words.at(1), primary.config).map(|db| primary.conversation.session.db = db)
+                db_index(words.at(1), primary.config).map(|db| primary.client.session.db = db)
             }
             b"eval" | b"evalsha" | b"script" if primary.takes_scripts => self.run_script(words, primary),
             name => match forms::in_older_words(name, words.after(1))? {
@@ -175,14 +176,14 @@ impl Context<'_> {
     }
 
     fn run_for(&mut self, words: Args, primary: &mut Primary) -> Outcome {
-        let Primary { conversation, config, resolver, unheard, guesses, is_unsure, takes_scripts } = primary;
+        let Primary { client, config, resolver, unheard, guesses, is_unsure, takes_scripts } = primary;
         let command = resolve(resolver, words)?;
         unheard.clear();
         let (args, reply) = (words.after(command.name_words), Reply::new(unheard, Protocol::Resp2));
         let is_passed_on = command.name.starts_with("function|") && command.has(Flags::WRITE)
             || command.has(Flags::PUBSUB) && command.has(Flags::MAY_REPLICATE)
             || *takes_scripts && matches!(command.name, "eval" | "evalsha" | "script|load");
-        self.keys.db = conversation.session.db;
+        self.keys.db = client.session.db;
         let ranged = ranged_by_name(command, args).and_then(|key| self.keys.peek(key)?.collection().ok());
         *is_unsure |= ranged.is_some_and(has_mixed_scores);
         if *is_unsure && !*guesses {
@@ -190,7 +191,7 @@ impl Context<'_> {
         }
         match command.handler {
             Some(Handler::Data(handler)) => {
-                let (keys, rng) = (&mut self.keys, &mut self.tools.rng);
+                let (keys, rng) = (&mut self.keys, &mut self.scratch.rng);
                 let call = &mut DataCall { command, args, reply, keys, config, rng, block: None };
                 match command.name {
                     "pfcount" if args.len() == 1 => hyperloglog::cache_count(call)?,
@@ -208,12 +209,12 @@ impl Context<'_> {
             }
             Some(Handler::Compound(handler)) if is_passed_on => {
                 let next = &mut Next::Continue;
-                handler(&mut CompoundCall { command, args, reply, context: self, conversation, next })?
+                handler(&mut CompoundCall { command, args, reply, context: self, client, next })?
             }
             _ => return Err(Error::new("it is not taken from Redis")),
         }
         self.keys.publish_events();
-        self.tools.stats.of(command.id).calls += 1;
+        self.scratch.stats.of(command.id).calls += 1;
         Ok(())
     }
 }

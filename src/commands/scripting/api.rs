@@ -7,7 +7,7 @@ use super::convert::push_reply;
 use super::fault::{Fallible, Fault, push_error};
 use super::vm::{Index, Lua, Native, Value, upvalue};
 use crate::commands::Error;
-use crate::node::REDIS_VERSION;
+use crate::control::REDIS_VERSION;
 use crate::protocol::{Protocol, Words, format_double};
 
 pub const NAMES: [&str; 2] = ["redis", "server"];

@@ -56,12 +56,12 @@ impl Catalog {
 impl Context<'_> {
     /// Brings the counts of `FUNCTION STATS` up to date, after libraries may have come from a primary.
     pub fn notice_libraries(&mut self) {
-        if self.tools.lua.is_some() || !self.keys.commons().libraries().is_empty() {
+        if self.scratch.lua.is_some() || !self.keys.global().libraries().is_empty() {
             let mut engine = Engine::take(self);
             engine.refresh_catalog(self, Vec::new());
             engine.put_back(self);
-        } else if self.node.script.library_counts() != (0, 0) {
-            self.node.script.set_library_counts(0, 0);
+        } else if self.server.script.library_counts() != (0, 0) {
+            self.server.script.set_library_counts(0, 0);
         }
     }
 }
@@ -70,7 +70,7 @@ impl Engine {
     /// Makes the catalog match the commons. `ready` holds libraries that need not be compiled again.
     #[inline]
     pub(super) fn refresh_catalog(&mut self, context: &mut Context, ready: Vec<Library>) {
-        let current = context.keys.commons().libraries();
+        let current = context.keys.global().libraries();
         if !ready.is_empty()
             || !self.catalog.mirrored.as_ref().is_some_and(|known| Arc::ptr_eq(known, current))
         {
@@ -99,7 +99,7 @@ impl Engine {
             self.catalog.libraries.insert(name.clone(), Library { source: source.clone(), ..library });
         }
         spare.into_values().for_each(|library| self.discard(library));
-        context.node.script.set_library_counts(current.len(), self.catalog.programs.len());
+        context.server.script.set_library_counts(current.len(), self.catalog.programs.len());
         self.catalog.mirrored = Some(current);
     }
 

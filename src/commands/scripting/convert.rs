@@ -186,7 +186,7 @@ impl Writer<'_> {
         let lua = self.lua;
         if let Some(Failure { text, is_counted }) = error_in(lua, table) {
             if !is_counted {
-                lua.with_run(|run| run.context.tools.stats.count_error(&text));
+                lua.with_run(|run| run.context.scratch.stats.count_error(&text));
             }
             self.reply().error(text);
             return Ok(());

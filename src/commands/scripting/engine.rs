@@ -10,7 +10,7 @@ use super::sandbox::Sandbox;
 use super::shebang::{ScriptFlags, parse_script};
 use super::vm::{Index, Kept, Lua, Value, Vm};
 use crate::commands::{CompoundCall, Context, Error, Flags, Outcome};
-use crate::node::ScriptKind;
+use crate::control::ScriptKind;
 use crate::protocol::{Args, Output};
 use crate::store::{ScriptCache, Sha};
 
@@ -67,7 +67,7 @@ pub fn with_engine<T>(call: &mut CompoundCall, body: impl FnOnce(&mut Engine, &m
 impl Engine {
     #[inline]
     pub(super) fn take(context: &mut Context) -> Box<Engine> {
-        context.tools.lua.take().unwrap_or_else(|| Box::new(Engine::new(context.tools.rng.u64(..))))
+        context.scratch.lua.take().unwrap_or_else(|| Box::new(Engine::new(context.scratch.rng.u64(..))))
     }
 
     #[inline]
@@ -82,7 +82,7 @@ impl Engine {
             }
             self.collect_at = lua.memory() * 2 + COLLECT_AFTER;
         }
-        context.tools.lua = Some(self);
+        context.scratch.lua = Some(self);
     }
 
     #[cold]
@@ -133,20 +133,19 @@ impl Engine {
         invocation: Invocation,
     ) -> Outcome {
         let (admission, db, mut flags) =
-            (call.context.place.admission, call.conversation.session.db, program.flags);
-        flags.as_command().refusal(call.context.node, admission).map_or(Ok(()), Err)?;
+            (call.context.batch_context.admission, call.client.session.db, program.flags);
+        flags.as_command().refusal(call.context.server, admission).map_or(Ok(()), Err)?;
         if call.command.has(Flags::READONLY) {
             if flags.as_command().contains(Flags::WRITE) {
                 return Err(Error::new("Can not execute a script with write flag using *_ro command."));
             }
             flags |= ScriptFlags::NO_WRITES;
         }
-        call.context.place.admission.out_of_memory &= flags.contains(ScriptFlags::UNDECLARED);
+        call.context.batch_context.admission.out_of_memory &= flags.contains(ScriptFlags::UNDECLARED);
 
         let Engine { vm, sandbox, scratch, draft, error_handler, .. } = self;
         let (command, kind, reply) = (call.command, invocation.kind, &mut call.reply);
-        let purpose =
-            Purpose::Call(Call { conversation: call.conversation, kind, command, args: call.args, flags });
+        let purpose = Purpose::Call(Call { client: call.client, kind, command, args: call.args, flags });
         let mut run = Run::new(call.context, scratch, purpose);
         let failure = vm.enter(&mut run, |lua| {
             lua.push_kept(*error_handler);
@@ -164,11 +163,11 @@ impl Engine {
         });
         sandbox.clean_up(vm.lua(), run.has_tuned);
         drop(run);
-        (call.context.place.admission, call.conversation.session.db) = (admission, db);
+        (call.context.batch_context.admission, call.client.session.db) = (admission, db);
         match failure {
             Some(failure) if !failure.is_counted => return Err(Error::from_bytes(failure.text)),
             Some(failure) => {
-                call.context.tools.stats.of(command.id).failed += 1;
+                call.context.scratch.stats.of(command.id).failed += 1;
                 call.reply.error(failure.text);
             }
             None => {}

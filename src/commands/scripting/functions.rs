@@ -6,10 +6,10 @@ use super::catalog::{LOAD_TIME_LIMIT, Library};
 use super::engine::{Engine, Invocation, with_engine};
 use super::scripts::is_flush_mode;
 use super::shebang::parse_library;
+use crate::base::glob::Glob;
 use crate::commands::call::keyword;
 use crate::commands::{CompoundCall, Context, Error, Outcome, SessionCall};
-use crate::glob::Glob;
-use crate::node::ScriptKind;
+use crate::control::ScriptKind;
 use crate::protocol::{Reply, parse_integer};
 use crate::rdb;
 use crate::store::Effect;
@@ -51,7 +51,7 @@ pub fn load(call: &mut CompoundCall) -> Outcome {
         return Err(Error::quoting("Unknown option given: ", option, ""));
     }
     let (name, _) = parse_library(source)?;
-    if policy == Policy::Append && call.context.keys.commons().libraries().contains_key(&name) {
+    if policy == Policy::Append && call.context.keys.global().libraries().contains_key(&name) {
         return Err(Error::quoting("Library '", &name, "' already exists"));
     }
     with_catalog(call, |engine, call| install(engine, call.context, &[source], policy))?;
@@ -60,7 +60,7 @@ pub fn load(call: &mut CompoundCall) -> Outcome {
 }
 
 pub fn dump(call: &mut CompoundCall) -> Outcome {
-    call.reply.bulk(rdb::dump_libraries(call.context.keys.commons().libraries().values()));
+    call.reply.bulk(rdb::dump_libraries(call.context.keys.global().libraries().values()));
     Ok(())
 }
 
@@ -142,7 +142,7 @@ fn check_names(engine: &Engine, added: &[Library], policy: Policy) -> Outcome {
 
 pub fn delete(call: &mut CompoundCall) -> Outcome {
     let name = call.args.word();
-    if !call.context.keys.commons().libraries().contains_key(name) {
+    if !call.context.keys.global().libraries().contains_key(name) {
         return Err(Error::new("Library not found"));
     }
     remove(call, Effect::Library { name, code: b"" })
@@ -205,7 +205,7 @@ fn describe(reply: &mut Reply, library: &Library, with_code: bool) {
 }
 
 pub fn stats(call: &mut SessionCall) -> Outcome {
-    let (running, reply) = (call.node.script.running(), &mut call.reply);
+    let (running, reply) = (call.server.script.running(), &mut call.reply);
     if running.as_ref().is_some_and(|script| script.kind == ScriptKind::Eval) {
         return Err(Error::busy(ScriptKind::Eval));
     }
@@ -220,7 +220,7 @@ pub fn stats(call: &mut SessionCall) -> Outcome {
             reply.field("duration_ms").integer(call.now.moment.since(script.started).as_millis() as i64);
         }
     }
-    let (libraries, functions) = call.node.script.library_counts();
+    let (libraries, functions) = call.server.script.library_counts();
     reply.field("engines").map(1);
     reply.field("LUA").map(2);
     reply.field("libraries_count").count(libraries);

@@ -17,11 +17,11 @@ mod shebang;
 mod stack;
 mod vm;
 
-pub use engine::Engine;
-
 use super::row::*;
 use super::spec::KeySpec;
-use crate::node::ScriptKind;
+use crate::control::ScriptKind;
+
+pub use engine::Engine;
 
 /// `None` if the source is not that of a Lua library.
 pub fn library_name(source: &[u8]) -> Option<Box<[u8]>> {

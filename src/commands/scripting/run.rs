@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 use super::catalog::Function;
 use super::fault::{Fallible, Fault};
 use super::shebang::ScriptFlags;
-use crate::commands::{Command, Context, Conversation, Error, Flags, Origin, Outcome, Refusal};
-use crate::node::{RunningScript, ScriptKind};
+use crate::base::time::Moment;
+use crate::commands::{ClientState, Command, Context, Error, Flags, Origin, Outcome, Refusal};
+use crate::control::{RunningScript, ScriptKind};
 use crate::protocol::{Args, Output, Protocol, Reply, Words};
-use crate::time::Moment;
 
-const PULSE_EVERY: Duration = Duration::from_millis(1);
+const SERVICE_IO_EVERY: Duration = Duration::from_millis(1);
 
 /// What is kept from one run to the next.
 #[derive(Default)]
@@ -31,7 +31,7 @@ pub enum Purpose<'a> {
 }
 
 pub struct Call<'a> {
-    pub conversation: &'a mut Conversation,
+    pub client: &'a mut ClientState,
     pub kind: ScriptKind,
     pub command: &'static Command,
     pub args: Args<'a>,
@@ -59,7 +59,7 @@ pub struct Run<'a, 'k> {
 impl Drop for Run<'_, '_> {
     fn drop(&mut self) {
         if self.is_slow {
-            self.context.node.script.set_finished();
+            self.context.server.script.set_finished();
         }
     }
 }
@@ -87,9 +87,9 @@ impl<'a, 'k> Run<'a, 'k> {
     pub fn tick(&mut self) -> Fallible {
         if self.stopped_by.is_none() {
             let now = Instant::now();
-            let (started, pulsed) = *self.times.get_or_insert((now, now));
-            if now - pulsed >= PULSE_EVERY {
-                self.pulse(now - started);
+            let (started, serviced) = *self.times.get_or_insert((now, now));
+            if now - serviced >= SERVICE_IO_EVERY {
+                self.service_io(now - started);
                 self.times = Some((started, Instant::now()));
             }
         }
@@ -97,20 +97,20 @@ impl<'a, 'k> Run<'a, 'k> {
     }
 
     #[cold]
-    fn pulse(&mut self, elapsed: Duration) {
+    fn service_io(&mut self, elapsed: Duration) {
         let call = match &self.purpose {
             Purpose::Call(call) => call,
             Purpose::Load { time_limit, .. } => {
                 self.stopped_by = (elapsed > *time_limit).then(|| Error::new("FUNCTION LOAD timeout"));
-                (self.context.pulse)();
+                (self.context.service_io)();
                 return;
             }
         };
         if !std::mem::replace(&mut self.is_slow, true) {
-            self.context.node.script.set_slow(self.has_written);
+            self.context.server.script.set_slow(self.has_written);
         }
-        let now = (self.context.pulse)();
-        let (monitor, threshold) = (&self.context.node.script, self.context.node.config.busy_threshold);
+        let now = (self.context.service_io)();
+        let (monitor, threshold) = (&self.context.server.script, self.context.server.config.busy_threshold);
         if !self.is_busy && !threshold.is_zero() && elapsed >= threshold {
             self.is_busy = true;
             tracing::warn!("A script has run for {} ms: other clients get BUSY", elapsed.as_millis());
@@ -126,30 +126,30 @@ impl<'a, 'k> Run<'a, 'k> {
     /// Runs the request in the scratch space, and leaves its reply there. An error has been counted.
     #[inline]
     pub fn call_command(&mut self, unknown: &'static str, misused: &'static str) -> Outcome {
-        let renames = &self.context.node.config.access.renames;
-        let outcome = match self.context.tools.resolver.resolve(self.scratch.request.args(), renames) {
+        let renames = &self.context.server.config.access.renames;
+        let outcome = match self.context.scratch.resolver.resolve(self.scratch.request.args(), renames) {
             Ok(command) => self.call_resolved(command),
             Err(Refusal { command: None, .. }) => Err(Error::coded(unknown)),
             Err(Refusal { command: Some(command), .. }) => Err(self.reject(command, Error::coded(misused))),
         };
-        outcome.inspect_err(|error| self.context.tools.stats.count_error(error.as_ref()))
+        outcome.inspect_err(|error| self.context.scratch.stats.count_error(error.as_ref()))
     }
 
     /// Whether the script's user may run these words. `None` if they are no command.
     pub fn may_run(&mut self, words: Args) -> Option<Result<bool, Error>> {
-        let renames = &self.context.node.config.access.renames;
-        Some(match (self.context.tools.resolver.resolve(words, renames), &self.purpose) {
+        let renames = &self.context.server.config.access.renames;
+        Some(match (self.context.scratch.resolver.resolve(words, renames), &self.purpose) {
             (Err(Refusal { command: None, .. }), _) => return None,
             (Err(_), _) => Err(Error::new("Wrong number of args for redis.acl_check_cmd()")),
             (Ok(command), Purpose::Call(call)) => {
-                Ok(call.conversation.may_run(command, words.after(command.name_words)))
+                Ok(call.client.may_run(command, words.after(command.name_words)))
             }
             (Ok(_), Purpose::Load { .. }) => Ok(false),
         })
     }
 
     fn reject(&mut self, command: &Command, error: Error) -> Error {
-        self.context.tools.stats.of(command.id).rejected += 1;
+        self.context.scratch.stats.of(command.id).rejected += 1;
         error
     }
 
@@ -159,25 +159,25 @@ impl<'a, 'k> Run<'a, 'k> {
         let Purpose::Call(call) = &mut self.purpose else { unreachable!("it was admitted") };
         let args = self.scratch.request.args().after(command.name_words);
         let mut reply = Reply::new(&mut self.scratch.reply, self.protocol);
-        self.context.run_nested(command, args, &mut reply, call.conversation, Origin::Script).map(|_| ())
+        self.context.run_nested(command, args, &mut reply, call.client, Origin::Script).map(|_| ())
     }
 
     #[inline]
     fn admit(&mut self, command: &Command) -> Outcome {
-        let (node, admission) = (&self.context.node, &mut self.context.place.admission);
+        let (server, admission) = (&self.context.server, &mut self.context.batch_context.admission);
         let call = match &self.purpose {
             Purpose::Call(call) if !command.has(Flags::NOSCRIPT) => call,
             _ => return Err(Error::new("This Redis command is not allowed from script")),
         };
-        if node.is_too_stale() && !command.has(Flags::STALE) {
+        if server.is_too_stale() && !command.has(Flags::STALE) {
             return Err(Error::new("Can not execute the command on a stale replica"));
         }
         if call.flags.contains(ScriptFlags::NO_WRITES) && command.has(Flags::WRITE | Flags::MAY_REPLICATE) {
             return Err(Error::new("Write commands are not allowed from read-only scripts."));
         }
         if command.has(Flags::WRITE) && !self.has_written {
-            command.flags.refusal(node, *admission).map_or(Ok(()), Err)?;
-            if self.is_slow && !node.script.begin_writing() {
+            command.flags.refusal(server, *admission).map_or(Ok(()), Err)?;
+            if self.is_slow && !server.script.begin_writing() {
                 return Err(self.stopped_by.insert(killed(call.kind)).clone());
             }
             // A script that has begun to write must be able to finish.

@@ -3,7 +3,7 @@
 use super::engine::{Engine, Invocation, Program, with_engine};
 use crate::commands::call::{integer, keyword};
 use crate::commands::{CompoundCall, Context, Error, Outcome, SessionCall};
-use crate::node::{KillRefusal, ScriptKind};
+use crate::control::{KillRefusal, ScriptKind};
 use crate::store::Sha;
 
 const NO_SCRIPT: Error = Error::coded("NOSCRIPT No matching script. Please use EVAL.");
@@ -25,10 +25,10 @@ fn admit(
     source: &[u8],
     is_pinned: bool,
 ) -> Outcome<Program> {
-    let cache = &mut context.keys.commons_mut().scripts;
+    let cache = &mut context.keys.global_mut().scripts;
     engine.prune(cache);
     let program = engine.script(sha, source)?;
-    context.tools.stats.evicted_scripts += cache.add(sha, source, is_pinned);
+    context.scratch.stats.evicted_scripts += cache.add(sha, source, is_pinned);
     Ok(program)
 }
 
@@ -46,7 +46,7 @@ pub fn evalsha(call: &mut CompoundCall) -> Outcome {
     let sha = parse_sha(call.args.at(0)).ok_or(NO_SCRIPT)?;
     let invocation = Invocation::new(ScriptKind::Eval, &sha, integer(call.args.at(1))?, call.args.after(2))?;
     with_engine(call, |engine, call| {
-        let cache = &mut call.context.keys.commons_mut().scripts;
+        let cache = &mut call.context.keys.global_mut().scripts;
         engine.prune(cache);
         let program = engine.script(&sha, cache.touch(&sha).ok_or(NO_SCRIPT)?)?;
         engine.run(call, program, invocation)
@@ -62,7 +62,7 @@ pub fn load(call: &mut CompoundCall) -> Outcome {
 }
 
 pub fn exists(call: &mut CompoundCall) -> Outcome {
-    let cache = &call.context.keys.commons().scripts;
+    let cache = &call.context.keys.global().scripts;
     call.reply.array(call.args.len());
     for word in call.args {
         call.reply.integer(parse_sha(word).is_some_and(|sha| cache.source(&sha).is_some()).into());
@@ -71,7 +71,7 @@ pub fn exists(call: &mut CompoundCall) -> Outcome {
 }
 
 pub fn show(call: &mut CompoundCall) -> Outcome {
-    let cache = &call.context.keys.commons().scripts;
+    let cache = &call.context.keys.global().scripts;
     let source = parse_sha(call.args.word()).and_then(|sha| cache.source(&sha));
     call.reply.bulk(source.ok_or(Error::coded("NOSCRIPT No matching script."))?);
     Ok(())
@@ -85,9 +85,9 @@ pub fn flush(call: &mut CompoundCall) -> Outcome {
     if call.args.len() > 1 || !call.args.all(is_flush_mode) {
         return Err(Error::new("SCRIPT FLUSH only support SYNC|ASYNC option"));
     }
-    let cache = &mut call.context.keys.commons_mut().scripts;
+    let cache = &mut call.context.keys.global_mut().scripts;
     *cache = Default::default();
-    if let Some(engine) = &mut call.context.tools.lua {
+    if let Some(engine) = &mut call.context.scratch.lua {
         engine.prune(cache);
     }
     call.reply.ok();
@@ -104,7 +104,7 @@ pub fn debug(call: &mut SessionCall) -> Outcome {
 }
 
 pub fn kill(call: &mut SessionCall, kind: ScriptKind) -> Outcome {
-    call.node.script.kill(kind).map_err(|refusal| match refusal {
+    call.server.script.kill(kind).map_err(|refusal| match refusal {
         KillRefusal::NotBusy => Error::coded("NOTBUSY No scripts in execution right now."),
         KillRefusal::HasWritten => Error::coded(
             "UNKILLABLE Sorry the script already executed write commands against the dataset. You can either wait \

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::{MAX_INT, Setting, row};
-use crate::config::{Config, Endpoint, values};
+use crate::config::{Config, values};
+use crate::net::Endpoint;
 
 #[derive(Clone, Debug, Default)]
 pub struct FailoverConfig {

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::{MAX_INT, Setting, row};
-use crate::config::{Endpoint, values};
+use crate::config::values;
+use crate::net::Endpoint;
 
 #[rustfmt::skip]
 pub const ROWS: &[Setting] = &[

@@ -15,10 +15,10 @@ use std::rc::Rc;
 use ahash::{AHashMap, RandomState};
 
 use super::Head;
+use crate::base::time::UnixMs;
 use crate::rdb::{self, FileError, Loaded, Record};
 use crate::store::types::stream::StreamId;
 use crate::store::{Effect, Effects, Entry, Placement, Thresholds, Value, Workspace};
-use crate::time::UnixMs;
 
 /// The bytes that may be looked at: this many, and a multiple of those that have been read.
 const FIRST_ALLOWANCE: usize = 1 << 28;

@@ -137,7 +137,7 @@ impl Reading {
         loop {
             let cut = cutter.cut(&mut input);
             let damaged = |why| format!("it is damaged at byte {} ({why})", at + cutter.parsed() as u64);
-            let Some(excerpt) = cut.map_err(damaged)? else {
+            let Some(batch) = cut.map_err(damaged)? else {
                 match file.read(&mut piece).map_err(|error| error.to_string())? {
                     0 if swallows_commands(&input[cutter.parsed()..]) => {
                         return Err(damaged("a length reaches beyond the commands that follow".into()));
@@ -147,19 +147,19 @@ impl Reading {
                 }
                 continue;
             };
-            for step in 0..excerpt.steps() {
+            for step in 0..batch.steps() {
                 if self.last_step == Some(self.steps) {
                     return Ok(0);
                 }
-                runner.run(loader.keyspace(), excerpt.commands_of(step)).map_err(|why| {
-                    self.is_torn = excerpt.commands_of(step).len() > 1;
-                    format!("{why} (at byte {})", at + excerpt.len_of(step) as u64)
+                runner.run(loader.keyspace(), batch.commands_of(step)).map_err(|why| {
+                    self.is_torn = batch.commands_of(step).len() > 1;
+                    format!("{why} (at byte {})", at + batch.len_of(step) as u64)
                 })?;
                 self.steps += 1;
                 self.compare(loader);
             }
             loader.space().slices.iter_mut().flatten().for_each(|slice| slice.garbage.clear());
-            at += excerpt.len_of(excerpt.steps()) as u64;
+            at += batch.len_of(batch.steps()) as u64;
         }
         self.timestamp = cutter.timestamp.or(self.timestamp);
         Ok(input.len())

@@ -5,10 +5,10 @@ use std::sync::mpsc::{self, Receiver, SyncSender, TryRecvError, TrySendError};
 use bytes::Bytes;
 
 use super::follower::Buffer;
-use crate::node::{Import, Imported};
+use super::{Import, Imported};
+use crate::base::time::UnixMs;
 use crate::rdb::FileError;
 use crate::store::{KeyHasher, Thresholds};
-use crate::time::UnixMs;
 
 const PIECE: usize = 1 << 20;
 const MARK_LEN: usize = 40;

@@ -13,16 +13,17 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::channel::mpsc::UnboundedSender;
 
-use super::Unsynced;
 use super::translate::Translator;
+use super::{RedisStream, Unsynced};
+use crate::base::Offset;
+use crate::base::time::Moment;
 use crate::config::Config;
-use crate::node::{Offset, RedisStream, Replica, SyncKind};
+use crate::net::{Network, Sender, SocketId};
 use crate::protocol::{Args, Input, Output, Parser};
-use crate::replication::assembler::Assembler;
+use crate::replication::replica::assembler::Assembler;
 use crate::replication::wire::Ack;
-use crate::replication::{Actors, HEARTBEAT, Network, Sender, SocketId};
+use crate::replication::{Actors, HEARTBEAT, Replica, SyncKind};
 use crate::store::{Effects, Thresholds};
-use crate::time::Moment;
 
 const PING: &[u8] = b"*1\r\n$4\r\nPING\r\n";
 const GETACK: &[u8] = b"*3\r\n$8\r\nREPLCONF\r\n$6\r\nGETACK\r\n$1\r\n*\r\n";

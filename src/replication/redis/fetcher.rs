@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::excerpt::Patch;
+use super::batch::Patch;
 use super::inquiry::Place;
 use super::{MAX_LINE, Trouble};
-use crate::config::{Config, Endpoint};
-use crate::node::{Id, RedisPosition};
+use crate::base::time::{Moment, UnixMs};
+use crate::base::{Id, RedisPosition};
+use crate::config::Config;
+use crate::net::{Endpoint, Network, Sender, SocketId};
 use crate::protocol::{Input, encode_request, parse_integer};
 use crate::replication::greeting::Login;
-use crate::replication::{Network, Sender, SocketId};
-use crate::time::{Moment, UnixMs};
 
 #[derive(Default)]
 pub(super) struct Fetcher {

@@ -12,23 +12,24 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::batch::Cutter;
 use super::download::{Download, Framing};
-use super::excerpt::Cutter;
 use super::fetcher::Fetcher;
 use super::inquiry::{Inquiry, Tracer};
-use super::scout::Scout;
-use super::{Excerpt, Trouble, Unsynced, take_line};
-use crate::config::{Config, Endpoint};
-use crate::node::{
-    ClientId, FailoverKind, Id, Import, Imported, Node, Offset, Peer, RedisPosition, Session, Storage,
-};
+use super::sibling_poller::SiblingPoller;
+use super::{Import, Imported, RedisBatch, Trouble, Unsynced, take_line};
+use crate::access::{ClientId, Session};
+use crate::base::time::{Moment, Now};
+use crate::base::{Id, Offset, RedisPosition};
+use crate::config::Config;
+use crate::control::{FailoverKind, ServerState, Storage};
+use crate::net::{Endpoint, Network, Peer, Sender, SocketId};
 use crate::protocol::{Input, encode_request};
 use crate::rdb::FileError;
+use crate::replication::HEARTBEAT;
 use crate::replication::greeting::{Greeting, Login, Refusal};
 use crate::replication::handshake::Caller;
-use crate::replication::{HEARTBEAT, Network, Sender, SocketId};
 use crate::store::{KeyHasher, MAX_DATABASES, MAX_VALUE_LEN};
-use crate::time::{Moment, Now};
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const SLOWEST_RETRY: Duration = Duration::from_secs(1);
@@ -44,7 +45,7 @@ const VALKEY_VERSION: &str = "9.0.0";
 pub(super) type Buffer = Input<BUFFER>;
 
 pub enum RedisTask {
-    Apply(Excerpt),
+    Apply(RedisBatch),
     Change(RedisChange),
     /// A thread is to load the file.
     Import(Import),
@@ -72,7 +73,7 @@ pub enum RedisChange {
 pub struct RedisFollower {
     primary: Endpoint,
     link: Option<Link>,
-    scout: Scout,
+    sibling_poller: SiblingPoller,
     retry_at: Moment,
     retry_delay: Duration,
     last_failure: String,
@@ -149,7 +150,7 @@ impl RedisFollower {
         RedisFollower {
             primary,
             link: None,
-            scout: Scout::knowing(siblings, now),
+            sibling_poller: SiblingPoller::knowing(siblings, now),
             retry_at: Moment(0),
             retry_delay: FIRST_RETRY,
             last_failure: String::new(),
@@ -194,7 +195,7 @@ impl RedisFollower {
         self.fetcher_on(socket).into_iter().for_each(Fetcher::handle_connected);
         match self.link_on(socket) {
             Some(link) => link.session = Some(Session::new(link.client_id, peer, now)),
-            None => self.scout.handle_connected(socket),
+            None => self.sibling_poller.handle_connected(socket),
         }
     }
 
@@ -206,8 +207,13 @@ impl RedisFollower {
             link.input.put(bytes);
         } else if link.fetcher.has(socket) {
             link.fetcher.handle_bytes(bytes, now);
-        } else if self.scout.has(socket) {
-            self.scout.handle_bytes(bytes, &link.caller.address(session.peer.local.ip()), network, now);
+        } else if self.sibling_poller.has(socket) {
+            self.sibling_poller.handle_bytes(
+                bytes,
+                &link.caller.address(session.peer.local.ip()),
+                network,
+                now,
+            );
         }
     }
 
@@ -215,7 +221,7 @@ impl RedisFollower {
         self.fetcher_on(socket).into_iter().for_each(Fetcher::handle_sent);
         match self.link_on(socket) {
             Some(link) => link.sender.handle_sent(),
-            None => self.scout.handle_sent(socket),
+            None => self.sibling_poller.handle_sent(socket),
         }
     }
 
@@ -224,8 +230,8 @@ impl RedisFollower {
             self.fail(why);
         } else if let Some(fetcher) = self.fetcher_on(socket) {
             fetcher.disconnect(network);
-        } else if self.scout.has(socket) {
-            self.scout.disconnect(network);
+        } else if self.sibling_poller.has(socket) {
+            self.sibling_poller.disconnect(network);
         }
     }
 
@@ -243,11 +249,11 @@ impl RedisFollower {
         }
     }
 
-    /// The rest of `excerpt`, from the position that has been applied, must wait for keys from the primary.
-    pub fn inquire(&mut self, excerpt: &Excerpt, applied: usize, tracer: Tracer) {
+    /// The rest of `batch`, from the position that has been applied, must wait for keys from the primary.
+    pub fn inquire(&mut self, batch: &RedisBatch, applied: usize, tracer: Tracer) {
         if let Some(link) = &mut self.link {
             let later = mem::take(&mut link.input);
-            [&excerpt.bytes()[applied..], &later].into_iter().for_each(|bytes| link.input.put(bytes));
+            [&batch.bytes()[applied..], &later].into_iter().for_each(|bytes| link.input.put(bytes));
             link.inquiry = link.position.map(|position| Inquiry::new(position, tracer));
         }
     }
@@ -268,21 +274,21 @@ impl RedisFollower {
         }
     }
 
-    /// Call only when the last task is over, so that `node` and `offset` are settled.
+    /// Call only when the last task is over, so that `server` and `offset` are settled.
     pub fn dial_if_due(
         &mut self,
-        node: &Node,
+        server: &ServerState,
         offset: Offset,
         new_client_id: impl FnOnce() -> ClientId,
         network: &mut impl Network,
         now: Moment,
     ) {
-        self.is_halted &= !node.may_wipe;
+        self.is_halted &= !server.may_wipe;
         if self.link.is_some() || self.is_halted || now < self.retry_at {
             return;
         }
-        let (caller, login) = (Caller::new(node, node.position(offset)), Login::new(&node.config));
-        let (position, psync) = self.sync_request(node, offset);
+        let (caller, login) = (Caller::new(server, server.position(offset)), Login::new(&server.config));
+        let (position, psync) = self.sync_request(server, offset);
         let port = caller.port.to_string();
         let mut introduction = vec!["REPLCONF", "listening-port", &port, "capa", "eof", "capa", "psync2"];
         introduction.extend(caller.host.iter().flat_map(|host| ["ip-address", host]));
@@ -293,7 +299,7 @@ impl RedisFollower {
             (Question::Version, encode_request(&["REPLCONF", "version", VALKEY_VERSION])),
             (Question::Sync, psync),
         ];
-        let mut config = node.config.clone();
+        let mut config = server.config.clone();
         (config.max_bulk_len, config.databases) = (MAX_VALUE_LEN, MAX_DATABASES);
         self.link = Some(Link {
             socket: network.dial(&self.primary),
@@ -320,16 +326,17 @@ impl RedisFollower {
     }
 
     /// The `PSYNC`, and the position that it asks to resume from.
-    fn sync_request(&self, node: &Node, offset: Offset) -> (Option<RedisPosition>, Bytes) {
+    fn sync_request(&self, server: &ServerState, offset: Offset) -> (Option<RedisPosition>, Bytes) {
         let is_switching =
-            node.failover.as_ref().is_some_and(|failover| failover.kind == FailoverKind::Switching);
-        let heir = node.redis.streams.iter().rfind(|replica| is_switching && replica.address == self.primary);
+            server.failover.as_ref().is_some_and(|failover| failover.kind == FailoverKind::Switching);
+        let heir =
+            server.redis.streams.iter().rfind(|replica| is_switching && replica.address == self.primary);
         let position = match heir {
             // After a forced failover it lacks writes that this server has.
             Some(heir) => heir.redis.as_ref().filter(|_| heir.acknowledged() >= Some(offset)).map(|stream| {
                 RedisPosition { id: heir.run_id, bytes: stream.acknowledged_bytes.load(SeqCst), db: 0 }
             }),
-            None => node.redis.position.filter(|_| !self.needs_full_sync),
+            None => server.redis.position.filter(|_| !self.needs_full_sync),
         };
         let id = heir.map(|heir| heir.run_id).or(position.map(|position| position.id));
         let mut words = vec![
@@ -348,7 +355,7 @@ impl RedisFollower {
         network: &mut impl Network,
         now: Now,
     ) -> Option<RedisTask> {
-        if let Some(siblings) = self.scout.take_news() {
+        if let Some(siblings) = self.sibling_poller.take_news() {
             return Some(RedisTask::Change(RedisChange::Siblings(siblings)));
         }
         let link = self.link.as_mut()?;
@@ -434,7 +441,7 @@ impl RedisFollower {
         self.handle_applied(position, offset);
     }
 
-    /// Where the next excerpt starts, whom it comes from, and the settings that it is to run under.
+    /// Where the next batch starts, whom it comes from, and the settings that it is to run under.
     pub fn terms(&self) -> Option<(RedisPosition, Session, Rc<Config>)> {
         let link = self.link.as_ref()?;
         Some((link.position?, link.session.clone()?, link.config.clone()))
@@ -463,7 +470,7 @@ impl RedisFollower {
                 link.sender.queued.put(&encode_request(&words));
             }
             link.fetcher.flush(network);
-            self.scout.flush(&self.primary, &link.login, network, now);
+            self.sibling_poller.flush(&self.primary, &link.login, network, now);
         }
         if link.closed_by.is_none() && link.sender.flush(link.socket, network) > 0 {
             link.last_sent = now;
@@ -479,7 +486,7 @@ impl RedisFollower {
             network.close(link.socket);
             link.fetcher.disconnect(network);
         }
-        self.scout.disconnect(network);
+        self.sibling_poller.disconnect(network);
     }
 }
 
@@ -509,11 +516,11 @@ impl Link {
             Phase::Loaded(_) => Ok(None),
             Phase::Following(_) if self.is_starved => Ok(None),
             Phase::Following(cutter) => {
-                let excerpt = cutter
+                let batch = cutter
                     .cut(&mut self.input)
                     .map_err(|why| End::Halted(format!("its stream is malformed ({why})")))?;
-                self.is_starved = excerpt.is_none();
-                Ok(excerpt.map(RedisTask::Apply))
+                self.is_starved = batch.is_none();
+                Ok(batch.map(RedisTask::Apply))
             }
             Phase::Halting(why) => Err(End::Halted(mem::take(why))),
         }

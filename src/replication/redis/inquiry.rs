@@ -13,14 +13,14 @@ use std::time::Duration;
 use ahash::AHashMap;
 
 use super::Trouble;
-use super::excerpt::{Cutter, Excerpt, Mending, Patch};
+use super::batch::{Cutter, Mending, Patch, RedisBatch};
 use super::fetcher::{Fetched, Fetcher};
 use super::follower::Buffer;
-use crate::config::{Config, Endpoint};
-use crate::node::RedisPosition;
+use crate::base::RedisPosition;
+use crate::base::time::Moment;
+use crate::config::Config;
+use crate::net::{Endpoint, Network};
 use crate::protocol::Args;
-use crate::replication::Network;
-use crate::time::Moment;
 
 /// How much of the stream may wait.
 const MAX_UNAPPLIED: usize = 1 << 30;
@@ -239,7 +239,7 @@ impl Inquiry {
         self.rounds > QUICK_ROUNDS
     }
 
-    pub fn conclude(self, steps: usize, input: &mut Buffer) -> Excerpt {
+    pub fn conclude(self, steps: usize, input: &mut Buffer) -> RedisBatch {
         self.cutter.cut_mended(steps, self.doubts.into_mending(steps), input)
     }
 }

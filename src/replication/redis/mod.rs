@@ -1,21 +1,23 @@
 //! Redis's own replication protocol, at both ends. `docs/migration.md` describes the behaviour.
 
+mod batch;
 mod download;
-mod excerpt;
 mod feed;
 mod fetcher;
 mod follower;
 mod inquiry;
-mod scout;
+mod sibling_poller;
+mod stream;
 mod translate;
 
 use std::collections::VecDeque;
 
+pub use batch::{Cutter, Patch, RedisBatch};
 use bytes::Bytes;
-pub use excerpt::{Cutter, Excerpt, Patch};
 pub use feed::RedisFeed;
 pub use follower::{RedisChange, RedisFollower, RedisTask};
 pub use inquiry::{Footprint, Touched};
+pub use stream::{Import, Imported, RedisStream};
 
 use crate::protocol::Input;
 

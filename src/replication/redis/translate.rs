@@ -5,6 +5,7 @@
 use std::mem;
 
 use crate::access::Renames;
+use crate::base::time::UnixMs;
 use crate::protocol::{Output, Protocol, Reply, format_double};
 use crate::rdb::{self, Withheld};
 use crate::store::types::hash::{Hash, HashEdit};
@@ -13,7 +14,6 @@ use crate::store::types::set::{Set, SetEdit};
 use crate::store::types::stream::{Stream, StreamEdit, StreamId};
 use crate::store::types::zset::{Zset, ZsetEdit};
 use crate::store::{Collection, Effect, Entry, Kind, Stored, Thresholds, decode_edits};
-use crate::time::UnixMs;
 
 /// A run of like edits becomes one command of at most this many arguments.
 const MAX_GATHERED: usize = 1024;

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use super::{StartError, clock};
 use crate::config::Config;
-use crate::shard::Common;
+use crate::shard::Shared;
 
 const THREADS: usize = 4;
 const MAX_REQUEST: usize = 8192;
@@ -28,16 +28,16 @@ pub fn listen(config: &Config) -> Result<Option<(TcpListener, SocketAddr)>, Star
     Ok(listener.map(|listener| (listener, address)))
 }
 
-pub fn serve(config: &Config, common: &Arc<Common>) -> Result<(), StartError> {
+pub fn serve(config: &Config, shared: &Arc<Shared>) -> Result<(), StartError> {
     let Some((listener, address)) = listen(config)? else { return Ok(()) };
     let (listener, failed) = (Arc::new(listener), |error| format!("cannot serve metrics: {error}"));
     for _ in 0..THREADS {
-        let (listener, common) = (listener.clone(), common.clone());
+        let (listener, shared) = (listener.clone(), shared.clone());
         let accept_forever = move || {
             for stream in listener.incoming() {
                 match stream {
                     // A peer that is slow or gone is simply let go.
-                    Ok(stream) => drop(answer(stream, &common)),
+                    Ok(stream) => drop(answer(stream, &shared)),
                     Err(_) => thread::sleep(Duration::from_millis(20)),
                 }
             }
@@ -75,11 +75,11 @@ fn read_request(stream: &mut TcpStream, deadline: Instant) -> io::Result<Option<
     Ok(Some("431 Request Header Fields Too Large"))
 }
 
-fn answer(mut stream: TcpStream, common: &Common) -> io::Result<()> {
+fn answer(mut stream: TcpStream, shared: &Shared) -> io::Result<()> {
     let deadline = Instant::now() + TIME_LIMIT;
     let (status, body) = match read_request(&mut stream, deadline)? {
         Some(refusal) => (refusal, "Only GET /metrics is served here.\n".into()),
-        None => ("200 OK", page::render(common, clock::moment())),
+        None => ("200 OK", page::render(shared, clock::moment())),
     };
     let response = format!(
         "HTTP/1.1 {status}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\nContent-Length: {}\r\n\

@@ -3,11 +3,13 @@
 use std::fmt::{Display, Write};
 use std::sync::Arc;
 
-use crate::config::Endpoint;
-use crate::memory;
-use crate::node::{ClientId, HeldReport, KnownReplica, Latencies, LinkState, Node, Offset, new_latencies};
-use crate::shard::{Common, LinkSample, Sample};
-use crate::time::Moment;
+use crate::access::ClientId;
+use crate::base::time::Moment;
+use crate::base::{Offset, memory};
+use crate::control::{LinkState, ReplicaStatus, ServerState};
+use crate::net::Endpoint;
+use crate::shard::{LinkSample, Sample, Shared};
+use crate::stats::{HeldReport, Latencies, new_latencies};
 
 const WAIT_BOUNDS_MICROS: [u64; 16] = [
     25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 25_000, 50_000, 100_000, 250_000, 1_000_000, 2_500_000,
@@ -74,13 +76,13 @@ fn of_shard(shard: usize, mut labels: Labels) -> Labels {
     labels
 }
 
-pub fn render(common: &Common, now: Moment) -> String {
+pub fn render(shared: &Shared, now: Moment) -> String {
     let shards: Vec<(usize, Arc<Sample>)> =
-        common.samples().enumerate().filter_map(|(shard, sample)| Some((shard, sample?))).collect();
+        shared.samples().enumerate().filter_map(|(shard, sample)| Some((shard, sample?))).collect();
     let mut page = Page::default();
     let Some((_, latest)) = shards.iter().max_by_key(|(_, sample)| sample.taken) else { return page.0 };
-    server(&mut page, &latest.node, common.offset(), now);
-    waits(&mut page, &latest.node, &shards, now);
+    server(&mut page, &latest.server, shared.offset(), now);
+    waits(&mut page, &latest.server, &shards, now);
     for (name, help, value) in OF_SHARDS {
         page.family(
             name,
@@ -88,14 +90,14 @@ pub fn render(common: &Common, now: Moment) -> String {
             shards.iter().map(|(id, shard)| (of_shard(*id, Vec::new()), value(shard, now))),
         );
     }
-    links(&mut page, &latest.node, &shards, now);
+    links(&mut page, &latest.server, &shards, now);
     page.0
 }
 
 /// A replica that is down keeps its series.
-fn links(page: &mut Page, node: &Node, shards: &[(usize, Arc<Sample>)], now: Moment) {
+fn links(page: &mut Page, server: &ServerState, shards: &[(usize, Arc<Sample>)], now: Moment) {
     let mut links = Vec::new();
-    for known in node.known_replicas() {
+    for known in server.replica_statuses() {
         for (id, shard) in shards {
             let link =
                 shard.links.iter().find(|link| known.is_connected && Some(link.client) == known.client);
@@ -108,22 +110,22 @@ fn links(page: &mut Page, node: &Node, shards: &[(usize, Arc<Sample>)], now: Mom
     }
 }
 
-fn server(page: &mut Page, node: &Node, offset: Offset, now: Moment) {
-    let role = if node.is_replica() { "replica" } else { "primary" };
+fn server(page: &mut Page, server: &ServerState, offset: Offset, now: Moment) {
+    let role = if server.is_replica() { "replica" } else { "primary" };
     let identity = vec![("version", env!("CARGO_PKG_VERSION").into()), ("role", role.into())];
     page.family("info", "The server's version and role.", [(identity, 1)]);
-    page.single("uptime_seconds", "Time since the start.", now.since(node.started).as_secs());
+    page.single("uptime_seconds", "Time since the start.", now.since(server.started).as_secs());
     page.single("memory_used_bytes", "Memory that is allocated.", memory::allocated());
-    page.single("memory_limit_bytes", "maxmemory, or 0.", node.config.maxmemory);
+    page.single("memory_limit_bytes", "maxmemory, or 0.", server.config.maxmemory);
     page.single("offset", "Batches of writes that have taken effect.", offset.0);
-    let link = (node.config.replicaof.as_ref())
-        .map(|primary| (vec![("primary", primary.to_string())], u8::from(node.link == LinkState::Up)));
+    let link = (server.config.replicaof.as_ref())
+        .map(|primary| (vec![("primary", primary.to_string())], u8::from(server.link == LinkState::Up)));
     page.family("primary_link_up", "Whether this replica is in step with its primary.", link);
-    let mut of_replicas = |name, help, value: &dyn Fn(&KnownReplica) -> f64| {
+    let mut of_replicas = |name, help, value: &dyn Fn(&ReplicaStatus) -> f64| {
         page.family(
             name,
             help,
-            node.known_replicas().map(|known| (labels_of(known.address, known.client), value(&known))),
+            server.replica_statuses().map(|known| (labels_of(known.address, known.client), value(&known))),
         );
     };
     of_replicas("replica_online", "Whether the replica counts in WAIT.", &|known| {
@@ -137,7 +139,7 @@ fn server(page: &mut Page, node: &Node, offset: Offset, now: Moment) {
     });
 }
 
-fn waits(page: &mut Page, node: &Node, shards: &[(usize, Arc<Sample>)], now: Moment) {
+fn waits(page: &mut Page, server: &ServerState, shards: &[(usize, Arc<Sample>)], now: Moment) {
     let samples = || shards.iter().map(|(_, sample)| &**sample);
     let total = |count: fn(&Sample) -> u64| samples().map(count).sum::<u64>();
     page.single(
@@ -150,12 +152,12 @@ fn waits(page: &mut Page, node: &Node, shards: &[(usize, Arc<Sample>)], now: Mom
         "Clients that wait for a write to be confirmed.",
         total(|shard| shard.held.clients as u64),
     );
-    let oldest = HeldReport::oldest_age(samples().map(|shard| &shard.held), node, now);
+    let oldest = HeldReport::oldest_age(samples().map(|shard| &shard.held), server, now);
     page.single("oldest_held_write_seconds", "Age of the oldest held write.", oldest.as_secs_f64());
     page.single(
         "confirmation_stalled",
         "Whether new writes wait for earlier ones.",
-        u8::from(node.stall.load().is_some()),
+        u8::from(server.stall.load().is_some()),
     );
     page.single(
         "pops_put_back_total",

@@ -70,8 +70,8 @@ impl Keyspace<'_> {
 
 #[cfg(test)]
 mod tests {
+    use crate::base::time::UnixMs;
     use crate::store::{Eviction, KeyHasher, Keyspace, Rules, ShardSet, Slice, Workspace};
-    use crate::time::UnixMs;
 
     #[test]
     fn large_values_of_one_second_go_oldest_first() {

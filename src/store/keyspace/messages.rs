@@ -85,12 +85,12 @@ impl Keyspace<'_> {
     }
 
     fn fan_out(&mut self, topic: Topic, channel: &[u8], message: &[u8]) -> usize {
-        let (channels, mut receivers) = (std::mem::take(&mut self.commons_mut().channels), 0);
+        let (channels, mut receivers) = (std::mem::take(&mut self.global_mut().channels), 0);
         channels.publish(topic, channel, message, |recipient, publication| {
             self.leave_notice(recipient, Notice::Message(publication.clone()));
             receivers += 1;
         });
-        self.commons_mut().channels = channels;
+        self.global_mut().channels = channels;
         receivers
     }
 }

@@ -3,13 +3,14 @@
 use std::fs;
 
 use bytes::Buf;
+use quorate::base::time::UnixMs;
+use quorate::base::{History, Id};
 use quorate::config::Config;
-use quorate::disk::{self, Keeper, LOG_DIRECTORY, Loader, Shards};
+use quorate::control::{DiskEvent, Loading};
+use quorate::disk::{self, DiskWorker, LOG_DIRECTORY, Loader, Shards};
 use quorate::log::format::{self, BlockHeader, BlockKind, Identity};
-use quorate::node::{DiskEvent, History, Id, Loading};
 use quorate::replication::wire::Header;
 use quorate::store::ShardId;
-use quorate::time::UnixMs;
 use tempfile::TempDir;
 
 use crate::values::{are_modest, check_dumps, hasher};
@@ -31,8 +32,8 @@ fn loader(config: &Config) -> Loader {
 fn empty_log() -> (Config, TempDir) {
     let (mut config, dir) = (Config::new(), TempDir::new().unwrap());
     (config.dir, config.shards) = (dir.path().into(), 2);
-    let keeper = Keeper::new(&config, Box::new(Nobody));
-    keeper.recover(&config, loader(&config), History::new(Id::NONE), &Loading::default()).unwrap();
+    let disk_worker = DiskWorker::new(&config, Box::new(Nobody));
+    disk_worker.recover(&config, loader(&config), History::new(Id::NONE), &Loading::default()).unwrap();
     (config, dir)
 }
 

@@ -2,13 +2,17 @@
 
 use std::net::SocketAddr;
 
-use quorate::config::{Config, Endpoint};
-use quorate::node::{Address, Node, Offset, Peer};
+use quorate::base::Offset;
+use quorate::base::time::Moment;
+use quorate::config::Config;
+use quorate::control::ServerState;
+use quorate::net::Endpoint;
+use quorate::net::{Address, Peer};
+use quorate::net::{Network, SocketId};
 use quorate::protocol::Output;
 use quorate::replication::handshake::{Answer, Grant};
 use quorate::replication::wire::Ack;
-use quorate::replication::{Follower, FollowerTask, Network, SocketId};
-use quorate::time::Moment;
+use quorate::replication::{Follower, FollowerTask};
 
 use crate::values::Store;
 
@@ -37,14 +41,14 @@ impl Network for Void {
 /// The first byte chooses a full or a partial sync over two links. Then come pieces, each after a byte that
 /// gives its link and its length.
 pub fn replication(input: &[u8]) {
-    thread_local!(static NODE: Node = Node::new(Config::new(), NOW, &mut fastrand::Rng::with_seed(0)));
+    thread_local!(static SERVER: ServerState = ServerState::new(Config::new(), NOW, &mut fastrand::Rng::with_seed(0)));
     let _ = (Grant::parse(input), Answer::parse(input), input.first_chunk().copied().map(Ack::decode));
     let Some((&choice, mut input)) = input.split_first() else { return };
     let mut follower = Follower::new(Endpoint { host: "primary".into(), port: 1 });
     let (mut void, mut store) = (Void::default(), Store::new());
-    let start = NODE.with(|node| {
-        follower.dial_if_due(node, Offset(0), || 1, &mut void, NOW);
-        node.position(Offset(0))
+    let start = SERVER.with(|state| {
+        follower.dial_if_due(state, Offset(0), || 1, &mut void, NOW);
+        state.position(Offset(0))
     });
     let address = Address::Ip(SocketAddr::from(([127, 0, 0, 1], 1)));
     let sync = ["full", "partial"][usize::from(choice % 2)];

@@ -1,8 +1,8 @@
 //! Effects and `RESTORE` payloads. Whatever they make is dumped, which walks all of it.
 
+use quorate::base::time::UnixMs;
 use quorate::rdb::{self, Loaded, Reader};
 use quorate::store::{Effect, Effects, KeyHasher, Keyspace, Placement, Rules, Slice, Thresholds, Workspace};
-use quorate::time::UnixMs;
 
 pub fn hasher() -> KeyHasher {
     KeyHasher::new([1, 2, 3, 4])

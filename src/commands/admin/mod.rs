@@ -1,0 +1,13 @@
+//! The commands about the whole server: its users, settings, reports, files and role.
+
+pub(super) mod access;
+pub(super) mod config;
+pub(super) mod info;
+pub(super) mod introspection;
+pub(super) mod memory;
+pub(super) mod monitoring;
+pub(super) mod persistence;
+pub(super) mod psync;
+pub(super) mod replsync;
+pub(super) mod role;
+pub(super) mod server;

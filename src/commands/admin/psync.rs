@@ -1,0 +1,199 @@
+//! `PSYNC`, `SYNC` and `REPLCONF`: what Redis's replicas and tools ask of a primary.
+
+use std::sync::{Arc, mpsc};
+
+use bytes::Bytes;
+use crossbeam_queue::SegQueue;
+
+use super::replsync::enlist;
+use crate::base::{Fork, Id, Offset, Position};
+use crate::commands::call::{integer, keyword};
+use crate::commands::row::*;
+use crate::commands::{Awaited, Error, Next, Outcome, ServerCall, SessionCall};
+use crate::control::{LinkState, Pipe};
+use crate::net::Endpoint;
+use crate::rdb::Withheld;
+use crate::replication::redis::RedisStream;
+use crate::replication::{Replica, SyncKind};
+
+/// Each snapshot under way sets aside the old values of what is written.
+const MAX_SNAPSHOTS: usize = 8;
+/// Not zero, which a replica that has synced nothing to disk reports.
+const FIRST_BYTE: u64 = 1;
+const SYNCING: Flags = flags!(ADMIN NOSCRIPT NO_MULTI NEVER_PAUSED);
+
+#[rustfmt::skip]
+pub const COMMANDS: &[Command] = &[
+    server("psync", -3, psync, SYNCING, "Makes this connection the link to a Redis replica."),
+    server("sync", 1, sync, SYNCING, "Sends a dump over this connection, and then the writes."),
+    session("replconf", -1, replconf, ALWAYS.union(flags!(ADMIN ALLOW_BUSY NEVER_PAUSED)), "Describes the client of PSYNC or SYNC."),
+];
+
+/// What a connection has said of itself with `REPLCONF`.
+#[derive(Clone, Default)]
+pub struct Introduction {
+    host: Option<String>,
+    port: u16,
+    takes_marked_file: bool,
+    takes_new_id: bool,
+    wants_only_file: bool,
+}
+
+fn replconf(call: &mut SessionCall) -> Outcome {
+    if !call.args.len().is_multiple_of(2) {
+        return Err(Error::SYNTAX);
+    }
+    let mut said = call.modes.introduction.clone().unwrap_or_default();
+    while let Some(option) = call.args.next() {
+        let value = call.args.word();
+        match &keyword(option)[..] {
+            b"listening-port" => said.port = integer(value)?.try_into().map_err(|_| Error::NOT_AN_INTEGER)?,
+            b"ip-address" => {
+                said.host = Some(Endpoint::new(&String::from_utf8_lossy(value), 0).map_err(Error::new)?.host)
+            }
+            b"capa" => {
+                said.takes_marked_file |= value.eq_ignore_ascii_case(b"eof");
+                said.takes_new_id |= value.eq_ignore_ascii_case(b"psync2");
+            }
+            b"rdb-only" => said.wants_only_file = integer(value)? != 0,
+            // Every version loads what is sent, and none of it is compressed.
+            b"version" | b"rdb-no-compress" | b"rdb-no-checksum" => {}
+            b"rdb-filter-only" if value.is_empty() => {}
+            _ => return Err(Error::quoting("Unrecognized REPLCONF option: ", option, "")),
+        }
+    }
+    call.modes.introduction = Some(said);
+    call.reply.ok();
+    Ok(())
+}
+
+fn introduction(call: &ServerCall) -> Introduction {
+    call.modes.introduction.as_deref().cloned().unwrap_or_default()
+}
+
+fn require_room_for_snapshot(call: &ServerCall) -> Outcome {
+    if call.server.storage.exports.iter().filter(|export| !export.is_over()).count() >= MAX_SNAPSHOTS {
+        return Err(Error::new(format_args!("{MAX_SNAPSHOTS} snapshots are under way already")));
+    }
+    Ok(())
+}
+
+fn start_snapshot(
+    call: &mut ServerCall,
+    withheld: Option<Arc<SegQueue<Withheld>>>,
+) -> Outcome<mpsc::Receiver<Bytes>> {
+    require_room_for_snapshot(call)?;
+    let (bytes, receiver) = mpsc::sync_channel(4);
+    call.server.storage.wanted_transfers.push(Pipe { shard: call.shard, bytes, withheld });
+    Ok(receiver)
+}
+
+fn sync(call: &mut ServerCall) -> Outcome {
+    let said = introduction(call);
+    if said.takes_marked_file && !said.wants_only_file {
+        return attach(call, None, true);
+    }
+    *call.next =
+        Next::Await(Awaited::Transfer { bytes: start_snapshot(call, None)?, last_moved: call.now.moment });
+    Ok(())
+}
+
+fn psync(call: &mut ServerCall) -> Outcome {
+    let (id, next_byte) = (Id::parse(call.args.word()), integer(call.args.word())?);
+    if !introduction(call).takes_marked_file {
+        return Err(Error::new(
+            "PSYNC needs REPLCONF capa eof first, as the snapshot's length is not known ahead",
+        ));
+    }
+    let asked = id.zip(u64::try_from(next_byte).ok().and_then(|next| next.checked_sub(1)));
+    let resumption = match asked.filter(|_| introduction(call).takes_new_id) {
+        Some((id, bytes)) => find_offset(call, id, bytes)?.map(|offset| (bytes, offset)),
+        None => None,
+    };
+    if call.args.next().is_some_and(|option| option.eq_ignore_ascii_case(b"failover")) {
+        // A refusal after taking over would leave two primaries.
+        resumption.map_or_else(|| require_room_for_snapshot(call), |_| Ok(()))?;
+        take_over(call, id)?;
+    }
+    attach(call, resumption, false)?;
+    call.server.syncs.partial_err += u64::from(id.is_some() && resumption.is_none());
+    call.server.redis.streams.retain(|known| Some(known.run_id) != id);
+    Ok(())
+}
+
+/// This server's primary has sent `FAILOVER` its way, and has seen to it that nothing is missing.
+fn take_over(call: &mut ServerCall, id: Option<Id>) -> Outcome {
+    if !call.server.is_replica() {
+        return Err(Error::new("PSYNC FAILOVER can't be sent to a master."));
+    } else if call.server.redis.position.is_none_or(|position| Some(position.id) != id) {
+        return Err(Error::new("PSYNC FAILOVER replid must match my replid."));
+    }
+    tracing::info!("Taking over from {}, which is failing over", call.session.peer.remote);
+    call.server.redirect_siblings(call.now.moment);
+    call.server.lead(Fork::Promotion, call.offset, Id::random(call.rng), call.now.moment);
+    Ok(())
+}
+
+/// The offset that stands for a place in one of Redis's streams or of ours, if the backlog reaches back to it.
+fn find_offset(call: &ServerCall, id: Id, bytes: u64) -> Outcome<Option<Offset>> {
+    if call.server.redis.position.is_some_and(|position| (position.id, position.bytes) == (id, bytes)) {
+        return Ok(Some(call.offset));
+    }
+    let earlier = call.server.redis.streams.iter().find(|replica| replica.run_id == id);
+    let Some((replica, stream)) = earlier.and_then(|replica| Some((replica, replica.redis.as_ref()?))) else {
+        return Ok(None);
+    };
+    replica.drop_links("it has connected again");
+    let points = stream.resume_points.get();
+    // Redis tries again after this code, with the same position.
+    let points = points.ok_or(Error::coded("NOMASTERLINK its earlier link is still being closed"))?;
+    let (own, floor) =
+        (call.server.position(call.offset), call.reports.iter().map(|report| report.backlog_floor).max());
+    let found = points.iter().find(|&&(at, _)| at == bytes).map(|&(_, offset)| offset);
+    Ok(found.filter(|&offset| {
+        Some(offset) >= floor && own.continues(&Position { history: stream.history.clone(), offset })
+    }))
+}
+
+/// Each link has a stream of its own, under a new id. `resumption` is a byte offset, and our offset there.
+fn attach(call: &mut ServerCall, resumption: Option<(u64, Offset)>, is_listener: bool) -> Outcome {
+    if call.server.failover.is_some() {
+        return Err(Error::coded("NOMASTERLINK Can't SYNC while failing over"));
+    } else if call.server.promotion.is_some() || call.server.is_replica() && call.server.link != LinkState::Up
+    {
+        return Err(Error::coded("NOMASTERLINK Can't SYNC while not connected with my master"));
+    }
+    let withheld = Arc::new(SegQueue::new());
+    let (sync, snapshot) = match resumption {
+        Some(_) => (SyncKind::Partial, None),
+        None => (SyncKind::Full, Some(Box::new(start_snapshot(call, Some(withheld.clone()))?))),
+    };
+    let ((first_byte, start), said) = (resumption.unwrap_or((FIRST_BYTE, call.offset)), introduction(call));
+    let address = Endpoint {
+        host: said.host.unwrap_or_else(|| call.session.peer.remote.ip().to_string()),
+        port: said.port,
+    };
+    let mut replica =
+        Replica::new(call.rng.u64(..), Id::random(call.rng), address, call.session.clone(), sync, start);
+    replica.redis = Some(Box::new(RedisStream {
+        shard: call.shard,
+        history: call.server.history.clone(),
+        first_byte,
+        granted_at: call.offset,
+        is_listener,
+        inbox: Default::default(),
+        snapshot: snapshot.into(),
+        withheld,
+        acknowledged_bytes: first_byte.into(),
+        resume_points: Default::default(),
+    }));
+    let (replica, server) = (Arc::new(replica), &mut *call.server);
+    server.syncs.partial_ok += u64::from(sync == SyncKind::Partial);
+    server.syncs.full += u64::from(sync == SyncKind::Full);
+    if said.port != 0 {
+        server.remember(&replica.address, call.now.moment);
+    }
+    server.redis.streams.extend((!is_listener).then(|| replica.clone()));
+    enlist(call, replica);
+    Ok(())
+}

@@ -1,0 +1,170 @@
+//! A connection's state across commands, and what that state lets it do next.
+
+use std::collections::HashSet;
+
+use bytes::Bytes;
+
+use super::admin::psync::Introduction;
+use super::connection::transaction::{Transaction, Watching};
+use super::{Command, Error, Flags, Handler, Origin, Reach, Refusal};
+use crate::access::Session;
+use crate::base::time::Now;
+use crate::control::ServerState;
+use crate::protocol::{Args, Protocol};
+use crate::stats::{ClientKind, ClientRow, ClientTotals, MonitorLease};
+use crate::store::{Departure, Placement, Recipient, ShardSet, Topic};
+
+pub struct ClientState {
+    pub session: Session,
+    pub modes: ClientModes,
+}
+
+/// What a connection is in the middle of.
+#[derive(Default)]
+pub struct ClientModes {
+    pub recipient: Recipient,
+    pub(super) transaction: Option<Transaction>,
+    pub(super) watching: Option<Watching>,
+    /// By `Topic`.
+    pub(super) subscriptions: [HashSet<Bytes>; 3],
+    pub monitor: Option<MonitorLease>,
+    pub(super) introduction: Option<Box<Introduction>>,
+    /// What monitors are to hear of its command, once that has ended.
+    pub(super) monitor_lines: Vec<u8>,
+    /// Whether a command of the running transaction has entered the slow log.
+    pub(super) has_slow_part: bool,
+}
+
+/// What a command, or all those of a transaction, need from their batch.
+#[derive(Clone, Copy, Default)]
+pub struct Demand {
+    pub shards: ShardSet,
+    pub flags: Flags,
+    pub barrier: bool,
+}
+
+impl Demand {
+    /// Whether it takes an offset on a primary.
+    #[inline]
+    pub fn writes(&self) -> bool {
+        self.flags.intersects(Flags::WRITE | Flags::MAY_REPLICATE)
+    }
+
+    pub(super) fn add(&mut self, command: &Command, args: Args, placement: Placement) {
+        if command.reach == Reach::AllShards {
+            self.shards = placement.all();
+        } else {
+            command.keys_in(args).for_each(|key| self.shards |= ShardSet::of(placement.shard_of(key)));
+        }
+        self.flags |= command.flags;
+        self.barrier |= matches!(command.handler, Some(Handler::Server(_)));
+    }
+}
+
+impl ClientModes {
+    #[inline]
+    pub fn is_subscribed(&self) -> bool {
+        self.subscriptions.iter().any(|names| !names.is_empty())
+    }
+
+    pub fn queued_bytes(&self) -> usize {
+        self.transaction.as_ref().map_or(0, Transaction::memory_usage)
+    }
+
+    /// For a connection whose buffers hold this much.
+    pub fn totals(&self, input: usize, input_room: usize, output: usize) -> ClientTotals {
+        ClientTotals {
+            subscribers: self.is_subscribed().into(),
+            watchers: self.watching.is_some().into(),
+            buffered: input + input_room + output + self.queued_bytes(),
+            longest_input: input,
+            longest_output: output,
+        }
+    }
+
+    pub fn row(&self, session: &Session) -> ClientRow {
+        ClientRow {
+            subscriptions: self.subscriptions.each_ref().map(HashSet::len),
+            queued: self.transaction.as_ref().map(Transaction::len),
+            queued_bytes: self.queued_bytes(),
+            is_watch_broken: self.watching.as_ref().is_some_and(Watching::is_broken),
+            is_monitor: self.monitor.is_some(),
+            ..ClientRow::new(
+                session,
+                if self.is_subscribed() { ClientKind::Subscriber } else { ClientKind::Normal },
+            )
+        }
+    }
+
+    pub fn end_all(&mut self, server: &ServerState) {
+        (self.transaction, self.watching, self.monitor) = (None, None, None);
+        for topic in [Topic::Channel, Topic::Pattern, Topic::ShardChannel] {
+            for name in std::mem::take(&mut self.subscriptions[topic as usize]) {
+                server.departures.push(Departure::Subscriber(self.recipient, topic, name));
+            }
+        }
+    }
+}
+
+impl ClientState {
+    pub fn new(session: Session, recipient: Recipient) -> ClientState {
+        ClientState { session, modes: ClientModes { recipient, ..ClientModes::default() } }
+    }
+
+    /// Turns away what may not be sent in this state. `busy` is the error for a script that is busy.
+    /// A refusal that is not `is_final` will be made again, and is not logged.
+    #[inline]
+    pub fn screen(
+        &self,
+        command: &'static Command,
+        words: Args,
+        (server, now): (&ServerState, &Now),
+        busy: Option<&Error>,
+        is_final: bool,
+    ) -> Result<&'static Command, Refusal> {
+        let error = if self.session.login.is_checked()
+            && let Err(error) = self.authorize(
+                command,
+                words.after(command.name_words),
+                Origin::Client,
+                (server, *now),
+                is_final,
+            ) {
+            error
+        } else if let Some(busy) = busy.filter(|_| !command.has(Flags::ALLOW_BUSY | Flags::NEVER_BUSY)) {
+            busy.clone()
+        } else if self.modes.is_subscribed()
+            && self.session.protocol == Protocol::Resp2
+            && !command.has(Flags::WHILE_SUBSCRIBED)
+        {
+            let allowed =
+                "only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context";
+            Error::new(format_args!("Can't execute '{}': {allowed}", command.name))
+        } else {
+            return Ok(command);
+        };
+        Err(Refusal { command: Some(command), error })
+    }
+
+    #[inline]
+    pub fn queues(&self, command: &Command) -> bool {
+        self.modes.transaction.is_some() && !command.has(Flags::NOT_QUEUED)
+    }
+
+    /// What the command needs besides the shards that its row names.
+    #[inline]
+    pub fn demand(&self, command: &Command) -> Demand {
+        match &self.modes.transaction {
+            Some(transaction) if command.name == "exec" => {
+                let watched =
+                    self.modes.watching.as_ref().map_or_else(ShardSet::default, |watching| watching.shards);
+                Demand { shards: transaction.demand.shards | watched, ..transaction.demand }
+            }
+            _ => Demand {
+                shards: ShardSet::default(),
+                flags: command.flags,
+                barrier: matches!(command.handler, Some(Handler::Server(_))),
+            },
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! What a barrier can tell every shard to do.
+
+use crate::access::ClientId;
+
+#[derive(Clone, Debug)]
+pub enum Directive {
+    /// The ids are sorted.
+    Kill(Vec<ClientId>),
+    Unblock {
+        client: ClientId,
+        with_error: bool,
+    },
+    ResetStats,
+    /// All that are not links, each once its output has gone.
+    DisconnectClients,
+    StopFailed,
+}

@@ -1,0 +1,216 @@
+//! One shard's link to one replica, from the sending end: a snapshot or the backlog, then live frames.
+//!
+//! A replica is dropped when its links are too far behind. Bytes that it could not have taken sooner are
+//! forgiven: as many as its snapshot or catch-up held, and its largest frame. So a full sync finishes
+//! whenever the link is faster than the writes, and no single write is too large.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use futures::channel::mpsc::UnboundedSender;
+
+use crate::base::Offset;
+use crate::base::time::Moment;
+use crate::config::OutputLimit;
+use crate::control::ServerState;
+use crate::net::{Network, Sender, SocketId};
+use crate::protocol::Output;
+use crate::replication::wire::{Header, Kind};
+use crate::replication::{Actors, Backlog, HEARTBEAT, Replica};
+use crate::store::{Slice, SlotRange};
+
+const MIN_CHUNK: usize = 64 * 1024;
+const MAX_CHUNK: usize = 2 << 20;
+/// A snapshot runs this many times faster than the writes, which bounds what they make it set aside.
+const SNAPSHOT_PACE: usize = 4;
+/// Smaller changes of debt are not worth a write to memory that all shards share.
+const DEBT_STEP: u64 = 64 * 1024;
+
+pub struct Feed {
+    pub replica: Arc<Replica>,
+    link: Option<(SocketId, UnboundedSender<Bytes>)>,
+    sender: Sender,
+    /// While the snapshot runs: the frames that follow it.
+    behind_snapshot: Option<Output>,
+    written_since_chunk: usize,
+    sync_requested: Offset,
+    head_start: usize,
+    largest_frame: usize,
+    reported_debt: i64,
+    over_soft_limit_since: Option<Moment>,
+    last_heard: Moment,
+    last_sent: Moment,
+}
+
+fn siblings_message(server: &ServerState, replica: &Replica) -> Vec<u8> {
+    let others = server
+        .known_replicas
+        .iter()
+        .map(|known| &known.address)
+        .filter(|&other| *other != replica.address && other.port != 0);
+    let lines: String = others.map(|other| format!("{} {}\n", other.host, other.port)).collect();
+    let parts = server.must_outrank_redis().into();
+    let header =
+        Header { offset: Offset(server.serial), parts, len: lines.len(), ..Header::bare(Kind::Siblings) };
+    [&header.encode(), lines.as_bytes()].concat()
+}
+
+fn settings_message(server: &ServerState) -> Vec<u8> {
+    let lines = format!("sync-replicas {}\n", server.config.failover.sync_replicas);
+    let header =
+        Header { offset: Offset(server.serial), parts: 1, len: lines.len(), ..Header::bare(Kind::Heartbeat) };
+    [&header.encode(), lines.as_bytes()].concat()
+}
+
+impl Feed {
+    fn new(replica: Arc<Replica>, server: &ServerState, now: Moment) -> Feed {
+        let mut sender = Sender::default();
+        // The replica keeps quiet until it hears this, so nothing is lost while a socket changes shards.
+        sender.queued.put(&siblings_message(server, &replica));
+        sender.queued.put(&settings_message(server));
+        Feed {
+            replica,
+            link: None,
+            sender,
+            behind_snapshot: None,
+            written_since_chunk: 0,
+            sync_requested: Offset(0),
+            head_start: 0,
+            largest_frame: 0,
+            reported_debt: 0,
+            over_soft_limit_since: None,
+            last_heard: now,
+            last_sent: now,
+        }
+    }
+
+    pub fn full(replica: Arc<Replica>, server: &ServerState, slice: &mut Slice, now: Moment) -> Feed {
+        slice.start_snapshot(replica.token);
+        Feed { behind_snapshot: Some(Output::default()), ..Feed::new(replica, server, now) }
+    }
+
+    pub fn partial(replica: Arc<Replica>, server: &ServerState, backlog: &Backlog, now: Moment) -> Feed {
+        let mut feed = Feed::new(replica, server, now);
+        backlog.replay_after(feed.replica.start, &mut feed.sender.queued);
+        feed.head_start = feed.sender.unsent();
+        feed
+    }
+
+    pub fn socket(&self) -> Option<SocketId> {
+        self.link.as_ref().map(|(socket, _)| *socket)
+    }
+
+    pub fn attach(&mut self, socket: SocketId, actors: &mut Actors) {
+        self.link = Some((socket, actors.spawn(self.replica.token)));
+    }
+
+    pub fn handle_bytes(&mut self, bytes: &[u8], now: Moment) {
+        self.last_heard = now;
+        if let Some((_, actor)) = &self.link {
+            actor.unbounded_send(Bytes::copy_from_slice(bytes)).expect("an actor outlives its address");
+        }
+    }
+
+    pub fn handle_sent(&mut self) {
+        self.sender.handle_sent();
+    }
+
+    /// Where a frame of `len` bytes is to be put.
+    #[inline]
+    pub fn stream(&mut self, len: usize) -> &mut Output {
+        self.largest_frame = self.largest_frame.max(len);
+        self.written_since_chunk = self.written_since_chunk.saturating_add(len);
+        self.behind_snapshot.as_mut().unwrap_or(&mut self.sender.queued)
+    }
+
+    pub fn tell_siblings(&mut self, server: &ServerState) {
+        self.sender.queued.put(&siblings_message(server, &self.replica));
+    }
+
+    pub fn tell_settings(&mut self, server: &ServerState) {
+        self.sender.queued.put(&settings_message(server));
+    }
+
+    #[inline]
+    pub fn request_sync(&mut self, offset: Offset) {
+        if offset > self.sync_requested {
+            self.sync_requested = offset;
+            self.sender.queued.put(&Header { offset, ..Header::bare(Kind::SyncRequest) }.encode());
+        }
+    }
+
+    pub fn is_in_snapshot(&self) -> bool {
+        self.behind_snapshot.is_some()
+    }
+
+    pub fn has_room_for_chunk(&self) -> bool {
+        self.is_in_snapshot() && self.link.is_some() && self.sender.queued.len() < MIN_CHUNK
+    }
+
+    pub fn queue_chunk(&mut self, slice: &mut Slice, slots: SlotRange) {
+        let len = std::mem::take(&mut self.written_since_chunk)
+            .saturating_mul(SNAPSHOT_PACE)
+            .clamp(MIN_CHUNK, MAX_CHUNK);
+        let mut chunk = Vec::with_capacity(len + len / 4);
+        chunk.resize(Header::LEN, 0);
+        let complete = slice.read_snapshot(self.replica.token, &mut chunk, len);
+        let header = Header { slots, len: chunk.len() - Header::LEN, ..Header::bare(Kind::SnapshotChunk) };
+        chunk[..Header::LEN].copy_from_slice(&header.encode());
+        self.head_start += chunk.len();
+        self.sender.queued.put_shared(chunk.into());
+        if let Some(mut frames) = self.behind_snapshot.take_if(|_| complete) {
+            self.sender.queued.put(&Header::bare(Kind::SnapshotEnd).encode());
+            frames.move_to(&mut self.sender.queued, frames.len());
+        }
+    }
+
+    pub fn tick(&mut self, timeout: Duration, now: Moment) {
+        if now.since(self.last_heard) > timeout {
+            self.replica.drop_links("it has been silent for longer than repl-timeout");
+        } else if now.since(self.last_sent) >= HEARTBEAT && self.sender.unsent() == 0 {
+            self.sender.queued.put(&Header::bare(Kind::Heartbeat).encode());
+        }
+    }
+
+    /// Returns how many bytes it gave the network.
+    pub fn flush(&mut self, network: &mut impl Network, now: Moment) -> usize {
+        let sent = self.socket().map_or(0, |socket| self.sender.flush(socket, network));
+        if sent > 0 {
+            self.last_sent = now;
+        }
+        sent
+    }
+
+    /// In place of `flush`, for a replica whose links are merged on this server.
+    pub fn take_queued(&mut self, now: Moment) -> Option<Bytes> {
+        (self.last_heard, self.last_sent) = (now, now);
+        let len = self.sender.queued.len();
+        (len > 0).then(|| self.sender.queued.copy_to_bytes(len))
+    }
+
+    pub fn queued(&self) -> usize {
+        self.sender.queued.len()
+    }
+
+    pub fn unsent(&self) -> usize {
+        self.sender.unsent() + self.behind_snapshot.as_ref().map_or(0, Output::len)
+    }
+
+    pub fn last_heard(&self) -> Moment {
+        self.last_heard
+    }
+
+    pub fn is_too_far_behind(&mut self, limit: &OutputLimit, now: Moment) -> bool {
+        let unsent = self.unsent();
+        self.largest_frame = self.largest_frame.min(unsent);
+        if self.head_start > unsent && self.replica.acknowledged().is_some() {
+            self.head_start = unsent;
+        }
+        let change = unsent as i64 - (self.head_start + self.largest_frame) as i64 - self.reported_debt;
+        let reported = if change.unsigned_abs() >= DEBT_STEP { change } else { 0 };
+        self.reported_debt += reported;
+        let debt = self.replica.add_debt(reported) + change - reported;
+        limit.is_exceeded(debt.max(0) as usize, &mut self.over_soft_limit_since, now)
+    }
+}

@@ -1,0 +1,147 @@
+//! One attached replica, as all the shards that feed it see it. Only atomics change.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
+
+use crate::access::Session;
+use crate::base::time::Moment;
+use crate::base::{Id, Offset};
+use crate::net::Endpoint;
+use crate::replication::redis::RedisStream;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SyncKind {
+    Full,
+    Partial,
+}
+
+pub struct Replica {
+    /// What its other links present to join the first.
+    pub token: u64,
+    pub run_id: Id,
+    /// Where it serves clients.
+    pub address: Endpoint,
+    /// The connection that opened the sync, which stands for all the links in `CLIENT LIST`.
+    pub session: Session,
+    pub sync: SyncKind,
+    /// The stream starts after this offset.
+    pub start: Offset,
+    /// Set if it speaks Redis's protocol.
+    pub redis: Option<Box<RedisStream>>,
+    /// One more than the highest offset acknowledged; zero until it has finished its sync.
+    acknowledged: AtomicU64,
+    /// The same for what it has synced to disk; zero while it has no log.
+    synced: AtomicU64,
+    /// One more than the offset at which it may have died; zero if there is no doubt.
+    doubted: AtomicU64,
+    dropped: AtomicBool,
+    last_heard: AtomicU64,
+    /// Stream bytes that its links have yet to send, less the snapshot bytes that held them back.
+    debt: AtomicI64,
+}
+
+impl Replica {
+    pub fn new(
+        token: u64,
+        run_id: Id,
+        address: Endpoint,
+        session: Session,
+        sync: SyncKind,
+        start: Offset,
+    ) -> Replica {
+        Replica {
+            token,
+            run_id,
+            address,
+            last_heard: AtomicU64::new(session.last_active.0),
+            session,
+            sync,
+            start,
+            redis: None,
+            acknowledged: AtomicU64::new(0),
+            synced: AtomicU64::new(0),
+            doubted: AtomicU64::new(0),
+            dropped: AtomicBool::new(false),
+            debt: AtomicI64::new(0),
+        }
+    }
+
+    pub fn acknowledged(&self) -> Option<Offset> {
+        self.acknowledged.load(SeqCst).checked_sub(1).map(Offset)
+    }
+
+    /// The offset up to which it counts for `WAIT`.
+    #[inline]
+    pub fn confirmed(&self) -> Option<Offset> {
+        self.acknowledged_beyond_doubt().filter(|_| !self.is_dropped())
+    }
+
+    #[inline]
+    pub fn acknowledged_beyond_doubt(&self) -> Option<Offset> {
+        self.acknowledged().filter(|&offset| Some(offset) > self.doubted_at())
+    }
+
+    /// The offset up to which it counts for `WAITAOF`.
+    pub fn synced(&self) -> Option<Offset> {
+        self.synced.load(SeqCst).checked_sub(1).map(Offset).min(self.confirmed())
+    }
+
+    /// Returns whether that is more than before.
+    #[inline]
+    pub fn note_synced(&self, offset: Option<Offset>) -> bool {
+        let (known, told) = (self.synced.load(SeqCst), offset.map_or(0, |offset| offset.0 + 1));
+        if told > known {
+            self.synced.fetch_max(told, SeqCst);
+        } else if told == 0 && known > 0 {
+            self.synced.store(0, SeqCst);
+        }
+        told > known
+    }
+
+    /// Returns the offset up to which it counted before.
+    pub fn acknowledge(&self, offset: Offset) -> Option<Offset> {
+        let before = self.acknowledged.fetch_max(offset.0 + 1, SeqCst).checked_sub(1).map(Offset);
+        before.filter(|_| before > self.doubted_at())
+    }
+
+    /// Stops it counting until it acknowledges something after `offset`. Anything less may have been on its
+    /// way since before it died.
+    pub fn doubt(&self, offset: Offset) {
+        self.doubted.store(offset.0 + 1, SeqCst);
+    }
+
+    pub fn doubted_at(&self) -> Option<Offset> {
+        self.doubted.load(SeqCst).checked_sub(1).map(Offset)
+    }
+
+    pub fn hear(&self, now: Moment) {
+        self.last_heard.store(now.0, Relaxed);
+    }
+
+    pub fn last_heard(&self) -> Moment {
+        Moment(self.last_heard.load(Relaxed))
+    }
+
+    /// Returns the debt over all links.
+    pub fn add_debt(&self, change: i64) -> i64 {
+        if change == 0 { self.debt.load(Relaxed) } else { self.debt.fetch_add(change, Relaxed) + change }
+    }
+
+    #[inline]
+    pub fn is_dropped(&self) -> bool {
+        self.dropped.load(SeqCst)
+    }
+
+    /// One link is no use without the others, so every shard closes its own when it sees this.
+    pub fn drop_links(&self, why: &str) {
+        if !self.dropped.swap(true, SeqCst) {
+            tracing::warn!("Replica {} is disconnected: {why}", self.address);
+        }
+    }
+}
+
+impl std::fmt::Display for SyncKind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(if *self == SyncKind::Full { "full" } else { "partial" })
+    }
+}

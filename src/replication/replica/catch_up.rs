@@ -1,0 +1,158 @@
+//! How a server that is about to be a primary takes what it lacks: it asks the other copies what they
+//! hold, and follows the one that has the most until it has as much.
+//!
+//! It takes only data that continues its own or that its own primary wrote later, so a mistaken peer can cost
+//! time but no write.
+
+use std::mem;
+
+use super::peer_query::PeerQuery;
+use crate::base::time::Moment;
+use crate::base::{Offset, Position, RedisPosition};
+use crate::control::ServerState;
+use crate::net::{Endpoint, Network};
+use crate::replication::greeting::Login;
+use crate::replication::handshake::{Answer, Ask, Caller, PeerRole, Purpose};
+use crate::replication::{Follower, PromotionPlan, Transition};
+
+pub struct CatchUp {
+    pub query: Option<PeerQuery>,
+    answers: Vec<(Endpoint, Answer)>,
+    source: Option<Source>,
+    unreachable: Vec<Endpoint>,
+}
+
+struct Source {
+    peer: Endpoint,
+    answer: Answer,
+    /// Set once all of its data has come.
+    leave_at: Option<Moment>,
+}
+
+impl CatchUp {
+    pub fn new(server: &ServerState, plan: &PromotionPlan, offset: Offset, now: Moment) -> CatchUp {
+        let request = |peer: &Endpoint, purpose| {
+            let ask = Ask {
+                caller: Caller::new(server, server.position(offset)),
+                purpose,
+                former: plan.former.clone(),
+            };
+            (peer.clone(), ask.encode())
+        };
+        let former = plan.former.as_ref().filter(|_| plan.deposes);
+        let others = plan.peers.iter().filter(|&peer| Some(peer) != former);
+        let others =
+            others.map(|peer| request(peer, if plan.deposes { Purpose::Recruit } else { Purpose::Look }));
+        let requests = others.chain(former.map(|former| request(former, Purpose::Depose)));
+        let query = PeerQuery::new(requests, Login::new(&server.config), plan.patience, plan.retries, now);
+        CatchUp { query: Some(query), answers: Vec::new(), source: None, unreachable: Vec::new() }
+    }
+
+    /// Sets `follower` to whichever copy is to be read next. Once there is none, it returns how the
+    /// catch-up ends. Call only when the follower's last task is over.
+    pub fn poll(
+        &mut self,
+        server: &ServerState,
+        offset: Offset,
+        follower: &mut Option<Follower>,
+        network: &mut impl Network,
+        now: Moment,
+    ) -> Option<Transition> {
+        let (plan, own) = (server.promotion.as_ref()?, server.position(offset));
+        if let Some(query) = self.query.take_if(|query| query.poll(network, now)) {
+            for (peer, outcome) in query.finish(network) {
+                match outcome {
+                    Ok(answer) => self.answers.push((peer, answer)),
+                    Err(why) => self.give_up_on(peer, &why),
+                }
+            }
+        }
+        if self.query.is_some() {
+            return None;
+        }
+        let has_succeeded = |answer: &Answer| {
+            let may_lose_data = !server.config.failover.guards_data || !server.holds_data;
+            answer.role == PeerRole::Primary && (answer.position.supersedes(&own) || may_lose_data)
+        };
+        if let Some((peer, _)) = self
+            .answers
+            .iter()
+            .find(|(peer, answer)| plan.defers_to.as_ref() == Some(peer) && has_succeeded(answer))
+        {
+            return Some(Transition::Deferred(peer.clone()));
+        }
+        if let (Some(source), Some(link)) = (&mut self.source, &mut *follower) {
+            let has_all = link.is_following() && own.continues(&source.answer.position);
+            if has_all {
+                // A primary that yields closes the link once it has answered those who waited for this server.
+                let lingers = source.answer.role == PeerRole::Yielding;
+                source.leave_at.get_or_insert(if lingers { now + plan.patience } else { now });
+            }
+            if source.leave_at.is_none_or(|at| now < at) && link.last_failure().is_none() {
+                return None;
+            }
+            link.disconnect(network);
+            if let Some(why) = link.last_failure().filter(|_| !own.continues(&source.answer.position)) {
+                let peer = source.peer.clone();
+                self.give_up_on(peer, why);
+            }
+        }
+        let copied = server.position_under_redis().and_then(|own| self.choose_under_redis(own));
+        let copies = copied.as_ref().map(|source| source.answer.position.clone());
+        self.source = copied.or_else(|| self.choose(&own, plan.deposes, !server.holds_data));
+        *follower = self.source.as_ref().map(|source| Follower::for_catching_up(source.peer.clone()));
+        follower.iter_mut().for_each(|follower| follower.copies.clone_from(&copies));
+        self.source.is_none().then(|| Transition::CaughtUp { unreachable: mem::take(&mut self.unreachable) })
+    }
+
+    fn choose(&mut self, own: &Position, deposes: bool, is_empty: bool) -> Option<Source> {
+        let is_blank = is_empty && own.offset == Offset(0);
+        let has_more = |Answer { role, position, .. }: &Answer| {
+            // A copy that somebody has promoted apart has writes that were never meant for this history.
+            let is_kin =
+                deposes || position.history.kinship(&own.history).is_some_and(|kin| kin.is_same_primary);
+            let is_ahead = position.offset > own.offset || *role == PeerRole::Yielding;
+            // The primary crashed and went on without this server's last writes. Its log lacked them, so it had
+            // not answered them, whereas the sibling may have confirmed what came after.
+            let has_gone_on = deposes && *role == PeerRole::Replica && position.is_later_run_than(own);
+            let continues = is_kin && is_ahead && position.continues(own);
+            *role != PeerRole::Primary && (is_blank || continues || has_gone_on)
+        };
+        self.answers.sort_by_key(|(_, answer)| {
+            (answer.under_redis.map(|at| at.bytes), answer.position.offset, answer.role)
+        });
+        let best = self.answers.iter().rposition(|(_, answer)| has_more(answer))?;
+        let (peer, answer) = self.answers.remove(best);
+        tracing::info!(
+            "Catching up from {peer}: it is at offset {}, and this server at {}",
+            answer.position.offset,
+            own.offset
+        );
+        Some(Source { peer, answer, leave_at: None })
+    }
+
+    /// Replicas of Redis each have a history of their own, so only its offsets compare.
+    fn choose_under_redis(&mut self, own: RedisPosition) -> Option<Source> {
+        let is_apart = |(_, answer): &mut (_, Answer)| answer.under_redis.is_some_and(|at| at.id != own.id);
+        for (peer, _) in self.answers.extract_if(.., is_apart).collect::<Vec<_>>() {
+            self.give_up_on(peer, "its offset is of another Redis primary's stream");
+        }
+        self.answers.sort_by_key(|(_, answer)| answer.under_redis.map(|at| at.bytes));
+        let (peer, answer) =
+            self.answers.pop_if(|(_, answer)| answer.under_redis.is_some_and(|at| at.bytes > own.bytes))?;
+        tracing::info!(
+            "Copying the data of {peer}, which is further than byte {} of Redis's stream",
+            own.bytes
+        );
+        Some(Source { peer, answer, leave_at: None })
+    }
+
+    fn give_up_on(&mut self, peer: Endpoint, why: &str) {
+        tracing::warn!("Cannot catch up from {peer}, so any write that only it has is left out: {why}");
+        self.unreachable.push(peer);
+    }
+
+    pub fn disconnect(self, network: &mut impl Network) {
+        self.query.map(|query| query.finish(network));
+    }
+}

@@ -1,0 +1,178 @@
+//! Runs a batch's commands in order, with their keys fetched ahead.
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use arrayvec::ArrayVec;
+
+use super::meter::METER_STEP;
+use super::{Batch, Dependent, Op, Part, Run};
+use crate::commands::{ClientState, CommandTrace, Context, Error, Flags, Next, Origin};
+use crate::protocol::{Args, Output, Reply};
+use crate::store::Keyspace;
+
+/// Serves one batch, or one part of it.
+#[derive(Default)]
+pub struct BatchRunner {
+    /// The calls before this one have had their keys prefetched.
+    prefetched: usize,
+    unheard: Output,
+    /// How much of the output has been counted.
+    metered: usize,
+    /// Those of the last run.
+    pub dependents: Vec<Dependent>,
+    scripts_began: Option<Instant>,
+}
+
+impl BatchRunner {
+    /// With every slice of the batch in view. Runs must be taken in order.
+    pub fn run_whole(
+        &mut self,
+        context: &mut Context,
+        batch: &Batch,
+        run: &Run,
+        client_state: &mut ClientState,
+        output: &mut Output,
+    ) -> Next {
+        let mut next = Next::Continue;
+        context.keys.touches = !client_state.session.no_touch;
+        context.scratch.stats.stopwatch.start();
+        self.metered = output.len();
+        for index in run.ops.clone() {
+            if index > run.ops.start && self.meter(batch, index - 1, output, false).is_some() {
+                return next;
+            }
+            self.look_ahead(&context.keys, index, (index..batch.len()).map(|index| batch.call(index)));
+            let (op, args) = batch.call(index);
+            let output = if op.muted { &mut self.unheard } else { &mut *output };
+            let start = output.len();
+            let reply = Reply::new(output, op.protocol);
+            context.keys.db = op.db;
+            let outcome = match op.is_plain {
+                true => {
+                    let (outcome, nanos) = context.run_data(op.command, args, reply, true);
+                    let (stats, server) = (&mut context.scratch.stats, &**context.server);
+                    if let Some(nanos) = nanos.filter(|&nanos| stats.add_time(op.command, nanos, server)) {
+                        let (command, now) = (op.command, context.batch_context.now);
+                        CommandTrace { command, args, origin: Origin::Client, server, now }.observe(
+                            nanos,
+                            client_state,
+                            stats,
+                        );
+                    }
+                    outcome
+                }
+                false => context.run(op.command, args, reply, client_state).map(|after| next = after),
+            };
+            if let Err(error) = outcome {
+                report(context, error, op, output, true);
+            }
+            let pop = context.keys.take_pop();
+            if let Some(offset) = context.take_dependence().filter(|_| !op.muted) {
+                self.dependents.push(Dependent { start, len: output.len() - start, offset, pop });
+            }
+            if let Some(offset) = context.batch_context.writes_at.filter(|_| op.writes) {
+                client_state.session.last_write = Some((context.server.dataset_id, offset));
+            }
+            if op.muted {
+                self.unheard.clear();
+            }
+            context.serve_blocked();
+            if op.command.has(Flags::SCRIPTING) {
+                self.service_io_between_scripts(context);
+            }
+        }
+        next
+    }
+
+    /// Call after each command. Returns those of its run that must wait, if it has made enough replies.
+    #[inline]
+    fn meter(
+        &mut self,
+        batch: &Batch,
+        index: usize,
+        output: &Output,
+        is_divided: bool,
+    ) -> Option<Range<usize>> {
+        let len = output.len() - self.metered;
+        if len < METER_STEP {
+            return None;
+        }
+        self.metered += len;
+        batch.meter(index, len, is_divided)
+    }
+
+    /// Scripts that are each too quick to service the sockets could together hold up the shard's timeouts.
+    fn service_io_between_scripts(&mut self, context: &mut Context) {
+        let now = Instant::now();
+        if now - *self.scripts_began.get_or_insert(now) >= Duration::from_millis(1) {
+            (context.service_io)();
+            context.scratch.stats.stopwatch.start();
+            self.scripts_began = Some(now);
+        }
+    }
+
+    pub fn run_part(&mut self, context: &mut Context, batch: &Batch, part: &mut Part) {
+        context.scratch.stats.stopwatch.start();
+        let mut put_off = 0..0;
+        for index in 0..part.tasks.len() {
+            self.look_ahead(
+                &context.keys,
+                index,
+                part.tasks[index..].iter().map(|task| batch.task_call(task)),
+            );
+            let (task, before) = (&mut part.tasks[index], part.replies.len());
+            let (op, args) = batch.task_call(task);
+            if put_off.contains(&(task.op as usize)) {
+                continue;
+            }
+            let output = if op.muted { &mut self.unheard } else { &mut part.replies };
+            (context.keys.db, context.keys.touches) = (op.db, op.touches);
+            let outcome;
+            (outcome, task.nanos) =
+                context.run_data(op.command, args, Reply::new(output, op.protocol), task.is_first());
+            if let Err(error) = outcome {
+                report(context, error, op, output, task.is_first());
+                task.failed = true;
+            }
+            (task.reply_len, task.depends_on) = (part.replies.len() - before, context.take_dependence());
+            task.pop = context.keys.take_pop().filter(|_| !op.muted);
+            if op.muted {
+                self.unheard.clear();
+            }
+            if let Some(rest) = self.meter(batch, task.op as usize, &part.replies, true) {
+                put_off = rest;
+            }
+        }
+    }
+
+    #[inline]
+    fn look_ahead<'b>(
+        &mut self,
+        view: &Keyspace,
+        index: usize,
+        mut calls: impl Iterator<Item = (&'b Op, Args<'b>)>,
+    ) {
+        if index < self.prefetched {
+            return;
+        }
+        let mut keys = ArrayVec::<_, { Keyspace::PREFETCH_WINDOW }>::new();
+        while !keys.is_full()
+            && let Some((op, args)) = calls.next()
+        {
+            op.command.keys_in(args).take(keys.remaining_capacity()).for_each(|key| keys.push((op.db, key)));
+            self.prefetched += 1;
+        }
+        if keys.len() > 1 {
+            view.prefetch(keys.iter().copied());
+        }
+    }
+}
+
+#[cold]
+fn report(context: &mut Context, error: Error, op: &Op, output: &mut Output, is_counted: bool) {
+    if is_counted {
+        context.scratch.stats.count_error(error.as_ref());
+    }
+    Reply::new(output, op.protocol).error(error);
+}

@@ -1,0 +1,14 @@
+//! What the server counts, times and reports about itself.
+
+mod incidents;
+mod monitor;
+mod report;
+mod timing;
+
+pub use incidents::{Incidents, Reason, Record, Refused, SPIKE_EVENTS, SlowCommand, Spike, SpikeEvent};
+pub use monitor::{Monitor, MonitorLease};
+pub use report::{
+    CallCounts, ClientKind, ClientRow, ClientTotals, CommandStats, HeldReport, Latencies, Report, Stats,
+    new_latencies,
+};
+pub use timing::{Mark, Stopwatch, Timings};
