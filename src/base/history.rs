@@ -33,7 +33,7 @@ impl fmt::Display for Offset {
 }
 
 /// Forty hexadecimal digits that name a history or a run of the server.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct Id([u8; 40]);
 

@@ -14,7 +14,7 @@ use crate::access::Session;
 use crate::base::Offset;
 use crate::base::time::{Moment, Now};
 use crate::config::{Config, StopRequest};
-use crate::control::{Directive, ServerState};
+use crate::control::{Directive, RoleChange, RoleEvent, ServerState};
 use crate::protocol::{Args, Reply, parse_double, parse_integer};
 use crate::replication::{Need, Replica};
 use crate::stats::Report;
@@ -70,6 +70,19 @@ pub struct ServerCall<'a, 'k> {
     pub reports: &'a [Report],
     pub directives: &'a mut Vec<Directive>,
     pub rng: &'a mut fastrand::Rng,
+}
+
+impl ServerCall<'_, '_> {
+    /// Returns whether the role has changed.
+    pub(super) fn change_role(&mut self, event: RoleEvent) -> Outcome<bool> {
+        let at = RoleChange {
+            offset: self.offset,
+            now: self.now.moment,
+            rng: self.rng,
+            directives: self.directives,
+        };
+        self.server.change_role(event, at).map_err(Error::new)
+    }
 }
 
 /// What becomes of the connection after a command.

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::repeats::HARMLESS_KEYS;
 use super::{CompoundCall, DataCall, Error, Outcome, ServerCall, SessionCall};
-use crate::control::{Admission, ServerState};
+use crate::control::{Admission, Fitness, ServerState};
 use crate::protocol::{Args, parse_integer};
 
 #[derive(Clone, Copy)]
@@ -197,7 +197,7 @@ impl Flags {
         let writes = self.contains(Flags::WRITE);
         if server.is_loading() {
             (!self.contains(Flags::LOADING)).then_some(Error::LOADING)
-        } else if server.has_stood_down {
+        } else if server.role().fitness() == Fitness::StoodDown {
             (!self.contains(Flags::STALE)).then_some(Error::STOOD_DOWN)
         } else if server.is_replica() {
             let is_too_stale = server.is_too_stale() && !self.contains(Flags::STALE);

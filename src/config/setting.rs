@@ -20,6 +20,8 @@ pub struct Setting {
     /// Says what of its present value has no effect.
     caveat: fn(&Config) -> Option<String>,
     is_secret: bool,
+    /// What a file should say, if that is not always the value in force.
+    stated: Option<fn(&Config) -> String>,
     kind: Kind,
 }
 
@@ -157,7 +159,7 @@ impl Setting {
         if let Kind::Repeated { lines, .. } = self.kind {
             return lines(config);
         }
-        let value = self.get(config);
+        let value = self.stated.map_or_else(|| self.get(config), |stated| stated(config));
         let words = split(&value);
         if !self.takes_words() || words.is_empty() || words.join(" ") != value {
             return vec![vec![value]];
@@ -208,6 +210,7 @@ pub(super) const fn row(
         words_per_line: None,
         caveat: |_| None,
         is_secret: false,
+        stated: None,
         kind: Kind::Fixed,
     }
 }
@@ -230,6 +233,10 @@ impl Setting {
     /// A file's lines add up to the value, and `""` starts it afresh. A rewrite puts `words` on each.
     pub(super) const fn accumulates(self, words: usize) -> Setting {
         Setting { words_per_line: Some(words), ..self }
+    }
+
+    pub(super) const fn stated_as(self, stated: fn(&Config) -> String) -> Setting {
+        Setting { stated: Some(stated), ..self }
     }
 
     pub const fn secret(self) -> Setting {

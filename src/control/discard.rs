@@ -45,6 +45,13 @@ pub enum Extent {
     Compared(HashSet<usize>),
 }
 
+pub struct UnsentPops {
+    /// Those that put them back, each with its database.
+    pub commands: Vec<(usize, Vec<Vec<u8>>)>,
+    pub at: UnixMs,
+    pub kept_for: Duration,
+}
+
 impl Discard {
     pub fn is_settled(&self) -> bool {
         self.is_settled.load(SeqCst)

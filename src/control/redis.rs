@@ -3,13 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::ServerState;
+use crate::base::RedisPosition;
 use crate::base::time::Moment;
-use crate::base::{Offset, RedisPosition};
 use crate::replication::Replica;
 
-/// Sentinel promotes the replica with the largest offset, and no count of bytes reaches this.
-const SENTINEL_BIAS: u64 = 1_000_000_000_000_000_000;
 const REMEMBERED_FOR: Duration = Duration::from_secs(3600);
 const MAX_ENDED_STREAMS: usize = 16;
 
@@ -25,41 +22,22 @@ pub struct RedisTies {
     pub streams: Vec<Arc<Replica>>,
 }
 
-impl ServerState {
-    /// The position by which it compares with the other replicas of a Redis primary.
-    pub fn position_under_redis(&self) -> Option<RedisPosition> {
-        self.redis.position.filter(|_| self.is_replica() && !self.redis.follows_quorate)
-    }
-
-    /// What `INFO` and `ROLE` report for `offset`.
-    pub fn shown_offset(&self, offset: Offset) -> u64 {
-        self.position_under_redis().map_or(offset.0, |position| position.bytes)
-    }
-
-    /// The same for Sentinel's ranking, in which a Redis sibling's count of bytes must not win.
-    pub fn ranked_offset(&self, offset: Offset) -> u64 {
-        self.shown_offset(offset) + if self.must_outrank_redis() { SENTINEL_BIAS } else { 0 }
-    }
-
-    pub fn must_outrank_redis(&self) -> bool {
-        self.redis.replica_seen.is_some() && self.position_under_redis().is_none()
-    }
-
+impl RedisTies {
     /// Keeps up what is remembered of Redis replicas. A replica goes by what its primary told it.
-    pub fn review_redis_replicas(&mut self, now: Moment) {
+    pub fn review(&mut self, is_replica: bool, now: Moment) {
         let is_recent = |heard: Moment| now.since(heard) < REMEMBERED_FOR;
-        let mut ended = self.redis.streams.iter().filter(|replica| replica.is_dropped()).count();
-        self.redis.streams.retain(|replica| {
+        let mut ended = self.streams.iter().filter(|replica| replica.is_dropped()).count();
+        self.streams.retain(|replica| {
             let goes =
                 replica.is_dropped() && (ended > MAX_ENDED_STREAMS || !is_recent(replica.last_heard()));
             ended = ended.saturating_sub(goes.into());
             !goes
         });
-        self.redis.replica_seen = match self.is_replica() {
-            true => self.redis.replica_seen.map(|_| now),
+        self.replica_seen = match is_replica {
+            true => self.replica_seen.map(|_| now),
             false => {
-                let heard = self.redis.streams.iter().map(|replica| replica.last_heard());
-                heard.chain(self.redis.replica_seen).max().filter(|&heard| is_recent(heard))
+                let heard = self.streams.iter().map(|replica| replica.last_heard());
+                heard.chain(self.replica_seen).max().filter(|&heard| is_recent(heard))
             }
         };
     }

@@ -8,11 +8,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use crossbeam_queue::SegQueue;
 
-use super::{Discard, Export, ExportReceiver};
+use super::{Discard, Export, ExportReceiver, UnsentPops};
 use crate::base::Offset;
 use crate::base::time::{Moment, UnixMs};
 use crate::log::{Generation, Log, LogProgress, PersistedReplState};
 use crate::rdb::{Audience, Withheld};
+use crate::replication::LogMarks;
 use crate::replication::redis::Import;
 use crate::store::{ShardId, Slice};
 
@@ -127,13 +128,13 @@ impl Storage {
         self.log.as_ref().filter(|log| log.has_base).map(|log| &*log.progress)
     }
 
-    /// How far a replica may acknowledge: as far as its data would survive a kill, if it has a log.
     #[inline]
-    pub fn kept(&self) -> Option<Offset> {
-        match self.usable_log() {
+    pub fn marks(&self) -> LogMarks {
+        let kept = match self.usable_log() {
             Some(log) => Some(log.written()),
             None => (!self.is_broken && !self.lacks_synced_data).then_some(Offset::MAX),
-        }
+        };
+        LogMarks { kept, synced: self.synced() }
     }
 
     pub fn synced(&self) -> Option<Offset> {
@@ -196,6 +197,7 @@ pub enum DiskJob {
     },
     Import(Import),
     Keep(Arc<Discard>),
+    KeepPops(UnsentPops),
     /// Records that the log, which has been synced, ends here.
     Close(Box<PersistedReplState>),
 }

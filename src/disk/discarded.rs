@@ -5,16 +5,19 @@ use std::fs::{self, DirBuilder};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 use std::{iter, mem, ptr};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Naming, Result, dump};
+use super::dump::{self, PacedFile};
+use super::{Naming, Result};
 use crate::base::fsync::sync_directory;
-use crate::control::{Discard, ExportReceiver, Extent, Replaced, Tables};
+use crate::base::time::UnixMs;
+use crate::control::{Discard, ExportReceiver, Extent, Replaced, Tables, UnsentPops};
 use crate::rdb::{self, Dialect, FileWriter};
 use crate::replication::wire::Header;
 use crate::store::{Effect, Effects, Entry, Libraries, Placement, Value};
@@ -23,6 +26,9 @@ const DIRECTORY: &str = "quorate-discarded";
 pub const SUMMARY_FIELD: &str = "quorate-discarded";
 /// One for each key that the writes deleted: its database, a space, and the key in hexadecimal.
 pub const DELETED_FIELD: &str = "quorate-deleted";
+
+/// One for each pop that could not go back: its database, and the words of a command that puts it back, in hexadecimal.
+pub const POPPED_FIELD: &str = "quorate-popped";
 
 #[derive(Serialize, Deserialize)]
 pub struct Summary {
@@ -95,12 +101,14 @@ fn is_same(old: &Entry, new: &Entry) -> bool {
         }
 }
 
-fn effects_of(mut frames: &[u8]) -> impl Iterator<Item = Effect<'_>> {
+/// Each with whether it is only an expiry or an eviction.
+fn effects_of(mut frames: &[u8]) -> impl Iterator<Item = (bool, Effect<'_>)> {
     let next_frame = move || {
         let header = Header::decode(frames.first_chunk()?)?;
         Some(Effects(&frames.split_off(..header.message_len())?[Header::LEN..]))
     };
-    iter::from_fn(next_frame).flatten()
+    iter::from_fn(next_frame)
+        .flat_map(|mut effects| iter::from_fn(move || Some((effects.is_at_lapse(), effects.next()?))))
 }
 
 #[derive(Default)]
@@ -112,10 +120,12 @@ struct Lost<'r> {
 }
 
 fn lost_with<'r>(blocks: &'r [Bytes], replaced: &'r Replaced) -> Lost<'r> {
+    let mut lapsed = BTreeSet::new();
     let (mut lost, mut keys, mut names, mut swapped) =
         (Lost::default(), BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
-    for effect in blocks.iter().flat_map(|block| effects_of(block)) {
+    for (is_lapse, effect) in blocks.iter().flat_map(|block| effects_of(block)) {
         match effect {
+            _ if is_lapse => lapsed.extend(effect.target()),
             Effect::Flush { db } => _ = lost.cleared.insert(db),
             Effect::Swap { db, other } => swapped.extend([db, other]),
             Effect::Library { name, .. } => _ = names.insert(name),
@@ -125,6 +135,7 @@ fn lost_with<'r>(blocks: &'r [Bytes], replaced: &'r Replaced) -> Lost<'r> {
     for (db, key) in keys.into_iter().filter(|(db, _)| !swapped.contains(db)) {
         match stored(&replaced.tables, db, key) {
             Some(entry) => lost.entries.push((db, entry)),
+            None if lapsed.contains(&(db, key)) => {}
             None => lost.deleted.push((db, key)),
         }
     }
@@ -161,14 +172,7 @@ fn write(replaced: &Replaced, directory: &Path) -> Result<Option<PathBuf>> {
     let is_exact = matches!(replaced.extent, Extent::Writes(_));
     let summary =
         Summary { source: replaced.source.clone(), is_exact, cleared: mem::take(&mut lost.cleared) };
-    DirBuilder::new().recursive(true).mode(0o750).create(directory).cannot("create", directory)?;
-    remove_older_than(replaced.at.0 - replaced.kept_for.as_millis() as i64, directory);
-    let mut paths = (replaced.at.0..).map(|millis| directory.join(format!("{millis}.rdb")));
-    let path = paths.find(|path| !path.exists()).expect("there is no end to them");
-    let draft = path.with_extension("tmp");
-    dump::write_file(&draft, Dialect::Redis70, None, |writer| fill(writer, &summary, &lost))?;
-    fs::rename(&draft, &path).cannot("rename", &draft)?;
-    directory.ancestors().take(2).try_for_each(sync_directory).cannot("sync", directory)?;
+    let path = store(directory, replaced.at, replaced.kept_for, |writer| fill(writer, &summary, &lost))?;
     let (source, shown) = (&replaced.source, path.display());
     tracing::warn!(
         "A full sync has discarded {} that {source} lacks. Their {keys} keys are kept in {shown} for at least {} days. \
@@ -177,6 +181,46 @@ fn write(replaced: &Replaced, directory: &Path) -> Result<Option<PathBuf>> {
         replaced.kept_for.as_secs() / 86_400
     );
     Ok(Some(path))
+}
+
+/// Pops whose replies were never sent, on a server that takes no more writes.
+pub fn keep_pops(UnsentPops { commands, at, kept_for }: &UnsentPops, root: &Path) -> Result<PathBuf> {
+    let path = store(&root.join(DIRECTORY), *at, *kept_for, |mut writer| {
+        for (db, words) in commands {
+            writer.field(
+                POPPED_FIELD,
+                &format!("{db} {}", words.iter().map(hex::encode).collect::<Vec<_>>().join(" ")),
+            );
+        }
+        writer.finish()
+    })?;
+    tracing::warn!(
+        "{} pops were never answered, and cannot go back as this server is no longer the primary. They are kept in {} \
+         for quorate --inspect FILE --commands | redis-cli --pipe, in case the new primary has had them too",
+        commands.len(),
+        path.display()
+    );
+    Ok(path)
+}
+
+fn store(
+    directory: &Path,
+    at: UnixMs,
+    kept_for: Duration,
+    fill: impl FnOnce(FileWriter<PacedFile>) -> io::Result<PacedFile>,
+) -> Result<PathBuf> {
+    // Each shard keeps its own pops, and two must not pick one name.
+    static NAMING: Mutex<()> = Mutex::new(());
+    let _naming = NAMING.lock().expect("a panic ends the process");
+    DirBuilder::new().recursive(true).mode(0o750).create(directory).cannot("create", directory)?;
+    remove_older_than(at.0 - kept_for.as_millis() as i64, directory);
+    let mut paths = (at.0..).map(|millis| directory.join(format!("{millis}.rdb")));
+    let path = paths.find(|path| !path.exists()).expect("there is no end to them");
+    let draft = path.with_extension("tmp");
+    dump::write_file(&draft, Dialect::Redis70, None, fill)?;
+    fs::rename(&draft, &path).cannot("rename", &draft)?;
+    directory.ancestors().take(2).try_for_each(sync_directory).cannot("sync", directory)?;
+    Ok(path)
 }
 
 fn fill<W: Write>(mut writer: FileWriter<W>, summary: &Summary, lost: &Lost) -> io::Result<W> {

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 
-use super::discarded::{DELETED_FIELD, SUMMARY_FIELD, Summary};
+use super::discarded::{DELETED_FIELD, POPPED_FIELD, SUMMARY_FIELD, Summary};
 use super::{Naming, Result};
 use crate::commands::library_name;
 use crate::config::Config;
@@ -20,6 +20,7 @@ enum Item {
     Library(Vec<u8>),
     Key(usize, Entry),
     Deleted(usize, Vec<u8>),
+    Popped(usize, Vec<Vec<u8>>),
 }
 
 fn item_of(record: Record) -> Option<Item> {
@@ -37,6 +38,13 @@ fn item_of(record: Record) -> Option<Item> {
         Record::Field { name, value } if *name == *DELETED_FIELD.as_bytes() => {
             let (db, key) = str::from_utf8(&value).ok()?.split_once(' ')?;
             Item::Deleted(db.parse().ok()?, hex::decode(key).ok()?)
+        }
+        Record::Field { name, value } if *name == *POPPED_FIELD.as_bytes() => {
+            let (db, words) = str::from_utf8(&value).ok()?.split_once(' ')?;
+            Item::Popped(
+                db.parse().ok()?,
+                words.split(' ').map(|word| hex::decode(word).ok()).collect::<Option<_>>()?,
+            )
         }
         Record::Field { .. } => return None,
     })
@@ -57,13 +65,17 @@ fn for_each_item(
 pub fn list_keys(config: &Config, path: &Path, out: &mut impl Write) -> Result<()> {
     let mut keys = 0;
     for_each_item(config, path, |item| {
-        keys += u64::from(matches!(item, Item::Key(..) | Item::Deleted(..)));
+        keys += u64::from(matches!(item, Item::Key(..) | Item::Deleted(..) | Item::Popped(..)));
         match item {
             Item::Summary(summary) => describe(&summary, out),
             Item::Library(code) => {
                 writeln!(out, "library \"{}\"", library_name(&code).unwrap_or_default().escape_ascii())
             }
             Item::Deleted(db, key) => writeln!(out, "db{db} \"{}\" deleted", key.escape_ascii()),
+            Item::Popped(db, words) => {
+                let words: Vec<_> = words.iter().map(|word| format!("\"{}\"", word.escape_ascii())).collect();
+                writeln!(out, "db{db} popped, and put back by {}", words.join(" "))
+            }
             Item::Key(db, entry) => {
                 write!(out, "db{db} \"{}\" {}", entry.key().escape_ascii(), entry.type_name())?;
                 match (entry.any_collection(), entry.value()) {
@@ -102,13 +114,14 @@ fn describe(Summary { source, is_exact, cleared }: &Summary, out: &mut impl Writ
 pub fn print_commands(config: &Config, path: &Path, out: &mut impl Write) -> Result<()> {
     let mut selected = None;
     for_each_item(config, path, |item| {
-        if let Item::Key(db, _) | Item::Deleted(db, _) = item
+        if let Item::Key(db, _) | Item::Deleted(db, _) | Item::Popped(db, _) = item
             && selected.replace(db) != Some(db)
         {
             out.write_all(&encode_request(&["SELECT", &db.to_string()]))?;
         }
         out.write_all(&match item {
             Item::Summary(_) => return Ok(()),
+            Item::Popped(_, words) => encode_request(&words),
             Item::Library(code) => encode_request(&[b"FUNCTION", &b"LOAD"[..], b"REPLACE", &code]),
             Item::Deleted(_, key) => encode_request(&[&b"DEL"[..], &key]),
             Item::Key(_, entry) => {

@@ -111,6 +111,16 @@ impl DiskWorker {
                     tracing::error!("After a full sync, {error}");
                 }
             }
+            DiskJob::KeepPops(pops) => {
+                let root = self.directory().root.clone();
+                match discarded::keep_pops(&pops, &root) {
+                    Ok(path) => self.shards.tell(DiskEvent::Kept(path)),
+                    Err(error) => tracing::error!(
+                        "{} pops that were never answered are lost: {error}",
+                        pops.commands.len()
+                    ),
+                }
+            }
             DiskJob::Close(repl_state) => {
                 if let Err(error) = self.directory().close(*repl_state) {
                     tracing::warn!("The next start will treat this stop as a crash: {error}");
@@ -257,7 +267,11 @@ impl DiskJob {
                 Box::new(move |error| DiskEvent::Rebased { log_id, outcome: Err(error) })
             }
             DiskJob::Save { .. } => Box::new(|error| DiskEvent::Saved(Err(error))),
-            DiskJob::Transfer { .. } | DiskJob::Import(_) | DiskJob::Keep(_) | DiskJob::Close(_) => {
+            DiskJob::Transfer { .. }
+            | DiskJob::Import(_)
+            | DiskJob::Keep(_)
+            | DiskJob::KeepPops(_)
+            | DiskJob::Close(_) => {
                 return None;
             }
         })

@@ -43,6 +43,6 @@ pub struct AssignedRole {
     pub primary: Option<Endpoint>,
     /// What `replicaof` was at the start, and in the last rewrite of the config file. Anything else is a new order.
     pub overrides: [Option<Endpoint>; 2],
-    /// Whether it made way for that primary.
-    pub has_handed_over: bool,
+    /// Whether a failover has chosen that primary, and not a person since.
+    pub is_assigned: bool,
 }

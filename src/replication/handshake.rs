@@ -6,9 +6,8 @@ use std::str::FromStr;
 
 use bytes::Bytes;
 
-use super::SyncKind;
+use super::{LocalServer, SyncKind};
 use crate::base::{Id, Position, RedisPosition};
-use crate::control::ServerState;
 use crate::net::Endpoint;
 use crate::protocol::{Args, encode_request};
 use crate::store::MAX_SHARDS;
@@ -57,7 +56,7 @@ pub struct Caller {
 }
 
 impl Caller {
-    pub fn new(server: &ServerState, position: Position) -> Caller {
+    pub fn new(server: &LocalServer, position: Position) -> Caller {
         let settings = &server.config.failover;
         let port = if settings.announced_port == 0 {
             server.config.announced_port()
@@ -109,6 +108,8 @@ impl Caller {
 pub struct Open {
     pub caller: Caller,
     pub intent: Intent,
+    /// Whether a failover has made the other server its primary.
+    pub is_assigned: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -133,13 +134,22 @@ const INTENTS: [(&str, Intent); 5] = [
     ("switch", Intent::Switch),
 ];
 
+const ASSIGNED: &str = "assigned";
+
 impl Open {
     pub fn encode(&self) -> Bytes {
-        self.caller.encode("OPEN", &[name_of(&INTENTS, self.intent)])
+        let words = [name_of(&INTENTS, self.intent), ASSIGNED];
+        self.caller.encode("OPEN", &words[..1 + usize::from(self.is_assigned)])
     }
 
     pub fn parse(args: Args) -> Result<Open, String> {
-        Caller::parse(args, |caller, mut rest| Some(Open { caller, intent: named(&INTENTS, rest.next()?)? }))
+        Caller::parse(args, |caller, mut rest| {
+            Some(Open {
+                caller,
+                intent: named(&INTENTS, rest.next()?)?,
+                is_assigned: rest.next() == Some(ASSIGNED.as_bytes()),
+            })
+        })
     }
 }
 

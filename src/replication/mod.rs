@@ -3,17 +3,19 @@
 
 mod greeting;
 pub mod handshake;
+mod local;
 mod primary;
 pub mod redis;
 mod replica;
 pub mod wire;
 
+pub use local::{LocalServer, LogMarks, PrimaryNews};
 pub use primary::actor::{Actors, LinkEvent};
 pub use primary::backlog::{Backlog, first_after};
 pub use primary::feed::Feed;
 pub use primary::replica::{Replica, SyncKind};
 pub use primary::waiters::{Need, Waiter, Waiters};
-pub use replica::announcer::SiblingAnnouncer;
+pub use replica::announcer::{Announcement, SiblingAnnouncer};
 pub use replica::assembler::Delivery;
 pub use replica::catch_up::CatchUp;
 pub use replica::follower::{Follower, FollowerTask, Transition};

@@ -34,7 +34,7 @@ impl<H: Host> Shard<H> {
                 self.disconnect(socket);
             }
         }
-        for replica in server.live_replicas() {
+        for replica in server.replicas.live() {
             if replica.session.login.user().is_some_and(|user| users.with_id(user.id).is_none()) {
                 replica.drop_links("its user has been deleted");
             }

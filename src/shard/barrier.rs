@@ -55,7 +55,7 @@ impl<H: Host> Shard<H> {
             has_unsent_pops: self.has_unsent_pops(),
             backlog_floor: if self.server.recording { self.backlog.floor() } else { stamp.offset },
             backlog_len: self.backlog.bytes_held(),
-            backlog: if matches!(self.server.link, LinkState::Syncing { .. }) {
+            backlog: if matches!(self.server.role().link(), LinkState::Syncing { .. }) {
                 self.backlog.blocks()
             } else {
                 Vec::new()
@@ -75,7 +75,7 @@ impl<H: Host> Shard<H> {
     pub(super) fn run_barrier(&mut self, work: &Work, batch_stamp: BatchStamp) -> Change {
         let mut server = ServerState::clone(&self.server);
         (server.serial, server.recalls_pops) = (server.serial + 1, false);
-        server.forget_the_departed(self.now.moment);
+        server.replicas.forget_the_departed(self.now.moment);
         let (mut ticket, mut offset, mut backfill) =
             (batch_stamp.stamp.ticket, batch_stamp.stamp.offset, None);
         self.review_redis(&mut server, offset);
@@ -110,7 +110,8 @@ impl<H: Host> Shard<H> {
         self.advance_failover(&mut server, offset);
         self.advance_stop(&mut server, offset);
         self.tend_storage(&mut server, offset);
-        Self::rewrite_config_if_wanted(&mut server);
+        let role = server.role().clone();
+        server.role_record.rewrite_if_wanted(&role, &server.config);
         server.holds_data = self.exec().space.slices.iter().flatten().any(|slice| !slice.is_empty());
         if (server.config.failover.sync_replicas, server.link_generation)
             != (self.server.config.failover.sync_replicas, self.server.link_generation)
@@ -118,7 +119,7 @@ impl<H: Host> Shard<H> {
             log_lowered_sync_replicas(&self.server.clone(), &server, &self.exec().barrier.reports);
             server.restart_confirmations();
         }
-        if !matches!(server.link, LinkState::Syncing { .. }) {
+        if !matches!(server.role().link(), LinkState::Syncing { .. }) {
             self.exec().space.slices.iter_mut().flatten().for_each(|slice| slice.discard_incoming());
         }
         self.owes_fairness_round = self.placement.shards() > 1;
@@ -179,16 +180,19 @@ impl<H: Host> Shard<H> {
         self.review_waiters(&old);
         self.plan_review();
         if !server.knows_same_replicas(&old) {
-            self.feeds.iter_mut().for_each(|feed| feed.tell_siblings(server));
+            self.feeds.iter_mut().for_each(|feed| feed.tell_siblings(&server.news()));
         }
         if server.config.failover.sync_replicas != old.config.failover.sync_replicas {
-            self.feeds.iter_mut().for_each(|feed| feed.tell_settings(server));
+            self.feeds.iter_mut().for_each(|feed| feed.tell_settings(&server.news()));
         }
         if old.is_loading() && !server.is_loading() && self.id == FOLLOWER_SHARD {
             self.host.begin_serving();
         }
-        for replica in
-            server.replicas.iter().filter(|new| !old.replicas.iter().any(|known| Arc::ptr_eq(known, new)))
+        for replica in server
+            .replicas
+            .attached()
+            .iter()
+            .filter(|new| !old.replicas.attached().iter().any(|known| Arc::ptr_eq(known, new)))
         {
             self.start_feed(replica.clone());
         }
@@ -197,7 +201,7 @@ impl<H: Host> Shard<H> {
             .for_each(|(socket, replica)| self.handle_link(socket, replica));
         if server.link_generation != old.link_generation {
             self.reconnect(change.offset);
-        } else if server.link != old.link {
+        } else if server.role().link() != old.role().link() {
             self.greet_siblings();
         }
         if !server.config.access.users.is_same_as(&old.config.access.users) {

@@ -73,7 +73,7 @@ impl<H: Host> Shard<H> {
     }
 
     pub(super) fn plan_review(&mut self) {
-        let is_in_transition = self.server.failover.is_some() || self.server.stopping.is_some();
+        let is_in_transition = self.server.role().is_handing_over() || self.server.stopping.is_some();
         let next = mem::take(&mut self.next_review).unwrap_or(self.now.moment + REVIEW_EVERY);
         self.next_review = (is_in_transition && self.id == FOLLOWER_SHARD).then_some(next);
     }

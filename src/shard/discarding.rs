@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::{Host, Shard};
 use crate::base::{Offset, Position};
-use crate::control::{Discard, DiskJob, Extent, LinkState, Replaced, ServerState};
+use crate::control::{Discard, DiskJob, Extent, Replaced, RoleEvent, ServerState};
 use crate::replication::first_after;
 
 impl<H: Host> Shard<H> {
@@ -20,17 +20,19 @@ impl<H: Host> Shard<H> {
     ) {
         let (writes, kept_for) =
             (self.writes_beyond(start, server), server.config.failover.discarded_kept_for);
-        let is_kept = !loses_nothing && !kept_for.is_zero() && (server.holds_data || writes.is_some());
+        let is_cache = !server.config.failover.guards_data && !server.config.persistence.stores_unasked();
+        let is_kept =
+            !is_cache && !loses_nothing && !kept_for.is_zero() && (server.holds_data || writes.is_some());
         let space = &mut self.exec().space;
         let libraries = space.slices[0].as_ref().expect("every slice is held").libraries().clone();
         let tables = space.slices.iter_mut().flatten().map(|slice| slice.adopt_incoming()).collect();
         space.stats.changes += 1;
-        server.drop_replicas("a full sync has replaced this server's data");
+        server.replicas.drop_all("a full sync has replaced this server's data");
         server.storage.break_log();
         server.storage.lacks_synced_data = server.config.persistence.is_log_on;
         (server.history, server.dataset_id, *offset) =
             (start.history.clone(), server.dataset_id + 1, start.offset);
-        (server.link, server.may_wipe) = (LinkState::Up, false);
+        self.change_role(RoleEvent::InStep, server, *offset);
         if !is_kept {
             return;
         }

@@ -140,6 +140,7 @@ pub(super) struct Held {
     pub next_timeout: Option<Moment>,
     /// The pops whose replies will never be sent, until they have gone back.
     pub unsent_pops: Vec<Pop>,
+    pub next_put_back: Moment,
     pub latencies: Latencies,
 }
 
@@ -151,6 +152,7 @@ impl Held {
             released: Offset(0),
             next_timeout: None,
             unsent_pops: Vec::new(),
+            next_put_back: Moment(0),
             latencies: new_latencies(),
         }
     }

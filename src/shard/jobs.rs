@@ -112,7 +112,7 @@ impl<H: Host> Shard<H> {
         let (own, now) = (self.id, self.now.unix_ms());
         // Even an empty sweep is a new batch, with which a doubted replica can show that it is alive.
         let owes_batch =
-            self.server.live_replicas().any(|replica| replica.doubted_at() == Some(self.shared.offset()));
+            self.server.replicas.live().any(|replica| replica.doubted_at() == Some(self.shared.offset()));
         self.wants_sweep =
             owes_batch || self.exec().space.slices[own].as_mut().is_some_and(|slice| slice.seek_due(now));
     }

@@ -9,9 +9,10 @@ use std::time::Duration;
 use super::clients::State;
 use super::running::BatchStamp;
 use super::work::Work;
-use super::{Host, Shard};
-use crate::control::{ServerState, StopPhase};
+use super::{Host, Shard, TICK};
+use crate::control::{DiskJob, ServerState, StopPhase, UnsentPops};
 use crate::net::SocketId;
+use crate::store::Pop;
 
 /// A client that closes this long after its last request has given up on it.
 const GIVING_UP: Duration = Duration::from_millis(10);
@@ -25,6 +26,10 @@ impl<H: Host> Shard<H> {
         let held_since = client.holds.first_since().filter(|&since| now.since(since) >= GIVING_UP);
         if let Some(since) = held_since.filter(|_| client.has_given_up) {
             self.begin_stall(since);
+        }
+        if self.clients[socket].has_given_up && self.stalling.holds_writes_since.is_some() {
+            // Its writes may wait behind a reply, and so get their turn only when the stall is over.
+            self.clients[socket].refusal = self.refusal_to_wait(&self.clients[socket]);
         }
         self.recall_overdue_pops(socket);
         if matches!(self.clients[socket].state, State::Paused) {
@@ -69,9 +74,14 @@ impl<H: Host> Shard<H> {
         let is_sealed = server
             .stopping
             .is_some_and(|stopping| !matches!(stopping.phase, StopPhase::AwaitingReplicas { .. }));
+        // Each job may lift all that earlier ones have put back, and in a stall nobody can see the result anyway.
+        let is_early = self.stalling.holds_writes_since.is_some()
+            && self.now.moment < self.held.next_put_back
+            && !server.recalls_pops;
         !self.held.unsent_pops.is_empty()
             && !server.is_replica()
             && !is_sealed
+            && !is_early
             && (!is_paused || server.recalls_pops)
     }
 
@@ -80,16 +90,24 @@ impl<H: Host> Shard<H> {
         if self.held.unsent_pops.is_empty() {
             return None;
         }
-        if self.server.is_replica() && self.server.failover.is_none() {
-            let pops = mem::take(&mut self.held.unsent_pops).len();
-            tracing::warn!(
-                "{pops} pops were never answered and cannot be undone here, as this server is no longer the primary"
+        if self.server.is_replica() && !self.server.role().is_handing_over() {
+            let (commands, kept_for) = (
+                Pop::as_commands(mem::take(&mut self.held.unsent_pops)),
+                self.server.config.failover.discarded_kept_for,
             );
+            if !kept_for.is_zero() {
+                self.host.start_disk_job(DiskJob::KeepPops(UnsentPops {
+                    commands,
+                    at: self.now.unix_ms(),
+                    kept_for,
+                }));
+            }
         }
         self.may_put_back().then_some(Work::PutBack)
     }
 
     pub(super) fn put_back(&mut self, batch_stamp: BatchStamp) {
+        self.held.next_put_back = self.now.moment + TICK;
         let pops = mem::take(&mut self.held.unsent_pops);
         self.stats.pops_put_back += self.in_context(self.placement.all(), batch_stamp, |context| {
             let returned = context.keys.put_back(pops);

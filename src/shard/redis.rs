@@ -9,7 +9,7 @@ use super::{Host, Shard};
 use crate::base::time::Moment;
 use crate::base::{Fork, Id, Offset, Position, RedisPosition};
 use crate::commands::{Stop, footprint};
-use crate::control::{DiskJob, LinkState, ServerState};
+use crate::control::{DiskJob, RoleEvent, ServerState};
 use crate::net::{Network, SocketId};
 use crate::replication::redis::{RedisBatch, RedisChange, RedisFeed, RedisFollower, RedisTask};
 use crate::replication::{Follower, Replica, Transition};
@@ -69,7 +69,7 @@ impl<H: Host> Shard<H> {
     #[inline]
     pub(super) fn flush_redis(&mut self) {
         if let Some(follower) = &mut self.redis.follower {
-            follower.flush(&self.server.storage, &mut self.host, self.now.moment);
+            follower.flush(self.server.storage.marks(), &mut self.host, self.now.moment);
         }
         if !self.redis.feeds.is_empty() || self.feeds.iter().any(|feed| feed.replica.redis.is_some()) {
             self.feed_redis_replicas();
@@ -128,7 +128,12 @@ impl<H: Host> Shard<H> {
         let is_ready = server.stopping.is_none() && !server.storage.is_log_clogged();
         let follower = self.redis.follower.as_mut().filter(|_| is_ready)?;
         let new_client_id = || self.shared.new_client_id();
-        follower.dial_if_due(server, self.shared.offset(), new_client_id, &mut self.host, self.now.moment);
+        follower.dial_if_due(
+            &server.as_local(self.shared.offset()),
+            new_client_id,
+            &mut self.host,
+            self.now.moment,
+        );
         match follower.poll_task(&self.shared.hasher, &mut self.host, self.now)? {
             RedisTask::Apply(redis_batch) => Some(Work::RedisBatch { redis_batch, generation }),
             RedisTask::Change(change) => {
@@ -176,13 +181,12 @@ impl<H: Host> Shard<H> {
         server: &mut ServerState,
         offset: &mut Offset,
     ) {
-        let down_since = server.link.down_since(self.now.moment);
         match *change {
             RedisChange::Lost => self.run_transition(&Transition::Lost, server, offset),
             RedisChange::Refused => self.run_transition(&Transition::Refused, server, offset),
             RedisChange::LoadStarted => self.run_transition(&Transition::LoadStarted, server, offset),
             RedisChange::Halted => {
-                (server.link, server.may_wipe) = (LinkState::Down { since: down_since }, false)
+                self.change_role(RoleEvent::LinkHalted, server, *offset);
             }
             RedisChange::Siblings(ref siblings) => server.siblings.clone_from(siblings),
             RedisChange::Resumed { position, is_first } => {
@@ -202,7 +206,7 @@ impl<H: Host> Shard<H> {
 
     fn adopt_import(&mut self, position: RedisPosition, server: &mut ServerState, offset: &mut Offset) {
         let slices = self.redis_follower().take_loaded().expect("the link outlasts its work").slices;
-        let is_guarded = server.holds_data && server.config.failover.guards_data && !server.may_wipe;
+        let is_guarded = server.holds_data && server.config.failover.guards_data && !server.role().may_wipe();
         if is_guarded && slices.iter().flatten().all(|slice| slice.is_empty()) {
             return self.redis_follower().halt(
                 "it is empty, so this replica keeps its data and can be promoted with REPLICAOF NO ONE"
@@ -236,6 +240,6 @@ impl<H: Host> Shard<H> {
     pub(super) fn review_redis(&mut self, server: &mut ServerState, offset: Offset) {
         let first = self.exec().space.slices[0].as_ref().expect("every slice is held");
         server.redis.position = RedisPosition::from_bookmark(first.bookmark(), offset);
-        server.review_redis_replicas(self.now.moment);
+        server.redis.review(server.is_replica(), self.now.moment);
     }
 }

@@ -50,7 +50,8 @@ impl<H: Host> Shard<H> {
             StopPhase::AwaitingReplicas { until } => {
                 let is_lagging = |acknowledged: Option<Offset>| acknowledged < Some(offset);
                 let lagging: Vec<_> = server
-                    .live_replicas()
+                    .replicas
+                    .live()
                     .filter(|replica| is_lagging(replica.acknowledged()))
                     .cloned()
                     .collect();
@@ -77,7 +78,7 @@ impl<H: Host> Shard<H> {
                     return Ok(None);
                 }
                 // A catch-up that is cut short must be made again, as it is after a crash.
-                match server.promotion {
+                match server.role().promotion() {
                     Some(_) => self.host.stop_server(),
                     None => self.host.start_disk_job(DiskJob::Close(server.repl_state(offset).into())),
                 }

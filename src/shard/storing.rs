@@ -11,8 +11,10 @@ use std::time::Duration;
 use super::barrier::Backfill;
 use super::{FOLLOWER_SHARD, Host, Shard};
 use crate::base::time::Now;
-use crate::base::{Fork, Id, Offset, memory};
-use crate::control::{DiskEvent, DiskJob, Export, ExportReceiver, LastStop, Recovered, Running, ServerState};
+use crate::base::{Fork, Offset, memory};
+use crate::control::{
+    DiskEvent, DiskJob, Export, ExportReceiver, LastStop, Recovered, RoleEvent, Running, ServerState, Start,
+};
 use crate::log::{Generation, Log, LogProgress};
 use crate::replication::PromotionPlan;
 
@@ -85,7 +87,13 @@ impl<H: Host> Shard<H> {
             storage.is_broken = true;
         }
         server.storage.rewrite.is_wanted |= is_rewrite_due(server, self.now);
-        server.storage.save.is_wanted |= is_save_due(server, self.now) && server.stopping.is_none();
+        // Without a log, only a dump stores the role.
+        let has_new_role = !is_log_on
+            && !server.config.persistence.save_rules.is_empty()
+            && !server.has_stored_role_of(&self.server)
+            && self.server.storage.loading.is_none();
+        server.storage.save.is_wanted |=
+            (has_new_role || is_save_due(server, self.now)) && server.stopping.is_none();
         if server.storage.rewrite.begin(since) {
             let (log_id, continues_log) = (server.storage.log_id, server.storage.usable_log().is_some());
             self.host.start_disk_job(DiskJob::Prepare { log_id, continues_log });
@@ -212,9 +220,9 @@ impl<H: Host> Shard<H> {
         let is_new = repl_state.position.history == server.history;
         (server.history, *offset, server.siblings) =
             (repl_state.position.history, repl_state.position.offset, repl_state.siblings);
-        repl_state.replicas.iter().for_each(|address| server.remember(address, now.moment));
+        repl_state.replicas.iter().for_each(|address| server.replicas.remember(address, now.moment));
         server.redis.replica_seen = repl_state.has_redis_kin.then_some(now.moment);
-        (server.dataset_id, server.link_generation) = (server.dataset_id + 1, server.link_generation + 1);
+        server.dataset_id += 1;
         server.recording |= !repl_state.replicas.is_empty() || !server.siblings.is_empty();
         let (storage, progress) =
             (&mut server.storage, Arc::new(LogProgress::new(server.config.shards, *offset)));
@@ -225,24 +233,31 @@ impl<H: Host> Shard<H> {
         (storage.base_size, storage.base_memory) = (base_size, base_size as usize);
         (storage.log_size_bias, storage.generations) = (log_size as i64, generations);
         server.config.failover.inherit(repl_state.sync_replicas);
-        let stated_primary = repl_state.role.and_then(|role| server.resume_role(role));
-        if is_new && !server.is_replica() {
-            server.start_as_primary(now.moment);
-        } else if !server.is_replica() {
+        let stated = server.config.replicaof.clone();
+        let stored = server.role_record.resume(repl_state.role);
+        let start = match stored.map_or((stated.clone(), false), |role| (role.primary, role.is_assigned)) {
+            (Some(primary), is_assigned) => Start::Replica { primary, is_assigned },
+            (None, _) if is_new => Start::NewPrimary,
             // It forks even after a clean stop, since these files may be a copy that another server has gone on from.
-            let peers =
-                repl_state.replicas.iter().chain(&server.siblings).filter(|_| last_stop != LastStop::Clean);
-            let (retries, timeout) = (last_stop == LastStop::Crash, server.config.failover.catch_up_timeout);
-            let patience = if retries { timeout * RESTART_PATIENCE } else { timeout };
-            let mut peers: Vec<_> = peers.cloned().collect();
-            peers.extend(stated_primary.clone().filter(|stated| !peers.contains(stated)));
-            let plan = PromotionPlan {
-                retries,
-                defers_to: stated_primary,
-                ..PromotionPlan::new(Fork::Restart, None, peers, patience)
-            };
-            server.succeed(plan, *offset, Id::random(&mut self.exec().scratch.rng), now.moment);
-        }
+            (None, _) => {
+                let known = repl_state
+                    .replicas
+                    .iter()
+                    .chain(&server.siblings)
+                    .filter(|_| last_stop != LastStop::Clean);
+                let mut peers: Vec<_> = known.cloned().collect();
+                peers.extend(stated.clone().filter(|stated| !peers.contains(stated)));
+                let (retries, timeout) =
+                    (last_stop == LastStop::Crash, server.config.failover.catch_up_timeout);
+                let patience = if retries { timeout * RESTART_PATIENCE } else { timeout };
+                Start::Primary(PromotionPlan {
+                    retries,
+                    defers: stated.is_some(),
+                    ..PromotionPlan::new(Fork::Restart, None, peers, patience)
+                })
+            }
+        };
+        self.change_role(RoleEvent::Started(start), server, *offset);
         Backfill { floor: frames.0, frames: frames.1 }
     }
 

@@ -32,10 +32,10 @@ impl<H: Host> Shard<H> {
         match replica.sync {
             // A Redis replica gets its snapshot as a file.
             SyncKind::Full if replica.redis.is_none() => {
-                self.feeds.push(Feed::full(replica, &self.server, slice, self.now.moment))
+                self.feeds.push(Feed::full(replica, &self.server.news(), slice, self.now.moment))
             }
             _ if replica.start < self.backlog.floor() => replica.drop_links("the backlog has moved on"),
-            _ => self.feeds.push(Feed::partial(replica, &self.server, &self.backlog, self.now.moment)),
+            _ => self.feeds.push(Feed::partial(replica, &self.server.news(), &self.backlog, self.now.moment)),
         }
     }
 
@@ -164,7 +164,7 @@ impl<H: Host> Shard<H> {
         });
         let wants_events = self.follower.is_some() && self.has_listeners();
         if let Some(follower) = &mut self.follower {
-            follower.acknowledge(&self.server.storage);
+            follower.acknowledge(self.server.storage.marks());
             if let Some(own) = self.server.config.failover.own_sync_replicas {
                 follower.compare_sync_replicas(own);
             }

@@ -34,9 +34,9 @@ impl<H: Host> Shard<H> {
             need => (need, false),
         };
         let (needed, replicas) = match need {
-            Need::Applied(needed) => (needed, server.confirmations(position)),
+            Need::Applied(needed) => (needed, server.replicas.confirmations(position)),
             Need::Synced(needed) | Need::SyncedHere { then_replicas: needed } => {
-                (needed, server.synced_copies(position))
+                (needed, server.replicas.synced_copies(position))
             }
         };
         if replicas >= needed && !matches!(need, Need::SyncedHere { .. }) {
@@ -130,7 +130,7 @@ impl<H: Host> Shard<H> {
         if self.waiters.is_empty() {
             return;
         }
-        self.release_by(&self.server.ranked(Replica::confirmed), Need::Applied);
+        self.release_by(&self.server.replicas.ranked(Replica::confirmed), Need::Applied);
         if !self.waiters.has_any_for_sync() {
             return;
         }
@@ -147,7 +147,7 @@ impl<H: Host> Shard<H> {
                 _ => self.end_wait(socket, None),
             }
         }
-        self.release_by(&self.server.ranked(Replica::synced), Need::Synced);
+        self.release_by(&self.server.replicas.ranked(Replica::synced), Need::Synced);
     }
 
     fn release_by(&mut self, ranked: &[Offset], need: fn(usize) -> Need) {
@@ -164,7 +164,7 @@ impl<H: Host> Shard<H> {
         if self.placement.shards() == 1 {
             return;
         }
-        let mut positions = self.waiters.positions(self.server.replicas.len());
+        let mut positions = self.waiters.positions(self.server.replicas.attached().len());
         if let Some((lowest, highest)) =
             self.awaited_span().filter(|_| self.server.config.failover.sync_replicas > 0)
         {
@@ -204,7 +204,7 @@ impl<H: Host> Shard<H> {
 
     pub(super) fn evict_waiters(&mut self, next: &ServerState) {
         // The replicas that were there at the barrier count, although it may have cut their links.
-        self.release_by(&next.ranked(Replica::acknowledged_beyond_doubt), Need::Applied);
+        self.release_by(&next.replicas.ranked(Replica::acknowledged_beyond_doubt), Need::Applied);
         while let Some(socket) = self.waiters.any() {
             self.clients[socket].leave_after(Next::Close);
             self.end_wait(socket, Some(DEMOTED));

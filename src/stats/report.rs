@@ -11,7 +11,6 @@ use super::{Stopwatch, Timings};
 use crate::access::Session;
 use crate::base::Offset;
 use crate::base::time::Moment;
-use crate::control::ServerState;
 use crate::store::KeyStats;
 
 /// In microseconds.
@@ -235,10 +234,9 @@ impl HeldReport {
     /// The age of the oldest write that is not confirmed. Its client may have left.
     pub fn oldest_age<'r>(
         reports: impl Iterator<Item = &'r HeldReport>,
-        server: &ServerState,
+        stalled_since: Option<Moment>,
         now: Moment,
     ) -> Duration {
-        let stalled_since = server.stall.load().as_ref().map(|stall| stall.since);
         now.since(reports.filter_map(|report| report.oldest).chain(stalled_since).min().unwrap_or(now))
     }
 }

@@ -217,6 +217,11 @@ pub struct MalformedEffect;
 pub struct Effects<'a>(pub &'a [u8]);
 
 impl Effects<'_> {
+    /// Whether the next is from `Journal::record_lapse`. It reads as any other deletion.
+    pub fn is_at_lapse(&self) -> bool {
+        self.0.first() == Some(&(DELETE | WITH_DEADLINE))
+    }
+
     /// Checks the whole run, and gives the widest scope in it.
     pub fn validate(mut self) -> Result<Scope, MalformedEffect> {
         let mut scope = Scope::OneSlice;
@@ -284,6 +289,13 @@ pub struct Journal {
 }
 
 impl Journal {
+    /// The deletion of a key that has expired or is evicted, which no client has asked for.
+    pub(super) fn record_lapse(&mut self, db: usize, key: &[u8]) {
+        if self.recording {
+            start(&mut self.effects, DELETE, db, key, Some(UnixMs(0)));
+        }
+    }
+
     #[inline]
     pub(super) fn record(&mut self, effect: &Effect) {
         if self.recording {

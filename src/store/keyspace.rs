@@ -405,7 +405,7 @@ impl<'a> Keyspace<'a> {
 
     fn expire(&mut self, db: usize, key: &[u8]) {
         let (effect, thresholds, usage) = (Effect::Delete { db, key }, self.thresholds(), self.usage());
-        self.space.journal.record(&effect);
+        self.space.journal.record_lapse(db, key);
         let slice = self.slice_of(key);
         slice.apply(&effect, thresholds, usage);
         slice.touch_watches(db, key, usage.now, || true);

@@ -4,7 +4,9 @@
 //! The reply's connection keeps the [`Pop`]. The slice keeps only a ledger for the key, which it forgets when
 //! the key is deleted or replaced: a pop whose ledger has gone does not go back.
 
+use std::cmp::Reverse;
 use std::collections::VecDeque;
+use std::iter;
 use std::sync::Arc;
 
 use ahash::AHashMap;
@@ -40,6 +42,39 @@ pub struct Item {
 impl From<&[u8]> for Item {
     fn from(bytes: &[u8]) -> Item {
         Item { rank: 0, bytes: bytes.into() }
+    }
+}
+
+impl Pop {
+    /// For another server: the commands that put them back, each with its database.
+    pub fn as_commands(mut pops: Vec<Pop>) -> Vec<(usize, Vec<Vec<u8>>)> {
+        pops.sort_by_key(|pop| {
+            if let Taken::Items(_, items) = &pop.taken { Reverse(items[0].rank) } else { Reverse(0) }
+        });
+        pops.into_iter().map(|pop| (pop.db, pop.as_command())).collect()
+    }
+
+    fn as_command(&self) -> Vec<Vec<u8>> {
+        let (name, rest): (&str, Vec<Vec<u8>>) = match &self.taken {
+            Taken::Items(end, items) => (
+                if *end == End::Front { "LPUSH" } else { "RPUSH" },
+                items.iter().rev().map(|item| item.bytes.to_vec()).collect(),
+            ),
+            Taken::Members(members) => ("SADD", members.clone()),
+            Taken::Scored(members) => {
+                let pairs =
+                    members.iter().flat_map(|(member, score)| [score.to_string().into(), member.clone()]);
+                ("ZADD", iter::once("NX".into()).chain(pairs).collect())
+            }
+            Taken::Text(entry) => {
+                let expiry = entry
+                    .deadline()
+                    .into_iter()
+                    .flat_map(|deadline| ["PXAT".into(), deadline.0.to_string().into()]);
+                ("SET", [entry.value().into(), "NX".into()].into_iter().chain(expiry).collect())
+            }
+        };
+        [vec![name.into(), self.key.to_vec()], rest].concat()
     }
 }
 

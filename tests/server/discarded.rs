@@ -16,7 +16,7 @@ fn listing(file: &Path) -> Vec<String> {
     lines
 }
 
-fn replay(file: &Path, into: &Server) {
+pub fn replay(file: &Path, into: &Server) {
     let commands = into.path("commands");
     fs::write(&commands, inspect(file, "--commands").stdout).unwrap();
     let mut pipe = redis_program("redis-cli", &format!("-p {} --pipe", into.port));
@@ -25,8 +25,8 @@ fn replay(file: &Path, into: &Server) {
 }
 
 #[track_caller]
-fn await_file(server: &mut Server) -> PathBuf {
-    let rest = server.process.await_output("keys are kept in ").unwrap();
+pub fn await_file(server: &mut Server) -> PathBuf {
+    let rest = server.process.await_output(" are kept in ").unwrap();
     let file = PathBuf::from(rest.split(' ').next().unwrap());
     server.await_info("last_discarded_file", file.to_str().unwrap());
     file
@@ -134,12 +134,18 @@ fn a_full_sync_that_loses_nothing_keeps_nothing() {
     assert_same_data(&primary, &replica);
     assert_eq!(primary.syncs().0, 2);
 
-    // Nor does one after which only messages are missing.
-    let (old, new) = diverged("", &["SET a 1"]);
+    // Nor does one after which only messages and expiries are missing.
+    let (old, new) = diverged("", &["SET a 1", "SET fleeting 1 PX 300"]);
+    old.await_info("expired_keys", "1");
+    let cache = Server::start_with(1, "--replica-keep-data no --appendonly no");
+    cache.client().call(["CONFIG", "SET", "save", ""]);
+    cache.check("SET cached 1", "OK");
+    cache.follow(new.port);
+    new.await_replica(&cache);
     old.check("PUBLISH channel message", "0");
     old.follow(new.port);
     new.await_replica(&old);
-    assert!([&replica, &old].iter().all(|server| !server.path("quorate-discarded").exists()));
+    assert!([&replica, &old, &cache].iter().all(|server| !server.path("quorate-discarded").exists()));
 }
 
 #[test]

@@ -165,11 +165,57 @@ fn a_replica_with_a_sync_replicas_of_its_own_keeps_it_and_both_say_so() {
 #[test]
 fn a_rewrite_does_not_make_an_inherited_sync_replicas_the_replicas_own() {
     let primary = Server::start_with(2, "--sync-replicas 1");
-    let replica =
+    let mut replica =
         Configured::start(|| quorate(""), &[], &format!("shards 1\nreplicaof 127.0.0.1 {}", primary.port));
     replica.await_info("sync_replicas", "1");
     replica.check("CONFIG REWRITE", "OK");
     assert!(!replica.config_file().contains("sync-replicas"));
     replica.client().pipeline(["REPLICAOF NO ONE", "CONFIG REWRITE"]);
     assert!(replica.config_file().contains("sync-replicas 1"));
+    replica.client().pipeline(["CONFIG SET sync-replicas 0", "CONFIG REWRITE"]);
+    replica.start_again();
+    replica.client().check_eventually("SET a 1", "OK");
+}
+
+#[test]
+fn any_replica_that_a_forgetful_primary_wants_to_follow_takes_over() {
+    let first = Server::start(2);
+    let [second, mut third] = [(); 2].map(|()| replica_at_fixed_port(&first, ""));
+    fail_over(&first, &second);
+    await_following(&third, &second);
+    fail_over(&second, &third);
+    await_following(&first, &third);
+    assert_eq!(third.client().pipeline(["SET a 1", "WAIT 2 0"])[1].integer(), 2);
+    third.restart_empty(2, &following(&first));
+    [&second, &third].into_iter().for_each(|replica| await_following(replica, &first));
+    third.check("GET a", "1");
+}
+
+#[test]
+fn no_replica_takes_over_beside_a_sibling_that_is_the_primary() {
+    let mut old = Server::start_at_fixed_port(2, "");
+    let [mut new, third] = [(); 2].map(|()| replica_at_fixed_port(&old, ""));
+    fail_over(&old, &new);
+    await_following(&third, &new);
+    assert_eq!(new.client().pipeline(["SET a 1", "WAIT 2 0"])[1].integer(), 2);
+    old.await_info("known_siblings", &format!("127.0.0.1:{}", third.port));
+    old.terminate();
+    new.process.kill();
+    third.promote();
+    new.restart_empty(2, &following(&old));
+    old.restart(2, "");
+    await_following(&old, &third);
+}
+
+#[test]
+fn without_a_log_a_later_change_of_a_stored_role_is_saved_too() {
+    let primary = Server::start(2);
+    let mut replica = replica_at_fixed_port(&primary, "--appendonly no");
+    replica.promote();
+    replica.await_info("rdb_saves", "1");
+    replica.client().pipeline(["SET own 1", "SAVE"]);
+    replica.follow(primary.port);
+    replica.await_info("rdb_saves", "3");
+    replica.restart(2, &format!("{} --appendonly no", following(&primary)));
+    assert_eq!(replica.info("role"), "slave");
 }

@@ -5,6 +5,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use crate::applications::start_script;
+use crate::discarded::{await_file, replay};
 use crate::monitoring::http;
 use crate::support::*;
 
@@ -425,4 +426,54 @@ fn redis_py_at_its_defaults_pushes_twice_at_most() {
 #[test]
 fn sidekiq_at_its_defaults_runs_every_job_once() {
     run_through_a_stall("sidekiq_stall.rb");
+}
+
+#[test]
+fn pops_that_a_demotion_keeps_from_going_back_are_kept_in_a_file() {
+    let (mut pair, mut clients) = hold_all(
+        1,
+        &["RPUSH jobs a b c", "ZADD ranks 1.5 m"],
+        &[&["LPOP jobs"], &["BLPOP jobs 0"], &["ZPOPMIN ranks"]],
+    );
+    pair.primary.follow(fixed_port());
+    clients.iter_mut().for_each(|client| client.expect_prefix("-UNCONFIRMED"));
+    pair.proxy.resume();
+    pair.replica.client().check_eventually("EXISTS ranks", "0");
+    pair.replica.promote();
+    pair.replica.check("CONFIG SET sync-replicas 0", "OK");
+    replay(&await_file(&mut pair.primary), &pair.replica);
+    pair.replica.check("LRANGE jobs 0 -1", "[a, b, c]");
+    pair.replica.check("ZSCORE ranks m", "1.5");
+}
+
+#[test]
+fn a_write_behind_a_large_held_reply_does_not_run_for_a_client_that_has_left() {
+    let pair = Pair::new(2, "");
+    pair.stall();
+    let _writer = pair.write(&[&format!("SET large {}", "x".repeat(300_000))]);
+    pair.primary.await_info("confirmation_stalled", "1");
+    let mut c = pair.primary.client();
+    c.send_all(["GET large", "INCR count"]);
+    pair.primary.await_info("held_clients", "2");
+    time_out(c);
+    sleep(Duration::from_millis(100));
+    pair.proxy.resume();
+    pair.primary.await_info("connected_clients", "2");
+    pair.primary.check("INCR count", "1");
+}
+
+#[test]
+fn a_replica_takes_what_its_other_links_still_hold_when_one_closes() {
+    let primary = Server::start(2);
+    let (replica, proxy) = primary.proxied_replica(1);
+    let (mut c, key) = (primary.client_on(1), key_on("key", 1, 2));
+    replica.process.pause();
+    proxy.refuse_new_links();
+    let delivered = proxy.delivered(1);
+    c.check(["SET", &key, &"x".repeat(60_000)], "OK");
+    eventually("it has been sent", || proxy.delivered(1) > delivered + 60_000);
+    proxy.disconnect();
+    replica.process.resume();
+    replica.await_info("master_link_status", "down");
+    replica.check(&format!("STRLEN {key}"), "60000");
 }

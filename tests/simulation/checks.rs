@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use quorate::base::{Id, Offset};
 use quorate::commands::Error;
-use quorate::control::{LinkState, ServerState};
+use quorate::control::{Fitness, LinkState, ServerState};
 use quorate::log::LogProgress;
 use quorate::order::{Stamp, Ticket};
 
@@ -147,7 +147,7 @@ impl Checker {
     /// `state` is that of the shard that follows the primary, so it and `offset` belong together.
     pub fn note_progress(&mut self, process: ProcessId, state: &ServerState, offset: Offset) {
         self.note_storage(process, state, offset);
-        if let (Some(primary), LinkState::Up) = (&state.config.replicaof, state.link) {
+        if let (Some(primary), LinkState::Up) = (&state.config.replicaof, state.role().link()) {
             let replicas = self.applied.entry((state.history.id, machine_at(primary))).or_default();
             let reached = replicas.entry(self.servers[process].machine).or_default();
             *reached = offset.max(*reached);
@@ -201,7 +201,7 @@ impl Checker {
         let server = &mut self.servers[process];
         (server.terms, server.refusal) =
             (server.terms.under(state), state.storage_fault().map(Error::cannot_store));
-        server.has_stood_down = state.has_stood_down;
+        server.has_stood_down = state.role().fitness() == Fitness::StoodDown;
         let (is_replica, terms) = (server.is_replica, server.terms);
         let refuses_writes = is_replica || server.refusal.is_some() || server.has_stood_down;
         let (mut data, mut commands) = (self.histories.data_at(at), Vec::new());
@@ -279,7 +279,7 @@ impl Checker {
                 "promotion of a replica that is behind",
             );
         }
-        self.report.reach_if(state.promotion.is_some(), "batch while catching up");
+        self.report.reach_if(state.role().promotion().is_some(), "batch while catching up");
         let mut require = |holds, what: &str| {
             self.report.require(holds, Broken::Order, now, || format!("{what}, at {stamp:?} of {history}"))
         };
@@ -337,7 +337,7 @@ impl Checker {
                 let follows = command.0[1] != "NO";
                 (server.is_heir, server.is_replica) =
                     (server.is_replica && !follows, server.is_replica || follows);
-                let is_syncing = matches!(state.link, LinkState::Syncing { .. });
+                let is_syncing = matches!(state.role().link(), LinkState::Syncing { .. });
                 self.report.reach_if(is_syncing, "role change during a full sync");
                 vec!["+OK".into()]
             }

@@ -6,13 +6,12 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use quorate::base::Offset;
 use quorate::base::time::Moment;
 use quorate::config::Config;
-use quorate::control::ServerState;
+use quorate::control::{RoleChange, RoleEvent, ServerState, Start};
 use quorate::log::LogIo;
-use quorate::net::Endpoint;
-use quorate::net::SocketId;
-use quorate::net::{Address, Peer};
+use quorate::net::{Address, Endpoint, Peer, SocketId};
 use quorate::replication::{Replica, SyncKind};
 use quorate::shard::{Message, Shard, Shared};
 use slab::Slab;
@@ -102,7 +101,13 @@ pub fn start(shared: &SharedWorld, machine: MachineId, mut config: Config) {
     state.storage.loading = dir.map(|_| Arc::default());
     if !state.is_loading() && !state.is_replica() {
         // As after loading an empty directory.
-        state.start_as_primary(state.started);
+        let at = RoleChange {
+            offset: Offset(0),
+            now: state.started,
+            rng: &mut world.rng,
+            directives: &mut Vec::new(),
+        };
+        state.change_role(RoleEvent::Started(Start::NewPrimary), at).unwrap();
     }
     let state = Arc::new(state);
     for worker in workers.clone() {

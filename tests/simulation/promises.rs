@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use quorate::base::Offset;
 use quorate::config::Fsync;
-use quorate::control::{self, ServerState};
+use quorate::control::ServerState;
 
 use crate::checks::Checker;
 use crate::cluster::{MachineId, ProcessId};

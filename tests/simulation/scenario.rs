@@ -272,7 +272,9 @@ impl Scenario {
     /// If the machine soon starts to load a snapshot, does something to it in the middle.
     fn interrupt_sync(&mut self, machine: MachineId) {
         let is_loading = |world: &World| {
-            world.state_on(machine).is_some_and(|state| matches!(state.link, LinkState::Syncing { .. }))
+            world
+                .state_on(machine)
+                .is_some_and(|state| matches!(state.role().link(), LinkState::Syncing { .. }))
         };
         for _ in 0..100 {
             advance(&self.world, 20);
@@ -373,10 +375,11 @@ pub fn is_answered(world: &World) -> bool {
 
 fn is_in_step(world: &World, machine: MachineId) -> bool {
     let position = |machine: MachineId| {
-        let state =
-            world.state_on(machine).filter(|state| state.promotion.is_none() && world.is_serving(machine))?;
+        let state = world
+            .state_on(machine)
+            .filter(|state| state.role().promotion().is_none() && world.is_serving(machine))?;
         let offset = world.processes[world.machines[machine].process?].shared.offset();
-        (!state.is_replica() || state.link == LinkState::Up).then_some((state.history.id, offset))
+        (!state.is_replica() || state.role().link() == LinkState::Up).then_some((state.history.id, offset))
     };
     position(machine).is_some()
         && world.machines[machine].follows.is_none_or(|primary| position(primary) == position(machine))

@@ -68,7 +68,7 @@ pub fn rewrite(call: &mut ServerCall) -> Outcome {
         return Err(Error::new("The server is running without a config file"));
     }
     // Inside a transaction nobody may read the reply, as with Sentinel, so the log tells too.
-    call.server.rewrite_config().map_err(|why| {
+    call.server.role_record.rewrite(&call.server.config).map_err(|why| {
         tracing::warn!("CONFIG REWRITE failed: {why}");
         Error::quoting("Rewriting config file: ", why.as_bytes(), "")
     })?;

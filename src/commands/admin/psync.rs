@@ -6,11 +6,11 @@ use bytes::Bytes;
 use crossbeam_queue::SegQueue;
 
 use super::replsync::enlist;
-use crate::base::{Fork, Id, Offset, Position};
+use crate::base::{Id, Offset, Position};
 use crate::commands::call::{integer, keyword};
 use crate::commands::row::*;
 use crate::commands::{Awaited, Error, Next, Outcome, ServerCall, SessionCall};
-use crate::control::{LinkState, Pipe};
+use crate::control::{LinkState, Pipe, RoleEvent};
 use crate::net::Endpoint;
 use crate::rdb::Withheld;
 use crate::replication::redis::RedisStream;
@@ -129,9 +129,7 @@ fn take_over(call: &mut ServerCall, id: Option<Id>) -> Outcome {
         return Err(Error::new("PSYNC FAILOVER replid must match my replid."));
     }
     tracing::info!("Taking over from {}, which is failing over", call.session.peer.remote);
-    call.server.redirect_siblings(call.now.moment);
-    call.server.lead(Fork::Promotion, call.offset, Id::random(call.rng), call.now.moment);
-    Ok(())
+    call.change_role(RoleEvent::TakeOver { is_behind: false, is_from_redis: true }).map(drop)
 }
 
 /// The offset that stands for a place in one of Redis's streams or of ours, if the backlog reaches back to it.
@@ -157,9 +155,10 @@ fn find_offset(call: &ServerCall, id: Id, bytes: u64) -> Outcome<Option<Offset>>
 
 /// Each link has a stream of its own, under a new id. `resumption` is a byte offset, and our offset there.
 fn attach(call: &mut ServerCall, resumption: Option<(u64, Offset)>, is_listener: bool) -> Outcome {
-    if call.server.failover.is_some() {
+    if call.server.role().is_handing_over() {
         return Err(Error::coded("NOMASTERLINK Can't SYNC while failing over"));
-    } else if call.server.promotion.is_some() || call.server.is_replica() && call.server.link != LinkState::Up
+    } else if call.server.role().promotion().is_some()
+        || call.server.is_replica() && call.server.role().link() != LinkState::Up
     {
         return Err(Error::coded("NOMASTERLINK Can't SYNC while not connected with my master"));
     }
@@ -191,7 +190,7 @@ fn attach(call: &mut ServerCall, resumption: Option<(u64, Offset)>, is_listener:
     server.syncs.partial_ok += u64::from(sync == SyncKind::Partial);
     server.syncs.full += u64::from(sync == SyncKind::Full);
     if said.port != 0 {
-        server.remember(&replica.address, call.now.moment);
+        server.replicas.remember(&replica.address, call.now.moment);
     }
     server.redis.streams.extend((!is_listener).then(|| replica.clone()));
     enlist(call, replica);

@@ -2,15 +2,13 @@
 
 use std::time::Duration;
 
-use crate::base::{Fork, Id};
 use crate::commands::blocking::timeout_in_millis;
 use crate::commands::call::{integer, keyword};
 use crate::commands::row::*;
 use crate::commands::{Error, Outcome, ServerCall};
-use crate::control::{ClientPause, Failover, FailoverKind, LinkState};
+use crate::control::{ClientPause, Fitness, Following, LinkState, Role, RoleEvent};
 use crate::net::Endpoint;
 use crate::protocol::parse_integer;
-use crate::replication::PromotionPlan;
 
 const CHANGING: Flags = flags!(ADMIN NOSCRIPT STALE);
 
@@ -30,68 +28,38 @@ fn endpoint(host: &[u8], port: &[u8]) -> Outcome<Endpoint> {
 }
 
 fn replicaof(call: &mut ServerCall) -> Outcome {
-    if call
-        .server
-        .failover
-        .as_ref()
-        .is_some_and(|failover| !matches!(failover.kind, FailoverKind::Deposed { .. }))
-    {
-        return Err(Error::new("REPLICAOF not allowed while failing over."));
-    }
-    let (host, port, asker) = (call.args.word(), call.args.word(), call.session.peer.remote);
+    let (host, port, asker, by_sentinel) =
+        (call.args.word(), call.args.word(), call.session.peer.remote, call.session.is_sentinel());
+    let (former, had_stood_down) =
+        (call.server.role().primary().cloned(), call.server.role().fitness() == Fitness::StoodDown);
     if host.eq_ignore_ascii_case(b"no") && port.eq_ignore_ascii_case(b"one") {
-        promote(call);
+        if let Role::Replica(Following { primary, .. }) = call.server.role() {
+            tracing::info!(
+                "Leaving {primary} to become a primary, as asked by {}{asker}",
+                if by_sentinel { "Sentinel " } else { "" }
+            );
+        }
+        if call.change_role(RoleEvent::Promote { by_sentinel })? && had_stood_down {
+            tracing::info!("Going on as a primary, as asked by {asker}");
+        }
         call.reply.ok();
         return Ok(());
     }
     let primary = endpoint(host, port)?;
-    if call.server.config.replicaof.as_ref() == Some(&primary) {
+    call.change_role(RoleEvent::Follow { primary: primary.clone(), by_sentinel })?;
+    if former.as_ref() == Some(&primary) {
         call.reply.status("OK Already connected to specified master");
     } else {
         tracing::info!("Following {primary}, as asked by {asker}");
-        call.server.follow(primary);
-        if call.session.is_sentinel() {
-            call.server.assign_role();
-        }
         call.reply.ok();
     }
-    // Consent that outlived a working link would cover the primary's next restart.
-    call.server.may_wipe = call.server.link != LinkState::Up;
     Ok(())
 }
 
-fn promote(call: &mut ServerCall) {
-    let (server, now, asker) = (&mut *call.server, call.now.moment, call.session.peer.remote);
-    let Some(former) = server.config.replicaof.clone() else {
-        if server.has_stood_down {
-            tracing::info!("Going on as a primary, as asked by {asker}");
-        }
-        return server.go_on();
-    };
-    let deposes = call.session.is_sentinel();
-    tracing::info!(
-        "Leaving {former} to become a primary, as asked by {}{asker}",
-        if deposes { "Sentinel " } else { "" }
-    );
-    if deposes {
-        server.inherit_siblings(now);
-    }
-    let (peers, patience) = (server.siblings.clone(), server.config.failover.catch_up_timeout);
-    let plan =
-        PromotionPlan { deposes, ..PromotionPlan::new(Fork::Promotion, Some(former), peers, patience) };
-    server.succeed(plan, call.offset, Id::random(call.rng), now);
-}
-
 fn failover(call: &mut ServerCall) -> Outcome {
-    let server = &mut *call.server;
     if call.args.len() == 1 && &keyword(call.args.at(0))[..] == b"abort" {
-        match server.failover.as_ref().ok_or_else(|| Error::new("No failover in progress."))?.kind {
-            FailoverKind::Deposed { .. } => {
-                return Err(Error::new("a Sentinel has already chosen another primary"));
-            }
-            _ => tracing::warn!("The failover is given up, as asked by {}", call.session.peer.remote),
-        }
-        server.resume_leading();
+        call.change_role(RoleEvent::AbortFailover)?;
+        tracing::warn!("The failover is given up, as asked by {}", call.session.peer.remote);
         call.reply.ok();
         return Ok(());
     }
@@ -112,31 +80,30 @@ fn failover(call: &mut ServerCall) -> Outcome {
             _ => return Err(Error::SYNTAX),
         }
     }
+    let replicas = &call.server.replicas;
     let chosen = target
         .as_ref()
-        .map(|address| server.live_replicas().find(|replica| Some(&replica.address) == address.as_ref()));
+        .map(|address| replicas.live().find(|replica| Some(&replica.address) == address.as_ref()));
     let complaint = match chosen {
-        _ if server.failover.is_some() => "FAILOVER already in progress.",
-        _ if server.is_replica() => "FAILOVER is not valid when server is a replica.",
-        _ if server.live_replicas().next().is_none() => "FAILOVER requires connected replicas.",
+        _ if replicas.live().next().is_none() => Some("FAILOVER requires connected replicas."),
         _ if is_forced && (timeout.is_none() || target.is_none()) => {
-            "FAILOVER with force option requires both a timeout and target HOST and IP."
+            Some("FAILOVER with force option requires both a timeout and target HOST and IP.")
         }
-        Some(None) => "FAILOVER target HOST and PORT is not a replica.",
-        Some(Some(replica)) if replica.confirmed().is_none() => "FAILOVER target replica is not online.",
-        _ => {
-            tracing::info!("Writes are held for a failover, as asked by {}", call.session.peer.remote);
-            let deadline = timeout.map(|timeout| call.now.moment + timeout);
-            server.failover = Some(Failover {
-                target: target.flatten(),
-                deadline,
-                kind: FailoverKind::Planned { is_forced },
-            });
-            call.reply.ok();
-            return Ok(());
+        Some(None) => Some("FAILOVER target HOST and PORT is not a replica."),
+        Some(Some(replica)) if replica.confirmed().is_none() => {
+            Some("FAILOVER target replica is not online.")
         }
+        _ => None,
     };
-    Err(Error::new(complaint))
+    // Any other role has a complaint of its own.
+    if let (Some(complaint), Role::Primary(_)) = (complaint, call.server.role()) {
+        return Err(Error::new(complaint));
+    }
+    let deadline = timeout.map(|timeout| call.now.moment + timeout);
+    call.change_role(RoleEvent::Failover { target: target.flatten(), deadline, is_forced })?;
+    tracing::info!("Writes are held for a failover, as asked by {}", call.session.peer.remote);
+    call.reply.ok();
+    Ok(())
 }
 
 fn role(call: &mut ServerCall) -> Outcome {
@@ -144,7 +111,8 @@ fn role(call: &mut ServerCall) -> Outcome {
     let Some(primary) = call.server.shown_primary() else {
         let online = call
             .server
-            .live_replicas()
+            .replicas
+            .live()
             .filter_map(|replica| Some((&replica.address, replica.acknowledged()?)));
         let online: Vec<_> = online.collect();
         reply.array(3);

@@ -154,7 +154,7 @@ pub(in crate::commands) fn describe(row: &ClientRow, now: Moment) -> String {
 
 /// In order of id. A replica has one row, however many links it has.
 fn all_rows(server: &ServerState, reports: &[Report]) -> Vec<ClientRow> {
-    let replicas = server.live_replicas().map(|replica| {
+    let replicas = server.replicas.live().map(|replica| {
         let mut row = ClientRow::new(&replica.session, ClientKind::Replica);
         row.session.last_active = replica.last_heard();
         row.output_len = replica.add_debt(0).max(0) as usize;
@@ -234,7 +234,7 @@ pub fn kill(call: &mut ServerCall) -> Outcome {
         (false, killed) => call.reply.count(killed),
     }
     for replica in
-        call.server.live_replicas().filter(|replica| others.binary_search(&replica.session.id).is_ok())
+        call.server.replicas.live().filter(|replica| others.binary_search(&replica.session.id).is_ok())
     {
         replica.drop_links("CLIENT KILL");
     }

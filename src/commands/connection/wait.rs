@@ -56,9 +56,9 @@ pub fn write_confirmations(
     replicas: Option<usize>,
 ) {
     if let Need::Applied(_) = need {
-        return reply.count(replicas.unwrap_or_else(|| server.confirmations(position)));
+        return reply.count(replicas.unwrap_or_else(|| server.replicas.confirmations(position)));
     }
     reply.array(2);
     reply.count((is_synced_here || server.storage.synced() >= Some(position)).into());
-    reply.count(replicas.unwrap_or_else(|| server.synced_copies(position)));
+    reply.count(replicas.unwrap_or_else(|| server.replicas.synced_copies(position)));
 }

@@ -96,7 +96,9 @@ fn pop_many(call: &mut DataCall, key: &[u8], count: usize) -> Outcome {
     let drawn = SampleSize::distinct(count).draw(set, call.rng)?;
     let drawn: Vec<_> = drawn.iter().map(|member| member.to_vec()).collect();
     let mut set = call.keys.edit::<Set>(key, "spop")?;
-    set.note_pop(|_| Taken::Members(drawn.clone()));
+    if !drawn.is_empty() {
+        set.note_pop(|_| Taken::Members(drawn.clone()));
+    }
     call.reply.set(drawn.len());
     for member in drawn {
         set.apply(SetEdit::Remove(&member));

@@ -46,7 +46,7 @@ pub const ROWS: &[Setting] = &[
     row("sync-replicas", "N", "", "The reply to a write is held until this many replicas have applied it. Unless set, it is the primary's, or 0.").field(
         |config| config.failover.sync_replicas.to_string(),
         set_sync_replicas,
-    ),
+    ).stated_as(stated_sync_replicas),
     row("sync-timeout", "MILLISECONDS", "0", "After this long, a reply that is held for replicas becomes an error. 0 is no limit.").field(
         |config| config.failover.sync_timeout.as_millis().to_string(),
         |config, text| milliseconds(text).map(|span| config.failover.sync_timeout = span),
@@ -88,6 +88,13 @@ pub const ROWS: &[Setting] = &[
         |config, text| { config.failover.password = text.into(); Ok(()) },
     ),
 ];
+
+/// In a replica's file, its primary's value would become its own.
+fn stated_sync_replicas(config: &Config) -> String {
+    let inherited =
+        config.failover.primary_sync_replicas.filter(|&count| count > 0 && config.replicaof.is_none());
+    config.failover.own_sync_replicas.or(inherited).map_or_else(String::new, |count| count.to_string())
+}
 
 fn set_sync_replicas(config: &mut Config, text: &str) -> values::Parsed<()> {
     let failover = &mut config.failover;

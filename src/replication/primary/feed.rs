@@ -13,9 +13,9 @@ use futures::channel::mpsc::UnboundedSender;
 use crate::base::Offset;
 use crate::base::time::Moment;
 use crate::config::OutputLimit;
-use crate::control::ServerState;
 use crate::net::{Network, Sender, SocketId};
 use crate::protocol::Output;
+use crate::replication::local::PrimaryNews;
 use crate::replication::wire::{Header, Kind};
 use crate::replication::{Actors, Backlog, HEARTBEAT, Replica};
 use crate::store::{Slice, SlotRange};
@@ -43,32 +43,28 @@ pub struct Feed {
     last_sent: Moment,
 }
 
-fn siblings_message(server: &ServerState, replica: &Replica) -> Vec<u8> {
-    let others = server
-        .known_replicas
-        .iter()
-        .map(|known| &known.address)
-        .filter(|&other| *other != replica.address && other.port != 0);
+fn siblings_message(news: &PrimaryNews, replica: &Replica) -> Vec<u8> {
+    let others = news.replicas.iter().filter(|&other| *other != replica.address && other.port != 0);
     let lines: String = others.map(|other| format!("{} {}\n", other.host, other.port)).collect();
-    let parts = server.must_outrank_redis().into();
+    let parts = news.outranks_redis.into();
     let header =
-        Header { offset: Offset(server.serial), parts, len: lines.len(), ..Header::bare(Kind::Siblings) };
+        Header { offset: Offset(news.serial), parts, len: lines.len(), ..Header::bare(Kind::Siblings) };
     [&header.encode(), lines.as_bytes()].concat()
 }
 
-fn settings_message(server: &ServerState) -> Vec<u8> {
-    let lines = format!("sync-replicas {}\n", server.config.failover.sync_replicas);
+fn settings_message(news: &PrimaryNews) -> Vec<u8> {
+    let lines = format!("sync-replicas {}\n", news.sync_replicas);
     let header =
-        Header { offset: Offset(server.serial), parts: 1, len: lines.len(), ..Header::bare(Kind::Heartbeat) };
+        Header { offset: Offset(news.serial), parts: 1, len: lines.len(), ..Header::bare(Kind::Heartbeat) };
     [&header.encode(), lines.as_bytes()].concat()
 }
 
 impl Feed {
-    fn new(replica: Arc<Replica>, server: &ServerState, now: Moment) -> Feed {
+    fn new(replica: Arc<Replica>, news: &PrimaryNews, now: Moment) -> Feed {
         let mut sender = Sender::default();
         // The replica keeps quiet until it hears this, so nothing is lost while a socket changes shards.
-        sender.queued.put(&siblings_message(server, &replica));
-        sender.queued.put(&settings_message(server));
+        sender.queued.put(&siblings_message(news, &replica));
+        sender.queued.put(&settings_message(news));
         Feed {
             replica,
             link: None,
@@ -85,13 +81,13 @@ impl Feed {
         }
     }
 
-    pub fn full(replica: Arc<Replica>, server: &ServerState, slice: &mut Slice, now: Moment) -> Feed {
+    pub fn full(replica: Arc<Replica>, news: &PrimaryNews, slice: &mut Slice, now: Moment) -> Feed {
         slice.start_snapshot(replica.token);
-        Feed { behind_snapshot: Some(Output::default()), ..Feed::new(replica, server, now) }
+        Feed { behind_snapshot: Some(Output::default()), ..Feed::new(replica, news, now) }
     }
 
-    pub fn partial(replica: Arc<Replica>, server: &ServerState, backlog: &Backlog, now: Moment) -> Feed {
-        let mut feed = Feed::new(replica, server, now);
+    pub fn partial(replica: Arc<Replica>, news: &PrimaryNews, backlog: &Backlog, now: Moment) -> Feed {
+        let mut feed = Feed::new(replica, news, now);
         backlog.replay_after(feed.replica.start, &mut feed.sender.queued);
         feed.head_start = feed.sender.unsent();
         feed
@@ -124,12 +120,12 @@ impl Feed {
         self.behind_snapshot.as_mut().unwrap_or(&mut self.sender.queued)
     }
 
-    pub fn tell_siblings(&mut self, server: &ServerState) {
-        self.sender.queued.put(&siblings_message(server, &self.replica));
+    pub fn tell_siblings(&mut self, news: &PrimaryNews) {
+        self.sender.queued.put(&siblings_message(news, &self.replica));
     }
 
-    pub fn tell_settings(&mut self, server: &ServerState) {
-        self.sender.queued.put(&settings_message(server));
+    pub fn tell_settings(&mut self, news: &PrimaryNews) {
+        self.sender.queued.put(&settings_message(news));
     }
 
     #[inline]

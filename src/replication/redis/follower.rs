@@ -22,13 +22,13 @@ use crate::access::{ClientId, Session};
 use crate::base::time::{Moment, Now};
 use crate::base::{Id, Offset, RedisPosition};
 use crate::config::Config;
-use crate::control::{FailoverKind, ServerState, Storage};
 use crate::net::{Endpoint, Network, Peer, Sender, SocketId};
 use crate::protocol::{Input, encode_request};
 use crate::rdb::FileError;
 use crate::replication::HEARTBEAT;
 use crate::replication::greeting::{Greeting, Login, Refusal};
-use crate::replication::handshake::Caller;
+use crate::replication::handshake::{Caller, Intent};
+use crate::replication::local::{LocalServer, LogMarks};
 use crate::store::{KeyHasher, MAX_DATABASES, MAX_VALUE_LEN};
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
@@ -274,11 +274,10 @@ impl RedisFollower {
         }
     }
 
-    /// Call only when the last task is over, so that `server` and `offset` are settled.
+    /// Call only when the last task is over, so that `server` is settled.
     pub fn dial_if_due(
         &mut self,
-        server: &ServerState,
-        offset: Offset,
+        server: &LocalServer,
         new_client_id: impl FnOnce() -> ClientId,
         network: &mut impl Network,
         now: Moment,
@@ -287,8 +286,8 @@ impl RedisFollower {
         if self.link.is_some() || self.is_halted || now < self.retry_at {
             return;
         }
-        let (caller, login) = (Caller::new(server, server.position(offset)), Login::new(&server.config));
-        let (position, psync) = self.sync_request(server, offset);
+        let (caller, login) = (Caller::new(server, server.position()), Login::new(&server.config));
+        let (position, psync) = self.sync_request(server);
         let port = caller.port.to_string();
         let mut introduction = vec!["REPLCONF", "listening-port", &port, "capa", "eof", "capa", "psync2"];
         introduction.extend(caller.host.iter().flat_map(|host| ["ip-address", host]));
@@ -326,17 +325,18 @@ impl RedisFollower {
     }
 
     /// The `PSYNC`, and the position that it asks to resume from.
-    fn sync_request(&self, server: &ServerState, offset: Offset) -> (Option<RedisPosition>, Bytes) {
-        let is_switching =
-            server.failover.as_ref().is_some_and(|failover| failover.kind == FailoverKind::Switching);
+    fn sync_request(&self, server: &LocalServer) -> (Option<RedisPosition>, Bytes) {
+        let is_switching = server.intent == Intent::Switch;
         let heir =
-            server.redis.streams.iter().rfind(|replica| is_switching && replica.address == self.primary);
+            server.redis_replicas.iter().rfind(|replica| is_switching && replica.address == self.primary);
         let position = match heir {
             // After a forced failover it lacks writes that this server has.
-            Some(heir) => heir.redis.as_ref().filter(|_| heir.acknowledged() >= Some(offset)).map(|stream| {
-                RedisPosition { id: heir.run_id, bytes: stream.acknowledged_bytes.load(SeqCst), db: 0 }
-            }),
-            None => server.redis.position.filter(|_| !self.needs_full_sync),
+            Some(heir) => {
+                heir.redis.as_ref().filter(|_| heir.acknowledged() >= Some(server.offset)).map(|stream| {
+                    RedisPosition { id: heir.run_id, bytes: stream.acknowledged_bytes.load(SeqCst), db: 0 }
+                })
+            }
+            None => server.redis_position.copied().filter(|_| !self.needs_full_sync),
         };
         let id = heir.map(|heir| heir.run_id).or(position.map(|position| position.id));
         let mut words = vec![
@@ -456,12 +456,12 @@ impl RedisFollower {
     }
 
     /// Acknowledges unasked, as far as the log has it.
-    pub fn flush(&mut self, storage: &Storage, network: &mut impl Network, now: Moment) {
+    pub fn flush(&mut self, log: LogMarks, network: &mut impl Network, now: Moment) {
         let Some(link) = self.link.as_mut().filter(|link| link.session.is_some()) else { return };
         if let (Phase::Following(_), Some(_)) = (&link.phase, link.position) {
             // Zero confirms nothing, but a primary starts its stream only after some acknowledgement.
-            let written = link.unwritten.reach(storage.kept().or(Some(Offset(0)))).unwrap_or(0);
-            let news = (written, link.unsynced.reach(storage.synced()));
+            let written = link.unwritten.reach(log.kept.or(Some(Offset(0)))).unwrap_or(0);
+            let news = (written, link.unsynced.reach(log.synced));
             if link.told.replace(news) != Some(news) {
                 let mut words = vec!["REPLCONF".into(), "ACK".into(), news.0.to_string()];
                 words.extend(news.1.into_iter().flat_map(|synced| ["FACK".into(), synced.to_string()]));

@@ -6,18 +6,22 @@
 use std::time::Duration;
 
 use super::peer_query::PeerQuery;
-use crate::base::Offset;
 use crate::base::time::Moment;
-use crate::control::{LinkState, ServerState};
 use crate::net::{Endpoint, Network};
 use crate::replication::Redirection;
 use crate::replication::greeting::Login;
 use crate::replication::handshake::{Ask, Caller, Purpose};
+use crate::replication::local::LocalServer;
 
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 /// Without a primary a promotion may be near, and a sibling may have restarted and forgotten.
 const REPEAT_WHILE_DOWN: Duration = Duration::from_secs(1);
 const REDIRECT_EVERY: Duration = Duration::from_secs(1);
+
+pub enum Announcement {
+    Greet { primary: Endpoint, siblings: Vec<Endpoint>, is_link_up: bool },
+    Redirect(Redirection),
+}
 
 #[derive(Default)]
 pub struct SiblingAnnouncer {
@@ -27,31 +31,32 @@ pub struct SiblingAnnouncer {
 }
 
 impl SiblingAnnouncer {
-    pub fn poll(&mut self, server: &ServerState, offset: Offset, network: &mut impl Network, now: Moment) {
+    pub fn poll(
+        &mut self,
+        announcement: Announcement,
+        server: &LocalServer,
+        network: &mut impl Network,
+        now: Moment,
+    ) {
         if let Some(query) = self.query.take_if(|query| query.poll(network, now)) {
             self.calls
                 .extend(query.finish(network).into_iter().map(|(peer, answer)| (peer, now, answer.is_ok())));
         }
-        let (patience, is_up) = (server.config.failover.catch_up_timeout, server.link == LinkState::Up);
-        // How long after a call that failed, and after one that was answered, it calls again.
-        let (purpose, peers, former, patience, retry, repeat) = match &server.redirection {
-            Some(Redirection { former, peers }) if !server.is_replica() => {
+        let patience = server.config.failover.catch_up_timeout;
+        // The last two are how long after a call that failed, and after one that was answered, it calls again.
+        let (purpose, peers, former, patience, retry, repeat) = match announcement {
+            Announcement::Redirect(Redirection { former, peers }) => {
                 (Purpose::Redirect, peers, former, REDIRECT_EVERY, REDIRECT_EVERY, None)
             }
-            _ if server.config.replicaof.is_none() || patience.is_zero() || !(is_up || server.holds_data) => {
+            Announcement::Greet { is_link_up, .. }
+                if patience.is_zero() || !(is_link_up || server.holds_data) =>
+            {
                 return;
             }
-            _ if is_up => {
-                (Purpose::Greet, &server.siblings, &server.config.replicaof, patience, RETRY_AFTER, None)
+            Announcement::Greet { primary, siblings, is_link_up } => {
+                let repeat = (!is_link_up).then_some(REPEAT_WHILE_DOWN);
+                (Purpose::Greet, siblings, Some(primary), patience, repeat.unwrap_or(RETRY_AFTER), repeat)
             }
-            _ => (
-                Purpose::Greet,
-                &server.siblings,
-                &server.config.replicaof,
-                patience,
-                REPEAT_WHILE_DOWN,
-                Some(REPEAT_WHILE_DOWN),
-            ),
         };
         if self.query.is_some() {
             return;
@@ -63,7 +68,7 @@ impl SiblingAnnouncer {
         let mut due =
             peers.iter().filter(|&peer| self.calls.iter().all(|(called, ..)| called != peer)).peekable();
         if due.peek().is_some() {
-            let (caller, former) = (Caller::new(server, server.position(offset)), former.clone());
+            let caller = Caller::new(server, server.position());
             let request = Ask { caller, purpose, former }.encode();
             let requests = due.map(|peer| (peer.clone(), request.clone()));
             self.query

@@ -9,13 +9,14 @@ use std::mem;
 use super::peer_query::PeerQuery;
 use crate::base::time::Moment;
 use crate::base::{Offset, Position, RedisPosition};
-use crate::control::ServerState;
 use crate::net::{Endpoint, Network};
 use crate::replication::greeting::Login;
 use crate::replication::handshake::{Answer, Ask, Caller, PeerRole, Purpose};
+use crate::replication::local::LocalServer;
 use crate::replication::{Follower, PromotionPlan, Transition};
 
 pub struct CatchUp {
+    plan: PromotionPlan,
     pub query: Option<PeerQuery>,
     answers: Vec<(Endpoint, Answer)>,
     source: Option<Source>,
@@ -30,13 +31,10 @@ struct Source {
 }
 
 impl CatchUp {
-    pub fn new(server: &ServerState, plan: &PromotionPlan, offset: Offset, now: Moment) -> CatchUp {
+    pub fn new(server: &LocalServer, plan: &PromotionPlan, now: Moment) -> CatchUp {
         let request = |peer: &Endpoint, purpose| {
-            let ask = Ask {
-                caller: Caller::new(server, server.position(offset)),
-                purpose,
-                former: plan.former.clone(),
-            };
+            let ask =
+                Ask { caller: Caller::new(server, server.position()), purpose, former: plan.former.clone() };
             (peer.clone(), ask.encode())
         };
         let former = plan.former.as_ref().filter(|_| plan.deposes);
@@ -45,20 +43,26 @@ impl CatchUp {
             others.map(|peer| request(peer, if plan.deposes { Purpose::Recruit } else { Purpose::Look }));
         let requests = others.chain(former.map(|former| request(former, Purpose::Depose)));
         let query = PeerQuery::new(requests, Login::new(&server.config), plan.patience, plan.retries, now);
-        CatchUp { query: Some(query), answers: Vec::new(), source: None, unreachable: Vec::new() }
+        CatchUp {
+            plan: plan.clone(),
+            query: Some(query),
+            answers: Vec::new(),
+            source: None,
+            unreachable: Vec::new(),
+        }
     }
 
     /// Sets `follower` to whichever copy is to be read next. Once there is none, it returns how the
     /// catch-up ends. Call only when the follower's last task is over.
     pub fn poll(
         &mut self,
-        server: &ServerState,
-        offset: Offset,
+        server: &LocalServer,
         follower: &mut Option<Follower>,
         network: &mut impl Network,
         now: Moment,
     ) -> Option<Transition> {
-        let (plan, own) = (server.promotion.as_ref()?, server.position(offset));
+        let PromotionPlan { patience, deposes, defers, .. } = self.plan;
+        let own = server.position();
         if let Some(query) = self.query.take_if(|query| query.poll(network, now)) {
             for (peer, outcome) in query.finish(network) {
                 match outcome {
@@ -74,11 +78,7 @@ impl CatchUp {
             let may_lose_data = !server.config.failover.guards_data || !server.holds_data;
             answer.role == PeerRole::Primary && (answer.position.supersedes(&own) || may_lose_data)
         };
-        if let Some((peer, _)) = self
-            .answers
-            .iter()
-            .find(|(peer, answer)| plan.defers_to.as_ref() == Some(peer) && has_succeeded(answer))
-        {
+        if let Some((peer, _)) = self.answers.iter().find(|(_, answer)| defers && has_succeeded(answer)) {
             return Some(Transition::Deferred(peer.clone()));
         }
         if let (Some(source), Some(link)) = (&mut self.source, &mut *follower) {
@@ -86,7 +86,7 @@ impl CatchUp {
             if has_all {
                 // A primary that yields closes the link once it has answered those who waited for this server.
                 let lingers = source.answer.role == PeerRole::Yielding;
-                source.leave_at.get_or_insert(if lingers { now + plan.patience } else { now });
+                source.leave_at.get_or_insert(if lingers { now + patience } else { now });
             }
             if source.leave_at.is_none_or(|at| now < at) && link.last_failure().is_none() {
                 return None;
@@ -97,9 +97,12 @@ impl CatchUp {
                 self.give_up_on(peer, why);
             }
         }
-        let copied = server.position_under_redis().and_then(|own| self.choose_under_redis(own));
+        let copied = server
+            .redis_position
+            .filter(|_| !server.follows_quorate)
+            .and_then(|&own| self.choose_under_redis(own));
         let copies = copied.as_ref().map(|source| source.answer.position.clone());
-        self.source = copied.or_else(|| self.choose(&own, plan.deposes, !server.holds_data));
+        self.source = copied.or_else(|| self.choose(&own, deposes, !server.holds_data));
         *follower = self.source.as_ref().map(|source| Follower::for_catching_up(source.peer.clone()));
         follower.iter_mut().for_each(|follower| follower.copies.clone_from(&copies));
         self.source.is_none().then(|| Transition::CaughtUp { unreachable: mem::take(&mut self.unreachable) })

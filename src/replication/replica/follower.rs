@@ -9,16 +9,17 @@ use crate::access::{ClientId, Session};
 use crate::base::time::Moment;
 use crate::base::{History, Offset, Position};
 use crate::config::Config;
-use crate::control::{FailoverKind, ServerState, Storage};
 use crate::net::{Endpoint, Network, Peer, Sender, SocketId};
 use crate::replication::greeting::{Greeting, Login, Refusal};
 use crate::replication::handshake::{CATCHING_UP, Caller, Grant, Intent, Join, Open, WOULD_WIPE};
+use crate::replication::local::{LocalServer, LogMarks};
 use crate::replication::redis::RedisChange;
 use crate::replication::wire::{Ack, EVENTS_WISH, WISH_REPEATS, encode_own_sync_replicas};
 use crate::replication::{Delivery, HEARTBEAT, SyncKind};
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const SLOWEST_RETRY: Duration = Duration::from_secs(1);
+const DRAINED_FOR_TICKS: u8 = 2;
 
 pub enum FollowerTask {
     Apply(Delivery),
@@ -71,6 +72,8 @@ struct Attempt {
     stream: Option<Stream>,
     failure: Option<String>,
     refusal: Option<Refusal>,
+    /// Why a link has closed, and the ticks for which the others have been read on since.
+    closing: Option<(String, u8)>,
     login: Login,
 }
 
@@ -100,6 +103,7 @@ struct Link {
     sender: Sender,
     stage: LinkStage,
     is_connected: bool,
+    is_closed: bool,
     reading: bool,
     last_heard: Moment,
     last_sent: Moment,
@@ -127,22 +131,11 @@ impl Link {
             sender,
             stage: LinkStage::Greeting(greeting),
             is_connected: false,
+            is_closed: false,
             reading: true,
             last_heard: now,
             last_sent: now,
         }
-    }
-}
-
-fn intent_of(server: &ServerState) -> Intent {
-    if server.promotion.is_some() {
-        Intent::CatchUp
-    } else if server.failover.as_ref().is_some_and(|failover| failover.kind == FailoverKind::Switching) {
-        Intent::Switch
-    } else if server.holds_data && server.config.failover.guards_data && !server.may_wipe {
-        Intent::Guarded
-    } else {
-        Intent::Unguarded
     }
 }
 
@@ -223,7 +216,11 @@ impl Follower {
     }
 
     pub fn handle_closed(&mut self, socket: SocketId, why: impl Display) {
-        if self.link_of(socket).is_some() {
+        let Some((attempt, index)) = self.link_of(socket) else { return };
+        // A primary that stops closes all its links, and the others may still hold its last frames.
+        attempt.links[index].is_closed = true;
+        let why = attempt.closing.get_or_insert_with(|| (why.to_string(), 0)).0.clone();
+        if attempt.links.iter().all(|link| link.is_closed) || !self.is_following() {
             self.fail(why);
         }
     }
@@ -237,6 +234,12 @@ impl Follower {
 
     pub fn tick(&mut self, config: &Config, now: Moment) {
         let Some(attempt) = &mut self.attempt else { return };
+        if let Some((why, ticks)) = &mut attempt.closing {
+            *ticks = ticks.saturating_add(1);
+            if *ticks > DRAINED_FOR_TICKS {
+                attempt.failure.get_or_insert_with(|| why.clone());
+            }
+        }
         let ack = attempt.stream.as_ref().map(|stream| stream.ack).unwrap_or_default();
         let (timeout, setting) = match self.is_source {
             // Heartbeats come more often than this.
@@ -261,11 +264,10 @@ impl Follower {
         }
     }
 
-    /// Call only when the last task is over, so that `server` and `offset` are settled.
+    /// Call only when the last task is over, so that `server` is settled.
     pub fn dial_if_due(
         &mut self,
-        server: &ServerState,
-        offset: Offset,
+        server: &LocalServer,
         new_client_id: impl FnOnce() -> ClientId,
         network: &mut impl Network,
         now: Moment,
@@ -273,16 +275,19 @@ impl Follower {
         if self.attempt.is_none() && now >= self.retry_at {
             let (position, intent) = match self.copies.clone() {
                 Some(position) => (position, Intent::Copy),
-                None => (server.position(offset), intent_of(server)),
+                None => (server.position(), server.intent),
             };
-            let (open, login) =
-                (Open { caller: Caller::new(server, position), intent }, Login::new(&server.config));
+            let (open, login) = (
+                Open { caller: Caller::new(server, position), intent, is_assigned: server.is_assigned },
+                Login::new(&server.config),
+            );
             let links = vec![Link::dial(&self.primary, &login, &open.encode(), network, now)];
             let client_id = new_client_id();
             self.attempt = Some(Attempt {
                 client_id,
                 session: None,
-                asked_from: offset,
+                asked_from: server.offset,
+                closing: None,
                 links,
                 stream: None,
                 failure: None,
@@ -332,10 +337,10 @@ impl Follower {
 
     /// Acknowledges what has been applied, as far as the log has it.
     #[inline]
-    pub fn acknowledge(&mut self, storage: &Storage) {
+    pub fn acknowledge(&mut self, log: LogMarks) {
         let Some(Attempt { stream: Some(stream), links, .. }) = &mut self.attempt else { return };
-        let applied = stream.applied.min(storage.kept()).max(stream.ack.applied);
-        let ack = Ack { applied, synced: storage.synced().min(applied) };
+        let applied = stream.applied.min(log.kept).max(stream.ack.applied);
+        let ack = Ack { applied, synced: log.synced.min(applied) };
         if std::mem::replace(&mut stream.ack, ack) == ack {
             return;
         }
@@ -372,7 +377,9 @@ impl Follower {
 
     pub fn flush(&mut self, network: &mut impl Network, now: Moment) {
         let Some(attempt) = &mut self.attempt else { return };
-        for (index, link) in attempt.links.iter_mut().enumerate().filter(|(_, link)| link.is_connected) {
+        for (index, link) in
+            attempt.links.iter_mut().enumerate().filter(|(_, link)| link.is_connected && !link.is_closed)
+        {
             if link.sender.flush(link.socket, network) > 0 {
                 link.last_sent = now;
             }

@@ -6,7 +6,7 @@ use crate::base::Fork;
 use crate::net::Endpoint;
 
 /// A server that is to be a primary first takes what it lacks from the other copies.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PromotionPlan {
     pub fork: Fork,
     /// The primary that it had, which `INFO` goes on showing.
@@ -17,8 +17,9 @@ pub struct PromotionPlan {
     /// Whether a peer that turns the connection away is tried again.
     pub retries: bool,
     pub patience: Duration,
-    /// A peer that it follows instead, if that turns out to be a primary that has succeeded it.
-    pub defers_to: Option<Endpoint>,
+    /// Whether it follows a peer instead that turns out to be a primary which has succeeded it.
+    pub defers: bool,
+    pub redirection: Option<Redirection>,
 }
 
 impl PromotionPlan {
@@ -28,14 +29,23 @@ impl PromotionPlan {
         peers: Vec<Endpoint>,
         patience: Duration,
     ) -> PromotionPlan {
-        PromotionPlan { fork, former, peers, deposes: false, retries: false, patience, defers_to: None }
+        PromotionPlan {
+            fork,
+            former,
+            peers,
+            deposes: false,
+            retries: false,
+            patience,
+            defers: false,
+            redirection: None,
+        }
     }
 }
 
 /// After a planned switch, the new primary has the old one's other replicas follow it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Redirection {
     pub former: Option<Endpoint>,
-    /// Those that have not connected yet.
+
     pub peers: Vec<Endpoint>,
 }

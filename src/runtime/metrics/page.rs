@@ -97,7 +97,7 @@ pub fn render(shared: &Shared, now: Moment) -> String {
 /// A replica that is down keeps its series.
 fn links(page: &mut Page, server: &ServerState, shards: &[(usize, Arc<Sample>)], now: Moment) {
     let mut links = Vec::new();
-    for known in server.replica_statuses() {
+    for known in server.replicas.statuses() {
         for (id, shard) in shards {
             let link =
                 shard.links.iter().find(|link| known.is_connected && Some(link.client) == known.client);
@@ -118,14 +118,15 @@ fn server(page: &mut Page, server: &ServerState, offset: Offset, now: Moment) {
     page.single("memory_used_bytes", "Memory that is allocated.", memory::allocated());
     page.single("memory_limit_bytes", "maxmemory, or 0.", server.config.maxmemory);
     page.single("offset", "Batches of writes that have taken effect.", offset.0);
-    let link = (server.config.replicaof.as_ref())
-        .map(|primary| (vec![("primary", primary.to_string())], u8::from(server.link == LinkState::Up)));
+    let link = (server.config.replicaof.as_ref()).map(|primary| {
+        (vec![("primary", primary.to_string())], u8::from(server.role().link() == LinkState::Up))
+    });
     page.family("primary_link_up", "Whether this replica is in step with its primary.", link);
     let mut of_replicas = |name, help, value: &dyn Fn(&ReplicaStatus) -> f64| {
         page.family(
             name,
             help,
-            server.replica_statuses().map(|known| (labels_of(known.address, known.client), value(&known))),
+            server.replicas.statuses().map(|known| (labels_of(known.address, known.client), value(&known))),
         );
     };
     of_replicas("replica_online", "Whether the replica counts in WAIT.", &|known| {
@@ -152,7 +153,7 @@ fn waits(page: &mut Page, server: &ServerState, shards: &[(usize, Arc<Sample>)],
         "Clients that wait for a write to be confirmed.",
         total(|shard| shard.held.clients as u64),
     );
-    let oldest = HeldReport::oldest_age(samples().map(|shard| &shard.held), server, now);
+    let oldest = HeldReport::oldest_age(samples().map(|shard| &shard.held), server.stalled_since(), now);
     page.single("oldest_held_write_seconds", "Age of the oldest held write.", oldest.as_secs_f64());
     page.single(
         "confirmation_stalled",

@@ -26,7 +26,10 @@ impl Keyspace<'_> {
                 return false;
             }
             for (db, key, size) in victims {
-                self.write(Effect::Delete { db, key: &key });
+                self.forget_pops(db, &key);
+                self.space.journal.record_lapse(db, &key);
+                self.space.stats.changes += 1;
+                self.apply(&Effect::Delete { db, key: &key });
                 self.notify_in(db, EventClass::EVICTED, "evicted", &key);
                 self.space.stats.evicted += 1;
                 bytes = bytes.saturating_sub(size);

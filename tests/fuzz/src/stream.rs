@@ -6,13 +6,11 @@ use quorate::base::Offset;
 use quorate::base::time::Moment;
 use quorate::config::Config;
 use quorate::control::ServerState;
-use quorate::net::Endpoint;
-use quorate::net::{Address, Peer};
-use quorate::net::{Network, SocketId};
+use quorate::net::{Address, Endpoint, Network, Peer, SocketId};
 use quorate::protocol::Output;
 use quorate::replication::handshake::{Answer, Grant};
 use quorate::replication::wire::Ack;
-use quorate::replication::{Follower, FollowerTask};
+use quorate::replication::{Follower, FollowerTask, LogMarks};
 
 use crate::values::Store;
 
@@ -47,7 +45,7 @@ pub fn replication(input: &[u8]) {
     let mut follower = Follower::new(Endpoint { host: "primary".into(), port: 1 });
     let (mut void, mut store) = (Void::default(), Store::new());
     let start = SERVER.with(|state| {
-        follower.dial_if_due(state, Offset(0), || 1, &mut void, NOW);
+        follower.dial_if_due(&state.as_local(Offset(0)), || 1, &mut void, NOW);
         state.position(Offset(0))
     });
     let address = Address::Ip(SocketAddr::from(([127, 0, 0, 1], 1)));
@@ -68,6 +66,7 @@ pub fn replication(input: &[u8]) {
                     .for_each(|frame| store.apply(frame.effects(), delivery.reaches.is_none()));
             }
             follower.handle_task_done();
+            follower.acknowledge(LogMarks { kept: Some(Offset::MAX), synced: None });
         }
         follower.flush(&mut void, NOW);
     }

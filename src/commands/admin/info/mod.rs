@@ -97,7 +97,7 @@ fn clients(fields: &mut Fields, call: &ServerCall) {
     fields.add("held_clients", held().map(|held| held.clients).sum::<usize>());
     fields.add(
         "oldest_held_write_ms",
-        HeldReport::oldest_age(held(), call.server, call.now.moment).as_millis(),
+        HeldReport::oldest_age(held(), call.server.stalled_since(), call.now.moment).as_millis(),
     );
     let awaited_keys = || call.keys.global().blocked.awaited_keys();
     fields.add("total_blocking_keys", awaited_keys().count());

@@ -14,7 +14,7 @@ pub(super) fn fill(fields: &mut Fields, call: &ServerCall) {
         chore.running.as_ref().map_or(-1, |running| now.since(running.since).as_secs() as i64)
     };
     fields.add("loading", u8::from(server.is_loading()));
-    fields.add("async_loading", u8::from(matches!(server.link, LinkState::Syncing { .. })));
+    fields.add("async_loading", u8::from(matches!(server.role().link(), LinkState::Syncing { .. })));
     fields.add("rdb_changes_since_last_save", storage.unsaved_changes());
     fields.add("rdb_bgsave_in_progress", u8::from(storage.save.is_busy()));
     fields.add("rdb_last_save_time", storage.last_saved.0 / 1000);

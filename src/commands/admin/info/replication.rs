@@ -3,7 +3,7 @@
 use super::Fields;
 use crate::base::Id;
 use crate::commands::ServerCall;
-use crate::control::{FailoverKind, LinkState};
+use crate::control::{Fitness, LinkState, Role};
 use crate::net::Endpoint;
 use crate::replication::SyncKind;
 
@@ -33,7 +33,7 @@ pub(super) fn fill(fields: &mut Fields, call: &ServerCall) {
         fields.add("replica_announced", u8::from(server.config.failover.is_announced));
         fields.add("known_siblings", listed(&server.siblings));
     }
-    let replicas: Vec<_> = server.live_replicas().collect();
+    let replicas: Vec<_> = server.replicas.live().collect();
     fields.add("connected_slaves", replicas.len());
     for (index, replica) in replicas.into_iter().enumerate() {
         let (state, offset) = match (replica.acknowledged(), replica.sync) {
@@ -52,15 +52,15 @@ pub(super) fn fill(fields: &mut Fields, call: &ServerCall) {
     let floor = call.reports.iter().map(|report| report.backlog_floor).max().filter(|_| server.recording);
     fields.add(
         "master_failover_state",
-        match server.failover.as_ref().map(|failover| failover.kind) {
-            None => "no-failover",
-            Some(FailoverKind::Switching) => "failover-in-progress",
-            Some(_) => "waiting-for-sync",
+        match server.role() {
+            Role::Switching(_) => "failover-in-progress",
+            Role::FailingOver { .. } | Role::Deposed { .. } => "waiting-for-sync",
+            _ => "no-failover",
         },
     );
-    fields.add("catch_up_in_progress", u8::from(server.promotion.is_some()));
+    fields.add("catch_up_in_progress", u8::from(server.role().promotion().is_some()));
     fields.add("catch_up_unreachable", listed(&server.unreachable));
-    fields.add("stood_down", u8::from(server.has_stood_down));
+    fields.add("stood_down", u8::from(server.role().fitness() == Fitness::StoodDown));
     fields.add("sync_replicas", server.config.failover.sync_replicas);
     let stall = server.stall.load();
     fields.add("confirmation_stalled", u8::from(stall.is_some()));
@@ -69,7 +69,10 @@ pub(super) fn fill(fields: &mut Fields, call: &ServerCall) {
         listed(stall.iter().flat_map(|stall| server.awaited_replicas(stall)).map(|known| known.address)),
     );
     if server.config.min_replicas > 0 && !server.config.min_replicas_max_lag.is_zero() {
-        fields.add("min_slaves_good_slaves", server.good_replicas(call.now.moment));
+        fields.add(
+            "min_slaves_good_slaves",
+            server.replicas.heard_within(server.config.min_replicas_max_lag, call.now.moment),
+        );
     }
     fields.add("master_replid", server.position_under_redis().map_or(server.history.id, |at| at.id));
     fields.add("master_replid2", parent.map_or(Id::NONE, |parent| parent.id));

@@ -66,11 +66,15 @@ fn take(call: &mut DataCall, keys: Args, from: End, layout: Layout) -> Outcome<b
         } else {
             from.walk(zset.range(start..start + taken)).for_each(write);
         }
-        editor.note_pop(|zset| {
-            Taken::Scored(
-                zset.range(start..start + taken).map(|(member, score)| (member.to_vec(), score)).collect(),
-            )
-        });
+        if taken > 0 {
+            editor.note_pop(|zset| {
+                Taken::Scored(
+                    zset.range(start..start + taken)
+                        .map(|(member, score)| (member.to_vec(), score))
+                        .collect(),
+                )
+            });
+        }
         editor.apply(ZsetEdit::RemoveRanks { start, end: start + taken });
         return Ok(true);
     }
