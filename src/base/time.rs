@@ -1,7 +1,8 @@
 //! The two clocks. Everything below the runtime takes them as arguments.
 
+use std::cell::Cell;
 use std::ops::Add;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// Wall-clock time, which key deadlines are set in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,4 +38,19 @@ impl Now {
     pub fn unix_ms(self) -> UnixMs {
         UnixMs(self.since_epoch.as_millis() as i64)
     }
+}
+
+thread_local! {
+    static SCRIPT_CLOCK: Cell<fn() -> Instant> = const { Cell::new(Instant::now) };
+}
+
+/// The exception: a script has to find out for itself that it has run long enough to let its shard have a turn.
+#[inline]
+pub fn script_clock() -> Instant {
+    SCRIPT_CLOCK.get()()
+}
+
+/// Lets a simulation decide how long the scripts on this thread take.
+pub fn replace_script_clock(clock: fn() -> Instant) {
+    SCRIPT_CLOCK.set(clock);
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::catalog::Function;
 use super::fault::{Fallible, Fault};
 use super::shebang::ScriptFlags;
-use crate::base::time::Moment;
+use crate::base::time::{Moment, script_clock};
 use crate::commands::{ClientState, Command, Context, Error, Flags, Origin, Outcome, Refusal};
 use crate::control::{RunningScript, ScriptKind};
 use crate::protocol::{Args, Output, Protocol, Reply, Words};
@@ -86,11 +86,11 @@ impl<'a, 'k> Run<'a, 'k> {
     #[inline]
     pub fn tick(&mut self) -> Fallible {
         if self.stopped_by.is_none() {
-            let now = Instant::now();
+            let now = script_clock();
             let (started, serviced) = *self.times.get_or_insert((now, now));
             if now - serviced >= SERVICE_IO_EVERY {
                 self.service_io(now - started);
-                self.times = Some((started, Instant::now()));
+                self.times = Some((started, script_clock()));
             }
         }
         self.stopped_by.clone().map_or(Ok(()), |error| Err(Fault::Reply(error)))

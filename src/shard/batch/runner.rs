@@ -7,6 +7,7 @@ use arrayvec::ArrayVec;
 
 use super::meter::METER_STEP;
 use super::{Batch, Dependent, Op, Part, Run};
+use crate::base::time::script_clock;
 use crate::commands::{ClientState, CommandTrace, Context, Error, Flags, Next, Origin};
 use crate::protocol::{Args, Output, Reply};
 use crate::store::Keyspace;
@@ -104,7 +105,7 @@ impl BatchRunner {
 
     /// Scripts that are each too quick to service the sockets could together hold up the shard's timeouts.
     fn service_io_between_scripts(&mut self, context: &mut Context) {
-        let now = Instant::now();
+        let now = script_clock();
         if now - *self.scripts_began.get_or_insert(now) >= Duration::from_millis(1) {
             (context.service_io)();
             context.scratch.stats.stopwatch.start();
