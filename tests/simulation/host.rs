@@ -139,9 +139,12 @@ impl Host for SimulatedHost {
         }
         let (commands, sibling) = self.with(|world| {
             let process = world.workers[self.worker].process;
-            let clients =
-                runs.iter().map(|run| (other(world.end_of(self.worker, run.socket)), run.ops.len()));
-            let clients: Vec<_> = clients.filter(|&(end, _)| world.ends[end].is_client).collect();
+            let mut clients = Vec::new();
+            for run in runs {
+                let (end, len) = (other(world.end_of(self.worker, run.socket)), world.hindsight.len_of(run));
+                world.checker.report.reach_if(len < run.ops.len(), "run cut short");
+                clients.extend(world.ends[end].is_client.then_some((end, len)));
+            }
             let commands = world.checker.witness(process, state, stamp, &clients, world.now);
             let upstream =
                 state.config.replicaof.as_ref().and_then(|primary| world.state_on(machine_at(primary)));

@@ -7,6 +7,7 @@
 mod checks;
 mod cluster;
 mod disk;
+mod hindsight;
 mod histories;
 mod host;
 mod model;
@@ -69,7 +70,8 @@ const STORMY_EVENTS: &[&str] = &[
     "wait for a discarded position",
     "wait ended by demotion",
 ];
-const HEAVY_EVENTS: &[&str] = &["link paused for running ahead", "full sync", "partial sync"];
+const HEAVY_EVENTS: &[&str] =
+    &["link paused for running ahead", "full sync", "partial sync", "run cut short"];
 const CALM_DISK_EVENTS: &[&str] = &[
     "waitaof confirmed",
     "waitaof confirmed by a replica",

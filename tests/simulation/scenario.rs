@@ -11,6 +11,7 @@ use quorate::control::LinkState;
 use crate::checks::Connection;
 use crate::cluster::{self, Machine, MachineId, endpoint_of};
 use crate::disk::Disk;
+use crate::hindsight::Hindsight;
 use crate::network::EndId;
 use crate::planted::{Planted, Saboteur};
 use crate::report::{Broken, Tally, Violation};
@@ -66,6 +67,21 @@ impl Drop for SeedNotice {
 
 pub fn simulate(seed: u64, weather: Weather, fault: Option<Planted>) -> Result<Tally, Violation> {
     let _notice = SeedNotice(seed, weather);
+    let mut hindsight = Hindsight::default();
+    loop {
+        let outcome = play(seed, weather, fault, &mut hindsight);
+        if !hindsight.learn() {
+            return outcome;
+        }
+    }
+}
+
+fn play(
+    seed: u64,
+    weather: Weather,
+    fault: Option<Planted>,
+    hindsight: &mut Hindsight,
+) -> Result<Tally, Violation> {
     let mut rng = Rng::with_seed(seed);
     let (large_value, machines) = match weather {
         Weather::Heavy => (400_000, 2..=3),
@@ -81,6 +97,7 @@ pub fn simulate(seed: u64, weather: Weather, fault: Option<Planted>) -> Result<T
         clients: Vec::new(),
         rng,
     };
+    scenario.world.borrow_mut().hindsight = std::mem::take(hindsight);
     scenario.build();
     match weather {
         Weather::Calm | Weather::CalmDisks => scenario.play_calmly(),
@@ -88,6 +105,7 @@ pub fn simulate(seed: u64, weather: Weather, fault: Option<Planted>) -> Result<T
         Weather::Stormy | Weather::Heavy => scenario.play_roughly(),
     }
     scenario.mend();
+    *hindsight = std::mem::take(&mut scenario.world.borrow_mut().hindsight);
     let report = std::mem::take(&mut scenario.world.borrow_mut().checker.report);
     report.violation.map_or(Ok(report.tally), Err)
 }

@@ -9,6 +9,7 @@ use fastrand::Rng;
 use crate::checks::Checker;
 use crate::cluster::{Input, Machine, Process, Worker, WorkerId};
 use crate::disk::DiskWork;
+use crate::hindsight::Hindsight;
 use crate::host::turn;
 use crate::network::{End, EndId};
 use crate::planted::Saboteur;
@@ -42,6 +43,7 @@ pub struct World {
     pub ends: Vec<End>,
     pub syncs_seen: BTreeSet<u64>,
     pub checker: Checker,
+    pub hindsight: Hindsight,
     pub saboteur: Saboteur,
     events: BTreeMap<(Micros, u64), Event>,
     events_made: u64,
@@ -61,6 +63,7 @@ impl World {
             ends: Vec::new(),
             syncs_seen: BTreeSet::new(),
             checker: Checker::default(),
+            hindsight: Hindsight::default(),
             saboteur,
             events: BTreeMap::new(),
             events_made: 0,

@@ -6,6 +6,7 @@
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use crate::commands::{Command, Flags};
 
@@ -33,6 +34,8 @@ pub struct ReplyMeter {
     total: AtomicUsize,
     /// The first command that is left for a later batch.
     cut: AtomicUsize,
+    /// A copy of that for a witness, which outlives the batch. Only a simulation asks for one.
+    witnessed_cut: OnceLock<Arc<AtomicUsize>>,
 }
 
 impl ReplyMeter {
@@ -42,6 +45,7 @@ impl ReplyMeter {
             allowance: ALLOWANCE.max(unread),
             total: AtomicUsize::new(0),
             cut: AtomicUsize::new(usize::MAX),
+            witnessed_cut: OnceLock::new(),
         }
     }
 
@@ -52,7 +56,14 @@ impl ReplyMeter {
 
     /// Returns the earliest cut that any shard has made.
     pub(super) fn cut_at(&self, index: usize) -> usize {
+        if let Some(copy) = self.witnessed_cut.get() {
+            copy.fetch_min(index, Relaxed);
+        }
         self.cut.fetch_min(index, Relaxed).min(index)
+    }
+
+    pub(super) fn watch_cut(&self) -> Arc<AtomicUsize> {
+        self.witnessed_cut.get_or_init(|| Arc::new(AtomicUsize::new(self.cut()))).clone()
     }
 
     #[inline]

@@ -4,6 +4,8 @@ mod meter;
 mod runner;
 
 use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use bytes::{Buf, Bytes};
 
@@ -339,6 +341,14 @@ impl Batch {
                 pop,
             }));
         }
+    }
+}
+
+impl Run {
+    /// A witness sees a run before it is known how far that gets. If it is cut short, this comes to hold
+    /// the first of its `ops` that is left for a later batch.
+    pub fn watch_cut(&self) -> Arc<AtomicUsize> {
+        self.meter.watch_cut()
     }
 }
 
