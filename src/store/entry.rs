@@ -41,6 +41,21 @@ unsafe impl Send for Entry {}
 // SAFETY: only the record of use changes through a shared reference, and that is atomic.
 unsafe impl Sync for Entry {}
 
+const _: () = {
+    const fn is_send_and_sync<T: Send + Sync>() {}
+    is_send_and_sync::<Boxed>();
+};
+
+enum Form<'a> {
+    /// `deadline` is empty unless the entry is volatile.
+    Packed {
+        key: &'a [u8],
+        value: &'a [u8],
+        deadline: &'a [u8],
+    },
+    Boxed(&'a Boxed),
+}
+
 /// Starts with the same word as the packed form.
 #[repr(C)]
 struct Boxed {
@@ -74,8 +89,9 @@ impl Entry {
             return Entry::boxing(key, Body::Text(SharedValue(Arc::new(value.to_vec()))), deadline);
         }
         let layout = packed_layout(key.len(), value.len(), deadline.is_some());
-        // SAFETY: the layout is not empty, and the writes fill exactly the bytes that it counts.
-        let memory = unsafe {
+        // SAFETY: the layout is not empty, and the writes fill exactly the bytes that it counts, in the
+        // packed form.
+        unsafe {
             let memory =
                 NonNull::new(alloc::alloc(layout)).unwrap_or_else(|| alloc::handle_alloc_error(layout));
             memory.cast::<u32>().write(value.len() as u32);
@@ -86,9 +102,8 @@ impl Entry {
             if let Some(UnixMs(at)) = deadline {
                 body.add(key.len() + value.len()).cast::<i64>().write_unaligned(at);
             }
-            memory
-        };
-        Entry::flagged(memory, 0, deadline)
+            Entry::flagged(memory, 0, deadline)
+        }
     }
 
     pub fn of_collection(key: &[u8], value: Value, deadline: Option<UnixMs>) -> Entry {
@@ -102,11 +117,15 @@ impl Entry {
             body,
             deadline: deadline.unwrap_or_default(),
         });
-        Entry::flagged(NonNull::from(Box::leak(boxed)).cast(), BOXED, deadline)
+        // SAFETY: the box is given up, and flagged as one.
+        unsafe { Entry::flagged(NonNull::from(Box::leak(boxed)).cast(), BOXED, deadline) }
     }
 
+    /// # Safety
+    ///
+    /// `memory` must be an allocation that nothing else owns, filled in as `form` and `deadline` say.
     #[inline]
-    fn flagged(memory: NonNull<u8>, form: usize, deadline: Option<UnixMs>) -> Entry {
+    unsafe fn flagged(memory: NonNull<u8>, form: usize, deadline: Option<UnixMs>) -> Entry {
         // Linux maps nothing above 48 bits unless a program asks it to.
         assert_eq!(memory.addr().get() & !ADDRESS, 0, "an address does not fit in 48 bits");
         Entry(memory.map_addr(|address| address | form | if deadline.is_some() { VOLATILE } else { 0 }))
@@ -114,16 +133,19 @@ impl Entry {
 
     #[inline]
     pub fn key(&self) -> &[u8] {
-        self.boxed().map_or_else(|| self.packed().0, |boxed| &boxed.key)
+        match self.form() {
+            Form::Packed { key, .. } => key,
+            Form::Boxed(boxed) => &boxed.key,
+        }
     }
 
     /// Empty for a collection.
     #[inline]
     pub fn value(&self) -> &[u8] {
-        match self.boxed().map(|boxed| &boxed.body) {
-            None => self.packed().1,
-            Some(Body::Text(text)) => &text.0,
-            Some(Body::Collection(_)) => b"",
+        match self.form() {
+            Form::Packed { value, .. } => value,
+            Form::Boxed(Boxed { body: Body::Text(text), .. }) => &text.0,
+            Form::Boxed(_) => b"",
         }
     }
 
@@ -173,10 +195,15 @@ impl Entry {
 
     /// With its slot in the table.
     pub fn memory_usage(&self, samples: usize) -> usize {
-        let body = match self.boxed().map(|boxed| &boxed.body) {
-            None => HEADER + self.value().len() + self.packed().2.len(),
-            Some(Body::Text(text)) => size_of::<Boxed>() + size_of::<Vec<u8>>() + text.0.capacity(),
-            Some(Body::Collection(value)) => size_of::<Boxed>() + value.memory_usage(samples),
+        let body = match self.form() {
+            Form::Packed { value, deadline, .. } => HEADER + value.len() + deadline.len(),
+            Form::Boxed(boxed) => {
+                size_of::<Boxed>()
+                    + match &boxed.body {
+                        Body::Text(text) => size_of::<Vec<u8>>() + text.0.capacity(),
+                        Body::Collection(value) => value.memory_usage(samples),
+                    }
+            }
         };
         size_of::<Entry>() + self.key().len() + body
     }
@@ -223,11 +250,11 @@ impl Entry {
 
     #[inline]
     pub fn deadline(&self) -> Option<UnixMs> {
-        self.is_volatile().then(|| match self.boxed() {
-            Some(boxed) => boxed.deadline,
-            None => UnixMs(i64::from_ne_bytes(
-                self.packed().2.try_into().expect("volatile entries end in a deadline"),
-            )),
+        self.is_volatile().then(|| match self.form() {
+            Form::Packed { deadline, .. } => {
+                UnixMs(i64::from_ne_bytes(deadline.try_into().expect("volatile entries end in a deadline")))
+            }
+            Form::Boxed(boxed) => boxed.deadline,
         })
     }
 
@@ -334,23 +361,22 @@ impl Entry {
         unsafe { AtomicU32::from_ptr(self.address().cast()) }
     }
 
-    /// The key, value and deadline bytes of an entry that is not boxed.
     #[inline]
-    fn packed(&self) -> (&[u8], &[u8], &[u8]) {
-        debug_assert!(self.boxed().is_none());
-        // SAFETY: `new` wrote the header and the bytes that it describes.
+    fn form(&self) -> Form<'_> {
+        if let Some(boxed) = self.boxed() {
+            return Form::Boxed(boxed);
+        }
+        // SAFETY: it is not boxed, so `new` wrote the header and the bytes that it describes.
         unsafe {
             let key_len = usize::from(self.address().add(HEADER - 1).read());
             let value_len = self.header().load(Relaxed) as usize & MAX_PACKED_VALUE;
             let key = self.address().add(HEADER);
-            (
-                slice::from_raw_parts(key, key_len),
-                slice::from_raw_parts(key.add(key_len), value_len),
-                slice::from_raw_parts(
-                    key.add(key_len + value_len),
-                    if self.is_volatile() { DEADLINE } else { 0 },
-                ),
-            )
+            let deadline_len = if self.is_volatile() { DEADLINE } else { 0 };
+            Form::Packed {
+                key: slice::from_raw_parts(key, key_len),
+                value: slice::from_raw_parts(key.add(key_len), value_len),
+                deadline: slice::from_raw_parts(key.add(key_len + value_len), deadline_len),
+            }
         }
     }
 }
@@ -399,6 +425,44 @@ pub(super) fn prefetch<T>(address: *const T) {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::store::types::list::{End, List, ListEdit};
+    use crate::store::{Stored, Thresholds};
+
+    #[test]
+    fn no_record_of_use_disturbs_an_entry_of_any_size() {
+        let keys = [0, 1, 2, 3, MAX_PACKED_KEY, MAX_PACKED_KEY + 1].map(|len| vec![b'k'; len]);
+        let values = [0, 1, 7, MAX_PACKED_VALUE, MAX_PACKED_VALUE + 1].map(|len| vec![b'v'; len]);
+        for (key, value) in keys.iter().flat_map(|key| values.iter().map(move |value| (key, value))) {
+            for deadline in [None, Some(UnixMs(-1))] {
+                let mut entry = Entry::new(key, value, deadline);
+                entry.set_tag(u16::MAX);
+                entry.set_usage_and_millis(u32::MAX, u32::MAX);
+                assert_eq!(entry.usage(), (1 << Entry::USAGE_BITS) - 1);
+                for entry in [entry.clone(), entry.relabelled(key, deadline), entry] {
+                    assert_eq!(
+                        (entry.key(), entry.value(), entry.deadline()),
+                        (&key[..], &value[..], deadline)
+                    );
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_copy_of_a_collection_outlives_the_original_and_its_edits() {
+        let mut entry = Entry::of_collection(b"key", List::default().into_value(), Some(UnixMs(5)));
+        let push = |entry: &mut Entry| {
+            let list = entry.collection_mut::<List>().unwrap();
+            list.apply(&ListEdit::Push(End::Back, b"item"), &Thresholds::default());
+        };
+        push(&mut entry);
+        let copy = entry.clone();
+        push(&mut entry);
+        entry.overwrite(b"text", None);
+        assert_eq!((entry.key(), entry.value(), entry.deadline()), (&b"key"[..], &b"text"[..], None));
+        std::thread::spawn(|| drop(entry)).join().unwrap();
+        assert_eq!((copy.collection::<List>().map(List::len), copy.deadline()), (Ok(1), Some(UnixMs(5))));
+    }
 
     #[test]
     fn edits_keep_key_and_tag_in_both_forms() {
