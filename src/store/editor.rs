@@ -2,6 +2,7 @@
 
 use std::ops::Deref;
 
+use super::change::KeyChange;
 use super::effect::OpenEdit;
 use super::{Collection, EventClass, Keyspace, Taken, collection};
 
@@ -96,13 +97,10 @@ impl<T: Collection> Drop for Editor<'_, '_, T> {
         if !self.changed {
             return;
         }
-        let db = self.keys.db;
-        self.keys.slice_of(self.key).note_write(db, self.key);
-        let now = self.keys.now;
-        self.keys.slice_of(self.key).touch_watches(db, self.key, now, || self.breaks_watches);
-        if self.wakes_blocked {
-            self.keys.wake_blocked(db, self.key);
-        }
+        let (db, shard) = (self.keys.db, self.keys.shard_of(self.key));
+        let change =
+            KeyChange::Edited { breaks_watches: self.breaks_watches, wakes_blocked: self.wakes_blocked };
+        self.keys.key_changed(shard, db, self.key, change);
         let entry = self.keys.stored(db, self.key).inspect(|entry| entry.touch(self.keys.usage()));
         let is_empty = entry.is_some_and(|entry| entry.collection().is_ok_and(T::is_empty));
         if !self.event.is_empty() {

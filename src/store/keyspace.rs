@@ -1,6 +1,6 @@
 //! The view that commands work through: one keyspace at one instant, however many slices lie behind it.
-//! Every write passes through here or an [`Editor`], which is where it joins the replication stream,
-//! breaks watches and wakes blocked connections.
+//! Every write passes through here or an [`Editor`], which is where it joins the replication stream.
+//! What else follows from it is in `change.rs`.
 
 mod dependence;
 mod evict;
@@ -16,6 +16,7 @@ use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 
+use super::change::KeyChange;
 use super::effect::OpenEdit;
 use super::events::Event;
 use super::{
@@ -121,7 +122,7 @@ impl<'a> Keyspace<'a> {
     }
 
     #[inline]
-    fn shard_of(&self, key: &[u8]) -> ShardId {
+    pub(super) fn shard_of(&self, key: &[u8]) -> ShardId {
         self.only.unwrap_or_else(|| self.placement.shard_of(key))
     }
 
@@ -278,7 +279,7 @@ impl<'a> Keyspace<'a> {
 
     /// Replaces whatever the key holds.
     pub fn put_collection(&mut self, key: &[u8], value: Value, deadline: Option<UnixMs>) {
-        let (db, usage) = (self.db, self.usage());
+        let db = self.db;
         if self.is_new(db, key) {
             self.notify(EventClass::NEW, "new", key);
         }
@@ -291,9 +292,8 @@ impl<'a> Keyspace<'a> {
             open.extend_to_end(&mut journal.effects);
             deadline.inspect(|_| journal.record(&Effect::SetDeadline { db, key, deadline }));
         }
-        self.slice_of(key).insert(db, key, Some(Entry::of_collection(key, value, deadline)), usage);
         self.space.stats.changes += 1;
-        self.signal(db, key);
+        self.replace(db, key, Some(Entry::of_collection(key, value, deadline)));
     }
 
     /// Keeps the result of a `STORE` command and announces `event`, or deletes the key if it is empty.
@@ -314,7 +314,8 @@ impl<'a> Keyspace<'a> {
             self.notify(EventClass::GENERIC, "del", key);
         } else {
             // It may be missing only because of pops.
-            self.forget_pops(self.db, key);
+            let db = self.db;
+            self.slice_of(key).ledgers.forget(db, key);
         }
         exists
     }
@@ -336,27 +337,20 @@ impl<'a> Keyspace<'a> {
     #[inline]
     pub fn write(&mut self, effect: Effect) {
         if let Effect::Delete { db, key } = effect {
-            self.forget_pops(db, key);
+            return self.record_and_delete(db, key, KeyChange::Deleted);
         }
-        self.record_and_apply(effect);
-    }
-
-    #[inline]
-    fn forget_pops(&mut self, db: usize, key: &[u8]) {
-        self.slice_of(key).ledgers.forget(db, key);
-    }
-
-    #[inline]
-    fn record_and_apply(&mut self, effect: Effect) {
-        if let Some((db, key)) = effect
-            .target()
-            .filter(|&(db, key)| self.is_new(db, key) && !matches!(effect, Effect::Delete { .. }))
-        {
+        if let Some((db, key)) = effect.target().filter(|&(db, key)| self.is_new(db, key)) {
             self.notify_in(db, EventClass::NEW, "new", key);
         }
         self.space.journal.record(&effect);
         self.space.stats.changes += 1;
         self.apply(&effect);
+    }
+
+    fn record_and_delete(&mut self, db: usize, key: &[u8], change: KeyChange) {
+        self.space.journal.record(&Effect::Delete { db, key });
+        self.space.stats.changes += 1;
+        self.apply_delete(db, key, change);
     }
 
     #[inline]
@@ -365,16 +359,12 @@ impl<'a> Keyspace<'a> {
         match (*effect, effect.target()) {
             (Effect::Copy { db, key, to_db, to_key }, _) => {
                 let source = self.shards.contains(self.shard_of(key)).then(|| self.stored(db, key)).flatten();
-                let copy = source.map(|entry| entry.relabelled(to_key, entry.deadline()));
-                self.slice_of(to_key).insert(to_db, to_key, copy, usage);
-                self.signal(to_db, to_key);
+                self.replace(to_db, to_key, source.map(|entry| entry.relabelled(to_key, entry.deadline())));
             }
             (_, Some((db, key))) => {
-                let slice = self.slice_of(key);
-                slice.apply(effect, thresholds, usage);
-                slice.touch_watches(db, key, usage.now, || effect.breaks_watches());
-                slice.note_write(db, key);
-                self.wake_blocked(db, key);
+                let shard = self.shard_of(key);
+                self.slice_mut(shard).apply(effect, thresholds, usage);
+                self.key_changed(shard, db, key, KeyChange::Applied(effect));
             }
             (Effect::Publish { .. } | Effect::Notify { .. }, _) => _ = self.deliver(effect),
             (Effect::Library { .. } | Effect::FlushLibraries | Effect::Bookmark(_), _) => {
@@ -384,34 +374,27 @@ impl<'a> Keyspace<'a> {
         }
     }
 
-    /// Tells whoever watches the key or waits for it that it has changed.
-    #[inline]
-    pub fn signal(&mut self, db: usize, key: &[u8]) {
-        let now = self.now;
-        let slice = self.slice_of(key);
-        slice.touch_watches(db, key, now, || true);
-        slice.ledgers.forget(db, key);
-        slice.note_write(db, key);
-        self.wake_blocked(db, key);
+    fn apply_delete(&mut self, db: usize, key: &[u8], change: KeyChange) {
+        let (shard, thresholds, usage) = (self.shard_of(key), self.thresholds(), self.usage());
+        self.slice_mut(shard).apply(&Effect::Delete { db, key }, thresholds, usage);
+        self.key_changed(shard, db, key, change);
     }
 
-    /// A batch that could concern a blocked connection always has every shard in view.
-    #[inline]
-    pub(super) fn wake_blocked(&mut self, db: usize, key: &[u8]) {
-        if self.is_whole {
-            self.global_mut().blocked.signal(db, key);
-        }
+    fn replace(&mut self, db: usize, key: &[u8], entry: Option<Entry>) {
+        let (shard, usage) = (self.shard_of(key), self.usage());
+        self.slice_mut(shard).insert(db, key, entry, usage);
+        self.key_changed(shard, db, key, KeyChange::Replaced);
+    }
+
+    /// Has the key count as replaced, though its value stays and nothing joins the stream.
+    pub fn signal(&mut self, db: usize, key: &[u8]) {
+        self.key_changed(self.shard_of(key), db, key, KeyChange::Replaced);
     }
 
     fn expire(&mut self, db: usize, key: &[u8]) {
-        let (effect, thresholds, usage) = (Effect::Delete { db, key }, self.thresholds(), self.usage());
         self.space.journal.record_lapse(db, key);
-        let slice = self.slice_of(key);
-        slice.apply(&effect, thresholds, usage);
-        slice.touch_watches(db, key, usage.now, || true);
-        slice.ledgers.forget(db, key);
         self.space.stats.expired += 1;
-        self.wake_blocked(db, key);
+        self.apply_delete(db, key, KeyChange::Expired);
         self.notify_in(db, EventClass::EXPIRED, "expired", key);
     }
 

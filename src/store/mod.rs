@@ -1,6 +1,7 @@
 //! The data: keys and values, the table that holds them, and the effects that change them.
 
 mod blocked;
+mod change;
 mod channels;
 mod collection;
 mod databases;

@@ -143,13 +143,19 @@ impl Ledgers {
     }
 
     #[inline]
-    pub fn get(&mut self, db: usize, key: &[u8]) -> Option<&mut Ledger> {
+    fn get(&mut self, db: usize, key: &[u8]) -> Option<&mut Ledger> {
         self.by_db.get_mut(db)?.get_mut(key)
     }
 
     /// `None` if the key has been deleted or replaced since the pop.
     pub fn of(&mut self, pop: &Pop) -> Option<&mut Ledger> {
         self.get(pop.db, &pop.key).filter(|ledger| Arc::ptr_eq(&ledger.key, &pop.key))
+    }
+
+    pub fn note_emptied(&mut self, db: usize, key: &[u8]) {
+        if let Some(ledger) = self.get(db, key) {
+            ledger.was_emptied = true;
+        }
     }
 
     #[inline]

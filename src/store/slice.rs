@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
 
+use super::change::DatabaseChange;
 use super::databases::Databases;
 use super::pops::Ledgers;
 use super::snapshot::Snapshot;
 use super::unconfirmed::Unconfirmed;
-use super::watches::{Outcome, Watches};
+use super::watches::Watches;
 use super::{
     Collection, Effect, Entry, GlobalKeyspaceState, KeyHasher, Libraries, Notice, Recipient, SnapshotId,
     Table, Thresholds, Use,
@@ -25,7 +26,7 @@ const SWEEP_REACH: usize = 1024;
 pub struct Slice {
     hasher: KeyHasher,
     /// Those that have been written since they were last flushed.
-    tables: Databases<Table>,
+    pub(super) tables: Databases<Table>,
     /// Stands in for the others.
     empty: Table,
     snapshots: Vec<Snapshot>,
@@ -90,40 +91,20 @@ impl Slice {
         self.tables().all(|(_, table)| table.is_empty()) && self.global.libraries.is_empty()
     }
 
-    /// For a change that a read could show, which the removal of an expired key is not.
+    /// What `unconfirmed` knows the key by.
     #[inline]
-    pub(super) fn note_write(&mut self, db: usize, key: &[u8]) {
-        if self.unconfirmed.is_tracking() {
-            self.unconfirmed.add(self.hasher.hash(key) ^ db as u64);
-        }
+    pub(super) fn hash_of(&self, db: usize, key: &[u8]) -> u64 {
+        key_hash(&self.hasher, db, key)
     }
 
     #[inline]
     pub(super) fn last_write_to(&mut self, db: usize, key: &[u8]) -> u64 {
-        self.unconfirmed.last_write_to(|| self.hasher.hash(key) ^ db as u64)
+        self.unconfirmed.last_write_to(|| key_hash(&self.hasher, db, key))
     }
 
-    /// Call after a write to the key. `counts` is asked only if the key is watched and still there.
-    #[inline]
-    pub(super) fn touch_watches(
-        &mut self,
-        db: usize,
-        key: &[u8],
-        now: UnixMs,
-        counts: impl FnOnce() -> bool,
-    ) {
-        self.watches.touch(db, key, || match outcome(self.tables.get(db), key, now) {
-            Outcome::Changed if !counts() => Outcome::Present,
-            outcome => outcome,
-        });
-    }
-
-    /// Changes the stored data, and nothing else. It counts as a use of the key.
+    /// Changes the stored data, which counts as a use of the key. The caller sees to `key_changed`.
     #[inline]
     pub fn apply(&mut self, effect: &Effect, thresholds: &Thresholds, usage: Use) {
-        if self.unconfirmed.is_tracking() && effect.target().is_none() {
-            self.unconfirmed.add_everything();
-        }
         match *effect {
             Effect::Put { db, key, value, deadline } => {
                 let (create, mut bulky) = (|| Entry::new(key, value, deadline), None);
@@ -164,12 +145,14 @@ impl Slice {
                 kind.replay(self, db, key, edits, thresholds);
                 self.table(db).get(key).inspect(|entry| entry.touch(usage));
             }
-            Effect::Flush { db } => drop(self.replace_table(db, None, usage.now)),
-            Effect::Swap { db, other } if db == other => {}
+            Effect::Flush { db } => drop(self.replace_table(db, None, DatabaseChange::Written(usage.now))),
+            Effect::Swap { db, other } if db == other => self.unconfirmed.add_everything(),
             Effect::Swap { db, other } => {
                 self.tables.swap(db, other);
                 self.snapshots.iter_mut().for_each(|snapshot| snapshot.on_swap(db, other));
-                [db, other].into_iter().for_each(|db| self.signal_all(db, usage.now));
+                for db in [db, other] {
+                    self.database_changed(db, DatabaseChange::Written(usage.now));
+                }
             }
             Effect::Library { name, code } => {
                 let mut libraries = (*self.global.libraries).clone();
@@ -177,13 +160,21 @@ impl Slice {
                     [] => libraries.remove(name),
                     _ => libraries.insert(name.into(), code.into()),
                 };
-                self.global.libraries = Arc::new(libraries);
+                self.set_libraries(Arc::new(libraries));
             }
-            Effect::FlushLibraries => self.global.libraries = Arc::default(),
-            Effect::Bookmark(bookmark) => bookmark.clone_into(&mut self.global.bookmark),
+            Effect::FlushLibraries => self.set_libraries(Arc::default()),
+            Effect::Bookmark(bookmark) => {
+                bookmark.clone_into(&mut self.global.bookmark);
+                self.unconfirmed.add_everything();
+            }
             // These reach beyond one slice, so the keyspace sees to them.
             Effect::Copy { .. } | Effect::Publish { .. } | Effect::Notify { .. } => {}
         }
+    }
+
+    fn set_libraries(&mut self, libraries: Libraries) {
+        self.global.libraries = libraries;
+        self.unconfirmed.add_everything();
     }
 
     pub(super) fn insert(&mut self, db: usize, key: &[u8], entry: Option<Entry>, usage: Use) {
@@ -234,22 +225,15 @@ impl Slice {
         }
     }
 
-    fn replace_table(&mut self, db: usize, table: Option<Table>, now: UnixMs) -> Arc<Table> {
+    fn replace_table(&mut self, db: usize, table: Option<Table>, change: DatabaseChange) -> Arc<Table> {
         let old = Arc::new(self.tables.replace(db, table).unwrap_or_else(|| self.empty.clone()));
         self.snapshots.iter_mut().for_each(|snapshot| snapshot.on_flush(db, &old));
         if !old.is_empty() {
             let exempt = Exempt::of(old.estimated_size());
             self.garbage.push(Box::new((old.clone(), exempt)));
         }
-        self.signal_all(db, now);
+        self.database_changed(db, change);
         old
-    }
-
-    /// The database has another table now.
-    fn signal_all(&mut self, db: usize, now: UnixMs) {
-        self.watches.touch_all(db, |key| outcome(self.tables.get(db), key, now));
-        self.ledgers.forget_all(db);
-        self.global.blocked.signal_all(db);
     }
 
     /// Whether a sweep is likely to find expired keys.
@@ -320,7 +304,7 @@ impl Slice {
         let in_use: BTreeSet<_> = in_use.chain(self.global.blocked.databases()).collect();
         in_use
             .into_iter()
-            .map(|db| (db, self.replace_table(db, tables.replace(db, None), UnixMs(i64::MIN))))
+            .map(|db| (db, self.replace_table(db, tables.replace(db, None), DatabaseChange::Synced)))
             .collect()
     }
 
@@ -329,9 +313,9 @@ impl Slice {
     }
 }
 
-fn outcome(table: Option<&Table>, key: &[u8], now: UnixMs) -> Outcome {
-    let is_live = table.and_then(|table| table.get(key)).is_some_and(|entry| !entry.is_expired(now));
-    if is_live { Outcome::Changed } else { Outcome::Absent }
+#[inline]
+fn key_hash(hasher: &KeyHasher, db: usize, key: &[u8]) -> u64 {
+    hasher.hash(key) ^ db as u64
 }
 
 #[inline]

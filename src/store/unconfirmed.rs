@@ -52,7 +52,9 @@ impl Unconfirmed {
     }
 
     pub(super) fn add_everything(&mut self) {
-        (self.last_sweeping, self.last) = (self.writing_at, self.writing_at);
+        if self.is_tracking() {
+            (self.last_sweeping, self.last) = (self.writing_at, self.writing_at);
+        }
     }
 
     pub(super) fn last_write_to(&mut self, hash: impl FnOnce() -> u64) -> u64 {

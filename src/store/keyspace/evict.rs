@@ -1,8 +1,9 @@
 //! Picks keys to evict from samples of every table in view, and deletes them like any write.
 
 use super::Keyspace;
+use crate::store::change::KeyChange;
 use crate::store::eviction::Order;
-use crate::store::{Effect, Entry, EventClass, Table};
+use crate::store::{Entry, EventClass, Table};
 
 /// Keys are picked this many at a time: the least worth keeping out of that many samples.
 const PICKS: usize = 16;
@@ -26,10 +27,9 @@ impl Keyspace<'_> {
                 return false;
             }
             for (db, key, size) in victims {
-                self.forget_pops(db, &key);
                 self.space.journal.record_lapse(db, &key);
                 self.space.stats.changes += 1;
-                self.apply(&Effect::Delete { db, key: &key });
+                self.apply_delete(db, &key, KeyChange::Deleted);
                 self.notify_in(db, EventClass::EVICTED, "evicted", &key);
                 self.space.stats.evicted += 1;
                 bytes = bytes.saturating_sub(size);

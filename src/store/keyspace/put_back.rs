@@ -4,10 +4,11 @@ use std::mem;
 use std::sync::Arc;
 
 use super::Keyspace;
+use crate::store::change::KeyChange;
 use crate::store::types::list::{End, List, ListEdit};
 use crate::store::types::set::{Set, SetEdit};
 use crate::store::types::zset::{Zset, ZsetEdit};
-use crate::store::{Effect, Entry, EventClass, Item, Pop, Taken, WrongType};
+use crate::store::{Entry, EventClass, Item, Pop, Taken, WrongType};
 
 impl Keyspace<'_> {
     /// Call only if `notes_pops`, and before a collection that the pop empties is deleted.
@@ -24,11 +25,7 @@ impl Keyspace<'_> {
 
     /// Deletes a collection that has lost its last item. Unlike after `delete`, earlier pops can go back.
     pub fn delete_emptied(&mut self, key: &[u8]) {
-        let db = self.db;
-        if let Some(ledger) = self.slice_of(key).ledgers.get(db, key) {
-            ledger.was_emptied = true;
-        }
-        self.record_and_apply(Effect::Delete { db, key });
+        self.record_and_delete(self.db, key, KeyChange::Emptied);
         self.notify(EventClass::GENERIC, "del", key);
     }
 
