@@ -5,6 +5,7 @@ pub mod glob;
 mod history;
 pub mod memory;
 mod redis_position;
+pub mod sync;
 pub mod time;
 
 pub use history::{Ancestor, Fork, History, Id, Kinship, Offset, Position};

@@ -6,11 +6,11 @@
 //! same order, so none slips through.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use crossbeam_utils::CachePadded;
 
 use crate::base::Offset;
+use crate::base::sync::{AtomicBool, AtomicU64};
 use crate::store::{ShardId, ShardSet};
 
 const NOTHING: u64 = u64::MAX;

@@ -6,8 +6,8 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
+use crate::base::sync::{AtomicU32, AtomicU64, AtomicUsize};
 use crate::store::{SLOTS, slot_of};
 
 pub struct BlockedSlots {

@@ -9,13 +9,11 @@
 
 use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64, fence};
 
 use crossbeam_utils::CachePadded;
-use crossbeam_utils::atomic::AtomicCell;
-use portable_atomic::AtomicU128;
 
 use crate::base::Offset;
+use crate::base::sync::{AtomicBool, AtomicCell, AtomicU64, AtomicU128, fence};
 use crate::base::time::{Moment, UnixMs};
 use crate::store::{ShardId, Slice};
 

@@ -4,7 +4,6 @@ use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering};
 
 use crossbeam_queue::SegQueue;
 use crossbeam_utils::CachePadded;
@@ -12,13 +11,10 @@ use rustix::event::{EventfdFlags, eventfd};
 
 use super::driver::Wire;
 use super::listener::Arrival;
+use super::sleep_state::SleepState;
 use crate::net::SocketId;
 use crate::replication::Replica;
 use crate::shard::Message;
-
-const AWAKE: u8 = 0;
-const CALLED: u8 = 1;
-const ASLEEP: u8 = 2;
 
 pub enum Mail {
     Shard(Message),
@@ -30,14 +26,14 @@ pub enum Mail {
 
 pub struct Mailbox {
     queue: SegQueue<Mail>,
-    state: CachePadded<AtomicU8>,
+    state: CachePadded<SleepState>,
     doorbell: OwnedFd,
 }
 
 impl Mailbox {
     pub fn new() -> io::Result<Mailbox> {
         let doorbell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        Ok(Mailbox { queue: SegQueue::new(), state: CachePadded::new(AtomicU8::new(AWAKE)), doorbell })
+        Ok(Mailbox { queue: SegQueue::new(), state: CachePadded::default(), doorbell })
     }
 
     /// Signals each ring anew, so it never needs to be read.
@@ -51,25 +47,25 @@ impl Mailbox {
     }
 
     pub fn wake(&self) {
-        if self.state.swap(CALLED, Ordering::SeqCst) == ASLEEP {
+        if self.state.call() {
             rustix::io::write(&self.doorbell, &1u64.to_ne_bytes()).expect("an eventfd counts to 2^64");
         }
     }
 
     pub fn is_called(&self) -> bool {
-        self.state.load(Ordering::Relaxed) == CALLED
+        self.state.is_called()
     }
 
     /// Returns false if the shard was called since it last woke, and so must not sleep.
     pub fn fall_asleep(&self) -> bool {
-        self.state.compare_exchange(AWAKE, ASLEEP, Ordering::SeqCst, Ordering::SeqCst).is_ok()
+        self.state.fall_asleep()
     }
 
     /// Returns how much mail is there. Whatever comes later calls the shard again.
     ///
     /// It counts even if nobody has called: a loan can start a long script with mail still behind it.
     pub fn wake_up(&self) -> usize {
-        self.state.swap(AWAKE, Ordering::SeqCst);
+        self.state.wake_up();
         self.queue.len()
     }
 

@@ -14,6 +14,7 @@ mod mailbox;
 mod metrics;
 pub mod preflight;
 mod ring;
+mod sleep_state;
 mod source;
 mod storage;
 mod tls;
