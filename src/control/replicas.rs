@@ -8,17 +8,20 @@ use crate::access::ClientId;
 use crate::base::Offset;
 use crate::base::time::Moment;
 use crate::net::Endpoint;
-use crate::replication::Replica;
+use crate::replication::{Outdated, Replica};
 
 /// A replica that has been gone for this long is no longer asked for writes.
 const REMEMBERED_FOR: Duration = Duration::from_secs(3600);
 const MAX_ABSENT: usize = 16;
+const MAX_OUTDATED: usize = 64;
 
 #[derive(Clone, Default)]
 pub struct Replicas {
     /// Some may have been dropped since the last barrier.
     attached: Vec<Arc<Replica>>,
     known: Vec<KnownReplica>,
+    /// Oldest first. Each would otherwise take one full sync after another, up to the next write that it cannot.
+    outdated: Vec<Outdated>,
 }
 
 #[derive(Clone, Debug)]
@@ -53,6 +56,7 @@ pub struct ReplicaStatus<'a> {
 
 impl Replicas {
     pub fn attach(&mut self, replica: Arc<Replica>) {
+        self.outdated.retain(|known| known.address != replica.address);
         self.attached.push(replica);
     }
 
@@ -67,6 +71,17 @@ impl Replicas {
 
     pub fn drop_all(&mut self, why: &str) {
         self.attached.drain(..).for_each(|replica| replica.drop_links(why));
+    }
+
+    /// Those that have turned out to be too old for this server's writes.
+    pub fn outdated(&self) -> impl Iterator<Item = &Outdated> {
+        self.outdated.iter().chain(self.attached.iter().filter_map(|replica| replica.outdated()))
+    }
+
+    pub fn note_outdated(&mut self, outdated: Outdated) {
+        self.outdated.retain(|known| known.run_id != outdated.run_id);
+        self.outdated.drain(..self.outdated.len().saturating_sub(MAX_OUTDATED - 1));
+        self.outdated.push(outdated);
     }
 
     /// How many hold everything up to `position`.
@@ -124,7 +139,9 @@ impl Replicas {
     /// Forgets the links of those that have gone, and in time their addresses.
     pub fn forget_the_departed(&mut self, now: Moment) {
         self.known.iter_mut().for_each(|known| known.note_links(&self.attached));
-        self.attached.retain(|replica| !replica.is_dropped());
+        for departed in self.attached.extract_if(.., |replica| replica.is_dropped()).collect::<Vec<_>>() {
+            departed.outdated().into_iter().for_each(|outdated| self.note_outdated(outdated.clone()));
+        }
         self.known.retain(|known| now.since(known.last_heard) < REMEMBERED_FOR);
         if self.known.len() > self.attached.len() + MAX_ABSENT {
             self.known.sort_by_key(|known| Reverse(known.last_heard));

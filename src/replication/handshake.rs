@@ -6,18 +6,21 @@ use std::str::FromStr;
 
 use bytes::Bytes;
 
-use super::{LocalServer, SyncKind};
+use super::{EffectsVersion, LocalServer, SyncKind};
 use crate::base::{Id, Position, RedisPosition};
 use crate::net::Endpoint;
 use crate::protocol::{Args, encode_request};
 use crate::store::MAX_SHARDS;
 
-/// A caller offers the newest version that it speaks, and is answered in the newest that both do.
+/// Of the handshake and the messages. A caller offers the newest that it speaks, and is answered in the newest that
+/// both do. The effects in the messages have a version of their own.
 pub const VERSION: u32 = 1;
 /// The code of the error with which a server that is about to be a primary puts off a replica.
 pub const CATCHING_UP: &str = "CATCHINGUP";
 /// The same for a primary that lacks a replica's data.
 pub const WOULD_WIPE: &str = "WOULDWIPE";
+/// The same for one that has written something which the replica is too old for.
+pub const UPGRADE: &str = "UPGRADE";
 
 fn number<T: FromStr>(word: &[u8]) -> Option<T> {
     str::from_utf8(word).ok()?.parse().ok()
@@ -110,6 +113,8 @@ pub struct Open {
     pub intent: Intent,
     /// Whether a failover has made the other server its primary.
     pub is_assigned: bool,
+    /// The newest that the caller knows.
+    pub effects: EffectsVersion,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -135,20 +140,28 @@ const INTENTS: [(&str, Intent); 5] = [
 ];
 
 const ASSIGNED: &str = "assigned";
+const EFFECTS: &str = "effects=";
 
 impl Open {
     pub fn encode(&self) -> Bytes {
-        let words = [name_of(&INTENTS, self.intent), ASSIGNED];
-        self.caller.encode("OPEN", &words[..1 + usize::from(self.is_assigned)])
+        let effects = format!("{EFFECTS}{}", self.effects);
+        let mut words = vec![name_of(&INTENTS, self.intent)];
+        words.extend(self.is_assigned.then_some(ASSIGNED));
+        words.push(&effects);
+        self.caller.encode("OPEN", &words)
     }
 
     pub fn parse(args: Args) -> Result<Open, String> {
         Caller::parse(args, |caller, mut rest| {
-            Some(Open {
-                caller,
-                intent: named(&INTENTS, rest.next()?)?,
-                is_assigned: rest.next() == Some(ASSIGNED.as_bytes()),
-            })
+            let intent = named(&INTENTS, rest.next()?)?;
+            let mut open = Open { caller, intent, is_assigned: false, effects: EffectsVersion::FIRST };
+            for word in rest {
+                open.is_assigned |= word == ASSIGNED.as_bytes();
+                if let Some(version) = word.strip_prefix(EFFECTS.as_bytes()) {
+                    open.effects = EffectsVersion(number(version)?);
+                }
+            }
+            Some(open).filter(|open| open.effects >= EffectsVersion::FIRST)
         })
     }
 }

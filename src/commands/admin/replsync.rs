@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use crate::base::{Offset, Position};
+use crate::base::{Id, Offset, Position};
 use crate::commands::row::*;
 use crate::commands::{Error, Next, Outcome, ServerCall, SessionCall};
 use crate::control::{LinkState, RoleEvent};
 use crate::net::Endpoint;
 use crate::replication::handshake::{
-    Answer, Ask, CATCHING_UP, Grant, Intent, Join, Open, PeerRole, Purpose, WOULD_WIPE,
+    Answer, Ask, CATCHING_UP, Grant, Intent, Join, Open, PeerRole, Purpose, UPGRADE, WOULD_WIPE,
 };
-use crate::replication::{Replica, SyncKind};
+use crate::replication::{EffectsVersion, Outdated, Replica, SyncKind};
 
 /// Greetings add no more than this.
 const MAX_SIBLINGS: usize = 64;
@@ -27,7 +27,7 @@ pub const COMMANDS: &[Command] = &[
 ];
 
 fn open(call: &mut ServerCall) -> Outcome {
-    let Open { caller, intent, is_assigned } = Open::parse(call.args).map_err(Error::new)?;
+    let Open { caller, intent, is_assigned, effects } = Open::parse(call.args).map_err(Error::new)?;
     let address = caller.address(call.session.peer.remote.ip());
     if call.server.storage.loading.is_some() {
         return Err(Error::LOADING);
@@ -72,8 +72,14 @@ fn open(call: &mut ServerCall) -> Outcome {
         }
         _ => {}
     }
-    let (server, floor) = (&mut *call.server, call.reports.iter().map(|report| report.backlog_floor).max());
-    let can_resume = may_resume && own.continues(&caller.position) && Some(caller.position.offset) >= floor;
+    let effects = effects.min(EffectsVersion::NEWEST);
+    require_version(call, caller.run_id, &address, effects, intent)?;
+    let floor = call.reports.iter().map(|report| report.backlog_floor).max();
+    let can_resume = may_resume
+        && own.continues(&caller.position)
+        && Some(caller.position.offset) >= floor
+        && can_take_backlog(call, caller.position.offset, effects);
+    let server = &mut *call.server;
     let (sync, start) =
         if can_resume { (SyncKind::Partial, caller.position.offset) } else { (SyncKind::Full, call.offset) };
     server.syncs.partial_ok += u64::from(can_resume);
@@ -83,12 +89,50 @@ fn open(call: &mut ServerCall) -> Outcome {
         server.replicas.remember(&address, call.now.moment);
     }
     call.change_role(RoleEvent::ReplicaConnected(caller.run_id))?;
-    let replica =
-        Arc::new(Replica::new(call.rng.u64(..), caller.run_id, address, call.session.clone(), sync, start));
+    let mut replica =
+        Replica::new(call.rng.u64(..), caller.run_id, address, call.session.clone(), sync, start);
+    replica.effects = effects;
     let (token, links, start) = (replica.token, call.reports.len(), Position { offset: start, ..own });
     call.reply.status(Grant { sync, token, links, link: call.shard, start }.to_string());
-    enlist(call, replica);
+    enlist(call, Arc::new(replica));
     Ok(())
+}
+
+/// Refuses a caller that is too old for the data, or has been too old for a write.
+fn require_version(
+    call: &mut ServerCall,
+    run_id: Id,
+    address: &Endpoint,
+    knows: EffectsVersion,
+    intent: Intent,
+) -> Outcome {
+    if knows == EffectsVersion::NEWEST {
+        return Ok(());
+    }
+    // An old primary in a `FAILOVER` takes any other error to mean that this server has not taken over.
+    let code = if intent == Intent::Switch { CATCHING_UP } else { UPGRADE };
+    let refusal = |outdated: &Outdated| Err(Error::from_bytes(format!("{code} {outdated}")));
+    let replicas = &mut call.server.replicas;
+    // A catch-up tries only once, and may be all that saves a confirmed write.
+    if let Some(known) = replicas.outdated().find(|known| known.run_id == run_id && intent != Intent::CatchUp)
+    {
+        return refusal(known);
+    }
+    let needs = EffectsVersion::of_data(call.keys);
+    if needs <= knows {
+        return Ok(());
+    }
+    let outdated = Outdated { run_id, address: address.clone(), token: None, knows, needs };
+    outdated.log();
+    replicas.note_outdated(outdated.clone());
+    refusal(&outdated)
+}
+
+/// A write that has left no trace in the data can still be in the backlog, and then only a full sync will do.
+fn can_take_backlog(call: &ServerCall, after: Offset, knows: EffectsVersion) -> bool {
+    let mut blocks = call.reports.iter().flat_map(|report| &report.backlog);
+    knows == EffectsVersion::NEWEST
+        || blocks.all(|block| EffectsVersion::of_frames_after(block, after) <= knows)
 }
 
 /// Makes the connection the first link of a new replica.
@@ -106,6 +150,13 @@ pub(in crate::commands) fn enlist(call: &mut ServerCall, replica: Arc<Replica>) 
     server.replicas.attach(replica.clone());
     server.recording = true;
     tracing::info!("Replica {} starts a {} sync at offset {}", replica.address, replica.sync, replica.start);
+    if replica.effects < EffectsVersion::NEWEST {
+        tracing::info!(
+            "Replica {} is an older server, which takes effects up to version {}",
+            replica.address,
+            replica.effects
+        );
+    }
     *call.next = Next::Link { replica, shard: call.shard };
 }
 
@@ -122,6 +173,10 @@ fn take_over(call: &mut ServerCall, position: &Position, caller: &Endpoint) -> O
 fn join(call: &mut SessionCall) -> Outcome {
     let join =
         Join::parse(call.args).filter(|join| join.link < call.server.config.shards).ok_or(Error::SYNTAX)?;
+    if let Some(outdated) = call.server.replicas.outdated().find(|known| known.token == Some(join.token)) {
+        // The caller may be the old primary in a `FAILOVER`; see `require_version`.
+        return Err(Error::from_bytes(format!("{CATCHING_UP} {outdated}")));
+    }
     let replica = call.server.replicas.live().find(|replica| replica.token == join.token);
     let replica = replica.ok_or_else(|| Error::new("that sync has ended"))?.clone();
     call.reply.ok();

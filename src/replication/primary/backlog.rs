@@ -12,6 +12,7 @@ use bytes::Bytes;
 
 use crate::base::Offset;
 use crate::protocol::Output;
+use crate::replication::EffectsVersion;
 use crate::replication::wire::Header;
 
 const BLOCK: usize = 64 * 1024;
@@ -109,6 +110,14 @@ impl Backlog {
             .map(|block| block.frames.clone())
             .chain([Bytes::copy_from_slice(&self.open)])
             .collect()
+    }
+
+    /// What a replica must know to take the frames after `offset`.
+    pub(super) fn version_after(&self, offset: Offset) -> EffectsVersion {
+        let sealed = self.sealed.iter().filter(|block| block.last > offset);
+        sealed
+            .map(|block| EffectsVersion::of_frames_after(&block.frames, offset))
+            .fold(EffectsVersion::of_frames_after(&self.open, offset), Ord::max)
     }
 
     /// Queues the frames after `offset`, which is not below the floor.

@@ -17,7 +17,7 @@ use crate::net::{Network, Sender, SocketId};
 use crate::protocol::Output;
 use crate::replication::local::PrimaryNews;
 use crate::replication::wire::{Header, Kind};
-use crate::replication::{Actors, Backlog, HEARTBEAT, Replica};
+use crate::replication::{Actors, Backlog, EffectsVersion, HEARTBEAT, Replica};
 use crate::store::{Slice, SlotRange};
 
 const MIN_CHUNK: usize = 64 * 1024;
@@ -88,7 +88,9 @@ impl Feed {
 
     pub fn partial(replica: Arc<Replica>, news: &PrimaryNews, backlog: &Backlog, now: Moment) -> Feed {
         let mut feed = Feed::new(replica, news, now);
-        backlog.replay_after(feed.replica.start, &mut feed.sender.queued);
+        if feed.replica.admit(|| backlog.version_after(feed.replica.start)) {
+            backlog.replay_after(feed.replica.start, &mut feed.sender.queued);
+        }
         feed.head_start = feed.sender.unsent();
         feed
     }
@@ -110,6 +112,25 @@ impl Feed {
 
     pub fn handle_sent(&mut self) {
         self.sender.handle_sent();
+    }
+
+    #[inline]
+    pub fn put_frame(&mut self, frame: &[u8]) {
+        if self.admit(frame) {
+            self.stream(frame.len()).put(frame);
+        }
+    }
+
+    /// For a frame that is too large to be worth copying.
+    pub fn put_shared_frame(&mut self, frame: &Bytes) {
+        if self.admit(frame) {
+            self.stream(frame.len()).put_shared(frame.clone());
+        }
+    }
+
+    #[inline]
+    fn admit(&self, message: &[u8]) -> bool {
+        self.replica.admit(|| EffectsVersion::of_effects(&message[Header::LEN..]))
     }
 
     /// Where a frame of `len` bytes is to be put.
@@ -141,7 +162,10 @@ impl Feed {
     }
 
     pub fn has_room_for_chunk(&self) -> bool {
-        self.is_in_snapshot() && self.link.is_some() && self.sender.queued.len() < MIN_CHUNK
+        self.is_in_snapshot()
+            && self.link.is_some()
+            && self.sender.queued.len() < MIN_CHUNK
+            && !self.replica.is_dropped()
     }
 
     pub fn queue_chunk(&mut self, slice: &mut Slice, slots: SlotRange) {
@@ -151,6 +175,9 @@ impl Feed {
         let mut chunk = Vec::with_capacity(len + len / 4);
         chunk.resize(Header::LEN, 0);
         let complete = slice.read_snapshot(self.replica.token, &mut chunk, len);
+        if !self.admit(&chunk) {
+            return;
+        }
         let header = Header { slots, len: chunk.len() - Header::LEN, ..Header::bare(Kind::SnapshotChunk) };
         chunk[..Header::LEN].copy_from_slice(&header.encode());
         self.head_start += chunk.len();

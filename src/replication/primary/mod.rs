@@ -3,5 +3,6 @@
 pub(super) mod actor;
 pub(super) mod backlog;
 pub(super) mod feed;
+pub(super) mod outdated;
 pub(super) mod replica;
 pub(super) mod waiters;

@@ -1,5 +1,6 @@
-//! One attached replica, as all the shards that feed it see it. Only atomics change.
+//! One attached replica, as all the shards that feed it see it. It changes only atomically.
 
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 
@@ -8,6 +9,7 @@ use crate::base::time::Moment;
 use crate::base::{Id, Offset};
 use crate::net::Endpoint;
 use crate::replication::redis::RedisStream;
+use crate::replication::{EffectsVersion, Outdated};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SyncKind {
@@ -28,6 +30,10 @@ pub struct Replica {
     pub start: Offset,
     /// Set if it speaks Redis's protocol.
     pub redis: Option<Box<RedisStream>>,
+    /// The newest that both ends know.
+    pub effects: EffectsVersion,
+    /// Set once a write has needed a newer one.
+    outdated: OnceLock<Outdated>,
     /// One more than the highest offset acknowledged; zero until it has finished its sync.
     acknowledged: AtomicU64,
     /// The same for what it has synced to disk; zero while it has no log.
@@ -58,6 +64,8 @@ impl Replica {
             sync,
             start,
             redis: None,
+            effects: EffectsVersion::NEWEST,
+            outdated: OnceLock::new(),
             acknowledged: AtomicU64::new(0),
             synced: AtomicU64::new(0),
             doubted: AtomicU64::new(0),
@@ -130,6 +138,32 @@ impl Replica {
     #[inline]
     pub fn is_dropped(&self) -> bool {
         self.dropped.load(SeqCst)
+    }
+
+    /// Whether it may be sent something. If not, it is dropped, and may be sent nothing more.
+    ///
+    /// Only an older replica costs a call of `needs`.
+    #[inline]
+    pub(super) fn admit(&self, needs: impl FnOnce() -> EffectsVersion) -> bool {
+        self.effects >= EffectsVersion::NEWEST || self.admit_to_older(needs())
+    }
+
+    #[cold]
+    fn admit_to_older(&self, needs: EffectsVersion) -> bool {
+        if needs > self.effects {
+            let Replica { run_id, token, effects: knows, .. } = *self;
+            let outdated =
+                Outdated { run_id, address: self.address.clone(), token: Some(token), knows, needs };
+            if self.outdated.set(outdated.clone()).is_ok() {
+                outdated.log();
+            }
+            self.dropped.store(true, SeqCst);
+        }
+        self.outdated().is_none()
+    }
+
+    pub fn outdated(&self) -> Option<&Outdated> {
+        self.outdated.get()
     }
 
     /// One link is no use without the others, so every shard closes its own when it sees this.

@@ -15,7 +15,7 @@ use crate::replication::handshake::{CATCHING_UP, Caller, Grant, Intent, Join, Op
 use crate::replication::local::{LocalServer, LogMarks};
 use crate::replication::redis::RedisChange;
 use crate::replication::wire::{Ack, EVENTS_WISH, WISH_REPEATS, encode_own_sync_replicas};
-use crate::replication::{Delivery, HEARTBEAT, SyncKind};
+use crate::replication::{Delivery, EffectsVersion, HEARTBEAT, SyncKind};
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const SLOWEST_RETRY: Duration = Duration::from_secs(1);
@@ -278,7 +278,12 @@ impl Follower {
                 None => (server.position(), server.intent),
             };
             let (open, login) = (
-                Open { caller: Caller::new(server, position), intent, is_assigned: server.is_assigned },
+                Open {
+                    caller: Caller::new(server, position),
+                    intent,
+                    is_assigned: server.is_assigned,
+                    effects: EffectsVersion::NEWEST,
+                },
                 Login::new(&server.config),
             );
             let links = vec![Link::dial(&self.primary, &login, &open.encode(), network, now)];
