@@ -1,8 +1,11 @@
 //! Both ends of the replication stream, and the waiters that its acknowledgements release.
-//! `docs/replication.md` describes the protocol.
+//! `docs/protocol.md` describes the protocol.
 
-mod greeting;
+mod backoff;
+mod connection;
+mod exchange;
 pub mod handshake;
+mod heartbeat;
 mod local;
 mod primary;
 pub mod redis;
@@ -20,10 +23,8 @@ pub use primary::waiters::{Need, Waiter, Waiters};
 pub use replica::announcer::{Announcement, SiblingAnnouncer};
 pub use replica::assembler::Delivery;
 pub use replica::catch_up::CatchUp;
-pub use replica::follower::{Follower, FollowerTask, Transition};
+pub use replica::follower::Follower;
 pub use replica::peer_query::PeerQuery;
 pub use replica::plan::{PromotionPlan, Redirection};
+pub use replica::task::{FollowerTask, Transition};
 pub use version::EffectsVersion;
-
-/// Well under the shortest `repl-timeout`, so the two ends need not agree on anything.
-const HEARTBEAT: std::time::Duration = std::time::Duration::from_millis(300);

@@ -13,7 +13,7 @@ pub enum Kind {
     Frame = 1,
     SnapshotChunk = 2,
     SnapshotEnd = 3,
-    /// With 1 in `parts`, it says that this server takes `EVENTS_WISH` and hears of a different setting, and has lines of
+    /// With 1 in `parts`, it says that this server takes `EVENTS_REQUEST` and hears of a different setting, and has lines of
     /// its settings in place of effects. Those with a higher `offset` are newer.
     Heartbeat = 4,
     /// Asks for the log to be synced up to `offset`.
@@ -95,8 +95,8 @@ impl Frame {
 }
 
 /// Asks for keyspace events in the stream. It is sent in place of an `Ack`, and repeated for as long as it holds.
-pub const EVENTS_WISH: [u8; Ack::LEN] = *b"E\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
-pub const WISH_REPEATS: Duration = Duration::from_secs(1);
+pub const EVENTS_REQUEST: [u8; Ack::LEN] = *b"E\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
+pub const EVENTS_REQUEST_INTERVAL: Duration = Duration::from_secs(1);
 pub const WISH_LASTS: Duration = Duration::from_secs(10);
 
 /// Sent in place of an `Ack` by a replica whose own `sync-replicas` differs from its primary's.

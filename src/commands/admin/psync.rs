@@ -5,7 +5,7 @@ use std::sync::{Arc, mpsc};
 use bytes::Bytes;
 use crossbeam_queue::SegQueue;
 
-use super::replsync::enlist;
+use super::replsync::register;
 use crate::base::{Id, Offset, Position};
 use crate::commands::call::{integer, keyword};
 use crate::commands::row::*;
@@ -29,7 +29,7 @@ pub const COMMANDS: &[Command] = &[
     session("replconf", -1, replconf, ALWAYS.union(flags!(ADMIN ALLOW_BUSY NEVER_PAUSED)), "Describes the client of PSYNC or SYNC."),
 ];
 
-/// What a connection has said of itself with `REPLCONF`.
+/// What a connection has options of itself with `REPLCONF`.
 #[derive(Clone, Default)]
 pub struct Introduction {
     host: Option<String>,
@@ -43,26 +43,29 @@ fn replconf(call: &mut SessionCall) -> Outcome {
     if !call.args.len().is_multiple_of(2) {
         return Err(Error::SYNTAX);
     }
-    let mut said = call.modes.introduction.clone().unwrap_or_default();
+    let mut options = call.modes.introduction.clone().unwrap_or_default();
     while let Some(option) = call.args.next() {
         let value = call.args.word();
         match &keyword(option)[..] {
-            b"listening-port" => said.port = integer(value)?.try_into().map_err(|_| Error::NOT_AN_INTEGER)?,
+            b"listening-port" => {
+                options.port = integer(value)?.try_into().map_err(|_| Error::NOT_AN_INTEGER)?
+            }
             b"ip-address" => {
-                said.host = Some(Endpoint::new(&String::from_utf8_lossy(value), 0).map_err(Error::new)?.host)
+                options.host =
+                    Some(Endpoint::new(&String::from_utf8_lossy(value), 0).map_err(Error::new)?.host)
             }
             b"capa" => {
-                said.takes_marked_file |= value.eq_ignore_ascii_case(b"eof");
-                said.takes_new_id |= value.eq_ignore_ascii_case(b"psync2");
+                options.takes_marked_file |= value.eq_ignore_ascii_case(b"eof");
+                options.takes_new_id |= value.eq_ignore_ascii_case(b"psync2");
             }
-            b"rdb-only" => said.wants_only_file = integer(value)? != 0,
+            b"rdb-only" => options.wants_only_file = integer(value)? != 0,
             // Every version loads what is sent, and none of it is compressed.
             b"version" | b"rdb-no-compress" | b"rdb-no-checksum" => {}
             b"rdb-filter-only" if value.is_empty() => {}
             _ => return Err(Error::quoting("Unrecognized REPLCONF option: ", option, "")),
         }
     }
-    call.modes.introduction = Some(said);
+    call.modes.introduction = Some(options);
     call.reply.ok();
     Ok(())
 }
@@ -89,8 +92,8 @@ fn start_snapshot(
 }
 
 fn sync(call: &mut ServerCall) -> Outcome {
-    let said = introduction(call);
-    if said.takes_marked_file && !said.wants_only_file {
+    let options = introduction(call);
+    if options.takes_marked_file && !options.wants_only_file {
         return attach(call, None, true);
     }
     *call.next =
@@ -167,10 +170,11 @@ fn attach(call: &mut ServerCall, resumption: Option<(u64, Offset)>, is_listener:
         Some(_) => (SyncKind::Partial, None),
         None => (SyncKind::Full, Some(Box::new(start_snapshot(call, Some(withheld.clone()))?))),
     };
-    let ((first_byte, start), said) = (resumption.unwrap_or((FIRST_BYTE, call.offset)), introduction(call));
+    let ((first_byte, start), options) =
+        (resumption.unwrap_or((FIRST_BYTE, call.offset)), introduction(call));
     let address = Endpoint {
-        host: said.host.unwrap_or_else(|| call.session.peer.remote.ip().to_string()),
-        port: said.port,
+        host: options.host.unwrap_or_else(|| call.session.peer.remote.ip().to_string()),
+        port: options.port,
     };
     let mut replica =
         Replica::new(call.rng.u64(..), Id::random(call.rng), address, call.session.clone(), sync, start);
@@ -189,10 +193,10 @@ fn attach(call: &mut ServerCall, resumption: Option<(u64, Offset)>, is_listener:
     let (replica, server) = (Arc::new(replica), &mut *call.server);
     server.syncs.partial_ok += u64::from(sync == SyncKind::Partial);
     server.syncs.full += u64::from(sync == SyncKind::Full);
-    if said.port != 0 {
+    if options.port != 0 {
         server.replicas.remember(&replica.address, call.now.moment);
     }
     server.redis.streams.extend((!is_listener).then(|| replica.clone()));
-    enlist(call, replica);
+    register(call, replica);
     Ok(())
 }

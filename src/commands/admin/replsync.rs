@@ -94,7 +94,7 @@ fn open(call: &mut ServerCall) -> Outcome {
     replica.effects = effects;
     let (token, links, start) = (replica.token, call.reports.len(), Position { offset: start, ..own });
     call.reply.status(Grant { sync, token, links, link: call.shard, start }.to_string());
-    enlist(call, Arc::new(replica));
+    register(call, Arc::new(replica));
     Ok(())
 }
 
@@ -136,7 +136,7 @@ fn can_take_backlog(call: &ServerCall, after: Offset, knows: EffectsVersion) -> 
 }
 
 /// Makes the connection the first link of a new replica.
-pub(in crate::commands) fn enlist(call: &mut ServerCall, replica: Arc<Replica>) {
+pub(in crate::commands) fn register(call: &mut ServerCall, replica: Arc<Replica>) {
     let server = &mut *call.server;
     // Links that died unnoticed must not make one replica count twice. The same address with another run
     // id is a restart, unless the old one takes a new batch: two replicas can share an address behind NAT.

@@ -101,7 +101,7 @@ impl Context<'_> {
         let mut primary = Primary::new(session, config);
         // A single command that fails has changed nothing.
         let has_transaction =
-            batch.mending.is_some() || (0..batch.steps()).any(|step| batch.commands_of(step).len() > 1);
+            batch.corrections.is_some() || (0..batch.steps()).any(|step| batch.commands_of(step).len() > 1);
         let (mut steps, mut stop) = (batch.steps(), None);
         self.keys.global_mut().clear_departed(&self.server.departures);
         self.keys.expiry_clock = UnixMs(i64::MIN);
@@ -125,10 +125,10 @@ impl Context<'_> {
     }
 
     fn run_step(&mut self, batch: &RedisBatch, step: usize, primary: &mut Primary) -> Result<(), Stop> {
-        let mending = batch.mending.as_ref();
+        let corrections = batch.corrections.as_ref();
         for (index, words) in batch.commands_of(step).enumerate() {
             // Whatever such a command writes is replaced before anybody can see it.
-            primary.guesses = mending.is_some_and(|mending| mending.is_doubted[index]);
+            primary.guesses = corrections.is_some_and(|corrections| corrections.is_tainted[index]);
             primary.is_unsure = false;
             match self.run_forms(words, primary) {
                 _ if primary.guesses => {}
@@ -136,7 +136,7 @@ impl Context<'_> {
                 outcome => outcome.map_err(|error| Stop::Fault(explain(words, &error)))?,
             }
         }
-        mending.iter().flat_map(|mending| &mending.patches).try_for_each(|patch| {
+        corrections.iter().flat_map(|corrections| &corrections.patches).try_for_each(|patch| {
             self.apply_patch(patch).map_err(|error| {
                 let key = patch.key[..patch.key.len().min(128)].escape_ascii();
                 Stop::Fault(format!("its key \"{key}\" cannot be copied: {}", quote(&error)))

@@ -6,7 +6,7 @@ use futures::channel::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use futures::stream::{self, LocalBoxStream, SelectAll};
 use futures::{FutureExt, Stream, StreamExt};
 
-use crate::replication::wire::{Ack, EVENTS_WISH, decode_own_sync_replicas};
+use crate::replication::wire::{Ack, EVENTS_REQUEST, decode_own_sync_replicas};
 
 pub struct LinkEvent {
     pub token: u64,
@@ -49,10 +49,11 @@ impl LinkActor {
             self.unread.extend_from_slice(&self.mailbox.next().await?);
         }
         let (whole, _) = self.unread.as_chunks();
-        let wants_events = whole.contains(&EVENTS_WISH);
+        let wants_events = whole.contains(&EVENTS_REQUEST);
         let own_sync_replicas = whole.iter().rev().find_map(decode_own_sync_replicas);
-        let mut acks =
-            whole.iter().filter(|&bytes| *bytes != EVENTS_WISH && decode_own_sync_replicas(bytes).is_none());
+        let mut acks = whole
+            .iter()
+            .filter(|&bytes| *bytes != EVENTS_REQUEST && decode_own_sync_replicas(bytes).is_none());
         let highest = acks.try_fold(Ack::default(), |highest, &bytes| Some(Ack::decode(bytes)?.max(highest)));
         self.unread.drain(..whole.len() * Ack::LEN);
         Some(LinkEvent { token: self.token, ack: highest, wants_events, own_sync_replicas })

@@ -8,16 +8,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
-use futures::channel::mpsc::UnboundedSender;
 
+use super::link::ReplicaLink;
 use crate::base::Offset;
 use crate::base::time::Moment;
 use crate::config::OutputLimit;
-use crate::net::{Network, Sender, SocketId};
+use crate::net::{Network, SocketId};
 use crate::protocol::Output;
+use crate::replication::heartbeat::Heartbeat;
 use crate::replication::local::PrimaryNews;
 use crate::replication::wire::{Header, Kind};
-use crate::replication::{Actors, Backlog, EffectsVersion, HEARTBEAT, Replica};
+use crate::replication::{Actors, Backlog, EffectsVersion, Replica};
 use crate::store::{Slice, SlotRange};
 
 const MIN_CHUNK: usize = 64 * 1024;
@@ -29,18 +30,15 @@ const DEBT_STEP: u64 = 64 * 1024;
 
 pub struct Feed {
     pub replica: Arc<Replica>,
-    link: Option<(SocketId, UnboundedSender<Bytes>)>,
-    sender: Sender,
+    link: ReplicaLink,
     /// While the snapshot runs: the frames that follow it.
     behind_snapshot: Option<Output>,
     written_since_chunk: usize,
     sync_requested: Offset,
-    head_start: usize,
+    sync_bytes: usize,
     largest_frame: usize,
     reported_debt: i64,
     over_soft_limit_since: Option<Moment>,
-    last_heard: Moment,
-    last_sent: Moment,
 }
 
 fn siblings_message(news: &PrimaryNews, replica: &Replica) -> Vec<u8> {
@@ -61,23 +59,20 @@ fn settings_message(news: &PrimaryNews) -> Vec<u8> {
 
 impl Feed {
     fn new(replica: Arc<Replica>, news: &PrimaryNews, now: Moment) -> Feed {
-        let mut sender = Sender::default();
+        let mut link = ReplicaLink::new(now);
         // The replica keeps quiet until it hears this, so nothing is lost while a socket changes shards.
-        sender.queued.put(&siblings_message(news, &replica));
-        sender.queued.put(&settings_message(news));
+        link.sender.queued.put(&siblings_message(news, &replica));
+        link.sender.queued.put(&settings_message(news));
         Feed {
             replica,
-            link: None,
-            sender,
+            link,
             behind_snapshot: None,
             written_since_chunk: 0,
             sync_requested: Offset(0),
-            head_start: 0,
+            sync_bytes: 0,
             largest_frame: 0,
             reported_debt: 0,
             over_soft_limit_since: None,
-            last_heard: now,
-            last_sent: now,
         }
     }
 
@@ -89,29 +84,26 @@ impl Feed {
     pub fn partial(replica: Arc<Replica>, news: &PrimaryNews, backlog: &Backlog, now: Moment) -> Feed {
         let mut feed = Feed::new(replica, news, now);
         if feed.replica.admit(|| backlog.version_after(feed.replica.start)) {
-            backlog.replay_after(feed.replica.start, &mut feed.sender.queued);
+            backlog.replay_after(feed.replica.start, &mut feed.link.sender.queued);
         }
-        feed.head_start = feed.sender.unsent();
+        feed.sync_bytes = feed.link.sender.unsent();
         feed
     }
 
     pub fn socket(&self) -> Option<SocketId> {
-        self.link.as_ref().map(|(socket, _)| *socket)
+        self.link.socket()
     }
 
     pub fn attach(&mut self, socket: SocketId, actors: &mut Actors) {
-        self.link = Some((socket, actors.spawn(self.replica.token)));
+        self.link.attach(socket, &self.replica, actors);
     }
 
     pub fn handle_bytes(&mut self, bytes: &[u8], now: Moment) {
-        self.last_heard = now;
-        if let Some((_, actor)) = &self.link {
-            actor.unbounded_send(Bytes::copy_from_slice(bytes)).expect("an actor outlives its address");
-        }
+        self.link.receive(bytes, now);
     }
 
     pub fn handle_sent(&mut self) {
-        self.sender.handle_sent();
+        self.link.sender.handle_sent();
     }
 
     #[inline]
@@ -138,22 +130,22 @@ impl Feed {
     pub fn stream(&mut self, len: usize) -> &mut Output {
         self.largest_frame = self.largest_frame.max(len);
         self.written_since_chunk = self.written_since_chunk.saturating_add(len);
-        self.behind_snapshot.as_mut().unwrap_or(&mut self.sender.queued)
+        self.behind_snapshot.as_mut().unwrap_or(&mut self.link.sender.queued)
     }
 
     pub fn tell_siblings(&mut self, news: &PrimaryNews) {
-        self.sender.queued.put(&siblings_message(news, &self.replica));
+        self.link.sender.queued.put(&siblings_message(news, &self.replica));
     }
 
     pub fn tell_settings(&mut self, news: &PrimaryNews) {
-        self.sender.queued.put(&settings_message(news));
+        self.link.sender.queued.put(&settings_message(news));
     }
 
     #[inline]
     pub fn request_sync(&mut self, offset: Offset) {
         if offset > self.sync_requested {
             self.sync_requested = offset;
-            self.sender.queued.put(&Header { offset, ..Header::bare(Kind::SyncRequest) }.encode());
+            self.link.sender.queued.put(&Header { offset, ..Header::bare(Kind::SyncRequest) }.encode());
         }
     }
 
@@ -163,8 +155,8 @@ impl Feed {
 
     pub fn has_room_for_chunk(&self) -> bool {
         self.is_in_snapshot()
-            && self.link.is_some()
-            && self.sender.queued.len() < MIN_CHUNK
+            && self.socket().is_some()
+            && self.link.sender.queued.len() < MIN_CHUNK
             && !self.replica.is_dropped()
     }
 
@@ -180,57 +172,53 @@ impl Feed {
         }
         let header = Header { slots, len: chunk.len() - Header::LEN, ..Header::bare(Kind::SnapshotChunk) };
         chunk[..Header::LEN].copy_from_slice(&header.encode());
-        self.head_start += chunk.len();
-        self.sender.queued.put_shared(chunk.into());
+        self.sync_bytes += chunk.len();
+        self.link.sender.queued.put_shared(chunk.into());
         if let Some(mut frames) = self.behind_snapshot.take_if(|_| complete) {
-            self.sender.queued.put(&Header::bare(Kind::SnapshotEnd).encode());
-            frames.move_to(&mut self.sender.queued, frames.len());
+            self.link.sender.queued.put(&Header::bare(Kind::SnapshotEnd).encode());
+            frames.move_to(&mut self.link.sender.queued, frames.len());
         }
     }
 
     pub fn tick(&mut self, timeout: Duration, now: Moment) {
-        if now.since(self.last_heard) > timeout {
+        if self.link.heartbeat.has_timed_out(timeout, now) {
             self.replica.drop_links("it has been silent for longer than repl-timeout");
-        } else if now.since(self.last_sent) >= HEARTBEAT && self.sender.unsent() == 0 {
-            self.sender.queued.put(&Header::bare(Kind::Heartbeat).encode());
+        } else if self.link.is_heartbeat_due(now) {
+            self.link.sender.queued.put(&Header::bare(Kind::Heartbeat).encode());
         }
     }
 
     /// Returns how many bytes it gave the network.
     pub fn flush(&mut self, network: &mut impl Network, now: Moment) -> usize {
-        let sent = self.socket().map_or(0, |socket| self.sender.flush(socket, network));
-        if sent > 0 {
-            self.last_sent = now;
-        }
-        sent
+        self.link.flush(network, now)
     }
 
     /// In place of `flush`, for a replica whose links are merged on this server.
     pub fn take_queued(&mut self, now: Moment) -> Option<Bytes> {
-        (self.last_heard, self.last_sent) = (now, now);
-        let len = self.sender.queued.len();
-        (len > 0).then(|| self.sender.queued.copy_to_bytes(len))
+        self.link.heartbeat = Heartbeat::new(now);
+        let len = self.link.sender.queued.len();
+        (len > 0).then(|| self.link.sender.queued.copy_to_bytes(len))
     }
 
     pub fn queued(&self) -> usize {
-        self.sender.queued.len()
+        self.link.sender.queued.len()
     }
 
     pub fn unsent(&self) -> usize {
-        self.sender.unsent() + self.behind_snapshot.as_ref().map_or(0, Output::len)
+        self.link.sender.unsent() + self.behind_snapshot.as_ref().map_or(0, Output::len)
     }
 
     pub fn last_heard(&self) -> Moment {
-        self.last_heard
+        self.link.heartbeat.last_heard
     }
 
     pub fn is_too_far_behind(&mut self, limit: &OutputLimit, now: Moment) -> bool {
         let unsent = self.unsent();
         self.largest_frame = self.largest_frame.min(unsent);
-        if self.head_start > unsent && self.replica.acknowledged().is_some() {
-            self.head_start = unsent;
+        if self.sync_bytes > unsent && self.replica.acknowledged().is_some() {
+            self.sync_bytes = unsent;
         }
-        let change = unsent as i64 - (self.head_start + self.largest_frame) as i64 - self.reported_debt;
+        let change = unsent as i64 - (self.sync_bytes + self.largest_frame) as i64 - self.reported_debt;
         let reported = if change.unsigned_abs() >= DEBT_STEP { change } else { 0 };
         self.reported_debt += reported;
         let debt = self.replica.add_debt(reported) + change - reported;

@@ -3,6 +3,7 @@
 pub(super) mod actor;
 pub(super) mod backlog;
 pub(super) mod feed;
+pub(super) mod link;
 pub(super) mod outdated;
 pub(super) mod replica;
 pub(super) mod waiters;

@@ -9,7 +9,7 @@ use crate::base::time::UnixMs;
 use crate::protocol::{Args, Input, Parser, Span, Words, parse_integer};
 use crate::store::MAX_VALUE_LEN;
 
-/// One excerpt holds about this much, which bounds the time that applying it takes.
+/// One batch holds about this much, which bounds the time that applying it takes.
 const BATCH: usize = 256 * 1024;
 const MAX_ANNOTATION: usize = 1024;
 
@@ -22,13 +22,13 @@ pub struct RedisBatch {
     commands: Vec<Range<usize>>,
     steps: Vec<Step>,
     /// If there is one, all commands make a single step.
-    pub mending: Option<Mending>,
+    pub corrections: Option<Corrections>,
 }
 
 /// Gives the primary's results to commands whose own are not sure.
-pub struct Mending {
+pub struct Corrections {
     /// For each command, whether its result may be wrong.
-    pub is_doubted: Vec<bool>,
+    pub is_tainted: Vec<bool>,
     /// All that those have written, as it must be at the end.
     pub patches: Vec<Patch>,
 }
@@ -116,15 +116,15 @@ impl Cutter {
     }
 
     /// Makes one step of the first `steps`.
-    pub(super) fn cut_mended<const KEPT: usize>(
+    pub(super) fn cut_corrected<const KEPT: usize>(
         self,
         steps: usize,
-        mending: Mending,
+        corrections: Corrections,
         input: &mut Input<KEPT>,
     ) -> RedisBatch {
         let Step { ref commands, end } = self.draft.steps[steps - 1];
         let steps = vec![Step { commands: 0..commands.end, end }];
-        RedisBatch { bytes: input.take(end), steps, mending: Some(mending), ..self.draft }
+        RedisBatch { bytes: input.take(end), steps, corrections: Some(corrections), ..self.draft }
     }
 
     /// Returns whether there was a whole one.

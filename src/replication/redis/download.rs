@@ -4,7 +4,7 @@ use std::sync::mpsc::{self, Receiver, SyncSender, TryRecvError, TrySendError};
 
 use bytes::Bytes;
 
-use super::follower::Buffer;
+use super::link::Buffer;
 use super::{Import, Imported};
 use crate::base::time::UnixMs;
 use crate::rdb::FileError;

@@ -11,18 +11,19 @@ use std::sync::mpsc::{Receiver, TryRecvError};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::channel::mpsc::UnboundedSender;
 
+use super::RedisStream;
 use super::translate::Translator;
-use super::{RedisStream, Unsynced};
+use super::unsynced::Unsynced;
 use crate::base::Offset;
 use crate::base::time::Moment;
 use crate::config::Config;
-use crate::net::{Network, Sender, SocketId};
+use crate::net::{Network, SocketId};
 use crate::protocol::{Args, Input, Output, Parser};
+use crate::replication::primary::link::ReplicaLink;
 use crate::replication::replica::assembler::Assembler;
 use crate::replication::wire::Ack;
-use crate::replication::{Actors, HEARTBEAT, Replica, SyncKind};
+use crate::replication::{Actors, Replica, SyncKind};
 use crate::store::{Effects, Thresholds};
 
 const PING: &[u8] = b"*1\r\n$4\r\nPING\r\n";
@@ -33,8 +34,7 @@ const MAX_RESUME_POINTS: usize = 1 << 16;
 
 pub struct RedisFeed {
     pub replica: Arc<Replica>,
-    link: Option<(SocketId, UnboundedSender<Bytes>)>,
-    sender: Sender,
+    link: ReplicaLink,
     input: Input<MAX_REQUEST>,
     snapshot: Option<Box<Receiver<Bytes>>>,
     /// Redis finds the end of the file only if nothing follows it, so this waits for its first acknowledgement.
@@ -51,11 +51,9 @@ pub struct RedisFeed {
     synced: Option<Offset>,
     has_log: bool,
     /// As in `Feed`, these two are forgiven.
-    head_start: usize,
+    sync_bytes: usize,
     largest_batch: usize,
     reported_debt: i64,
-    last_heard: Moment,
-    last_sent: Moment,
 }
 
 fn stream_of(replica: &Replica) -> &RedisStream {
@@ -64,19 +62,20 @@ fn stream_of(replica: &Replica) -> &RedisStream {
 
 impl RedisFeed {
     pub fn new(replica: Arc<Replica>, config: &Config, now: Moment) -> RedisFeed {
-        let (stream, mut sender) = (stream_of(&replica), Sender::default());
+        let (stream, mut link) = (stream_of(&replica), ReplicaLink::new(now));
         let start = (stream.first_byte, replica.start);
         // The replica keeps quiet until it hears this, so nothing is lost while its socket is handed over.
         match replica.sync {
             _ if stream.is_listener => {}
             SyncKind::Full => {
-                sender.queued.put(format!("+FULLRESYNC {} {}\r\n", replica.run_id, start.0).as_bytes())
+                link.sender.queued.put(format!("+FULLRESYNC {} {}\r\n", replica.run_id, start.0).as_bytes())
             }
-            SyncKind::Partial => sender.queued.put(format!("+CONTINUE {}\r\n", replica.run_id).as_bytes()),
+            SyncKind::Partial => {
+                link.sender.queued.put(format!("+CONTINUE {}\r\n", replica.run_id).as_bytes())
+            }
         }
         RedisFeed {
-            link: None,
-            sender,
+            link,
             input: Input::default(),
             snapshot: stream.snapshot.take(),
             behind_snapshot: (replica.sync == SyncKind::Full).then(Output::default),
@@ -88,43 +87,36 @@ impl RedisFeed {
             unsynced: Unsynced::default(),
             synced: None,
             has_log: false,
-            head_start: 0,
+            sync_bytes: 0,
             largest_batch: 0,
             reported_debt: 0,
-            last_heard: now,
-            last_sent: now,
             replica,
         }
     }
 
     pub fn socket(&self) -> Option<SocketId> {
-        self.link.as_ref().map(|(socket, _)| *socket)
+        self.link.socket()
     }
 
     pub fn attach(&mut self, socket: SocketId, actors: &mut Actors) {
-        self.link = Some((socket, actors.spawn(self.replica.token)));
+        self.link.attach(socket, &self.replica, actors);
     }
 
     pub fn handle_sent(&mut self, now: Moment) {
-        self.sender.handle_sent();
+        self.link.sender.handle_sent();
         if self.behind_snapshot.is_some() || stream_of(&self.replica).is_listener {
-            self.last_heard = now;
+            self.link.heartbeat.last_heard = now;
         }
     }
 
     pub fn handle_bytes(&mut self, bytes: &[u8], now: Moment) {
-        self.last_heard = now;
         self.input.put(bytes);
         let ack = self.read_acknowledgements().unwrap_or_else(|| {
             self.replica.drop_links("it sent something other than a valid acknowledgement");
             self.input = Input::default();
             Ack::default()
         });
-        if let Some((_, actor)) = &self.link {
-            actor
-                .unbounded_send(Bytes::copy_from_slice(&ack.encode()))
-                .expect("an actor outlives its address");
-        }
+        self.link.receive(&ack.encode(), now);
     }
 
     fn read_acknowledgements(&mut self) -> Option<Ack> {
@@ -156,7 +148,7 @@ impl RedisFeed {
             return Some(Ack::default());
         }
         if let Some(mut commands) = self.behind_snapshot.take() {
-            commands.move_to(&mut self.sender.queued, commands.len());
+            commands.move_to(&mut self.link.sender.queued, commands.len());
         }
         if stream.is_listener || applied < self.points[0].0 {
             return Some(Ack::default());
@@ -181,7 +173,7 @@ impl RedisFeed {
     }
 
     fn put(&mut self, command: &[u8]) {
-        self.sender.queued.put(command);
+        self.link.sender.queued.put(command);
         self.note_put(command.len(), self.end.1);
     }
 
@@ -195,15 +187,12 @@ impl RedisFeed {
     }
 
     pub fn tick(&mut self, timeout: Duration, now: Moment) {
-        if now.since(self.last_heard) > timeout {
+        if self.link.heartbeat.has_timed_out(timeout, now) {
             self.replica.drop_links("it has been silent for longer than repl-timeout");
         } else if self.has_log && self.synced.unwrap_or_default() < self.assembler.sync_wanted {
             self.ask_for_acknowledgement();
         }
-        if self.behind_snapshot.is_none()
-            && now.since(self.last_sent) >= HEARTBEAT
-            && self.sender.unsent() == 0
-        {
+        if self.behind_snapshot.is_none() && self.link.is_heartbeat_due(now) {
             self.put(PING);
         }
     }
@@ -217,13 +206,13 @@ impl RedisFeed {
         }
         while let Some(delivery) = self.assembler.poll_batches()? {
             for frames in delivery.frames.chunk_by(|one, other| one.header.offset == other.header.offset) {
-                let out = self.behind_snapshot.as_mut().unwrap_or(&mut self.sender.queued);
+                let out = self.behind_snapshot.as_mut().unwrap_or(&mut self.link.sender.queued);
                 let (before, offset) = (out.len(), frames[0].header.offset);
                 let effects = frames.iter().flat_map(|frame| Effects(frame.effects()));
                 self.translator.translate(effects, thresholds, out);
                 let len = out.len() - before;
                 self.largest_batch = self.largest_batch.max(len);
-                self.head_start += if offset <= stream.granted_at { len } else { 0 };
+                self.sync_bytes += if offset <= stream.granted_at { len } else { 0 };
                 self.note_put(len, offset);
             }
         }
@@ -232,12 +221,12 @@ impl RedisFeed {
 
     fn read_snapshot(&mut self) {
         while let Some(snapshot) =
-            self.snapshot.as_ref().filter(|_| self.sender.queued.len() < SNAPSHOT_WINDOW)
+            self.snapshot.as_ref().filter(|_| self.link.sender.queued.len() < SNAPSHOT_WINDOW)
         {
             match snapshot.try_recv() {
                 Ok(piece) => {
-                    self.head_start += piece.len();
-                    self.sender.queued.put_shared(piece);
+                    self.sync_bytes += piece.len();
+                    self.link.sender.queued.put_shared(piece);
                 }
                 Err(TryRecvError::Empty) => return,
                 Err(TryRecvError::Disconnected) => {
@@ -257,7 +246,7 @@ impl RedisFeed {
             .complete(std::iter::from_fn(|| withheld.pop()), &mut commands);
         let len = commands.len();
         later.move_to(&mut commands, later.len());
-        (*later, self.head_start) = (commands, self.head_start + len);
+        (*later, self.sync_bytes) = (commands, self.sync_bytes + len);
         self.points.iter_mut().chain([&mut self.end]).for_each(|(bytes, _)| *bytes += len as u64);
     }
 
@@ -271,22 +260,18 @@ impl RedisFeed {
             self.ask_for_acknowledgement();
         }
         self.report_debt();
-        let sent = self.socket().map_or(0, |socket| self.sender.flush(socket, network));
-        if sent > 0 {
-            self.last_sent = now;
-        }
-        sent
+        self.link.flush(network, now)
     }
 
     /// Each shard's `Feed` holds it against the limit.
     fn report_debt(&mut self) {
-        let unsent = self.sender.unsent() + self.behind_snapshot.as_ref().map_or(0, Output::len);
+        let unsent = self.link.sender.unsent() + self.behind_snapshot.as_ref().map_or(0, Output::len);
         self.largest_batch = self.largest_batch.min(unsent);
         if self.behind_snapshot.is_none() {
-            self.head_start = self.head_start.min(unsent);
+            self.sync_bytes = self.sync_bytes.min(unsent);
         }
         let held = unsent + self.points.len() * size_of::<(u64, Offset)>();
-        let debt = held as i64 - (self.head_start + self.largest_batch) as i64;
+        let debt = held as i64 - (self.sync_bytes + self.largest_batch) as i64;
         self.replica.add_debt(debt - std::mem::replace(&mut self.reported_debt, debt));
     }
 

@@ -3,11 +3,12 @@
 use std::mem;
 use std::time::Duration;
 
-use super::take_line;
+use super::lines::take_line;
 use crate::base::time::Moment;
-use crate::net::{Endpoint, Network, Sender, SocketId};
+use crate::net::{Endpoint, Network, SocketId};
 use crate::protocol::{Input, encode_request};
-use crate::replication::greeting::Login;
+use crate::replication::connection::Connection;
+use crate::replication::exchange::Login;
 
 const ASK_EVERY: Duration = Duration::from_secs(1);
 /// A replica that has been gone for this long is no longer asked for writes.
@@ -26,10 +27,8 @@ pub(super) struct SiblingPoller {
 }
 
 struct Call {
-    socket: SocketId,
-    sender: Sender,
+    connection: Connection,
     input: Input<4096>,
-    is_connected: bool,
     listed: Vec<Endpoint>,
 }
 
@@ -48,19 +47,19 @@ impl SiblingPoller {
     }
 
     fn call_on(&mut self, socket: SocketId) -> Option<&mut Call> {
-        self.call.as_mut().filter(|call| call.socket == socket)
+        self.call.as_mut().filter(|call| call.connection.socket == socket)
     }
 
     pub fn has(&self, socket: SocketId) -> bool {
-        self.call.as_ref().is_some_and(|call| call.socket == socket)
+        self.call.as_ref().is_some_and(|call| call.connection.socket == socket)
     }
 
     pub fn handle_connected(&mut self, socket: SocketId) {
-        self.call_on(socket).into_iter().for_each(|call| call.is_connected = true);
+        self.call_on(socket).into_iter().for_each(|call| call.connection.handle_connected());
     }
 
     pub fn handle_sent(&mut self, socket: SocketId) {
-        self.call_on(socket).into_iter().for_each(|call| call.sender.handle_sent());
+        self.call_on(socket).into_iter().for_each(|call| call.connection.handle_sent());
     }
 
     /// `own` is the address under which the primary lists this server.
@@ -71,7 +70,7 @@ impl SiblingPoller {
             let line = match take_line(&mut call.input) {
                 Ok(Some(line)) => line,
                 Ok(None) => return self.call = Some(call),
-                Err(_) => return network.close(call.socket),
+                Err(_) => return call.connection.close(network),
             };
             let line = String::from_utf8_lossy(&line);
             if line.starts_with("master_replid:") {
@@ -111,21 +110,18 @@ impl SiblingPoller {
         if now >= self.ask_at {
             self.ask_at = now + ASK_EVERY;
             let call = self.call.get_or_insert_with(|| {
-                let mut sender = Sender::default();
-                sender.queued.put(login.request());
-                let socket = network.dial(primary);
-                Call { socket, sender, input: Input::default(), is_connected: false, listed: Vec::new() }
+                let mut connection = Connection::dial(primary, network, now);
+                connection.sender.queued.put(login.request());
+                Call { connection, input: Input::default(), listed: Vec::new() }
             });
-            if call.sender.unsent() <= login.request().len() {
-                call.sender.queued.put(&encode_request(&["INFO", "replication"]));
+            if call.connection.sender.unsent() <= login.request().len() {
+                call.connection.sender.queued.put(&encode_request(&["INFO", "replication"]));
             }
         }
-        if let Some(call) = self.call.as_mut().filter(|call| call.is_connected) {
-            call.sender.flush(call.socket, network);
-        }
+        self.call.iter_mut().for_each(|call| call.connection.flush(network, now));
     }
 
     pub fn disconnect(&mut self, network: &mut impl Network) {
-        self.call.take().into_iter().for_each(|call| network.close(call.socket));
+        self.call.take().into_iter().for_each(|call| call.connection.close(network));
     }
 }

@@ -9,7 +9,7 @@ use super::peer_query::PeerQuery;
 use crate::base::time::Moment;
 use crate::net::{Endpoint, Network};
 use crate::replication::Redirection;
-use crate::replication::greeting::Login;
+use crate::replication::exchange::Login;
 use crate::replication::handshake::{Ask, Caller, Purpose};
 use crate::replication::local::LocalServer;
 
@@ -72,7 +72,7 @@ impl SiblingAnnouncer {
             let request = Ask { caller, purpose, former }.encode();
             let requests = due.map(|peer| (peer.clone(), request.clone()));
             self.query
-                .insert(PeerQuery::new(requests, Login::new(&server.config), patience, false, now))
+                .insert(PeerQuery::new(requests, Login::new(server.config), patience, false, now))
                 .poll(network, now);
         }
     }

@@ -31,7 +31,7 @@ pub struct Assembler {
     delivered: Offset,
     pub sync_wanted: Offset,
     /// Whether the primary can be asked for keyspace events.
-    pub takes_wishes: bool,
+    pub takes_events_requests: bool,
     /// The newest list, until it is taken.
     pub siblings: Option<Vec<Endpoint>>,
     /// Whether the newest list said that one of them is Redis.
@@ -84,7 +84,7 @@ impl Assembler {
             links: (0..links).map(inbound).collect(),
             delivered: start,
             sync_wanted: Offset(0),
-            takes_wishes: false,
+            takes_events_requests: false,
             siblings: None,
             has_redis_sibling: false,
             siblings_serial: None,
@@ -108,7 +108,7 @@ impl Assembler {
             let bytes = link.input.take(header.message_len());
             match (header.kind, link.in_snapshot) {
                 (Kind::Heartbeat, _) => {
-                    self.takes_wishes |= header.parts == 1;
+                    self.takes_events_requests |= header.parts == 1;
                     if header.len > 0 && Some(header.offset) > self.settings_serial {
                         (self.sync_replicas, self.settings_serial) =
                             (parse_sync_replicas(&bytes[Header::LEN..]), Some(header.offset));

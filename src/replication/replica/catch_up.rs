@@ -10,7 +10,7 @@ use super::peer_query::PeerQuery;
 use crate::base::time::Moment;
 use crate::base::{Offset, Position, RedisPosition};
 use crate::net::{Endpoint, Network};
-use crate::replication::greeting::Login;
+use crate::replication::exchange::Login;
 use crate::replication::handshake::{Answer, Ask, Caller, PeerRole, Purpose};
 use crate::replication::local::LocalServer;
 use crate::replication::{Follower, PromotionPlan, Transition};
@@ -42,7 +42,7 @@ impl CatchUp {
         let others =
             others.map(|peer| request(peer, if plan.deposes { Purpose::Recruit } else { Purpose::Look }));
         let requests = others.chain(former.map(|former| request(former, Purpose::Depose)));
-        let query = PeerQuery::new(requests, Login::new(&server.config), plan.patience, plan.retries, now);
+        let query = PeerQuery::new(requests, Login::new(server.config), plan.patience, plan.retries, now);
         CatchUp {
             plan: plan.clone(),
             query: Some(query),

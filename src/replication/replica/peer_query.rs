@@ -6,8 +6,9 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use crate::base::time::Moment;
-use crate::net::{Endpoint, Network, Sender, SocketId};
-use crate::replication::greeting::{Greeting, Login};
+use crate::net::{Endpoint, Network, SocketId};
+use crate::replication::connection::Connection;
+use crate::replication::exchange::{Exchange, Login};
 use crate::replication::handshake::Answer;
 
 const RETRY_AFTER: Duration = Duration::from_millis(50);
@@ -15,15 +16,15 @@ const RETRY_AFTER: Duration = Duration::from_millis(50);
 const LONGEST_GAP: Duration = Duration::from_millis(250);
 
 pub struct PeerQuery {
-    inquiries: Vec<Inquiry>,
+    probes: Vec<Probe>,
     login: Login,
-    patience: Duration,
+    time_left: Duration,
     last_poll: Moment,
     /// Whether a peer that turns the connection away is tried again. One that is only busy always is.
     retries: bool,
 }
 
-struct Inquiry {
+struct Probe {
     peer: Endpoint,
     request: Bytes,
     call: Option<Call>,
@@ -32,14 +33,13 @@ struct Inquiry {
 }
 
 struct Call {
-    socket: SocketId,
-    sender: Sender,
-    greeting: Greeting,
+    connection: Connection,
+    exchange: Exchange,
 }
 
-impl Inquiry {
+impl Probe {
     fn is_on(&self, socket: SocketId) -> bool {
-        self.call.as_ref().is_some_and(|call| call.socket == socket)
+        self.call.as_ref().is_some_and(|call| call.connection.socket == socket)
     }
 
     fn end_call(
@@ -48,7 +48,7 @@ impl Inquiry {
         retry_at: Option<Moment>,
         network: &mut impl Network,
     ) {
-        self.call.take().into_iter().for_each(|call| network.close(call.socket));
+        self.call.take().into_iter().for_each(|call| call.connection.close(network));
         (self.outcome, self.dial_at) = (outcome, retry_at);
     }
 }
@@ -57,31 +57,33 @@ impl PeerQuery {
     pub fn new(
         requests: impl Iterator<Item = (Endpoint, Bytes)>,
         login: Login,
-        patience: Duration,
+        time_left: Duration,
         retries: bool,
         now: Moment,
     ) -> PeerQuery {
-        let inquiry = |(peer, request)| Inquiry {
+        let probe = |(peer, request)| Probe {
             peer,
             request,
             call: None,
             dial_at: Some(Moment(0)),
             outcome: Err("it did not answer within catch-up-timeout".into()),
         };
-        PeerQuery { inquiries: requests.map(inquiry).collect(), login, patience, last_poll: now, retries }
+        PeerQuery { probes: requests.map(probe).collect(), login, time_left, last_poll: now, retries }
     }
 
     pub fn has(&self, socket: SocketId) -> bool {
-        self.inquiries.iter().any(|inquiry| inquiry.is_on(socket))
+        self.probes.iter().any(|probe| probe.is_on(socket))
     }
 
-    fn inquiry_on(&mut self, socket: SocketId) -> Option<&mut Inquiry> {
-        self.inquiries.iter_mut().find(|inquiry| inquiry.is_on(socket))
+    fn probe_on(&mut self, socket: SocketId) -> Option<&mut Probe> {
+        self.probes.iter_mut().find(|probe| probe.is_on(socket))
     }
 
     pub fn handle_connected(&mut self, socket: SocketId, network: &mut impl Network) {
-        if let Some(Inquiry { call: Some(call), .. }) = self.inquiry_on(socket) {
-            call.sender.flush(socket, network);
+        let now = self.last_poll;
+        if let Some(Probe { call: Some(call), .. }) = self.probe_on(socket) {
+            call.connection.handle_connected();
+            call.connection.flush(network, now);
         }
     }
 
@@ -92,13 +94,13 @@ impl PeerQuery {
         network: &mut impl Network,
         now: Moment,
     ) {
-        let Some(inquiry) = self.inquiry_on(socket) else { return };
-        match inquiry.call.as_mut().expect("it has the socket").greeting.receive(&mut bytes) {
+        let Some(probe) = self.probe_on(socket) else { return };
+        match probe.call.as_mut().expect("it has the socket").exchange.receive(&mut bytes) {
             Ok(None) => {}
-            Ok(Some(status)) => inquiry.end_call(Answer::parse(&status), None, network),
+            Ok(Some(status)) => probe.end_call(Answer::parse(&status), None, network),
             Err(refusal) => {
                 let is_busy = refusal.has_code("LOADING") || refusal.has_code("BUSY");
-                inquiry.end_call(Err(refusal.reason()), is_busy.then(|| now + RETRY_AFTER), network);
+                probe.end_call(Err(refusal.reason()), is_busy.then(|| now + RETRY_AFTER), network);
             }
         }
     }
@@ -111,32 +113,32 @@ impl PeerQuery {
         now: Moment,
     ) {
         let retry_at = self.retries.then(|| now + RETRY_AFTER);
-        if let Some(inquiry) = self.inquiry_on(socket) {
-            inquiry.end_call(Err(why.to_string()), retry_at, network);
+        if let Some(probe) = self.probe_on(socket) {
+            probe.end_call(Err(why.to_string()), retry_at, network);
         }
     }
 
     /// Dials what is due. Returns whether there is nothing more to wait for.
     pub fn poll(&mut self, network: &mut impl Network, now: Moment) -> bool {
-        for inquiry in &mut self.inquiries {
-            if inquiry.dial_at.take_if(|at| *at <= now).is_some() {
-                let mut sender = Sender::default();
-                let greeting = Greeting::send(&self.login, &inquiry.request, &mut sender);
-                inquiry.call = Some(Call { socket: network.dial(&inquiry.peer), sender, greeting });
+        for probe in &mut self.probes {
+            if probe.dial_at.take_if(|at| *at <= now).is_some() {
+                let mut connection = Connection::dial(&probe.peer, network, now);
+                let exchange = Exchange::send(&self.login, &probe.request, &mut connection.sender);
+                probe.call = Some(Call { connection, exchange });
             }
         }
         // A slow rewrite of the config file, which Sentinel asks for as it promotes, is not held against the peers.
         let gap = now.since(std::mem::replace(&mut self.last_poll, now));
-        self.patience = self.patience.saturating_sub(gap.min(LONGEST_GAP));
-        self.patience.is_zero()
-            || self.inquiries.iter().all(|inquiry| inquiry.call.is_none() && inquiry.dial_at.is_none())
+        self.time_left = self.time_left.saturating_sub(gap.min(LONGEST_GAP));
+        self.time_left.is_zero()
+            || self.probes.iter().all(|probe| probe.call.is_none() && probe.dial_at.is_none())
     }
 
     pub fn finish(self, network: &mut impl Network) -> Vec<(Endpoint, Result<Answer, String>)> {
-        let outcome = |inquiry: Inquiry| {
-            inquiry.call.into_iter().for_each(|call| network.close(call.socket));
-            (inquiry.peer, inquiry.outcome)
+        let outcome = |probe: Probe| {
+            probe.call.into_iter().for_each(|call| call.connection.close(network));
+            (probe.peer, probe.outcome)
         };
-        self.inquiries.into_iter().map(outcome).collect()
+        self.probes.into_iter().map(outcome).collect()
     }
 }

@@ -28,7 +28,7 @@ impl Login {
 }
 
 #[derive(PartialEq, Eq)]
-pub struct Greeting {
+pub struct Exchange {
     line: Vec<u8>,
     awaits_login: bool,
     login_error: Option<Vec<u8>>,
@@ -54,11 +54,11 @@ impl Refusal {
     }
 }
 
-impl Greeting {
-    pub fn send(login: &Login, request: &[u8], sender: &mut Sender) -> Greeting {
+impl Exchange {
+    pub fn send(login: &Login, request: &[u8], sender: &mut Sender) -> Exchange {
         sender.queued.put(&login.0);
         sender.queued.put(request);
-        Greeting { line: Vec::new(), awaits_login: !login.0.is_empty(), login_error: None }
+        Exchange { line: Vec::new(), awaits_login: !login.0.is_empty(), login_error: None }
     }
 
     /// Takes bytes up to the end of the reply, and gives its status once it is whole.
