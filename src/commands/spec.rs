@@ -74,6 +74,8 @@ bitflags::bitflags! {
 
         /// Needs every shard's list of clients.
         const LISTS_CLIENTS = 1 << 32;
+        /// Needs every shard's backlog.
+        const READS_BACKLOG = 1 << 31;
         /// Replies even after `CLIENT REPLY OFF`.
         const NEVER_MUTED = 1 << 33;
         /// Takes an offset on a primary, like a write, but also runs on a replica.

@@ -78,6 +78,10 @@ impl Replicas {
         self.outdated.iter().chain(self.attached.iter().filter_map(|replica| replica.outdated()))
     }
 
+    pub fn is_outdated(&self, address: &Endpoint) -> bool {
+        self.outdated().any(|outdated| outdated.address == *address)
+    }
+
     pub fn note_outdated(&mut self, outdated: Outdated) {
         self.outdated.retain(|known| known.run_id != outdated.run_id);
         self.outdated.drain(..self.outdated.len().saturating_sub(MAX_OUTDATED - 1));

@@ -254,7 +254,7 @@ pub struct Report {
     /// Its backlog has every frame of its own after this offset.
     pub backlog_floor: Offset,
     pub backlog_len: usize,
-    /// Those frames, while a full sync is under way.
+    /// Those frames, while a full sync is under way and for the commands that ask for them.
     pub backlog: Vec<Bytes>,
     /// From the shard that follows the primary, while it is connected.
     pub primary_last_heard: Option<Moment>,

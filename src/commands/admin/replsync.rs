@@ -19,7 +19,7 @@ const PEER: Flags = ALWAYS.union(flags!(ADMIN NO_MULTI NEVER_PAUSED));
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
     family("replsync", &[
-        server("replsync|open", -3, open, PEER, "Starts a sync and becomes its first link."),
+        server("replsync|open", -3, open, PEER.union(Flags::READS_BACKLOG), "Starts a sync and becomes its first link."),
         session("replsync|join", 4, join, PEER, "Becomes a further link of a sync."),
         server("replsync|ask", -3, ask, PEER, "Tells a server that is about to be a primary what this one holds."),
         help("replsync|help"),
