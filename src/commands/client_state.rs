@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use bytes::Bytes;
 
-use super::admin::psync::Introduction;
+use super::admin::psync::ReplconfOptions;
 use super::connection::transaction::{Transaction, Watching};
 use super::{Command, Error, Flags, Handler, Origin, Reach, Refusal};
 use crate::access::Session;
@@ -28,7 +28,7 @@ pub struct ClientModes {
     /// By `Topic`.
     pub(super) subscriptions: [HashSet<Bytes>; 3],
     pub monitor: Option<MonitorLease>,
-    pub(super) introduction: Option<Box<Introduction>>,
+    pub(super) replconf_options: Option<Box<ReplconfOptions>>,
     /// What monitors are to hear of its command, once that has ended.
     pub(super) monitor_lines: Vec<u8>,
     /// Whether a command of the running transaction has entered the slow log.

@@ -22,7 +22,7 @@ pub fn ratio(part: usize, whole: usize) -> f64 {
 
 /// What the shards report, and so nothing inside a script: the backlog, and the buffers of replicas and clients.
 pub fn buffers(call: &ServerCall) -> Option<[usize; 3]> {
-    let replicas = call.server.replicas.live().map(|replica| replica.add_debt(0).max(0) as usize).sum();
+    let replicas = call.server.replicas.live().map(|replica| replica.add_lag(0).max(0) as usize).sum();
     let backlog = call.reports.iter().map(|report| report.backlog_len).sum();
     (!call.reports.is_empty()).then(|| [backlog, replicas, ClientTotals::total(call.reports).buffered])
 }

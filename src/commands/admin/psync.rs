@@ -31,7 +31,7 @@ pub const COMMANDS: &[Command] = &[
 
 /// What a connection has options of itself with `REPLCONF`.
 #[derive(Clone, Default)]
-pub struct Introduction {
+pub struct ReplconfOptions {
     host: Option<String>,
     port: u16,
     takes_marked_file: bool,
@@ -43,7 +43,7 @@ fn replconf(call: &mut SessionCall) -> Outcome {
     if !call.args.len().is_multiple_of(2) {
         return Err(Error::SYNTAX);
     }
-    let mut options = call.modes.introduction.clone().unwrap_or_default();
+    let mut options = call.modes.replconf_options.clone().unwrap_or_default();
     while let Some(option) = call.args.next() {
         let value = call.args.word();
         match &keyword(option)[..] {
@@ -65,13 +65,13 @@ fn replconf(call: &mut SessionCall) -> Outcome {
             _ => return Err(Error::quoting("Unrecognized REPLCONF option: ", option, "")),
         }
     }
-    call.modes.introduction = Some(options);
+    call.modes.replconf_options = Some(options);
     call.reply.ok();
     Ok(())
 }
 
-fn introduction(call: &ServerCall) -> Introduction {
-    call.modes.introduction.as_deref().cloned().unwrap_or_default()
+fn replconf_options(call: &ServerCall) -> ReplconfOptions {
+    call.modes.replconf_options.as_deref().cloned().unwrap_or_default()
 }
 
 fn require_room_for_snapshot(call: &ServerCall) -> Outcome {
@@ -92,7 +92,7 @@ fn start_snapshot(
 }
 
 fn sync(call: &mut ServerCall) -> Outcome {
-    let options = introduction(call);
+    let options = replconf_options(call);
     if options.takes_marked_file && !options.wants_only_file {
         return attach(call, None, true);
     }
@@ -103,13 +103,13 @@ fn sync(call: &mut ServerCall) -> Outcome {
 
 fn psync(call: &mut ServerCall) -> Outcome {
     let (id, next_byte) = (Id::parse(call.args.word()), integer(call.args.word())?);
-    if !introduction(call).takes_marked_file {
+    if !replconf_options(call).takes_marked_file {
         return Err(Error::new(
             "PSYNC needs REPLCONF capa eof first, as the snapshot's length is not known ahead",
         ));
     }
     let asked = id.zip(u64::try_from(next_byte).ok().and_then(|next| next.checked_sub(1)));
-    let resumption = match asked.filter(|_| introduction(call).takes_new_id) {
+    let resumption = match asked.filter(|_| replconf_options(call).takes_new_id) {
         Some((id, bytes)) => find_offset(call, id, bytes)?.map(|offset| (bytes, offset)),
         None => None,
     };
@@ -171,7 +171,7 @@ fn attach(call: &mut ServerCall, resumption: Option<(u64, Offset)>, is_listener:
         None => (SyncKind::Full, Some(Box::new(start_snapshot(call, Some(withheld.clone()))?))),
     };
     let ((first_byte, start), options) =
-        (resumption.unwrap_or((FIRST_BYTE, call.offset)), introduction(call));
+        (resumption.unwrap_or((FIRST_BYTE, call.offset)), replconf_options(call));
     let address = Endpoint {
         host: options.host.unwrap_or_else(|| call.session.peer.remote.ip().to_string()),
         port: options.port,

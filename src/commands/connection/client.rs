@@ -157,7 +157,7 @@ fn all_rows(server: &ServerState, reports: &[Report]) -> Vec<ClientRow> {
     let replicas = server.replicas.live().map(|replica| {
         let mut row = ClientRow::new(&replica.session, ClientKind::Replica);
         row.session.last_active = replica.last_heard();
-        row.output_len = replica.add_debt(0).max(0) as usize;
+        row.output_len = replica.add_lag(0).max(0) as usize;
         row
     });
     let mut rows: Vec<_> =

@@ -25,8 +25,8 @@ const MIN_CHUNK: usize = 64 * 1024;
 const MAX_CHUNK: usize = 2 << 20;
 /// A snapshot runs this many times faster than the writes, which bounds what they make it set aside.
 const SNAPSHOT_PACE: usize = 4;
-/// Smaller changes of debt are not worth a write to memory that all shards share.
-const DEBT_STEP: u64 = 64 * 1024;
+/// Smaller changes of lag are not worth a write to memory that all shards share.
+const LAG_STEP: u64 = 64 * 1024;
 
 pub struct Feed {
     pub replica: Arc<Replica>,
@@ -37,7 +37,7 @@ pub struct Feed {
     sync_requested: Offset,
     sync_bytes: usize,
     largest_frame: usize,
-    reported_debt: i64,
+    reported_lag: i64,
     over_soft_limit_since: Option<Moment>,
 }
 
@@ -71,7 +71,7 @@ impl Feed {
             sync_requested: Offset(0),
             sync_bytes: 0,
             largest_frame: 0,
-            reported_debt: 0,
+            reported_lag: 0,
             over_soft_limit_since: None,
         }
     }
@@ -218,10 +218,66 @@ impl Feed {
         if self.sync_bytes > unsent && self.replica.acknowledged().is_some() {
             self.sync_bytes = unsent;
         }
-        let change = unsent as i64 - (self.sync_bytes + self.largest_frame) as i64 - self.reported_debt;
-        let reported = if change.unsigned_abs() >= DEBT_STEP { change } else { 0 };
-        self.reported_debt += reported;
-        let debt = self.replica.add_debt(reported) + change - reported;
-        limit.is_exceeded(debt.max(0) as usize, &mut self.over_soft_limit_since, now)
+        let change = unsent as i64 - (self.sync_bytes + self.largest_frame) as i64 - self.reported_lag;
+        let reported = if change.unsigned_abs() >= LAG_STEP { change } else { 0 };
+        self.reported_lag += reported;
+        let lag = self.replica.add_lag(reported) + change - reported;
+        limit.is_exceeded(lag.max(0) as usize, &mut self.over_soft_limit_since, now)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::access::Session;
+    use crate::base::Id;
+    use crate::net::{Address, Endpoint, Peer};
+    use crate::replication::SyncKind;
+    use crate::store::{Effect, KeyHasher, Thresholds, Use};
+
+    const NOW: Moment = Moment(1);
+    const NEWS: PrimaryNews =
+        PrimaryNews { serial: 0, replicas: Vec::new(), outranks_redis: false, sync_replicas: 0 };
+
+    fn first_release(sync: SyncKind) -> Arc<Replica> {
+        let (run_id, address) = (Id::random(&mut fastrand::Rng::with_seed(0)), Address::Unix(""));
+        let session = Session::new(1, Peer { remote: address, local: address, fd: 0 }, NOW);
+        let mut replica =
+            Replica::new(1, run_id, Endpoint::new("replica", 1).unwrap(), session, sync, Offset(0));
+        replica.effects = EffectsVersion::FIRST;
+        Arc::new(replica)
+    }
+
+    fn put(db: usize) -> Effect<'static> {
+        Effect::Put { db, key: b"k", value: b"v", deadline: None }
+    }
+
+    fn frame(offset: u64, db: usize) -> Vec<u8> {
+        let mut effects = Vec::new();
+        put(db).encode(&mut effects);
+        let header = Header { offset: Offset(offset), len: effects.len(), ..Header::bare(Kind::Frame) };
+        [&header.encode()[..], &effects].concat()
+    }
+
+    #[test]
+    fn an_older_replica_is_sent_no_backlog_or_snapshot_that_it_cannot_take_and_nothing_after() {
+        let empty = Feed::new(first_release(SyncKind::Partial), &NEWS, NOW).unsent();
+        for (db, is_too_new) in [(15, false), (16, true)] {
+            let mut backlog = Backlog::new(Arc::default(), 1 << 20);
+            backlog.push_shared(Offset(1), frame(1, db).into());
+            let partial = Feed::partial(first_release(SyncKind::Partial), &NEWS, &backlog, NOW);
+
+            let mut slice = Slice::new(KeyHasher::new([0; 4]));
+            slice.apply(&put(db), &Thresholds::default(), Use::default());
+            let mut full = Feed::full(first_release(SyncKind::Full), &NEWS, &mut slice, NOW);
+            full.queue_chunk(&mut slice, SlotRange::default());
+
+            for mut feed in [partial, full] {
+                feed.put_frame(&frame(2, 0));
+                let found =
+                    [feed.unsent() == empty, feed.replica.is_dropped(), feed.replica.outdated().is_some()];
+                assert_eq!(found, [is_too_new; 3], "{} sync of database {db}", feed.replica.sync);
+            }
+        }
     }
 }

@@ -43,7 +43,7 @@ pub struct Replica {
     dropped: AtomicBool,
     last_heard: AtomicU64,
     /// Stream bytes that its links have yet to send, less the snapshot bytes that held them back.
-    debt: AtomicI64,
+    lag: AtomicI64,
 }
 
 impl Replica {
@@ -70,7 +70,7 @@ impl Replica {
             synced: AtomicU64::new(0),
             doubted: AtomicU64::new(0),
             dropped: AtomicBool::new(false),
-            debt: AtomicI64::new(0),
+            lag: AtomicI64::new(0),
         }
     }
 
@@ -130,9 +130,9 @@ impl Replica {
         Moment(self.last_heard.load(Relaxed))
     }
 
-    /// Returns the debt over all links.
-    pub fn add_debt(&self, change: i64) -> i64 {
-        if change == 0 { self.debt.load(Relaxed) } else { self.debt.fetch_add(change, Relaxed) + change }
+    /// Returns the lag over all links.
+    pub fn add_lag(&self, change: i64) -> i64 {
+        if change == 0 { self.lag.load(Relaxed) } else { self.lag.fetch_add(change, Relaxed) + change }
     }
 
     #[inline]

@@ -53,7 +53,7 @@ pub struct RedisFeed {
     /// As in `Feed`, these two are forgiven.
     sync_bytes: usize,
     largest_batch: usize,
-    reported_debt: i64,
+    reported_lag: i64,
 }
 
 fn stream_of(replica: &Replica) -> &RedisStream {
@@ -89,7 +89,7 @@ impl RedisFeed {
             has_log: false,
             sync_bytes: 0,
             largest_batch: 0,
-            reported_debt: 0,
+            reported_lag: 0,
             replica,
         }
     }
@@ -259,20 +259,20 @@ impl RedisFeed {
         if self.asked_at.is_none_or(|(_, offset)| offset < self.end.1) {
             self.ask_for_acknowledgement();
         }
-        self.report_debt();
+        self.report_lag();
         self.link.flush(network, now)
     }
 
     /// Each shard's `Feed` holds it against the limit.
-    fn report_debt(&mut self) {
+    fn report_lag(&mut self) {
         let unsent = self.link.sender.unsent() + self.behind_snapshot.as_ref().map_or(0, Output::len);
         self.largest_batch = self.largest_batch.min(unsent);
         if self.behind_snapshot.is_none() {
             self.sync_bytes = self.sync_bytes.min(unsent);
         }
         let held = unsent + self.points.len() * size_of::<(u64, Offset)>();
-        let debt = held as i64 - (self.sync_bytes + self.largest_batch) as i64;
-        self.replica.add_debt(debt - std::mem::replace(&mut self.reported_debt, debt));
+        let lag = held as i64 - (self.sync_bytes + self.largest_batch) as i64;
+        self.replica.add_lag(lag - std::mem::replace(&mut self.reported_lag, lag));
     }
 
     /// Leaves what a partial resync needs.
