@@ -41,7 +41,7 @@ fn block_size(size: usize) -> isize {
 
 #[cold]
 fn add_to_total(change: isize) {
-    let total = TOTAL.fetch_add(change, Ordering::Relaxed) + change;
+    let total = TOTAL.fetch_add(change, Ordering::Relaxed).wrapping_add(change);
     if total > PEAK.load(Ordering::Relaxed) {
         PEAK.fetch_max(total, Ordering::Relaxed);
     } else if change < 0 {
@@ -49,9 +49,10 @@ fn add_to_total(change: isize) {
     }
 }
 
+/// The sums wrap, as a request may be for nearly `isize::MAX` and an allocator must not panic.
 #[inline]
 fn count(change: isize) {
-    let mut unreported = UNREPORTED.get() + change;
+    let mut unreported = UNREPORTED.get().wrapping_add(change);
     if unreported.unsigned_abs() >= REPORT_FROM {
         add_to_total(std::mem::take(&mut unreported));
     }
@@ -76,14 +77,14 @@ unsafe impl GlobalAlloc for CountingAllocator {
 
     #[inline]
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
-        count(-block_size(layout.size()));
+        count(block_size(layout.size()).wrapping_neg());
         // SAFETY: as above.
         unsafe { MiMalloc.dealloc(memory, layout) }
     }
 
     #[inline]
     unsafe fn realloc(&self, memory: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
-        count(block_size(new_size) - block_size(layout.size()));
+        count(block_size(new_size).wrapping_sub(block_size(layout.size())));
         // SAFETY: as above.
         unsafe { MiMalloc.realloc(memory, layout, new_size) }
     }
