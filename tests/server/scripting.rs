@@ -550,6 +550,31 @@ fn oversized_values_get_errors() {
 }
 
 #[test]
+fn native_functions_take_as_many_arguments_as_the_stack_holds() {
+    // Varargs grow past the 8,000 slots that a native function may ask for.
+    let script = "
+        local functions, calls = {pcall, xpcall, load, loadstring, pairs, next, rawget, rawset, unpack}, 0
+        for _, library in ipairs{string, table, math, bit, struct, cjson, cmsgpack} do
+            for _, f in pairs(library) do functions[#functions + 1] = type(f) == 'function' and f or nil end
+        end
+        functions[#functions + 1] = redis.pcall
+        local function call(f, first, extra, ...)
+            if extra > 0 then return call(f, first, extra - 1, 'b', ...) end
+            pcall(f, first, ...)
+            calls = calls + 1
+        end
+        local words = {}
+        for i = 1, 7990 do words[i] = 'b' end
+        for _, f in ipairs(functions) do
+            for _, first in ipairs{'b', {{b = {}}}, function() end} do
+                for _, extra in ipairs{0, 5, 9, 40} do call(f, first, extra, unpack(words)) end
+            end
+        end
+        return calls == 12 * #functions and calls > 900";
+    Server::start(1).client().check(eval(script), "1");
+}
+
+#[test]
 fn a_table_that_holds_itself_makes_a_reply_that_ends() {
     let check = || {
         assert_refused(&[

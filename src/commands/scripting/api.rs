@@ -1,11 +1,12 @@
 //! The `redis` table. Under Valkey's name for it, `server`, its errors are in Valkey's words.
 
 use bytes::Buf;
+use mlua::Table;
 
 use super::catalog::register_function;
 use super::convert::push_reply;
 use super::fault::{Fallible, Fault, push_error};
-use super::vm::{Index, Lua, Native, Value, upvalue};
+use super::vm::{Index, Lua, Native, Setup, Value, upvalue};
 use crate::commands::Error;
 use crate::control::REDIS_VERSION;
 use crate::protocol::{Protocol, Words, format_double};
@@ -32,38 +33,40 @@ const FOR_SCRIPTS: &[(&str, Native)] = &[
     ("debug", |_| Ok(0)),
 ];
 
-pub fn push_for_scripts(lua: Lua, name: &str) {
-    push_table(lua, name, FOR_SCRIPTS);
+pub fn table_for_scripts(setup: &Setup, name: &str) -> mlua::Result<Table> {
+    let table = create_table(setup, name, FOR_SCRIPTS)?;
     for (name, value) in [("NONE", 0), ("AOF", 1), ("SLAVE", 2), ("REPLICA", 2), ("ALL", 3)] {
-        lua.put(&format!("REPL_{name}"), Value::Number(value.into()));
+        table.raw_set(format!("REPL_{name}"), value)?;
     }
+    Ok(table)
 }
 
 /// What a library has while it loads.
-pub fn push_for_libraries(lua: Lua, name: &str) {
-    push_table(lua, name, &[("register_function", register_function), ("log", log)]);
+pub fn table_for_libraries(setup: &Setup, name: &str) -> mlua::Result<Table> {
+    create_table(setup, name, &[("register_function", register_function), ("log", log)])
 }
 
-fn push_table(lua: Lua, name: &str, natives: &[(&str, Native)]) {
-    lua.push(Value::Text(name.as_bytes()));
-    lua.push(Value::Table);
-    lua.put_closures(natives, lua.top() - 1);
-    lua.replace(-2);
+fn create_table(setup: &Setup, name: &str, natives: &[(&str, Native)]) -> mlua::Result<Table> {
+    let table = setup.create_table()?;
+    for &(function, native) in natives {
+        table.raw_set(function, setup.native(native, name)?)?;
+    }
     for (name, level) in ["LOG_DEBUG", "LOG_VERBOSE", "LOG_NOTICE", "LOG_WARNING"].into_iter().zip(0..) {
-        lua.put(name, Value::Number(level.into()));
+        table.raw_set(name, level)?;
     }
     let parts = REDIS_VERSION.split('.').map(|part| part.parse::<f64>().expect("it is a number"));
-    lua.put("REDIS_VERSION_NUM", Value::Number(parts.fold(0.0, |number, part| number * 256.0 + part)));
-    lua.put("REDIS_VERSION", Value::Text(REDIS_VERSION.as_bytes()));
+    table.raw_set("REDIS_VERSION_NUM", parts.fold(0.0, |number, part| number * 256.0 + part))?;
+    table.raw_set("REDIS_VERSION", REDIS_VERSION)?;
+    Ok(table)
 }
 
 /// The name of the table that the running function belongs to.
-pub fn own_name(lua: Lua) -> &'static str {
+pub fn own_name(lua: &Lua) -> &'static str {
     NAMES[usize::from(lua.value(upvalue(1)) == Value::Text(b"server"))]
 }
 
 #[inline]
-fn call(lua: Lua, raises: bool) -> Fallible<Index> {
+fn call(lua: &mut Lua, raises: bool) -> Fallible<Index> {
     lua.tick()?;
     let (unknown, misused) = match own_name(lua) {
         "redis" => (
@@ -103,7 +106,7 @@ fn call(lua: Lua, raises: bool) -> Fallible<Index> {
 }
 
 #[inline]
-fn read_request(lua: Lua, request: &mut Words) -> Result<(), Error> {
+fn read_request(lua: &Lua, request: &mut Words) -> Result<(), Error> {
     request.clear();
     if lua.top() == 0 {
         return Err(Error::new("Please specify at least one argument for this redis lib call"));
@@ -131,7 +134,7 @@ fn read_request(lua: Lua, request: &mut Words) -> Result<(), Error> {
 }
 
 /// Otherwise it pushes the error, which the function returns rather than raises.
-fn only_text(lua: Lua<'_>) -> Option<&[u8]> {
+fn only_text<'a>(lua: &'a Lua) -> Option<&'a [u8]> {
     if let (1, Value::Text(text)) = (lua.top(), lua.value(1)) {
         return Some(text);
     }
@@ -139,7 +142,7 @@ fn only_text(lua: Lua<'_>) -> Option<&[u8]> {
     None
 }
 
-fn error_reply(lua: Lua) -> Fallible<Index> {
+fn error_reply(lua: &mut Lua) -> Fallible<Index> {
     if let Some(text) = only_text(lua) {
         lua.afford(text.len())?;
         let text = text.strip_prefix(b"-").unwrap_or(text);
@@ -150,7 +153,7 @@ fn error_reply(lua: Lua) -> Fallible<Index> {
     Ok(1)
 }
 
-fn status_reply(lua: Lua) -> Fallible<Index> {
+fn status_reply(lua: &mut Lua) -> Fallible<Index> {
     if only_text(lua).is_some() {
         lua.push_table(0, 1);
         lua.push_copy(1);
@@ -159,7 +162,7 @@ fn status_reply(lua: Lua) -> Fallible<Index> {
     Ok(1)
 }
 
-fn sha1hex(lua: Lua) -> Fallible<Index> {
+fn sha1hex(lua: &mut Lua) -> Fallible<Index> {
     if lua.top() != 1 {
         return Err(Fault::reply("wrong number of arguments"));
     }
@@ -171,7 +174,7 @@ fn sha1hex(lua: Lua) -> Fallible<Index> {
     lua.give(Value::Text(hasher.digest().to_string().as_bytes()))
 }
 
-fn log(lua: Lua) -> Fallible<Index> {
+fn log(lua: &mut Lua) -> Fallible<Index> {
     if lua.top() < 2 {
         return Err(Fault::reply(format_args!("{}.log() requires two arguments or more.", own_name(lua))));
     }
@@ -190,14 +193,14 @@ fn log(lua: Lua) -> Fallible<Index> {
     Ok(0)
 }
 
-fn only_integer(lua: Lua, function: &str) -> Fallible<i64> {
+fn only_integer(lua: &Lua, function: &str) -> Fallible<i64> {
     if lua.top() != 1 {
         return Err(Fault::reply(format_args!("{}.{function}() requires one argument.", own_name(lua))));
     }
     Ok(lua.as_number(1).unwrap_or(0.0) as i64)
 }
 
-fn setresp(lua: Lua) -> Fallible<Index> {
+fn setresp(lua: &mut Lua) -> Fallible<Index> {
     let protocol = match only_integer(lua, "setresp")? {
         2 => Protocol::Resp2,
         3 => Protocol::Resp3,
@@ -208,7 +211,7 @@ fn setresp(lua: Lua) -> Fallible<Index> {
 }
 
 /// The choice is checked and then has no effect: every copy holds all of the primary's writes.
-fn set_repl(lua: Lua) -> Fallible<Index> {
+fn set_repl(lua: &mut Lua) -> Fallible<Index> {
     match only_integer(lua, "set_repl")? {
         0..=3 => Ok(0),
         _ => {
@@ -217,7 +220,7 @@ fn set_repl(lua: Lua) -> Fallible<Index> {
     }
 }
 
-fn acl_check_cmd(lua: Lua) -> Fallible<Index> {
+fn acl_check_cmd(lua: &mut Lua) -> Fallible<Index> {
     let mut request = Words::default();
     read_request(lua, &mut request).map_err(Fault::Reply)?;
     let verdict = lua.with_run(|run| run.may_run(request.args())).ok_or_else(|| {

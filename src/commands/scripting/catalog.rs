@@ -8,7 +8,7 @@ use ahash::AHashMap;
 
 use super::api::own_name;
 use super::convert::failure;
-use super::engine::{Engine, Program, pop_error};
+use super::engine::{Engine, Program, compile_error};
 use super::fault::{Fallible, Fault};
 use super::run::{Purpose, Run};
 use super::shebang::{ScriptFlags, check_name, parse_library};
@@ -67,7 +67,7 @@ impl Context<'_> {
 }
 
 impl Engine {
-    /// Makes the catalog match the commons. `ready` holds libraries that need not be compiled again.
+    /// Makes the catalog match the global state. `ready` holds libraries that need not be compiled again.
     #[inline]
     pub(super) fn refresh_catalog(&mut self, context: &mut Context, ready: Vec<Library>) {
         let current = context.keys.global().libraries();
@@ -114,7 +114,8 @@ impl Engine {
         let mut run =
             Run::new(context, &mut self.scratch, Purpose::Load { functions: Vec::new(), time_limit });
         let outcome = self.vm.enter(&mut run, |lua| {
-            lua.compile(body, b"@user_function").map_err(|_| pop_error(lua, "Error compiling function: "))?;
+            lua.compile(body, b"@user_function")
+                .map_err(|_| compile_error(lua, "Error compiling function: "))?;
             lua.push_kept(self.sandbox.library_globals);
             lua.set_environment(-2);
             self.sandbox.set_loading(lua, true);
@@ -137,20 +138,20 @@ impl Engine {
         }
     }
 
-    pub(super) fn discard(&self, library: Library) {
-        library.functions.iter().for_each(|function| self.vm.lua().release(function.program.code));
+    pub(super) fn discard(&mut self, library: Library) {
+        library.functions.iter().for_each(|function| self.vm.release(function.program.code));
     }
 }
 
 /// `redis.register_function`, with a name and a callback or with a table of named arguments.
-pub fn register_function(lua: Lua) -> Fallible<Index> {
+pub fn register_function(lua: &mut Lua) -> Fallible<Index> {
     let api = format!("{}.register_function", own_name(lua));
     let complain = |before: &str, after: &str| Fault::reply(format_args!("{before}{api}{after}"));
     if !lua.with_run(|run| matches!(run.purpose, Purpose::Load { .. })) {
         return Err(complain("", " can only be called on FUNCTION LOAD command"));
     }
     let (mut name, mut description, mut flags) = (None, None, ScriptFlags::empty());
-    let text_at = |index, before| {
+    let text_at = |lua: &Lua, index, before| {
         let text = lua.as_text(index).ok_or_else(|| complain(before, " must be a string"))?;
         if text.len() > MAX_TEXT_LEN {
             Err(complain(before, " is too long"))
@@ -160,26 +161,29 @@ pub fn register_function(lua: Lua) -> Fallible<Index> {
     };
     match (lua.top(), lua.value(1)) {
         (2, _) => {
-            name = Some(text_at(1, "first argument to ")?);
+            name = Some(text_at(lua, 1, "first argument to ")?);
             if lua.value(2) != Value::Function {
                 return Err(complain("second argument to ", " must be a function"));
             }
         }
         (1, Value::Table) => {
-            // The callback goes in the second slot, as in the other form.
-            lua.set_top(3);
-            while lua.next(1) {
-                let Value::Text(key) = lua.value(3) else {
+            let mut callback_key = None;
+            lua.for_each_entry(1, |lua| {
+                let Value::Text(key) = lua.value(-2) else {
                     return Err(complain("named argument key given to ", " is not a string"));
                 };
-                match (&keyword(key)[..], lua.value(4)) {
-                    (b"function_name", _) => name = Some(text_at(4, "function_name argument given to ")?),
-                    (b"description", _) => description = Some(text_at(4, "description argument given to ")?),
-                    (b"callback", Value::Function) => lua.replace(2),
+                match (&keyword(key)[..], lua.value(-1)) {
+                    (b"function_name", _) => {
+                        name = Some(text_at(lua, -1, "function_name argument given to ")?)
+                    }
+                    (b"description", _) => {
+                        description = Some(text_at(lua, -1, "description argument given to ")?)
+                    }
+                    (b"callback", Value::Function) => callback_key = Some(key.to_vec()),
                     (b"callback", _) => {
                         return Err(complain("callback argument given to ", " must be a function"));
                     }
-                    (b"flags", Value::Table) => flags = read_flags(lua, 4)?,
+                    (b"flags", Value::Table) => flags = read_flags(lua, lua.top())?,
                     (b"flags", _) => {
                         return Err(complain(
                             "flags argument to ",
@@ -188,7 +192,12 @@ pub fn register_function(lua: Lua) -> Fallible<Index> {
                     }
                     _ => return Err(complain("unknown argument given to ", "")),
                 }
-                lua.set_top(3);
+                Ok(())
+            })?;
+            // The callback goes in the second slot, as in the other form.
+            if let Some(key) = callback_key {
+                lua.push(Value::Text(&key));
+                lua.get(1);
             }
         }
         (1, _) => {
@@ -203,7 +212,7 @@ pub fn register_function(lua: Lua) -> Fallible<Index> {
         return Err(complain("", " must get a callback argument"));
     }
     check_name(&name).map_err(Fault::Reply)?;
-    lua.with_run(|run| {
+    lua.thread().with_run(|run| {
         let Purpose::Load { functions, .. } = &mut run.purpose else { unreachable!("it was checked above") };
         if functions.iter().any(|known| known.name.eq_ignore_ascii_case(&name)) {
             return Err(Fault::reply("Function already exists in the library"));
@@ -216,11 +225,11 @@ pub fn register_function(lua: Lua) -> Fallible<Index> {
     })
 }
 
-fn read_flags(lua: Lua, table: Index) -> Fallible<ScriptFlags> {
+fn read_flags(lua: &mut Lua, table: Index) -> Fallible<ScriptFlags> {
     let mut flags = ScriptFlags::empty();
     for position in 1.. {
         lua.get_item(table, position);
-        if lua.value(-1) == Value::Nil {
+        if lua.is_nil(-1) {
             break;
         }
         let flag = lua.as_text(-1).and_then(|name| ScriptFlags::named(&keyword(name)));

@@ -8,18 +8,15 @@ use crate::protocol::{Output, Protocol, Reply, parse_integer};
 pub const MAX_DEPTH: usize = 1000;
 
 /// Pushes the first reply of `input`, which one of our own commands wrote, and moves past it.
-pub fn push_reply(lua: Lua, input: &mut &[u8]) -> Fallible {
+pub fn push_reply(lua: &mut Lua, input: &mut &[u8]) -> Fallible {
     let end = input.iter().position(|&byte| byte == b'\r').expect("a reply is whole");
     let (kind, line) = (input[0], &input[1..end]);
     *input = &input[end + 2..];
     let number = || parse_integer(line).expect("a reply is well formed");
-    let wrap = |name, value| {
-        lua.push_table(0, 1);
-        lua.put(name, value);
-    };
+    let wrap = |lua: &Lua, name, value| lua.push_record([(name, value)]);
     match kind {
         b':' => lua.push(Value::Number(number() as f64)),
-        b'+' => wrap("ok", Value::Text(line)),
+        b'+' => wrap(lua, "ok", Value::Text(line)),
         b'$' | b'*' if line == b"-1" => lua.push(Value::Boolean(false)),
         b'$' | b'=' => {
             let (text, rest) = input.split_at(number() as usize);
@@ -28,7 +25,7 @@ pub fn push_reply(lua: Lua, input: &mut &[u8]) -> Fallible {
                 return lua.push_text(text);
             }
             lua.push_table(0, 1);
-            wrap("format", Value::Text(&text[..3]));
+            wrap(lua, "format", Value::Text(&text[..3]));
             lua.push_text(&text[4..])?;
             lua.set_field("string");
             lua.set_field("verbatim_string");
@@ -54,28 +51,18 @@ pub fn push_reply(lua: Lua, input: &mut &[u8]) -> Fallible {
                 } else {
                     lua.push(Value::Boolean(true))
                 }
-                set_checked(lua)?;
+                lua.set(-3)?;
             }
             lua.set_field(if kind == b'%' { "map" } else { "set" });
         }
         b',' => {
             let double = str::from_utf8(line).ok().and_then(|text| text.parse().ok());
-            wrap("double", Value::Number(double.unwrap_or(f64::NAN)));
+            wrap(lua, "double", Value::Number(double.unwrap_or(f64::NAN)));
         }
-        b'(' => wrap("big_number", Value::Text(line)),
+        b'(' => wrap(lua, "big_number", Value::Text(line)),
         b'#' => lua.push(Value::Boolean(line == b"t")),
         b'-' => push_error(lua, line, true),
         _ => lua.push(Value::Nil),
-    }
-    Ok(())
-}
-
-/// Pops a key of any kind and a value into the table under them.
-pub fn set_checked(lua: Lua) -> Fallible {
-    match lua.value(-2) {
-        Value::Nil => return Err(Fault::Plain("table index is nil".into())),
-        Value::Number(key) if key.is_nan() => return Err(Fault::Plain("table index is NaN".into())),
-        _ => lua.set(-3),
     }
     Ok(())
 }
@@ -88,12 +75,14 @@ pub struct Failure {
 
 /// Reads the error that is on top of the stack.
 #[cold]
-pub fn failure(lua: Lua) -> Failure {
+pub fn failure(lua: &mut Lua) -> Failure {
+    if lua.value(-1) == Value::Table
+        && let Some(failure) = error_in(lua, lua.top())
+    {
+        return failure;
+    }
     let text: &[u8] = match lua.value(-1) {
-        Value::Table => match error_in(lua, lua.top()) {
-            Some(failure) => return failure,
-            None => b"unknown error",
-        },
+        Value::Table => b"unknown error",
         Value::Boolean(true) => b"true",
         Value::Boolean(false) => b"false",
         _ => lua.as_text(-1).unwrap_or(lua.type_name(-1).as_bytes()),
@@ -102,7 +91,7 @@ pub fn failure(lua: Lua) -> Failure {
 }
 
 #[inline]
-fn error_in(lua: Lua, table: Index) -> Option<Failure> {
+fn error_in(lua: &mut Lua, table: Index) -> Option<Failure> {
     let failure = match lua.field(table, "err") {
         Value::Text(text) => Some(Failure {
             text: until_zero(text).to_vec(),
@@ -121,7 +110,7 @@ pub fn until_zero(text: &[u8]) -> &[u8] {
 
 /// Replies with the value on top of the stack, unless that is an error. Nothing is written on a fault.
 #[inline]
-pub fn write_result(lua: Lua, reply: &mut Reply, draft: &mut Output) -> Fallible<Option<Failure>> {
+pub fn write_result(lua: &mut Lua, reply: &mut Reply, draft: &mut Output) -> Fallible<Option<Failure>> {
     match lua.value(-1) {
         Value::Text(text) => reply.bulk(text),
         Value::Number(number) => reply.integer(truncate(number)),
@@ -129,8 +118,8 @@ pub fn write_result(lua: Lua, reply: &mut Reply, draft: &mut Output) -> Fallible
             if let Some(failure) = (value == Value::Table).then(|| error_in(lua, lua.top())).flatten() {
                 return Ok(Some(failure));
             }
-            let mut writer = Writer { lua, draft, protocol: reply.protocol, max_depth: MAX_DEPTH };
-            writer.write(0).inspect_err(|_| writer.draft.clear())?;
+            let mut writer = Writer { draft, protocol: reply.protocol, max_depth: MAX_DEPTH };
+            writer.write(lua, 0).inspect_err(|_| writer.draft.clear())?;
             reply.append(draft);
         }
     }
@@ -143,7 +132,6 @@ fn truncate(number: f64) -> i64 {
 }
 
 struct Writer<'a> {
-    lua: Lua<'a>,
     draft: &'a mut Output,
     protocol: Protocol,
     max_depth: usize,
@@ -155,8 +143,8 @@ impl Writer<'_> {
     }
 
     /// Writes and pops the value on top.
-    fn write(&mut self, depth: usize) -> Fallible {
-        let (lua, top, before) = (self.lua, self.lua.top(), self.draft.len());
+    fn write(&mut self, lua: &mut Lua, depth: usize) -> Fallible {
+        let (top, before) = (lua.top(), self.draft.len());
         if before > MEMORY_LIMIT {
             return Err(Fault::reply("the script's reply is larger than 1 GiB"));
         }
@@ -175,15 +163,14 @@ impl Writer<'_> {
                 self.max_depth = 0;
                 self.reply().error("ERR reached lua stack limit");
             }
-            Value::Table => self.write_table(top, depth + 1)?,
+            Value::Table => self.write_table(lua, top, depth + 1)?,
             _ => self.reply().null(),
         }
         lua.set_top(top - 1);
         lua.spend(16 + (self.draft.len() - before).min(1 << 20) / 64, 0)
     }
 
-    fn write_table(&mut self, table: Index, depth: usize) -> Fallible {
-        let lua = self.lua;
+    fn write_table(&mut self, lua: &mut Lua, table: Index, depth: usize) -> Fallible {
         if let Some(Failure { text, is_counted }) = error_in(lua, table) {
             if !is_counted {
                 lua.with_run(|run| run.context.scratch.stats.count_error(&text));
@@ -196,8 +183,8 @@ impl Writer<'_> {
                 ("ok", Value::Text(text)) => self.reply().status(until_zero(text)),
                 ("double", Value::Number(number)) => self.reply().double(number),
                 ("big_number", Value::Text(digits)) => self.write_big_number(digits),
-                ("verbatim_string", Value::Table) if self.write_verbatim(table + 1) => {}
-                ("map" | "set", Value::Table) => self.write_entries(table + 1, name == "map", depth)?,
+                ("verbatim_string", Value::Table) if self.write_verbatim(lua, table + 1) => {}
+                ("map" | "set", Value::Table) => self.write_entries(lua, table + 1, name == "map", depth)?,
                 _ => {
                     lua.set_top(table);
                     continue;
@@ -205,39 +192,30 @@ impl Writer<'_> {
             }
             return Ok(());
         }
-        let is_present = |position: &Index| {
-            lua.get_item(table, *position);
-            let is_present = lua.value(-1) != Value::Nil;
-            lua.pop(1);
-            is_present
-        };
-        let len = (1..).take_while(is_present).count();
-        self.reply().array(len);
-        (1..=len as Index).try_for_each(|position| {
+        let len = lua.count_items(table);
+        self.reply().array(len as usize);
+        (1..=len).try_for_each(|position| {
             lua.get_item(table, position);
-            self.write(depth)
+            self.write(lua, depth)
         })
     }
 
-    fn write_entries(&mut self, table: Index, with_values: bool, depth: usize) -> Fallible {
-        let (lua, mut len) = (self.lua, 0);
-        lua.push(Value::Nil);
-        while lua.next(table) {
-            lua.pop(1);
+    fn write_entries(&mut self, lua: &mut Lua, table: Index, with_values: bool, depth: usize) -> Fallible {
+        let mut len = 0;
+        lua.for_each_entry(table, |_| {
             len += 1;
-        }
+            Ok(())
+        })?;
         if with_values {
             self.reply().map(len)
         } else {
             self.reply().set(len)
         }
-        lua.push(Value::Nil);
-        while lua.next(table) {
+        lua.for_each_entry(table, |lua| {
             lua.push_copy(-2);
-            self.write(depth)?;
-            if with_values { self.write(depth)? } else { lua.pop(1) }
-        }
-        Ok(())
+            self.write(lua, depth)?;
+            if with_values { self.write(lua, depth) } else { Ok(()) }
+        })
     }
 
     fn write_big_number(&mut self, digits: &[u8]) {
@@ -250,9 +228,9 @@ impl Writer<'_> {
     }
 
     /// Returns whether the table has the fields for it.
-    fn write_verbatim(&mut self, table: Index) -> bool {
+    fn write_verbatim(&mut self, lua: &Lua, table: Index) -> bool {
         let (Value::Text(format), Value::Text(text)) =
-            (self.lua.field(table, "format"), self.lua.field(table, "string"))
+            (lua.field(table, "format"), lua.field(table, "string"))
         else {
             return false;
         };

@@ -1,4 +1,4 @@
-//! A shard's interpreter, with what it has compiled. What exists is decided by the commons: this is a cache.
+//! A shard's interpreter, with what it has compiled. What exists is decided by the global state: this is a cache.
 
 use ahash::AHashMap;
 
@@ -8,7 +8,7 @@ use super::fault::Fallible;
 use super::run::{Call, Purpose, Run, Scratch};
 use super::sandbox::Sandbox;
 use super::shebang::{ScriptFlags, parse_script};
-use super::vm::{Index, Kept, Lua, Value, Vm};
+use super::vm::{Index, Kept, Lua, Vm};
 use crate::commands::{CompoundCall, Context, Error, Flags, Outcome};
 use crate::control::ScriptKind;
 use crate::protocol::{Args, Output};
@@ -55,7 +55,7 @@ impl<'a> Invocation<'a> {
     }
 }
 
-/// Takes the shard's engine out of its tools meanwhile, as the commands that scripts call need those.
+/// Takes the shard's engine out of its scratch space meanwhile, as the commands that scripts call need that.
 #[inline]
 pub fn with_engine<T>(call: &mut CompoundCall, body: impl FnOnce(&mut Engine, &mut CompoundCall) -> T) -> T {
     let mut engine = Engine::take(call.context);
@@ -72,8 +72,8 @@ impl Engine {
 
     #[inline]
     pub(super) fn put_back(mut self: Box<Engine>, context: &mut Context) {
-        let lua = self.vm.lua();
-        if lua.memory() > self.collect_at {
+        if self.vm.thread().memory() > self.collect_at {
+            let lua = self.vm.lua();
             // Each collection only halves Lua's own buffers.
             let mut before = usize::MAX;
             while lua.memory() < before / 4 * 3 {
@@ -87,11 +87,11 @@ impl Engine {
 
     #[cold]
     fn new(seed: u64) -> Engine {
-        let vm = Vm::new();
-        let sandbox = Sandbox::install(vm.lua());
-        vm.lua().push_closure(note_position, 0);
+        let (mut vm, sandbox) = Sandbox::create();
+        let mut lua = vm.lua();
+        lua.push_closure(note_position, 0);
         Engine {
-            error_handler: vm.lua().keep(),
+            error_handler: lua.keep(),
             vm,
             sandbox,
             scratch: Scratch { random: seed, ..Scratch::default() },
@@ -107,9 +107,9 @@ impl Engine {
         if let Some(&program) = self.scripts.get(sha) {
             return Ok(program);
         }
-        let ((flags, body), lua) = (parse_script(source)?, self.vm.lua());
+        let ((flags, body), mut lua) = (parse_script(source)?, self.vm.lua());
         if lua.compile(body, b"@user_script").is_err() {
-            return Err(pop_error(lua, "Error compiling script (new function): "));
+            return Err(compile_error(&lua, "Error compiling script (new function): "));
         }
         let program = Program { code: lua.keep(), flags };
         self.scripts.insert(*sha, program);
@@ -121,7 +121,7 @@ impl Engine {
     pub(super) fn prune(&mut self, cache: &ScriptCache) {
         if self.scripts.len() > 2 * cache.len() {
             let gone = self.scripts.extract_if(|sha, _| cache.source(sha).is_none());
-            gone.for_each(|(_, program)| self.vm.lua().release(program.code));
+            gone.for_each(|(_, program)| self.vm.release(program.code));
         }
     }
 
@@ -161,7 +161,7 @@ impl Engine {
                 Some(failure)
             })
         });
-        sandbox.clean_up(vm.lua(), run.has_tuned);
+        sandbox.clean_up(vm, run.has_tuned);
         drop(run);
         (call.context.batch_context.admission, call.client.session.db) = (admission, db);
         match failure {
@@ -178,35 +178,25 @@ impl Engine {
 
 /// Leaves the result on top. The error handler is at the bottom.
 #[inline]
-fn start(lua: Lua, sandbox: &Sandbox, program: Program, invocation: &Invocation) -> Fallible {
+fn start(lua: &mut Lua, sandbox: &Sandbox, program: Program, invocation: &Invocation) -> Fallible {
     if invocation.kind == ScriptKind::Function {
         lua.push_kept(program.code);
-        push_words(lua, invocation.keys)?;
-        push_words(lua, invocation.args)?;
+        lua.push_texts(invocation.keys)?;
+        lua.push_texts(invocation.args)?;
         return lua.call_with_handler(2, 1, 1);
     }
     lua.push_kept(sandbox.globals);
-    for (name, words) in [("KEYS", invocation.keys), ("ARGV", invocation.args)] {
-        lua.push(Value::Text(name.as_bytes()));
-        push_words(lua, words)?;
-        lua.set(-3);
+    for (name, words) in sandbox.argument_names.into_iter().zip([invocation.keys, invocation.args]) {
+        lua.push_kept(name);
+        lua.push_texts(words)?;
+        lua.set(-3)?;
     }
     lua.push_kept(program.code);
     lua.call_with_handler(0, 1, 1)
 }
 
-#[inline]
-fn push_words(lua: Lua, words: Args) -> Fallible {
-    lua.push_table(words.len(), 0);
-    for (word, position) in words.zip(1..) {
-        lua.push_text(word)?;
-        lua.set_item(-2, position);
-    }
-    Ok(())
-}
-
 /// Runs where an uncaught error is raised, before the stack unwinds.
-fn note_position(lua: Lua) -> Fallible<Index> {
+fn note_position(lua: &mut Lua) -> Fallible<Index> {
     let position =
         (1..).map_while(|level| lua.frame(level)).take(8).find_map(|frame| Some((frame.source, frame.line?)));
     lua.with_run(|run| run.failed_at = position);
@@ -214,8 +204,6 @@ fn note_position(lua: Lua) -> Fallible<Index> {
 }
 
 /// For the message that the compiler left.
-pub(super) fn pop_error(lua: Lua, prefix: &str) -> Error {
-    let error = Error::from_bytes([b"ERR ", prefix.as_bytes(), lua.as_text(-1).unwrap_or_default()].concat());
-    lua.pop(1);
-    error
+pub(super) fn compile_error(lua: &Lua, prefix: &str) -> Error {
+    Error::from_bytes([b"ERR ", prefix.as_bytes(), lua.as_text(-1).unwrap_or_default()].concat())
 }

@@ -44,7 +44,7 @@ impl Fault {
 
     /// Leaves the error on top of the stack.
     #[cold]
-    pub fn push(self, lua: Lua) {
+    pub fn push(self, lua: &Lua) {
         let text = match self {
             Fault::Raised => return,
             Fault::Reply(error) => return push_error(lua, error.as_ref(), false),
@@ -62,10 +62,10 @@ impl Fault {
     }
 }
 
-pub fn push_error(lua: Lua, text: &[u8], is_counted: bool) {
-    lua.push_table(0, 2);
-    lua.put("err", Value::Text(text));
+pub fn push_error(lua: &Lua, text: &[u8], is_counted: bool) {
     if is_counted {
-        lua.put(COUNTED, Value::Boolean(true));
+        lua.push_record([("err", Value::Text(text)), (COUNTED, Value::Boolean(true))]);
+    } else {
+        lua.push_record([("err", Value::Text(text))]);
     }
 }

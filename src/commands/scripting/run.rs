@@ -1,4 +1,4 @@
-//! One execution of a script: the commands that it may call, and its turns to let the shard breathe.
+//! One execution of a script: the commands that it may call, and the pauses in which the shard serves its sockets.
 
 use std::time::{Duration, Instant};
 
@@ -49,7 +49,7 @@ pub struct Run<'a, 'k> {
     /// Whether it has changed a setting of the interpreter.
     pub has_tuned: bool,
     has_written: bool,
-    /// When it first looked at the clock, and when it last pulsed.
+    /// When it first looked at the clock, and when it last served the sockets.
     times: Option<(Instant, Instant)>,
     is_slow: bool,
     is_busy: bool,

@@ -1,12 +1,14 @@
 //! What a script can reach, and why it cannot leave a mark there.
 //!
-//! Lua 5.1 has no read-only tables. So a script sees only empty stand-ins, whose hidden metatables read
+//! Lua 5.1 has no read-only tables. So a script sees only empty proxies, whose hidden metatables read
 //! from the real tables and refuse writes. The functions that ignore metatables are guarded to do likewise.
+
+use mlua::{IntoLua, Table};
 
 use super::api;
 use super::fault::{Fallible, Fault};
 use super::library::{base, bit, json, math, msgpack, strings, structs};
-use super::vm::{GLOBALS, Guard, Index, Kept, Lua, MEMORY_LIMIT, Value, upvalue};
+use super::vm::{Guard, Index, Kept, Lua, MEMORY_LIMIT, Native, Setup, Value, Vm, upvalue};
 
 const READ_ONLY: &str = "Attempt to modify a readonly table";
 
@@ -20,8 +22,8 @@ const FROM_LUA: &[&str] = &[
 const BASE_GUARDS: &[(&str, Guard)] = &[
     ("next", see_through),
     ("rawget", see_through),
-    ("rawset", refuse_stand_in),
-    ("setmetatable", refuse_stand_in),
+    ("rawset", refuse_proxy),
+    ("setmetatable", refuse_proxy),
     ("unpack", check_unpack),
     ("collectgarbage", |lua| {
         lua.with_run(|run| run.has_tuned = true);
@@ -43,87 +45,72 @@ const COROUTINE_GUARDS: &[(&str, Guard)] = &[("create", |lua| lua.tick()), ("wra
 pub struct Sandbox {
     /// The real table.
     pub globals: Kept,
-    /// The globals of libraries: a stand-in for `globals`, or for `load_time_globals` while one loads.
+    /// The globals of libraries: a proxy for `globals`, or for `load_time_globals` while one loads.
     pub library_globals: Kept,
+    /// The strings `KEYS` and `ARGV`, which would otherwise be hashed twice for each run.
+    pub argument_names: [Kept; 2],
     load_time_globals: Kept,
     json_settings: Kept,
 }
 
 impl Sandbox {
-    pub fn install(lua: Lua) -> Sandbox {
-        lua.push(Value::Table);
-        let json_settings = lua.top();
-        lua.push(Value::Table);
-        let globals = lua.top();
-        for name in FROM_LUA {
-            lua.field(GLOBALS, name);
-            lua.set_field(name);
-        }
-        add_guards(lua, BASE_GUARDS);
-        lua.put_natives(base::FUNCTIONS);
-        lua.field(globals, "next");
-        lua.push_closure(pairs, 1);
-        lua.set_field("pairs");
+    #[allow(unsafe_code)]
+    pub fn create() -> (Vm, Sandbox) {
+        // SAFETY: a `Sandbox` holds no mlua handle. `newproxy` and Lua's own loaders are not in `FROM_LUA`.
+        unsafe { Vm::new(Sandbox::install) }
+    }
 
-        let add_library = |name: &str, push: &dyn Fn()| {
-            push();
-            make_read_only(lua);
-            lua.set_field(name);
-        };
+    fn install(setup: &Setup) -> mlua::Result<Sandbox> {
+        let (from_lua, globals, json_settings) =
+            (setup.globals(), setup.create_table()?, setup.create_table()?);
+        for &name in FROM_LUA {
+            globals.raw_set(name, from_lua.raw_get::<mlua::Value>(name)?)?;
+        }
+        extend(setup, &globals, BASE_GUARDS, base::FUNCTIONS)?;
+        globals.raw_set("pairs", setup.native(pairs, globals.raw_get::<mlua::Function>("next")?)?)?;
+
         for (name, guards, natives) in [
             ("table", TABLE_GUARDS, &[][..]),
             ("coroutine", COROUTINE_GUARDS, &[]),
             ("string", &[], strings::FUNCTIONS),
             ("math", &[], math::FUNCTIONS),
+            ("os", &[], base::OS),
+            ("bit", &[], bit::FUNCTIONS),
+            ("struct", &[], structs::FUNCTIONS),
+            ("cmsgpack", &[], msgpack::FUNCTIONS),
         ] {
-            add_library(name, &|| {
-                lua.field(GLOBALS, name);
-                add_guards(lua, guards);
-                lua.put_natives(natives);
-            });
+            let library =
+                from_lua.raw_get::<Option<Table>>(name)?.map_or_else(|| setup.create_table(), Ok)?;
+            extend(setup, &library, guards, natives)?;
+            globals.raw_set(name, read_only(setup, &library)?)?;
         }
-        for (name, natives) in [
-            ("os", base::OS),
-            ("bit", bit::FUNCTIONS),
-            ("struct", structs::FUNCTIONS),
-            ("cmsgpack", msgpack::FUNCTIONS),
-        ] {
-            add_library(name, &|| {
-                lua.push(Value::Table);
-                lua.put_natives(natives);
-            });
-        }
-        add_library("cjson", &|| json::push_library(lua, json_settings));
-        api::NAMES.iter().for_each(|name| add_library(name, &|| api::push_for_scripts(lua, name)));
-        hide_string_metatable(lua, globals);
-        refuse_unknown_names(lua);
+        let cjson = setup.native(json::create_library, ())?.call(&json_settings)?;
+        globals.raw_set("cjson", read_only(setup, &cjson)?)?;
 
-        lua.push_copy(globals);
-        make_read_only(lua);
-        lua.push_copy(-1);
-        lua.replace(GLOBALS);
-        lua.set_field("_G");
-        lua.push_copy(globals);
-        make_read_only(lua);
-        let library_globals = lua.keep();
-
-        lua.push(Value::Table);
+        let load_time_globals = setup.create_table()?;
         for name in api::NAMES {
-            add_library(name, &|| {
-                api::push_for_libraries(lua, name);
-                refuse_unknown_names(lua);
-            });
+            globals.raw_set(name, read_only(setup, &api::table_for_scripts(setup, name)?)?)?;
+            let for_libraries = api::table_for_libraries(setup, name)?;
+            refuse_unknown_names(setup, &for_libraries)?;
+            load_time_globals.raw_set(name, read_only(setup, &for_libraries)?)?;
         }
-        refuse_unknown_names(lua);
-        Sandbox {
-            load_time_globals: lua.keep(),
-            globals: lua.keep(),
-            json_settings: lua.keep(),
-            library_globals,
-        }
+        hide_string_metatable(setup, &globals)?;
+        refuse_unknown_names(setup, &globals)?;
+        refuse_unknown_names(setup, &load_time_globals)?;
+
+        let script_globals = read_only(setup, &globals)?;
+        globals.raw_set("_G", &script_globals)?;
+        setup.set_globals(script_globals)?;
+        Ok(Sandbox {
+            library_globals: setup.keep(read_only(setup, &globals)?)?,
+            globals: setup.keep(globals)?,
+            argument_names: [setup.keep("KEYS")?, setup.keep("ARGV")?],
+            load_time_globals: setup.keep(load_time_globals)?,
+            json_settings: setup.keep(json_settings)?,
+        })
     }
 
-    pub fn set_loading(&self, lua: Lua, is_loading: bool) {
+    pub fn set_loading(&self, lua: &mut Lua, is_loading: bool) {
         lua.push_kept(self.library_globals);
         lua.get_metatable(-1);
         lua.push_kept(if is_loading { self.load_time_globals } else { self.globals });
@@ -133,101 +120,91 @@ impl Sandbox {
 
     /// Undoes all that a run can change, so that it does not matter which shard the next one is on.
     #[inline]
-    pub fn clean_up(&self, lua: Lua, was_tuned: bool) {
+    pub fn clean_up(&self, vm: &mut Vm, was_tuned: bool) {
+        let mut lua = vm.lua();
         lua.push_kept(self.globals);
-        lua.put("KEYS", Value::Nil);
-        lua.put("ARGV", Value::Nil);
+        for name in self.argument_names {
+            lua.push_kept(name);
+            lua.push(Value::Nil);
+            lua.set(1).expect("the key is a string");
+        }
         if was_tuned {
             lua.reset_collector();
             lua.push_kept(self.json_settings);
-            json::reset(lua);
+            json::reset(&mut lua);
         }
-        lua.set_top(0);
     }
 }
 
-/// To the table on top.
-fn add_guards(lua: Lua, guards: &[(&str, Guard)]) {
+fn extend(
+    setup: &Setup,
+    table: &Table,
+    guards: &[(&str, Guard)],
+    natives: &[(&str, Native)],
+) -> mlua::Result<()> {
     for &(name, guard) in guards {
-        lua.field(lua.top(), name);
-        lua.guard(guard);
-        lua.set_field(name);
+        table.raw_set(name, setup.guarded(table.raw_get(name)?, guard)?)?;
     }
+    natives.iter().try_for_each(|&(name, native)| table.raw_set(name, setup.native(native, ())?))
 }
 
-/// Replaces the table on top with a stand-in, whose `getmetatable` is another, empty one.
-fn make_read_only(lua: Lua) {
-    replace_with_stand_in(lua, || {
-        lua.push(Value::Table);
-        replace_with_stand_in(lua, || lua.push(Value::Boolean(false)));
-    });
+/// A proxy for `table`, whose `getmetatable` is another, empty one.
+fn read_only(setup: &Setup, table: &Table) -> mlua::Result<Table> {
+    create_proxy(setup, table, create_proxy(setup, &setup.create_table()?, false)?)
 }
 
-fn replace_with_stand_in(lua: Lua, push_shown_metatable: impl FnOnce()) {
-    lua.push(Value::Table);
-    lua.push(Value::Table);
-    lua.push_copy(-3);
-    lua.set_field("__index");
-    lua.put_natives(&[("__newindex", |_| Err(Fault::message(READ_ONLY)))]);
-    push_shown_metatable();
-    lua.set_field("__metatable");
-    // The mark is a value that no script can get hold of.
-    lua.push_copy(mlua::ffi::LUA_REGISTRYINDEX);
-    lua.push(Value::Boolean(true));
-    lua.set(-3);
-    lua.set_metatable(-2);
-    lua.replace(-2);
+fn create_proxy(setup: &Setup, table: &Table, shown_metatable: impl IntoLua) -> mlua::Result<Table> {
+    let (proxy, metatable) = (setup.create_table()?, setup.create_table()?);
+    metatable.raw_set("__index", table)?;
+    metatable.raw_set("__newindex", setup.native(|_| Err(Fault::message(READ_ONLY)), ())?)?;
+    metatable.raw_set("__metatable", shown_metatable)?;
+    metatable.raw_set(setup.mark()?, true)?;
+    proxy.set_metatable(Some(metatable))?;
+    Ok(proxy)
 }
 
-fn hide_string_metatable(lua: Lua, globals: Index) {
-    lua.push(Value::Text(b""));
-    lua.get_metatable(-1);
-    lua.push(Value::Table);
-    lua.field(globals, "string");
-    lua.set_field("__index");
-    make_read_only(lua);
-    lua.set_field("__metatable");
-    lua.pop(2);
+fn hide_string_metatable(setup: &Setup, globals: &Table) -> mlua::Result<()> {
+    let shown = setup.create_table_from([("__index", globals.raw_get::<Table>("string")?)])?;
+    let metatable = setup.type_metatable::<mlua::LuaString>().expect("the string library is open");
+    metatable.raw_set("__metatable", read_only(setup, &shown)?)
 }
 
-/// In the table on top.
-fn refuse_unknown_names(lua: Lua) {
-    lua.push(Value::Table);
-    lua.put_natives(&[("__index", |lua| {
+fn refuse_unknown_names(setup: &Setup, table: &Table) -> mlua::Result<()> {
+    let refuse: Native = |lua| {
         let name = lua.as_text(2).unwrap_or(lua.type_name(2).as_bytes());
         let name = String::from_utf8_lossy(&name[..name.len().min(256)]);
         Err(Fault::message(format_args!("Script attempted to access nonexistent global variable '{name}'")))
-    })]);
-    lua.set_metatable(-2);
+    };
+    table.set_metatable(Some(setup.create_table_from([("__index", setup.native(refuse, ())?)])?))
 }
 
-/// Whether the first argument is one. If so, its metatable is left on top.
+/// Whether the first argument is a proxy. If so, its metatable is left on top.
 #[inline]
-fn is_stand_in(lua: Lua) -> bool {
-    if lua.top() == 0 || !lua.get_metatable(1) {
+fn is_proxy(lua: &mut Lua) -> bool {
+    if !lua.get_metatable(1) {
         return false;
     }
-    lua.push_copy(mlua::ffi::LUA_REGISTRYINDEX);
+    lua.push_mark();
     lua.get(-2);
     let is_marked = lua.is_truthy(-1);
     lua.pop(if is_marked { 1 } else { 2 });
     is_marked
 }
 
-fn see_through(lua: Lua) -> Fallible {
-    if is_stand_in(lua) {
-        lua.field(lua.top(), "__index");
+fn see_through(lua: &mut Lua) -> Fallible {
+    if is_proxy(lua) {
+        lua.field(-1, "__index");
         lua.replace(1);
         lua.pop(1);
     }
     Ok(())
 }
 
-fn refuse_stand_in(lua: Lua) -> Fallible {
-    if is_stand_in(lua) { Err(Fault::Plain(READ_ONLY.into())) } else { Ok(()) }
+fn refuse_proxy(lua: &mut Lua) -> Fallible {
+    if is_proxy(lua) { Err(Fault::Plain(READ_ONLY.into())) } else { Ok(()) }
 }
 
-fn pairs(lua: Lua) -> Fallible<Index> {
+fn pairs(lua: &mut Lua) -> Fallible<Index> {
     if lua.value(1) != Value::Table {
         return Err(lua.wrong_type(1, "table"));
     }
@@ -240,13 +217,13 @@ fn pairs(lua: Lua) -> Fallible<Index> {
 /// More items than this cannot fit, but a table with holes can claim them, and Lua would loop over each.
 const MAX_ITEMS: usize = MEMORY_LIMIT / 16;
 
-fn check_length(lua: Lua) -> Fallible {
-    let len = if lua.value(1) == Value::Table { lua.len(1) } else { 0 };
+fn check_length(lua: &mut Lua) -> Fallible {
+    let len = lua.len(1);
     if len > MAX_ITEMS { Err(Fault::argument(1, "array too big")) } else { lua.spend(len.min(64), 0) }
 }
 
-fn check_insert(lua: Lua) -> Fallible {
-    refuse_stand_in(lua)?;
+fn check_insert(lua: &mut Lua) -> Fallible {
+    refuse_proxy(lua)?;
     let is_far = |position: f64| !(-65_536.0..=f64::from(i32::MAX - 1)).contains(&position);
     if lua.top() == 3 && lua.as_number(2).is_some_and(is_far) {
         return Err(Fault::argument(2, "position out of bounds"));
@@ -255,7 +232,7 @@ fn check_insert(lua: Lua) -> Fallible {
 }
 
 /// Lua works out the count in an `int`, which must not overflow.
-fn check_unpack(lua: Lua) -> Fallible {
+fn check_unpack(lua: &mut Lua) -> Fallible {
     let is_far = |bound: f64| !(-1e9..=1e9).contains(&bound);
     if [2, 3].into_iter().any(|index| lua.as_number(index).is_some_and(is_far)) {
         return Err(Fault::message("too many results to unpack"));

@@ -14,7 +14,7 @@ pub const OS: Functions = &[("clock", |lua| {
 })];
 
 /// An error reply is caught as its text.
-fn pcall(lua: Lua) -> Fallible<Index> {
+fn pcall(lua: &mut Lua) -> Fallible<Index> {
     if lua.top() == 0 {
         return Err(Fault::argument(1, "value expected"));
     }
@@ -30,7 +30,7 @@ fn pcall(lua: Lua) -> Fallible<Index> {
 }
 
 /// The handler runs after the stack has unwound. Inside the hook that kills a script, nothing could stop it.
-fn xpcall(lua: Lua) -> Fallible<Index> {
+fn xpcall(lua: &mut Lua) -> Fallible<Index> {
     if lua.top() < 2 {
         return Err(Fault::argument(2, "value expected"));
     }
@@ -48,26 +48,26 @@ fn xpcall(lua: Lua) -> Fallible<Index> {
     fail_with_second(lua)
 }
 
-fn fail_with_second(lua: Lua) -> Fallible<Index> {
+fn fail_with_second(lua: &mut Lua) -> Fallible<Index> {
     lua.set_top(2);
     lua.push(Value::Boolean(false));
     lua.replace(1);
     Ok(2)
 }
 
-fn loadstring(lua: Lua) -> Fallible<Index> {
+fn loadstring(lua: &mut Lua) -> Fallible<Index> {
     let source = lua.text_argument(1)?;
-    compile(lua, source, lua.as_text(2).unwrap_or(source))
+    compile(lua, source, lua.pin_text(2).unwrap_or(source))
 }
 
-fn load(lua: Lua) -> Fallible<Index> {
+fn load(lua: &mut Lua) -> Fallible<Index> {
     if lua.value(1) != Value::Function {
         return Err(lua.wrong_type(1, "function"));
     }
-    let (name, mut source) = (lua.as_text(2).unwrap_or(b"=(load)"), Vec::new());
+    let (name, mut source) = (lua.pin_text(2).unwrap_or(b"=(load)"), Vec::new());
     while source.len() <= MAX_SOURCE_LEN {
         lua.push_copy(1);
-        if lua.holding(source.capacity(), || lua.call(0, 1)).is_err() {
+        if lua.thread().holding(source.capacity(), || lua.call(0, 1)).is_err() {
             return Ok(nil_and_message(lua));
         }
         match (lua.value(-1), lua.as_text(-1)) {
@@ -84,12 +84,12 @@ fn load(lua: Lua) -> Fallible<Index> {
     compile(lua, &source, name)
 }
 
-fn compile(lua: Lua, source: &[u8], name: &[u8]) -> Fallible<Index> {
+fn compile(lua: &mut Lua, source: &[u8], name: &[u8]) -> Fallible<Index> {
     lua.tick()?;
     Ok(if lua.compile(source, name).is_ok() { 1 } else { nil_and_message(lua) })
 }
 
-fn nil_and_message(lua: Lua) -> Index {
+fn nil_and_message(lua: &mut Lua) -> Index {
     lua.push(Value::Nil);
     lua.insert(-2);
     2

@@ -32,21 +32,24 @@ const FUNCTIONS: Functions = &[
     ("new", |lua| {
         lua.afford(0)?;
         lua.push(Value::Table);
-        push_library(lua, lua.top());
-        Ok(1)
+        create_library(lua)
     }),
 ];
 
-pub fn push_library(lua: Lua, settings: Index) {
+/// Gives an instance of the library that keeps its settings in the table on top.
+pub fn create_library(lua: &mut Lua) -> Fallible<Index> {
     lua.push(Value::Table);
-    lua.put_closures(FUNCTIONS, settings);
-    lua.put("null", Value::Null);
-    lua.put("_NAME", Value::Text(b"cjson"));
-    lua.put("_VERSION", Value::Text(b"2.1.0"));
+    for &(name, native) in FUNCTIONS {
+        lua.push_copy(-2);
+        lua.push_closure(native, 1);
+        lua.set_field(name);
+    }
+    lua.put([("null", Value::Null), ("_NAME", Value::Text(b"cjson")), ("_VERSION", Value::Text(b"2.1.0"))]);
+    Ok(1)
 }
 
 /// Empties the table of settings on top.
-pub fn reset(lua: Lua) {
+pub fn reset(lua: &mut Lua) {
     for place in SparseAsObject as Index..=DecodeInvalidNumbers as Index {
         lua.push(Value::Nil);
         lua.set_item(-2, place);
@@ -54,7 +57,7 @@ pub fn reset(lua: Lua) {
 }
 
 impl Setting {
-    pub fn get(self, lua: Lua) -> usize {
+    pub fn get(self, lua: &mut Lua) -> usize {
         lua.get_item(upvalue(1), self as Index);
         let chosen = lua.as_number(-1);
         lua.pop(1);
@@ -79,7 +82,7 @@ impl Setting {
         }
     }
 
-    fn parse(self, lua: Lua, index: Index) -> Fallible<i64> {
+    fn parse(self, lua: &Lua, index: Index) -> Fallible<i64> {
         if let Some((least, most)) = self.bounds() {
             let value = Some(lua.integer_argument(index)?).filter(|value| (least..=most).contains(value));
             return value.ok_or_else(|| {
@@ -101,12 +104,12 @@ impl Setting {
     }
 }
 
-fn only_argument(lua: Lua) -> Fallible {
+fn only_argument(lua: &Lua) -> Fallible {
     if lua.top() == 1 { Ok(()) } else { Err(Fault::argument(1, "expected 1 argument")) }
 }
 
 /// Sets those that have an argument, and gives the values of all.
-fn configure(lua: Lua, settings: &[Setting]) -> Fallible<Index> {
+fn configure(lua: &mut Lua, settings: &[Setting]) -> Fallible<Index> {
     let count = settings.len() as Index;
     if lua.top() > count {
         return Err(Fault::argument(count + 1, "found too many arguments"));
@@ -114,11 +117,12 @@ fn configure(lua: Lua, settings: &[Setting]) -> Fallible<Index> {
     lua.set_top(count);
     lua.with_run(|run| run.has_tuned = true);
     for (&setting, index) in settings.iter().zip(1..) {
-        if lua.value(index) != Value::Nil {
+        if !lua.is_nil(index) {
             lua.push(Value::Number(setting.parse(lua, index)? as f64));
             lua.set_item(upvalue(1), setting as Index);
         }
-        lua.push(match (setting.bounds(), setting.get(lua)) {
+        let value = setting.get(lua);
+        lua.push(match (setting.bounds(), value) {
             (Some(_), value) => Value::Number(value as f64),
             (None, 2) => Value::Text(b"null"),
             (None, value) => Value::Boolean(value == 1),

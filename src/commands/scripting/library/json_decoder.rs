@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::json::Setting;
 use super::{Fallible, Fault, Index, Lua, MAX_DEPTH, Value};
 
-pub fn decode(lua: Lua) -> Fallible<Index> {
+pub fn decode(lua: &mut Lua) -> Fallible<Index> {
     let input = lua.text_argument(1)?;
     if input.len() >= 2 && input[..2].contains(&0) {
         return Err(Fault::message("JSON parser does not support UTF-16 or UTF-32"));
@@ -29,8 +29,8 @@ enum Token<'a> {
     Invalid(&'static str),
 }
 
-struct Decoder<'a> {
-    lua: Lua<'a>,
+struct Decoder<'a, 'l> {
+    lua: &'l mut Lua<'a>,
     input: &'a [u8],
     at: usize,
     /// Where the last token began, or where it went wrong.
@@ -40,7 +40,7 @@ struct Decoder<'a> {
     is_lax: bool,
 }
 
-impl<'a> Decoder<'a> {
+impl<'a> Decoder<'a, '_> {
     fn expected(&self, wanted: &str, token: &Token) -> Fault {
         let found = match token {
             Token::Mark(b'{') => "T_OBJ_BEGIN",
@@ -96,7 +96,7 @@ impl<'a> Decoder<'a> {
                     }
                     let token = self.token();
                     self.value(token, depth)?;
-                    self.lua.set(-3);
+                    self.lua.set(-3)?;
                 }
                 token => return Err(self.expected("object key string", &token)),
             }

@@ -3,34 +3,61 @@
 use super::json::Setting;
 use super::{Fallible, Fault, Index, Lua, MAX_DEPTH, Value};
 
-pub fn encode(lua: Lua) -> Fallible<Index> {
+pub fn encode(lua: &mut Lua) -> Fallible<Index> {
     let (max_depth, precision) = (Setting::EncodeDepth.get(lua).min(MAX_DEPTH), Setting::Precision.get(lua));
-    let mut encoder = Encoder { lua, out: Vec::with_capacity(128), max_depth, precision };
-    encoder.value(0)?;
+    let mut encoder = Encoder { out: Vec::with_capacity(128), max_depth, precision };
+    encoder.value(lua, 0)?;
     lua.give(Value::Text(&encoder.out))
 }
 
-struct Encoder<'a> {
-    lua: Lua<'a>,
+struct Encoder {
     out: Vec<u8>,
     max_depth: usize,
     precision: usize,
 }
 
-impl Encoder<'_> {
-    fn refuse(&self, index: Index, why: &str) -> Fault {
-        Fault::message(format_args!("Cannot serialise {}: {why}", self.lua.type_name(index)))
-    }
+fn refuse(lua: &Lua, index: Index, why: &str) -> Fault {
+    Fault::message(format_args!("Cannot serialise {}: {why}", lua.type_name(index)))
+}
 
+/// Zero for a table that is to be an object.
+fn array_len(lua: &mut Lua, table: Index) -> Fallible<usize> {
+    let (mut count, mut len) = (0, 0);
+    let has_only_positions = lua.all_entries(table, |lua| {
+        lua.spend(4, 0)?;
+        Ok(match lua.value(-2) {
+            Value::Number(key) if key >= 1.0 && key.fract() == 0.0 && key <= i32::MAX.into() => {
+                (count, len) = (count + 1, len.max(key as usize));
+                true
+            }
+            _ => false,
+        })
+    })?;
+    if !has_only_positions {
+        return Ok(0);
+    }
+    let is_sparse = |lua: &mut Lua| {
+        let ratio = Setting::SparseRatio.get(lua);
+        ratio > 0 && len > count * ratio && len > Setting::SparseSafeLen.get(lua)
+    };
+    if len == count || !is_sparse(lua) {
+        Ok(len)
+    } else if Setting::SparseAsObject.get(lua) == 1 {
+        Ok(0)
+    } else {
+        Err(refuse(lua, table, "excessively sparse array"))
+    }
+}
+
+impl Encoder {
     /// Writes and pops the value on top.
-    fn value(&mut self, depth: usize) -> Fallible {
-        let lua = self.lua;
+    fn value(&mut self, lua: &mut Lua, depth: usize) -> Fallible {
         lua.spend(8, self.out.len())?;
         match lua.value(-1) {
             Value::Nil | Value::Null => self.out.extend(b"null"),
             Value::Boolean(value) => self.out.extend(if value { &b"true"[..] } else { b"false" }),
-            Value::Number(number) => self.number(number)?,
-            Value::Text(text) => self.text(text)?,
+            Value::Number(number) => self.number(lua, number)?,
+            Value::Text(text) => self.text(lua, text)?,
             Value::Table if depth == self.max_depth => {
                 return Err(Fault::message(format_args!(
                     "Cannot serialise, excessive nesting ({})",
@@ -39,82 +66,54 @@ impl Encoder<'_> {
             }
             Value::Table => {
                 lua.reserve(3)?;
-                match self.array_len(lua.top())? {
-                    0 => self.object(lua.top(), depth + 1)?,
-                    len => self.array(lua.top(), len, depth + 1)?,
+                match array_len(lua, lua.top())? {
+                    0 => self.object(lua, lua.top(), depth + 1)?,
+                    len => self.array(lua, lua.top(), len, depth + 1)?,
                 }
             }
-            _ => return Err(self.refuse(-1, "type not supported")),
+            _ => return Err(refuse(lua, -1, "type not supported")),
         }
         lua.pop(1);
         Ok(())
     }
 
-    /// Zero for a table that is to be an object.
-    fn array_len(&self, table: Index) -> Fallible<usize> {
-        let (lua, mut count, mut len) = (self.lua, 0, 0);
-        lua.push(Value::Nil);
-        while lua.next(table) {
-            lua.spend(4, 0)?;
-            match lua.value(-2) {
-                Value::Number(key) if key >= 1.0 && key.fract() == 0.0 && key <= i32::MAX.into() => {
-                    (count, len) = (count + 1, len.max(key as usize));
-                }
-                _ => {
-                    lua.pop(2);
-                    return Ok(0);
-                }
-            }
-            lua.pop(1);
-        }
-        let is_sparse = |ratio| ratio > 0 && len > count * ratio && len > Setting::SparseSafeLen.get(lua);
-        if len == count || !is_sparse(Setting::SparseRatio.get(lua)) {
-            Ok(len)
-        } else if Setting::SparseAsObject.get(lua) == 1 {
-            Ok(0)
-        } else {
-            Err(self.refuse(table, "excessively sparse array"))
-        }
-    }
-
-    fn array(&mut self, table: Index, len: usize, depth: usize) -> Fallible {
+    fn array(&mut self, lua: &mut Lua, table: Index, len: usize, depth: usize) -> Fallible {
         for position in 1..=len as Index {
             self.out.push(if position == 1 { b'[' } else { b',' });
-            self.lua.get_item(table, position);
-            self.value(depth)?;
+            lua.get_item(table, position);
+            self.value(lua, depth)?;
         }
         self.out.push(b']');
         Ok(())
     }
 
-    fn object(&mut self, table: Index, depth: usize) -> Fallible {
+    fn object(&mut self, lua: &mut Lua, table: Index, depth: usize) -> Fallible {
         self.out.push(b'{');
         let start = self.out.len();
-        self.lua.push(Value::Nil);
-        while self.lua.next(table) {
+        lua.for_each_entry(table, |lua| {
             if self.out.len() > start {
                 self.out.push(b',');
             }
-            match self.lua.value(-2) {
-                Value::Text(key) => self.text(key)?,
+            match lua.value(-2) {
+                Value::Text(key) => self.text(lua, key)?,
                 Value::Number(key) => {
                     self.out.push(b'"');
-                    self.number(key)?;
+                    self.number(lua, key)?;
                     self.out.push(b'"');
                 }
-                _ => return Err(self.refuse(-2, "table key must be a number or string")),
+                _ => return Err(refuse(lua, -2, "table key must be a number or string")),
             }
             self.out.push(b':');
-            self.value(depth)?;
-        }
+            self.value(lua, depth)
+        })?;
         self.out.push(b'}');
         Ok(())
     }
 
-    fn text(&mut self, text: &[u8]) -> Fallible {
+    fn text(&mut self, lua: &Lua, text: &[u8]) -> Fallible {
         self.out.push(b'"');
         for piece in text.chunks(4096) {
-            self.lua.spend(piece.len(), self.out.len())?;
+            lua.spend(piece.len(), self.out.len())?;
             for &byte in piece {
                 match byte {
                     b'"' | b'\\' | b'/' => self.out.extend([b'\\', byte]),
@@ -133,13 +132,13 @@ impl Encoder<'_> {
         Ok(())
     }
 
-    fn number(&mut self, number: f64) -> Fallible {
+    fn number(&mut self, lua: &mut Lua, number: f64) -> Fallible {
         if number.fract() == 0.0 && number != 0.0 && number.abs() < 10f64.powi(self.precision as i32) {
             self.out.extend(itoa::Buffer::new().format(number as i64).as_bytes());
         } else if number.is_finite() {
             self.out.extend(general_format(number, self.precision).as_bytes());
         } else {
-            match Setting::EncodeInvalidNumbers.get(self.lua) {
+            match Setting::EncodeInvalidNumbers.get(lua) {
                 0 => return Err(Fault::message("Cannot serialise number: must not be NaN or Inf")),
                 1 => self.out.extend(number.to_string().to_ascii_lowercase().as_bytes()),
                 _ => self.out.extend(b"null"),

@@ -4,7 +4,7 @@ use super::{Fallible, Fault, Functions, Index, Lua, Value};
 
 pub const FUNCTIONS: Functions = &[("random", random), ("randomseed", randomseed)];
 
-fn random(lua: Lua) -> Fallible<Index> {
+fn random(lua: &mut Lua) -> Fallible<Index> {
     let drawn = lua.with_run(|run| {
         let state = &mut run.scratch.random;
         *state = state.wrapping_mul(0x5_deec_e66d).wrapping_add(11) & ((1 << 48) - 1);
@@ -23,7 +23,7 @@ fn random(lua: Lua) -> Fallible<Index> {
     lua.give(Value::Number((fraction * (most - least + 1.0)).floor() + least))
 }
 
-fn randomseed(lua: Lua) -> Fallible<Index> {
+fn randomseed(lua: &mut Lua) -> Fallible<Index> {
     let seed = lua.integer_argument(1)? as u32;
     lua.with_run(|run| run.scratch.random = u64::from(seed) << 16 | 0x330e);
     Ok(0)

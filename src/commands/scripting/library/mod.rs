@@ -11,8 +11,8 @@ mod pattern;
 pub mod strings;
 pub mod structs;
 
-use super::convert::{MAX_DEPTH, set_checked, until_zero};
+use super::convert::{MAX_DEPTH, until_zero};
 use super::fault::{Fallible, Fault};
-use super::vm::{Index, Lua, Native, Value, upvalue};
+use super::vm::{Index, Lua, Native, Thread, Value, upvalue};
 
 type Functions = &'static [(&'static str, Native)];

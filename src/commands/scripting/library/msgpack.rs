@@ -1,6 +1,6 @@
 //! `cmsgpack`: the MessagePack types that Lua has. Binary and extension types are refused, as in Redis.
 
-use super::{Fallible, Fault, Functions, Index, Lua, MAX_DEPTH, Value, set_checked};
+use super::{Fallible, Fault, Functions, Index, Lua, MAX_DEPTH, Value};
 
 /// A table that lies deeper is packed as nil, which is what ends a cycle.
 const MAX_PACKED_DEPTH: usize = 16;
@@ -12,24 +12,23 @@ pub const FUNCTIONS: Functions = &[
     ("unpack_limit", |lua| unpack(lua, lua.integer_argument(2)?, lua.optional_integer(3)?.unwrap_or(0))),
 ];
 
-fn pack(lua: Lua) -> Fallible<Index> {
+fn pack(lua: &mut Lua) -> Fallible<Index> {
     if lua.top() == 0 {
         return Err(Fault::argument(0, "MessagePack pack needs input."));
     }
-    let mut packer = Packer { lua, out: Vec::with_capacity(128) };
+    let mut packer = Packer { out: Vec::with_capacity(128) };
     for index in 1..=lua.top() {
         lua.push_copy(index);
-        packer.value(0)?;
+        packer.value(lua, 0)?;
     }
     lua.give(Value::Text(&packer.out))
 }
 
-struct Packer<'a> {
-    lua: Lua<'a>,
+struct Packer {
     out: Vec<u8>,
 }
 
-impl Packer<'_> {
+impl Packer {
     fn tagged(&mut self, tag: u8, value: u64, bytes: usize) {
         self.out.push(tag);
         self.out.extend_from_slice(&value.to_be_bytes()[8 - bytes..]);
@@ -45,8 +44,7 @@ impl Packer<'_> {
     }
 
     /// Writes and pops the value on top.
-    fn value(&mut self, depth: usize) -> Fallible {
-        let lua = self.lua;
+    fn value(&mut self, lua: &mut Lua, depth: usize) -> Fallible {
         lua.spend(8, self.out.len())?;
         match lua.value(-1) {
             Value::Boolean(value) => self.out.push(0xc2 + u8::from(value)),
@@ -59,7 +57,7 @@ impl Packer<'_> {
                 }
                 self.out.extend_from_slice(text);
             }
-            Value::Table if depth < MAX_PACKED_DEPTH => self.table(lua.top(), depth + 1)?,
+            Value::Table if depth < MAX_PACKED_DEPTH => self.table(lua, lua.top(), depth + 1)?,
             _ => self.out.push(0xc0),
         }
         lua.pop(1);
@@ -86,39 +84,36 @@ impl Packer<'_> {
         self.tagged(first_tag + bytes.ilog2() as u8, integer as u64, bytes as usize);
     }
 
-    fn table(&mut self, table: Index, depth: usize) -> Fallible {
-        let (lua, mut count, mut highest) = (self.lua, 0, 0.0);
+    fn table(&mut self, lua: &mut Lua, table: Index, depth: usize) -> Fallible {
+        let (mut count, mut highest) = (0, 0.0);
         lua.reserve(4)?;
-        lua.push(Value::Nil);
-        while lua.next(table) {
-            lua.pop(1);
+        lua.for_each_entry(table, |lua| {
             lua.spend(4, 0)?;
             count += 1;
-            highest = match lua.value(-1) {
+            highest = match lua.value(-2) {
                 Value::Number(key) if key >= 1.0 && key.fract() == 0.0 => key.max(highest),
                 _ => f64::INFINITY,
             };
-        }
+            Ok(())
+        })?;
         if highest == count as f64 {
             self.header(count, 0x90, 16, 0xdc);
             return (1..=count as Index).try_for_each(|position| {
                 lua.get_item(table, position);
-                self.value(depth)
+                self.value(lua, depth)
             });
         }
         self.header(count, 0x80, 16, 0xde);
-        lua.push(Value::Nil);
-        while lua.next(table) {
+        lua.for_each_entry(table, |lua| {
             lua.push_copy(-2);
-            self.value(depth)?;
-            self.value(depth)?;
-        }
-        Ok(())
+            self.value(lua, depth)?;
+            self.value(lua, depth)
+        })
     }
 }
 
 /// With a limit or an offset, the first result is the offset to go on from, or -1 at the end.
-fn unpack(lua: Lua, limit: i64, offset: i64) -> Fallible<Index> {
+fn unpack(lua: &mut Lua, limit: i64, offset: i64) -> Fallible<Index> {
     let input = lua.text_argument(1)?;
     let (len, takes_all) = (input.len(), limit == 0 && offset == 0);
     if offset < 0 || limit < 0 {
@@ -130,9 +125,9 @@ fn unpack(lua: Lua, limit: i64, offset: i64) -> Fallible<Index> {
     let rest = rest.ok_or_else(|| {
         Fault::message(format_args!("Start offset {offset} greater than input length {len}."))
     })?;
-    let (mut unpacker, mut count) = (Unpacker { lua, rest }, 0);
+    let (mut unpacker, mut count) = (Unpacker { rest }, 0);
     while !unpacker.rest.is_empty() && (takes_all || i64::from(count) < limit) {
-        unpacker.value(0)?;
+        unpacker.value(lua, 0)?;
         count += 1;
     }
     if takes_all {
@@ -144,7 +139,6 @@ fn unpack(lua: Lua, limit: i64, offset: i64) -> Fallible<Index> {
 }
 
 struct Unpacker<'a> {
-    lua: Lua<'a>,
     rest: &'a [u8],
 }
 
@@ -157,8 +151,7 @@ impl<'a> Unpacker<'a> {
         Ok(self.take(bytes)?.iter().fold(0, |value, &byte| value << 8 | u64::from(byte)))
     }
 
-    fn value(&mut self, depth: usize) -> Fallible {
-        let lua = self.lua;
+    fn value(&mut self, lua: &mut Lua, depth: usize) -> Fallible {
         lua.spend(16, 0)?;
         lua.reserve(3)?;
         if depth > MAX_DEPTH {
@@ -179,16 +172,16 @@ impl<'a> Unpacker<'a> {
             0x90..=0x9f | 0xdc | 0xdd => {
                 lua.push_table(self.rest.len().min(len as usize), 0);
                 for position in 1..=len {
-                    self.value(depth + 1)?;
+                    self.value(lua, depth + 1)?;
                     lua.set_item(-2, position as Index);
                 }
             }
             0x80..=0x8f | 0xde | 0xdf => {
                 lua.push(Value::Table);
                 for _ in 0..len {
-                    self.value(depth + 1)?;
-                    self.value(depth + 1)?;
-                    set_checked(lua)?;
+                    self.value(lua, depth + 1)?;
+                    self.value(lua, depth + 1)?;
+                    lua.set(-3)?;
                 }
             }
             _ => lua.push(Value::Number(self.number(tag)?)),

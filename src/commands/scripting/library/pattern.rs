@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use arrayvec::ArrayVec;
 
-use super::{Fallible, Fault, Index, Lua, Value, until_zero};
+use super::{Fallible, Fault, Index, Lua, Thread, Value, until_zero};
 
 const MAX_CAPTURES: usize = 32;
 /// How many captures and repetitions a match may be inside at once.
@@ -18,7 +18,7 @@ enum Capture {
 }
 
 pub struct Matcher<'a> {
-    lua: Lua<'a>,
+    thread: Thread<'a>,
     pub text: &'a [u8],
     pattern: &'a [u8],
     pub is_anchored: bool,
@@ -27,10 +27,10 @@ pub struct Matcher<'a> {
 
 impl<'a> Matcher<'a> {
     /// As in Lua 5.1, a pattern ends at a zero byte.
-    pub fn new(lua: Lua<'a>, text: &'a [u8], pattern: &'a [u8], may_anchor: bool) -> Self {
+    pub fn new(thread: Thread<'a>, text: &'a [u8], pattern: &'a [u8], may_anchor: bool) -> Self {
         let is_anchored = may_anchor && pattern.starts_with(b"^");
         let pattern = until_zero(&pattern[is_anchored.into()..]);
-        Matcher { lua, text, pattern, is_anchored, captures: ArrayVec::new() }
+        Matcher { thread, text, pattern, is_anchored, captures: ArrayVec::new() }
     }
 
     /// The first match that starts at `from` or, without an anchor, later.
@@ -57,10 +57,10 @@ impl<'a> Matcher<'a> {
     }
 
     /// Pushes no fewer than `least`, and returns how many.
-    pub fn push_captures(&self, whole: &Range<usize>, least: usize) -> Fallible<Index> {
+    pub fn push_captures(&self, lua: &Lua, whole: &Range<usize>, least: usize) -> Fallible<Index> {
         let count = self.captures.len().max(least);
-        self.lua.reserve(count as Index)?;
-        (0..count).map(|number| self.lua.give(self.capture(number, whole)?)).sum()
+        lua.reserve(count as Index)?;
+        (0..count).map(|number| lua.give(self.capture(number, whole)?)).sum()
     }
 
     /// Where a match of `pattern` that starts at `at` ends. A failure leaves the captures as they were.
@@ -69,7 +69,7 @@ impl<'a> Matcher<'a> {
             return Err(Fault::message("pattern too complex"));
         }
         loop {
-            self.lua.spend(2, 0)?;
+            self.thread.spend(2, 0)?;
             let rest = &self.text[at..];
             let (taken, after) = match pattern {
                 [] => return Ok(Some(at)),
@@ -79,14 +79,14 @@ impl<'a> Matcher<'a> {
                 [b')', after @ ..] => return self.close(at, after, depth + 1),
                 [b'%', b'b', opener, closer, after @ ..] => {
                     let len = balanced_len(rest, *opener, *closer);
-                    self.lua
+                    self.thread
                         .spend(len.unwrap_or(if rest.first() == Some(opener) { rest.len() } else { 0 }), 0)?;
                     (len, after)
                 }
                 [b'%', b'b', ..] => return Err(Fault::message("unbalanced pattern")),
                 [b'%', b'f', b'[', ..] => {
                     let (set, after) = split_class(&pattern[2..])?;
-                    self.lua.spend(set.len(), 0)?;
+                    self.thread.spend(set.len(), 0)?;
                     let [before, here] =
                         [self.text[..at].last(), rest.first()].map(|byte| is_in(set, *byte.unwrap_or(&0)));
                     ((here && !before).then_some(0), after)
@@ -95,7 +95,7 @@ impl<'a> Matcher<'a> {
                 [b'%', digit @ b'0'..=b'9', after @ ..] => {
                     match self.captures.get(usize::from(digit.wrapping_sub(b'1'))) {
                         Some(&Capture::Closed(start, end)) => {
-                            self.lua.spend((end - start) / 16, 0)?;
+                            self.thread.spend((end - start) / 16, 0)?;
                             (rest.starts_with(&self.text[start..end]).then_some(end - start), after)
                         }
                         Some(Capture::Position(_)) => (None, after),
@@ -128,7 +128,7 @@ impl<'a> Matcher<'a> {
 
     #[inline]
     fn takes(&self, class: &[u8], at: usize) -> Fallible<bool> {
-        self.lua.spend(class.len(), 0)?;
+        self.thread.spend(class.len(), 0)?;
         Ok(self.text.get(at).is_some_and(|&byte| is_in(class, byte)))
     }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::pattern::Matcher;
-use super::{Fallible, Fault, Functions, Index, Lua, Value, until_zero, upvalue};
+use super::{Fallible, Fault, Functions, Index, Lua, Thread, Value, until_zero, upvalue};
 
 pub const FUNCTIONS: Functions = &[
     ("rep", rep),
@@ -14,7 +14,7 @@ pub const FUNCTIONS: Functions = &[
     ("gsub", gsub),
 ];
 
-fn rep(lua: Lua) -> Fallible<Index> {
+fn rep(lua: &mut Lua) -> Fallible<Index> {
     let (text, times) = (lua.text_argument(1)?, lua.integer_argument(2)?.max(0) as usize);
     let len = text.len().saturating_mul(times);
     // It is built here and then copied.
@@ -24,7 +24,7 @@ fn rep(lua: Lua) -> Fallible<Index> {
 }
 
 /// The text, the pattern, and where to start.
-fn search_arguments(lua: Lua<'_>) -> Fallible<(&[u8], &[u8], usize)> {
+fn search_arguments<'a>(lua: &Lua<'a>) -> Fallible<(&'a [u8], &'a [u8], usize)> {
     let (text, pattern) = (lua.text_argument(1)?, lua.text_argument(2)?);
     let from = match lua.optional_integer(3)?.unwrap_or(1) {
         back @ ..0 => text.len().saturating_sub(back.unsigned_abs() as usize),
@@ -33,9 +33,9 @@ fn search_arguments(lua: Lua<'_>) -> Fallible<(&[u8], &[u8], usize)> {
     Ok((text, pattern, from))
 }
 
-fn find(lua: Lua) -> Fallible<Index> {
+fn find(lua: &mut Lua) -> Fallible<Index> {
     let (text, pattern, from) = search_arguments(lua)?;
-    let mut matcher = Matcher::new(lua, text, pattern, true);
+    let mut matcher = Matcher::new(lua.thread(), text, pattern, true);
     let found = if lua.is_truthy(4) || !until_zero(pattern).iter().any(|byte| b"^$*+?.([%-".contains(byte)) {
         let start = memchr::memmem::find(&text[from..], pattern);
         lua.spend(start.unwrap_or(text.len() - from) / 16, 0)?;
@@ -46,14 +46,14 @@ fn find(lua: Lua) -> Fallible<Index> {
     let Some(found) = found else { return lua.give(Value::Nil) };
     lua.push(Value::Number(found.start as f64 + 1.0));
     lua.push(Value::Number(found.end as f64));
-    Ok(2 + matcher.push_captures(&found, 0)?)
+    Ok(2 + matcher.push_captures(lua, &found, 0)?)
 }
 
-fn first_match(lua: Lua) -> Fallible<Index> {
+fn first_match(lua: &mut Lua) -> Fallible<Index> {
     let (text, pattern, from) = search_arguments(lua)?;
-    let mut matcher = Matcher::new(lua, text, pattern, true);
+    let mut matcher = Matcher::new(lua.thread(), text, pattern, true);
     match matcher.search(from)? {
-        Some(found) => matcher.push_captures(&found, 1),
+        Some(found) => matcher.push_captures(lua, &found, 1),
         None => lua.give(Value::Nil),
     }
 }
@@ -63,40 +63,42 @@ fn past(found: &Range<usize>) -> usize {
     found.end + usize::from(found.is_empty())
 }
 
-fn gmatch(lua: Lua) -> Fallible<Index> {
+fn gmatch(lua: &mut Lua) -> Fallible<Index> {
     lua.text_argument(1)?;
     lua.text_argument(2)?;
     lua.afford(0)?;
-    lua.set_top(2);
+    lua.push_copy(1);
+    lua.push_copy(2);
     lua.push(Value::Number(0.0));
     lua.push_closure(next_match, 3);
     Ok(1)
 }
 
-fn next_match(lua: Lua) -> Fallible<Index> {
-    let mut matcher =
-        Matcher::new(lua, lua.text_argument(upvalue(1))?, lua.text_argument(upvalue(2))?, false);
+fn next_match(lua: &mut Lua) -> Fallible<Index> {
+    lua.push_copy(upvalue(1));
+    lua.push_copy(upvalue(2));
+    let mut matcher = Matcher::new(lua.thread(), lua.text_argument(-2)?, lua.text_argument(-1)?, false);
     let Some(found) = matcher.search(lua.number_argument(upvalue(3))? as usize)? else { return Ok(0) };
     lua.push(Value::Number(past(&found) as f64));
     lua.replace(upvalue(3));
-    matcher.push_captures(&found, 1)
+    matcher.push_captures(lua, &found, 1)
 }
 
-fn gsub(lua: Lua) -> Fallible<Index> {
+fn gsub(lua: &mut Lua) -> Fallible<Index> {
     let (text, pattern) = (lua.text_argument(1)?, lua.text_argument(2)?);
     let limit = lua.optional_integer(4)?.unwrap_or(i64::MAX);
     if !matches!(lua.value(3), Value::Text(_) | Value::Number(_) | Value::Table | Value::Function) {
         return Err(Fault::argument(3, "string/function/table expected"));
     }
-    let mut matcher = Matcher::new(lua, text, pattern, true);
-    let mut out = Buffer { lua, bytes: Vec::new() };
+    let mut matcher = Matcher::new(lua.thread(), text, pattern, true);
+    let mut out = Buffer { thread: lua.thread(), bytes: Vec::new() };
     let (mut count, mut from, mut copied) = (0, 0, 0);
     while count < limit
         && (count == 0 || !matcher.is_anchored)
         && let Some(found) = matcher.search(from)?
     {
         out.add(&text[copied..found.start])?;
-        substitute(&mut out, &matcher, &found)?;
+        substitute(lua, &mut out, &matcher, &found)?;
         (count, from, copied) = (count + 1, past(&found), found.end);
     }
     out.add(&text[copied..])?;
@@ -106,32 +108,32 @@ fn gsub(lua: Lua) -> Fallible<Index> {
 }
 
 struct Buffer<'a> {
-    lua: Lua<'a>,
+    thread: Thread<'a>,
     bytes: Vec<u8>,
 }
 
 impl Buffer<'_> {
     fn add(&mut self, text: &[u8]) -> Fallible {
-        self.lua.spend(1 + text.len(), self.bytes.len() + text.len())?;
+        self.thread.spend(1 + text.len(), self.bytes.len() + text.len())?;
         self.bytes.extend_from_slice(text);
         Ok(())
     }
 }
 
 /// Adds what the third argument makes of one match.
-fn substitute(out: &mut Buffer, matcher: &Matcher, found: &Range<usize>) -> Fallible {
-    let (lua, matched) = (out.lua, &matcher.text[found.clone()]);
+fn substitute(lua: &mut Lua, out: &mut Buffer, matcher: &Matcher, found: &Range<usize>) -> Fallible {
+    let matched = &matcher.text[found.clone()];
     if let Some(template) = lua.as_text(3) {
         return expand(out, template, matcher, found);
     }
     // The script may call this again from here, so each level's buffer must count against its memory.
-    lua.holding(out.bytes.capacity(), || {
+    lua.thread().holding(out.bytes.capacity(), || {
         if lua.value(3) == Value::Table {
             lua.give(matcher.capture(0, found)?)?;
             return lua.index(3);
         }
         lua.push_copy(3);
-        lua.call(matcher.push_captures(found, 1)?, 1)
+        lua.call(matcher.push_captures(lua, found, 1)?, 1)
     })?;
     let text = if lua.is_truthy(-1) { lua.as_text(-1) } else { Some(matched) };
     out.add(text.ok_or_else(|| {

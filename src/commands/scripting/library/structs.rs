@@ -1,6 +1,6 @@
 //! `struct`: values to and from the bytes of C structures.
 
-use super::{Fallible, Fault, Functions, Index, Lua, Value, until_zero};
+use super::{Fallible, Fault, Functions, Index, Lua, Thread, Value, until_zero};
 
 const MAX_INTEGER_SIZE: usize = 32;
 
@@ -26,16 +26,16 @@ struct Field {
 }
 
 struct Format<'a> {
-    lua: Lua<'a>,
+    thread: Thread<'a>,
     rest: &'a [u8],
     is_big_endian: bool,
     alignment: usize,
 }
 
 impl<'a> Format<'a> {
-    fn new(lua: Lua<'a>) -> Fallible<Self> {
+    fn new(lua: &Lua<'a>) -> Fallible<Self> {
         Ok(Format {
-            lua,
+            thread: lua.thread(),
             rest: until_zero(lua.text_argument(1)?),
             is_big_endian: cfg!(target_endian = "big"),
             alignment: 1,
@@ -56,7 +56,7 @@ impl<'a> Format<'a> {
     /// The field that comes after `offset` bytes.
     fn next(&mut self, offset: usize) -> Fallible<Option<Field>> {
         while let Some(&option) = self.rest.split_off_first() {
-            self.lua.spend(4, 0)?;
+            self.thread.spend(4, 0)?;
             let integer = Kind::Integer { is_signed: option.is_ascii_lowercase() };
             let (kind, size) = match option {
                 b'b' | b'B' => (integer, 1),
@@ -103,7 +103,7 @@ impl<'a> Format<'a> {
     }
 }
 
-fn pack(lua: Lua) -> Fallible<Index> {
+fn pack(lua: &mut Lua) -> Fallible<Index> {
     let (mut format, mut out, mut index) = (Format::new(lua)?, Vec::new(), 1);
     while let Some(Field { kind, size, gap }) = format.next(out.len())? {
         lua.spend(4, out.len())?;
@@ -137,7 +137,7 @@ fn pack(lua: Lua) -> Fallible<Index> {
 }
 
 /// The last result is the position after what was read.
-fn unpack(lua: Lua) -> Fallible<Index> {
+fn unpack(lua: &mut Lua) -> Fallible<Index> {
     let (mut format, data) = (Format::new(lua)?, lua.text_argument(2)?);
     let start = usize::try_from(lua.optional_integer(3)?.unwrap_or(1))
         .ok()
@@ -182,7 +182,7 @@ fn unpack(lua: Lua) -> Fallible<Index> {
     Ok(lua.top() - base)
 }
 
-fn size(lua: Lua) -> Fallible<Index> {
+fn size(lua: &mut Lua) -> Fallible<Index> {
     let (mut format, mut total) = (Format::new(lua)?, 0);
     while let Some(Field { kind, size, gap }) = format.next(total)? {
         match (kind, size) {

@@ -7,8 +7,12 @@ use std::time::Duration;
 use mlua::ffi::{self, lua_Debug, lua_State};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::{Fallible, Fault, Index, Lua, MAX_SOURCE_LEN, Value};
+use super::super::fault::{Fallible, Fault};
+use super::{Index, Lua, Value};
 
+pub const ALL_RESULTS: c_int = ffi::LUA_MULTRET;
+/// The compiler cannot be interrupted.
+pub const MAX_SOURCE_LEN: usize = 64 << 20;
 /// Lua's compiler is quadratic in a long chain of conditions, and no hook runs inside it.
 const COMPILE_TIME_LIMIT: Duration = Duration::from_secs(3);
 
@@ -46,22 +50,35 @@ unsafe extern "C-unwind" fn index_with_metamethods(raw: *mut lua_State) -> c_int
 
 /// Functions. On failure each leaves the error on top and gives `Fault::Raised`.
 impl Lua<'_> {
-    pub fn call(self, arguments: c_int, results: c_int) -> Fallible {
-        self.call_with_handler(arguments, results, 0)
+    pub fn call(&mut self, arguments: c_int, results: c_int) -> Fallible {
+        self.call_protected(arguments, results, 0)
     }
 
     #[inline]
-    pub fn call_with_handler(self, arguments: c_int, results: c_int, handler: Index) -> Fallible {
+    pub fn call_with_handler(&mut self, arguments: c_int, results: c_int, handler: Index) -> Fallible {
+        let handler = self.slot(handler);
+        assert!(handler < self.top().saturating_sub(arguments), "the handler must lie below the function");
+        self.call_protected(arguments, results, handler)
+    }
+
+    #[inline(always)]
+    fn call_protected(&mut self, arguments: c_int, results: c_int, handler: Index) -> Fallible {
+        assert!(arguments >= 0 && results >= ALL_RESULTS, "a count is negative");
+        self.prepare_to_change(self.top() - arguments);
+        self.check_no_traversal();
+        self.make_room(results.saturating_sub(arguments));
         self.protected(|| api!(self, lua_pcall, arguments, results, handler))
     }
 
-    /// `get`, with metamethods. `table` counts from the bottom.
-    pub fn index(self, table: Index) -> Fallible {
+    /// `get`, with metamethods.
+    pub fn index(&mut self, table: Index) -> Fallible {
+        let table = self.slot(table);
         if !self.get_metatable(table) {
             self.get(table);
             return Ok(());
         }
         self.pop(1);
+        self.claim_slot();
         api!(self, lua_pushcfunction, index_with_metamethods);
         self.insert(-2);
         self.push_copy(table);
@@ -70,7 +87,7 @@ impl Lua<'_> {
     }
 
     /// Pushes the function. Bytecode is refused, as Lua does not check it.
-    pub fn compile(self, source: &[u8], name: &[u8]) -> Fallible {
+    pub fn compile(&self, source: &[u8], name: &[u8]) -> Fallible {
         let complaint = match source {
             [0x1b, ..] => "binary chunks cannot be loaded",
             _ if source.len() > MAX_SOURCE_LEN => "the source is longer than 64 MiB",
@@ -82,12 +99,14 @@ impl Lua<'_> {
                     deadline: thread_time() + COMPILE_TIME_LIMIT,
                     was_cut_short: false,
                 };
+                self.make_room(1);
                 let compiled = self
                     .protected(|| api!(self, lua_load, read_source, (&raw mut source).cast(), name.as_ptr()));
                 if !source.was_cut_short {
                     return compiled;
                 }
                 api!(self, lua_settop, -2);
+                self.top.set(self.top() - 1);
                 "the source takes more than 3 seconds to compile"
             }
         };
@@ -96,20 +115,24 @@ impl Lua<'_> {
     }
 
     #[inline]
-    fn protected(self, body: impl FnOnce() -> c_int) -> Fallible {
+    fn protected(&self, body: impl FnOnce() -> c_int) -> Fallible {
         self.shared.lua_is_running.set(true);
         let status = body();
         self.shared.lua_is_running.set(false);
+        self.top.set(api!(self, lua_gettop));
         if status == ffi::LUA_OK { Ok(()) } else { Err(Fault::Raised) }
     }
 
     /// Pops a table, to be the globals of the function at `index`.
-    pub fn set_environment(self, index: Index) {
-        api!(self, lua_setfenv, index);
+    pub fn set_environment(&mut self, index: Index) {
+        let function = self.slot(index);
+        self.check_table(-1);
+        self.release_slots(1);
+        api!(self, lua_setfenv, function);
     }
 
     /// Describes the function that is `level` calls below the running one.
-    pub fn frame(self, level: c_int) -> Option<Frame> {
+    pub fn frame(&self, level: c_int) -> Option<Frame> {
         // SAFETY: zeroes are valid for its numbers and pointers.
         let mut debug: lua_Debug = unsafe { mem::zeroed() };
         if api!(self, lua_getstack, level, &mut debug) == 0 {

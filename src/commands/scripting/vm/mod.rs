@@ -1,39 +1,56 @@
-//! The Lua interpreter, through its C API.
+//! The Lua interpreter, behind a checked stack.
 //!
-//! Lua reports an error with `longjmp`, which must not cross a Rust frame that owns anything. So Rust uses
-//! only operations that cannot fail: raw table access, and calls that are protected. Allocation is made
-//! infallible too: the memory limit is enforced by the allocator only while Lua's own code runs, and Rust
-//! asks `afford` instead. A native function returns its `Fault`, which is raised once its frames are gone.
+//! The sandbox is built with mlua's safe API. What runs with a script uses the C API, because by callgrind the
+//! safe one takes 10,600 instructions instead of 6,100 for `return redis.call('get', KEYS[1])`, without the
+//! command itself, twice as many for a reply of 100 strings, and 140 more for each call of a native function.
+//! It also raises a native function's errors as userdata, where scripts expect strings and tables, and cannot
+//! end a compilation early.
 //!
-//! Callers keep the C API's discipline, which debug builds of Lua assert: indexes are valid, more than 20
-//! slots are reserved first, and the bytes of a string are used only while it stays on the stack.
+//! Code outside this module cannot misuse the C API:
+//!
+//! - A string's bytes borrow the `Lua`, and whatever takes a value off the stack needs it mutably. Bytes that
+//!   must last longer are pinned, and their slot cannot change until the function returns.
+//! - Every index is checked, and so is the type of every table. A push makes its own room. A mistake panics.
+//! - Lua reports an error with `longjmp`, which must not cross a Rust frame that owns anything. So calls are
+//!   protected, and nothing else can fail: table access is raw, keys are checked, and the allocator refuses only
+//!   while Lua's own code runs. A native function returns its `Fault`, which is raised once its frames are gone.
 #![allow(unsafe_code)]
 
-use std::alloc::{self, Layout};
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
-use std::{mem, ptr};
+use std::ops::Deref;
+use std::ptr;
+use std::rc::Rc;
 
-use mlua::ffi::{self, lua_Debug, lua_State};
+use mlua::ffi::{self, lua_State};
 
-use super::fault::{Fallible, Fault};
 use super::run::Run;
 
-/// For each shard's interpreter. It also bounds a script's reply and the arguments of one command.
-pub const MEMORY_LIMIT: usize = 1 << 30;
-/// The compiler cannot be interrupted.
-pub const MAX_SOURCE_LEN: usize = 64 << 20;
-const INSTRUCTIONS_PER_TICK: c_int = 250;
-/// One instruction can copy a whole string, so ticks come closer once a run has made a large block.
-const BYTES_PER_TICK: usize = 256 << 20;
-const STEPS_PER_TICK: usize = 4096;
+/// Calls the C API on the state of a `Vm`, a `Thread` or a `Lua`.
+macro_rules! api {
+    ($lua:expr, $function:ident $(, $argument:expr)*) => {{
+        // SAFETY: the state is alive, and the caller has made the checks that the top of this file lists.
+        unsafe { ffi::$function($lua.raw $(, $argument)*) }
+    }};
+}
+
+// Below the macro, which they use.
+mod calls;
+mod limits;
+mod natives;
+mod setup;
+mod tables;
+#[cfg(test)]
+mod tests;
+mod values;
+
+pub use calls::{ALL_RESULTS, MAX_SOURCE_LEN};
+pub use limits::MEMORY_LIMIT;
+pub use natives::{Guard, Native, upvalue};
+pub use setup::Setup;
 
 /// A place on the stack: from 1 upwards, or from -1 at the top.
 pub type Index = c_int;
-/// Returns how many values it has pushed as its results.
-pub type Native = fn(Lua) -> Fallible<c_int>;
-/// Runs ahead of one of Lua's own functions, and may refuse or replace its arguments.
-pub type Guard = fn(Lua) -> Fallible;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Value<'a> {
@@ -60,74 +77,97 @@ struct Shared {
     run: Cell<*mut c_void>,
     main: Cell<*mut lua_State>,
     /// The instructions between two ticks, which only falls during a run.
-    pace: Cell<c_int>,
-}
-
-impl Shared {
-    fn quicken(&self, pace: c_int) {
-        if pace < self.pace.get() {
-            self.pace.set(pace);
-            Lua { raw: self.main.get(), shared: self }.keep_pace();
-        }
-    }
+    hook_interval: Cell<c_int>,
 }
 
 pub struct Vm {
     raw: *mut lua_State,
-    shared: std::rc::Rc<Shared>,
+    /// The allocator points to it too.
+    shared: Rc<Shared>,
 }
 
-/// The stack of the function that is running.
+/// The coroutine that is running, without its stack: its limits, and the `Run` that it belongs to.
 #[derive(Clone, Copy)]
-pub struct Lua<'a> {
+pub struct Thread<'a> {
     raw: *mut lua_State,
     shared: &'a Shared,
 }
 
-/// Calls a function of the C API that raises no error.
-macro_rules! api {
-    ($lua:expr, $function:ident $(, $argument:expr)*) => {{
-        // SAFETY: the state is alive, and the rules at the top of this file hold.
-        unsafe { ffi::$function($lua.raw $(, $argument)*) }
-    }};
+/// The stack of the function that is running. There is only one for each call.
+pub struct Lua<'a> {
+    thread: Thread<'a>,
+    /// Always what `lua_gettop` would give.
+    top: Cell<Index>,
+    /// The stack is known to have this many slots.
+    capacity: Cell<Index>,
+    /// The slots up to this one may be neither popped nor overwritten.
+    pinned: Cell<Index>,
+    /// A slot that is known to hold a table, or 0. It spares most checks a call.
+    known_table: Cell<Index>,
+    /// Where the innermost traversal of a table has its key, or 0.
+    traversal_key: Index,
+    has_upvalues: bool,
 }
 
-// Below the macro, which they use.
-mod calls;
-mod values;
+impl<'a> Deref for Lua<'a> {
+    type Target = Thread<'a>;
+
+    #[inline]
+    fn deref(&self) -> &Thread<'a> {
+        &self.thread
+    }
+}
+
+impl<'a> Lua<'a> {
+    /// `free` is how many slots Lua has promised above `top`.
+    #[inline]
+    fn new(thread: Thread<'a>, top: Index, free: c_int, has_upvalues: bool) -> Self {
+        let (top, capacity) = (Cell::new(top), Cell::new(top + free));
+        let (pinned, known_table) = (Cell::new(0), Cell::new(0));
+        Lua { thread, top, capacity, pinned, known_table, traversal_key: 0, has_upvalues }
+    }
+
+    #[inline]
+    pub fn thread(&self) -> Thread<'a> {
+        self.thread
+    }
+}
 
 impl Vm {
-    /// With Lua's base, table, string and math libraries in its globals.
-    pub fn new() -> Vm {
-        let shared = std::rc::Rc::<Shared>::default();
-        // SAFETY: `shared` outlives the state, and the allocator does not refuse.
-        let raw = unsafe { ffi::lua_newstate(allocate, std::rc::Rc::as_ptr(&shared).cast_mut().cast()) };
-        let vm = Vm { raw, shared };
-        for open in [ffi::luaopen_base, ffi::luaopen_table, ffi::luaopen_string, ffi::luaopen_math] {
-            api!(vm, lua_pushcfunction, open);
-            vm.lua().call(0, 0).expect("opening a library needs only memory");
-        }
-        vm.shared.main.set(raw);
-        vm.shared.pace.set(INSTRUCTIONS_PER_TICK);
-        vm.lua().keep_pace();
-        vm
-    }
-
-    pub fn lua(&self) -> Lua<'_> {
-        Lua { raw: self.raw, shared: &self.shared }
-    }
-
-    /// Lends `run` to the native functions for as long as `body` takes, and empties the stack afterwards.
     #[inline]
-    pub fn enter<T>(&self, run: &mut Run, body: impl FnOnce(Lua) -> T) -> T {
-        self.shared.run.set(ptr::from_mut(run).cast());
-        let result = body(self.lua());
-        self.shared.run.set(ptr::null_mut());
-        self.lua().set_top(0);
-        if self.shared.pace.replace(INSTRUCTIONS_PER_TICK) != INSTRUCTIONS_PER_TICK {
-            self.lua().keep_pace();
+    pub fn thread(&self) -> Thread<'_> {
+        Thread { raw: self.raw, shared: &self.shared }
+    }
+
+    /// An empty stack.
+    #[inline]
+    pub fn lua(&mut self) -> Lua<'_> {
+        api!(self, lua_settop, 0);
+        Lua::new(self.thread(), 0, ffi::LUA_MINSTACK, false)
+    }
+
+    /// Lends `run` to the native functions for as long as `body` takes.
+    #[inline]
+    pub fn enter<T>(&mut self, run: &mut Run, body: impl FnOnce(&mut Lua) -> T) -> T {
+        /// Ends the loan even if `body` panics.
+        struct Loan<'a>(Thread<'a>);
+
+        impl Drop for Loan<'_> {
+            #[inline]
+            fn drop(&mut self) {
+                self.0.shared.run.set(ptr::null_mut());
+                self.0.reset_hook();
+            }
         }
-        result
+
+        let mut lua = self.lua();
+        let _loan = Loan(lua.thread);
+        lua.shared.run.set(ptr::from_mut(run).cast());
+        body(&mut lua)
+    }
+
+    pub fn release(&mut self, kept: Kept) {
+        api!(self.lua(), luaL_unref, ffi::LUA_REGISTRYINDEX, kept.0);
     }
 }
 
@@ -137,86 +177,7 @@ impl Drop for Vm {
     }
 }
 
-unsafe extern "C" fn allocate(
-    shared: *mut c_void,
-    block: *mut c_void,
-    old: usize,
-    new: usize,
-) -> *mut c_void {
-    // SAFETY: `shared` is what the state was made with. Lua passes the size that `block` was last given,
-    // which is 0 only for no block, and no size beyond the limit is ever granted to it.
-    unsafe {
-        let shared = &*shared.cast::<Shared>();
-        let used = (shared.used.get() - old).saturating_add(new);
-        if new > old && used > MEMORY_LIMIT && shared.lua_is_running.get() {
-            return ptr::null_mut();
-        }
-        shared.used.set(used);
-        if old == 0 && new > BYTES_PER_TICK / INSTRUCTIONS_PER_TICK as usize {
-            shared.quicken((BYTES_PER_TICK / new).max(1) as c_int);
-        }
-        let layout = |size| Layout::from_size_align_unchecked(size, align_of::<f64>());
-        let moved = match (old, new) {
-            (0, 0) => return ptr::null_mut(),
-            (_, 0) => {
-                alloc::dealloc(block.cast(), layout(old));
-                return ptr::null_mut();
-            }
-            (0, _) => alloc::alloc(layout(new)),
-            _ => alloc::realloc(block.cast(), layout(old), new),
-        };
-        if moved.is_null() {
-            alloc::handle_alloc_error(layout(new));
-        }
-        moved.cast()
-    }
-}
-
-/// Runs Rust code for Lua. An error leaves by `longjmp`, so the caller must own nothing.
-#[inline]
-unsafe fn serve<T: Copy>(raw: *mut lua_State, body: impl FnOnce(Lua) -> Fallible<T> + Copy) -> T {
-    let mut shared = ptr::null_mut();
-    // SAFETY: the allocator's data is the state's `Shared`.
-    let shared = unsafe {
-        ffi::lua_getallocf(raw, &mut shared);
-        &*shared.cast::<Shared>()
-    };
-    let lua = Lua { raw, shared };
-    shared.lua_is_running.set(false);
-    let result = body(lua).map_err(|fault| fault.push(lua)).ok();
-    shared.lua_is_running.set(true);
-    // SAFETY: the fault has been dropped, and all that is left here is `Copy`.
-    result.unwrap_or_else(|| unsafe { ffi::lua_error(raw) })
-}
-
-unsafe extern "C-unwind" fn call_native(raw: *mut lua_State) -> c_int {
-    // SAFETY: `push_closure` put a `Native` in the first upvalue.
-    unsafe { serve(raw, mem::transmute::<*mut c_void, Native>(ffi::lua_touserdata(raw, upvalue(0)))) }
-}
-
-unsafe extern "C-unwind" fn call_guarded(raw: *mut lua_State) -> c_int {
-    // SAFETY: `guard` put a `Guard` and a C function in the upvalues. This frame owns nothing.
-    unsafe {
-        serve(raw, mem::transmute::<*mut c_void, Guard>(ffi::lua_touserdata(raw, upvalue(0))));
-        ffi::lua_tocfunction(raw, upvalue(1)).expect("only Lua's own functions are guarded")(raw)
-    }
-}
-
-unsafe extern "C-unwind" fn on_instructions(raw: *mut lua_State, _: *mut lua_Debug) {
-    // SAFETY: this frame owns nothing.
-    unsafe { serve(raw, |lua| lua.tick()) }
-}
-
-/// Where a native closure finds the values that it was made with, counted from 1.
-pub const fn upvalue(number: c_int) -> Index {
-    ffi::lua_upvalueindex(number + 1)
-}
-
-pub const GLOBALS: Index = ffi::LUA_GLOBALSINDEX;
-pub const ALL_RESULTS: c_int = ffi::LUA_MULTRET;
-
-/// Limits and interruptions.
-impl Lua<'_> {
+impl Thread<'_> {
     #[inline]
     pub fn with_run<T>(self, body: impl FnOnce(&mut Run) -> T) -> T {
         let run = self.shared.run.replace(ptr::null_mut());
@@ -224,68 +185,5 @@ impl Lua<'_> {
         let result = body(unsafe { run.cast::<Run>().as_mut() }.expect("a script is running"));
         self.shared.run.set(run);
         result
-    }
-
-    /// Fails once the script must stop. From then on it fails at every instruction, which `pcall` cannot outlast.
-    #[inline]
-    pub fn tick(self) -> Fallible {
-        let outcome = self.with_run(|run| run.tick()).inspect_err(|_| self.shared.quicken(1));
-        self.keep_pace();
-        outcome
-    }
-
-    /// Each coroutine has a hook of its own. Setting one is safe at any moment, even inside the allocator.
-    #[inline]
-    fn keep_pace(self) {
-        let pace = self.shared.pace.get();
-        if api!(self, lua_gethookcount) != pace {
-            api!(self, lua_sethook, Some(on_instructions), ffi::LUA_MASKCOUNT, pace);
-        }
-    }
-
-    /// For loops in Rust: counts steps of a few nanoseconds, with `held` bytes in use outside Lua.
-    #[inline]
-    pub fn spend(self, steps: usize, held: usize) -> Fallible {
-        self.shared.steps.update(|spent| spent + steps);
-        if self.shared.steps.get() < STEPS_PER_TICK {
-            return Ok(());
-        }
-        self.shared.steps.set(0);
-        self.afford(held)?;
-        self.tick()
-    }
-
-    #[inline]
-    pub fn afford(self, bytes: usize) -> Fallible {
-        let fits = || self.memory().saturating_add(bytes) <= MEMORY_LIMIT;
-        if !fits() && bytes <= MEMORY_LIMIT {
-            self.collect_garbage();
-        }
-        if fits() { Ok(()) } else { Err(Fault::NO_MEMORY) }
-    }
-
-    /// Counts `bytes` of Rust's own against the limit while `body` runs Lua code.
-    pub fn holding<T>(self, bytes: usize, body: impl FnOnce() -> T) -> T {
-        self.shared.used.update(|used| used + bytes);
-        let result = body();
-        self.shared.used.update(|used| used - bytes);
-        result
-    }
-
-    pub fn memory(self) -> usize {
-        self.shared.used.get()
-    }
-
-    /// Scripts cannot make userdata, so no finalizer runs.
-    pub fn collect_garbage(self) {
-        api!(self, lua_gc, ffi::LUA_GCCOLLECT, 0);
-    }
-
-    pub fn reset_collector(self) {
-        for (setting, value) in
-            [(ffi::LUA_GCSETPAUSE, 200), (ffi::LUA_GCSETSTEPMUL, 200), (ffi::LUA_GCRESTART, 0)]
-        {
-            api!(self, lua_gc, setting, value);
-        }
     }
 }
