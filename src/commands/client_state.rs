@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use bytes::Bytes;
 
 use super::admin::psync::ReplconfOptions;
-use super::connection::transaction::{Transaction, Watching};
+use super::connection::transaction::{Transaction, WatchedKeys};
 use super::{Command, Error, Flags, Handler, Origin, Reach, Refusal};
 use crate::access::Session;
 use crate::base::time::Now;
@@ -24,7 +24,7 @@ pub struct ClientState {
 pub struct ClientModes {
     pub recipient: Recipient,
     pub(super) transaction: Option<Transaction>,
-    pub(super) watching: Option<Watching>,
+    pub(super) watching: Option<WatchedKeys>,
     /// By `Topic`.
     pub(super) subscriptions: [HashSet<Bytes>; 3],
     pub monitor: Option<MonitorLease>,
@@ -87,7 +87,7 @@ impl ClientModes {
             subscriptions: self.subscriptions.each_ref().map(HashSet::len),
             queued: self.transaction.as_ref().map(Transaction::len),
             queued_bytes: self.queued_bytes(),
-            is_watch_broken: self.watching.as_ref().is_some_and(Watching::is_broken),
+            is_watch_broken: self.watching.as_ref().is_some_and(WatchedKeys::is_broken),
             is_monitor: self.monitor.is_some(),
             ..ClientRow::new(
                 session,

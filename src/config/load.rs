@@ -64,10 +64,10 @@ impl Loader {
     }
 
     fn read(&mut self, source: Source, text: &[u8]) -> Parsed<()> {
-        self.reader.read(source, text)?.iter().try_for_each(|directive| self.obey(directive))
+        self.reader.read(source, text)?.iter().try_for_each(|directive| self.apply_directive(directive))
     }
 
-    pub(super) fn obey(&mut self, directive: &Directive) -> Parsed<()> {
+    pub(super) fn apply_directive(&mut self, directive: &Directive) -> Parsed<()> {
         let Directive { name, words, place, .. } = directive;
         let setting = match Setting::named(name) {
             Some(setting) => setting,

@@ -82,13 +82,13 @@ pub struct Config {
     inert: BTreeMap<&'static str, String>,
     /// Those of them that the file or the command line names.
     inert_given: BTreeSet<String>,
-    asked: Asked,
+    requested: Requested,
     stated: Stated,
 }
 
 /// The settings that a start fits to the host, as they were given.
 #[derive(Clone, Copy, Debug, Default)]
-struct Asked {
+struct Requested {
     port: u16,
     tls_port: Option<u16>,
     max_clients: usize,
@@ -118,8 +118,8 @@ impl Config {
     }
 
     /// What a file should say, so that the next start is not bound to what this one found.
-    fn as_asked(&self) -> Config {
-        let (mut config, Asked { port, tls_port, max_clients }) = (self.clone(), self.asked);
+    fn as_requested(&self) -> Config {
+        let (mut config, Requested { port, tls_port, max_clients }) = (self.clone(), self.requested);
         (config.port, config.tls.port, config.max_clients) = (port, tls_port, max_clients);
         config
     }

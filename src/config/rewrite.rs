@@ -27,7 +27,7 @@ pub fn rewrite(config: &Config) -> Result<(), String> {
         Err(error) => return Err(failed(error)),
     };
     let old = if metadata.is_some() { file::read(&path).map_err(failed)? } else { Vec::new() };
-    let config = &config.as_asked();
+    let config = &config.as_requested();
     // A new line can change what an untouched one means, as `requirepass` does for the default `user`.
     let new = revise(file, &revise(file, &old, config)?, config)?;
     if new != old || metadata.is_none() {
@@ -100,8 +100,9 @@ fn evaluate<'a>(
     directives: impl IntoIterator<Item = &'a Directive>,
 ) -> (Config, Vec<(&'static str, String)>) {
     let mut loader = Loader::starting_in(&file.start_dir);
-    let fault =
-        |directive: &Directive| Some((Setting::named(&directive.name)?.name, loader.obey(directive).err()?));
+    let fault = |directive: &Directive| {
+        Some((Setting::named(&directive.name)?.name, loader.apply_directive(directive).err()?))
+    };
     let faults = directives.into_iter().filter_map(fault).collect();
     (loader.finish(), faults)
 }

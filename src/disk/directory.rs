@@ -7,7 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::manifest::{self, DumpPrint, FileId, Listed, Manifest};
+use super::manifest::{self, DumpFingerprint, FileId, Listed, Manifest};
 use super::{Naming, Result};
 use crate::base::fsync::sync_directory;
 use crate::config::Config;
@@ -28,15 +28,15 @@ pub struct Directory {
     pub last_generation: u64,
     /// That of the last generation that the shards have asked for.
     pub log_id: Option<u64>,
-    /// The print of Redis's append-only files, whose place the log or the dump has taken.
+    /// The fingerprint of Redis's append-only files, whose place the log or the dump has taken.
     pub redis_files: String,
     /// What the start has not been able to write yet.
-    pub opening: Option<Opening>,
+    pub pending_open: Option<PendingOpen>,
     is_closed: bool,
 }
 
 /// The changes that let a log which has been read go on.
-pub struct Opening {
+pub struct PendingOpen {
     /// What has been read but may be only in the page cache.
     pub unsynced: Vec<(PathBuf, Range<u64>)>,
     /// The generations so far, each with its end.
@@ -103,7 +103,7 @@ impl Directory {
             last_generation: 0,
             log_id: None,
             redis_files: String::new(),
-            opening: None,
+            pending_open: None,
             is_closed: false,
         }
     }
@@ -170,33 +170,33 @@ impl Directory {
         Ok(Generation { number: self.last_generation, files: vec![file; shards] })
     }
 
-    /// Writes the `opening`. After an error it can be called again.
+    /// Writes the `pending_open`. After an error it can be called again.
     pub fn open(&mut self) -> Result<Option<Generation>> {
-        let Some(mut opening) = self.opening.take() else { return Ok(None) };
-        if let Err(error) = self.write_opening(&mut opening) {
-            self.opening = Some(opening);
+        let Some(mut pending_open) = self.pending_open.take() else { return Ok(None) };
+        if let Err(error) = self.write_pending_open(&mut pending_open) {
+            self.pending_open = Some(pending_open);
             return Err(error);
         }
-        Ok(opening.made)
+        Ok(pending_open.made)
     }
 
-    fn write_opening(&mut self, opening: &mut Opening) -> Result<()> {
-        while let Some((path, range)) = opening.unsynced.last() {
+    fn write_pending_open(&mut self, pending_open: &mut PendingOpen) -> Result<()> {
+        while let Some((path, range)) = pending_open.unsynced.last() {
             write_again(path, range.clone())?;
-            opening.unsynced.pop();
+            pending_open.unsynced.pop();
         }
-        if opening.made.is_none() {
-            opening.made = opening.shards.map(|shards| self.make_generation(shards)).transpose()?;
+        if pending_open.made.is_none() {
+            pending_open.made = pending_open.shards.map(|shards| self.make_generation(shards)).transpose()?;
         }
-        let begun = opening.made.iter().map(|made| Listed {
+        let begun = pending_open.made.iter().map(|made| Listed {
             number: made.number,
             shards: made.files.len(),
             end: None,
         });
         self.amend(|manifest| {
-            manifest.generations = opening.ended.iter().copied().chain(begun).collect();
+            manifest.generations = pending_open.ended.iter().copied().chain(begun).collect();
             // With the log off too, as it then falls behind and must not pass for the last word.
-            (manifest.repl_state, manifest.is_clean) = (opening.repl_state.clone(), false);
+            (manifest.repl_state, manifest.is_clean) = (pending_open.repl_state.clone(), false);
         })
     }
 
@@ -213,7 +213,7 @@ impl Directory {
     ) -> Result<()> {
         let dumps = match &self.manifest {
             Some(manifest) => manifest.dumps.clone(),
-            None => DumpPrint::of(&self.dump)?.into_iter().collect(),
+            None => DumpFingerprint::of(&self.dump)?.into_iter().collect(),
         };
         sync(&self.log())?;
         self.commit(Manifest {
@@ -285,10 +285,10 @@ impl Directory {
     pub fn install_dump(&mut self) -> Result<()> {
         self.lock()?;
         let draft = self.dump_in_transit();
-        let print = DumpPrint::of(&draft)?;
-        self.amend(|manifest| manifest.dumps.extend(print))?;
+        let fingerprint = DumpFingerprint::of(&draft)?;
+        self.amend(|manifest| manifest.dumps.extend(fingerprint))?;
         rename(&draft, &self.dump)?;
-        self.amend(|manifest| manifest.dumps = print.into_iter().collect())
+        self.amend(|manifest| manifest.dumps = fingerprint.into_iter().collect())
     }
 
     pub fn remove_log(&mut self) -> Result<()> {
@@ -296,7 +296,7 @@ impl Directory {
             self.clear_transit();
             let (log, transit) = (self.log(), self.root.join(LOG_IN_TRANSIT));
             fs::rename(&log, transit).cannot("remove", &log)?;
-            (self.manifest, self.opening) = (None, None);
+            (self.manifest, self.pending_open) = (None, None);
             sync(&self.root)?;
             self.clear_transit();
             tracing::info!("The log is off and the dump is newer, so {} has been removed", log.display());

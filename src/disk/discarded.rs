@@ -112,17 +112,17 @@ fn effects_of(mut frames: &[u8]) -> impl Iterator<Item = (bool, Effect<'_>)> {
 }
 
 #[derive(Default)]
-struct Lost<'r> {
+struct LostWrites<'r> {
     entries: Vec<(usize, &'r Entry)>,
     deleted: Vec<(usize, &'r [u8])>,
     libraries: Vec<&'r [u8]>,
     cleared: BTreeSet<usize>,
 }
 
-fn lost_with<'r>(blocks: &'r [Bytes], replaced: &'r Replaced) -> Lost<'r> {
+fn lost_with<'r>(blocks: &'r [Bytes], replaced: &'r Replaced) -> LostWrites<'r> {
     let mut lapsed = BTreeSet::new();
     let (mut lost, mut keys, mut names, mut swapped) =
-        (Lost::default(), BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
+        (LostWrites::default(), BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
     for (is_lapse, effect) in blocks.iter().flat_map(|block| effects_of(block)) {
         match effect {
             _ if is_lapse => lapsed.extend(effect.target()),
@@ -156,12 +156,12 @@ fn entries_where(tables: &Tables, is_wanted: impl Fn(usize, &Entry) -> bool) -> 
 fn write(replaced: &Replaced, directory: &Path) -> Result<Option<PathBuf>> {
     let mut lost = match &replaced.extent {
         Extent::Writes(blocks) => lost_with(blocks, replaced),
-        Extent::Compared(unchanged) => Lost {
+        Extent::Compared(unchanged) => LostWrites {
             entries: entries_where(&replaced.tables, |_, entry| {
                 !unchanged.contains(&address(entry)) && !entry.is_expired(replaced.at)
             }),
             libraries: replaced.libraries.values().map(|code| &**code).collect(),
-            ..Lost::default()
+            ..LostWrites::default()
         },
         Extent::Unknown(_) => unreachable!("it has been compared"),
     };
@@ -223,7 +223,7 @@ fn store(
     Ok(path)
 }
 
-fn fill<W: Write>(mut writer: FileWriter<W>, summary: &Summary, lost: &Lost) -> io::Result<W> {
+fn fill<W: Write>(mut writer: FileWriter<W>, summary: &Summary, lost: &LostWrites) -> io::Result<W> {
     writer.field(SUMMARY_FIELD, &serde_json::to_string(summary).expect("it is plain data"));
     lost.deleted
         .iter()

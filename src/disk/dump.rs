@@ -51,7 +51,7 @@ pub fn begin<W: Write>(out: W, dialect: Dialect, label: Option<&Label>) -> FileW
 }
 
 /// Takes the shards' pieces until the snapshot is complete.
-pub fn pour<W: Write>(
+pub fn write_snapshot<W: Write>(
     receiver: &mut ExportReceiver,
     mut writer: FileWriter<W>,
     withheld: Option<&SegQueue<Withheld>>,

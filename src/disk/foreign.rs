@@ -3,10 +3,10 @@
 use super::Result;
 use super::append_only::AppendOnlyFiles;
 use super::directory::Directory;
-use super::manifest::{DumpPrint, Manifest};
+use super::manifest::{DumpFingerprint, Manifest};
 use crate::config::Config;
 
-/// Returns the print of Redis's append-only files if the log has taken their place, and what to remark on.
+/// Returns the fingerprint of Redis's append-only files if the log has taken their place, and what to remark on.
 pub fn check_append_only_files(
     config: &Config,
     directory: &Directory,
@@ -24,7 +24,7 @@ pub fn check_append_only_files(
     let (name, log) = (files.name.display(), directory.log());
     let log = log.display();
     match known {
-        Some(print) if print == files.print => Ok((print, None)),
+        Some(fingerprint) if fingerprint == files.fingerprint => Ok((fingerprint, None)),
         Some(_) => Err(format!(
             "Redis has written to {name} since the log in {log} was begun, and each may hold writes that the other \
              lacks. To start from Redis's files, move {log} away. To go on with the log, move {name} away"
@@ -33,14 +33,16 @@ pub fn check_append_only_files(
             let remark = format!(
                 "{name} is taken to be older than the log. If Redis has written to it since, stop and move {log} away"
             );
-            Ok((files.print, Some(remark)))
+            Ok((files.fingerprint, Some(remark)))
         }
     }
 }
 
 /// Returns what identifies the dump beside the log, if there is one and it belongs there.
-pub fn check_dump(directory: &Directory, manifest: &Manifest) -> Result<Option<DumpPrint>> {
-    let (Some(found), log) = (DumpPrint::of(&directory.dump)?, directory.log()) else { return Ok(None) };
+pub fn check_dump(directory: &Directory, manifest: &Manifest) -> Result<Option<DumpFingerprint>> {
+    let (Some(found), log) = (DumpFingerprint::of(&directory.dump)?, directory.log()) else {
+        return Ok(None);
+    };
     let was_all_copied = manifest.is_copied_to(&log)?;
     if manifest.dumps.iter().any(|known| *known == found || was_all_copied && known.has_same_content(&found))
     {

@@ -48,7 +48,7 @@ impl Loader {
     }
 
     /// For reading files without a server.
-    pub(super) fn apart(thresholds: Thresholds) -> Loader {
+    pub(super) fn offline(thresholds: Thresholds) -> Loader {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
         Loader::new(
             1,

@@ -28,10 +28,10 @@ pub struct Manifest {
     pub repl_state: PersistedReplState,
     pub is_clean: bool,
     /// The dump that was there before the log or that this server wrote, and for a moment its successor.
-    pub dumps: Vec<DumpPrint>,
+    pub dumps: Vec<DumpFingerprint>,
     /// The log's directory. If that has become another, everything has been copied.
     pub home: FileId,
-    /// The print of Redis's append-only files when the log took their place, which is empty if there were none.
+    /// The fingerprint of Redis's append-only files when the log took their place, which is empty if there were none.
     #[serde(default)]
     pub redis_files: Option<String>,
 }
@@ -123,16 +123,16 @@ impl FileId {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct DumpPrint {
+pub struct DumpFingerprint {
     size: u64,
     checksum: u64,
     file: FileId,
     modified: u64,
 }
 
-impl DumpPrint {
+impl DumpFingerprint {
     /// `None` if there is no such file.
-    pub fn of(path: &Path) -> Result<Option<DumpPrint>> {
+    pub fn of(path: &Path) -> Result<Option<DumpFingerprint>> {
         let file = match File::open(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             file => file.cannot("read", path)?,
@@ -140,10 +140,10 @@ impl DumpPrint {
         let (metadata, mut end) = (file.metadata().cannot("read", path)?, [0; 8]);
         file.read_at(&mut end, metadata.len().saturating_sub(8)).cannot("read", path)?;
         let (file, modified) = (FileId::of(&metadata), nanoseconds(metadata.modified()));
-        Ok(Some(DumpPrint { size: metadata.len(), checksum: u64::from_le_bytes(end), file, modified }))
+        Ok(Some(DumpFingerprint { size: metadata.len(), checksum: u64::from_le_bytes(end), file, modified }))
     }
 
-    pub fn has_same_content(&self, other: &DumpPrint) -> bool {
+    pub fn has_same_content(&self, other: &DumpFingerprint) -> bool {
         (self.size, self.checksum) == (other.size, other.checksum)
     }
 }

@@ -7,9 +7,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::Result;
-use super::append_only::{AppendOnlyFiles, Comparison, Head, Reading};
+use super::append_only::{AofPass, AppendOnlyFiles, Comparison, FileHeader};
 use super::directory;
-use super::manifest::DumpPrint;
+use super::manifest::DumpFingerprint;
 use super::replay::Replay;
 use crate::config::Config;
 use crate::rdb::FileError;
@@ -66,7 +66,7 @@ impl Origin {
             }
         }
         if let Some(files) = self.files.take() {
-            let outcome = self.weigh(&files, config, has_dump.then_some(dump), replay);
+            let outcome = self.load_if_current(&files, config, has_dump.then_some(dump), replay);
             self.files = Some(files);
             if outcome? {
                 // A base that Redis took from a Quorate primary says nothing of what came after it.
@@ -85,35 +85,35 @@ impl Origin {
 
     fn read(
         &mut self,
-        reading: &mut Reading,
+        pass: &mut AofPass,
         files: &AppendOnlyFiles,
         config: &Config,
         replay: &mut Replay,
     ) -> Result<()> {
         tracing::info!("Reading Redis's append-only files in {}", files.name.display());
-        let outcome = reading.read(files, config, replay);
-        (self.source, self.is_prefix) = (Source::AppendOnlyFiles, !reading.is_in_rdb);
+        let outcome = pass.read(files, config, replay);
+        (self.source, self.is_prefix) = (Source::AppendOnlyFiles, !pass.is_in_rdb);
         outcome
     }
 
     /// Returns whether the append-only files are the ones to start from, and have been loaded.
-    fn weigh(
+    fn load_if_current(
         &mut self,
         files: &AppendOnlyFiles,
         config: &Config,
         dump: Option<&Path>,
         replay: &mut Replay,
     ) -> Result<bool> {
-        let mut reading = Reading::default();
-        let Some(dump) = dump else { return self.read(&mut reading, files, config, replay).map(|()| true) };
+        let mut pass = AofPass::default();
+        let Some(dump) = dump else { return self.read(&mut pass, files, config, replay).map(|()| true) };
         let (thresholds, is_log_on) = (&config.rules.thresholds, config.persistence.is_log_on);
-        let [head, base] = [dump, &files.paths[0]].map(|path| Head::of(path, thresholds));
+        let [head, base] = [dump, &files.paths[0]].map(|path| FileHeader::of(path, thresholds));
         let known = head
             .label
             .as_ref()
             .and_then(|label| label.redis_files.as_ref())
-            .filter(|print| !print.is_empty());
-        if known == Some(&files.print) {
+            .filter(|fingerprint| !fingerprint.is_empty());
+        if known == Some(&files.fingerprint) {
             return Ok(false);
         }
         let is_after = |time: Option<i64>| Some(head.created?.cmp(&time?));
@@ -122,10 +122,10 @@ impl Origin {
         if !is_older {
             let comparison = Comparison::with(dump, &head, &base, thresholds);
             is_beyond_us = matches!(comparison, Err(FileError::Unsupported(_) | FileError::NewerVersion(_)));
-            reading.comparison = comparison.ok();
+            pass.comparison = comparison.ok();
         }
         let remarks = replay.remarks.len();
-        match self.read(&mut reading, files, config, replay) {
+        match self.read(&mut pass, files, config, replay) {
             Err(fault) if !is_log_on && !is_older => {
                 replay.remarks.splice(remarks.., [passed_over(&fault)]);
                 return Ok(false);
@@ -135,18 +135,18 @@ impl Origin {
 
         let (space, is_later) =
             (replay.loader.space(), is_after(base.created).is_some_and(|order| order.is_gt()));
-        let age = match &mut reading.comparison {
+        let age = match &mut pass.comparison {
             _ if is_older => Age::Older,
             Some(comparison) if comparison.has_met => match comparison.is_same(space) {
                 true => Age::Same,
                 false => Age::Passed,
             },
-            _ if is_after(reading.timestamp).is_some_and(|order| order.is_lt()) => Age::Older,
+            _ if is_after(pass.timestamp).is_some_and(|order| order.is_lt()) => Age::Older,
             // A backup of Quorate's, put beside files that it has left behind.
             _ if is_later && head.label.is_some() => Age::Newer,
             None if is_beyond_us && is_later => Age::Newer,
             None => Age::Unknown,
-            Some(comparison) if comparison.has_given_up() || reading.has_guessed => Age::Unknown,
+            Some(comparison) if comparison.has_given_up() || pass.has_guessed => Age::Unknown,
             Some(comparison) => {
                 let is_after_base =
                     is_later || comparison.is_base_empty || comparison.is_nearer_to_end(space);
@@ -188,17 +188,19 @@ fn passed_over(fault: &str) -> String {
 
 /// Gives the dump a second name, as the next save takes the first. Returns that.
 pub fn keep_dump(dump: &Path) -> Result<PathBuf> {
-    let print = DumpPrint::of(dump)?;
+    let fingerprint = DumpFingerprint::of(dump)?;
     for number in 1.. {
         let mut name = dump.as_os_str().to_owned();
         name.push(format!(".unloaded-{number}"));
         let name = PathBuf::from(name);
-        match DumpPrint::of(&name)? {
+        match DumpFingerprint::of(&name)? {
             None => {
                 let copy = |_| directory::copy(dump, &name).inspect_err(|_| _ = fs::remove_file(&name));
                 return fs::hard_link(dump, &name).or_else(copy).map(|()| name.clone());
             }
-            Some(other) if print.is_some_and(|print| print.has_same_content(&other)) => return Ok(name),
+            Some(other) if fingerprint.is_some_and(|fingerprint| fingerprint.has_same_content(&other)) => {
+                return Ok(name);
+            }
             Some(_) => {}
         }
     }

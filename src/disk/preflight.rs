@@ -31,7 +31,7 @@ pub fn try_directory(config: &Config) -> Result<()> {
     // Only their contents say whether they are needed.
     if !has_log && !matches!(AppendOnlyFiles::find(config), Ok(None)) {
         let loading = Loading::default();
-        let mut replay = Replay::new(Loader::apart(config.rules.thresholds), &loading, 0);
+        let mut replay = Replay::new(Loader::offline(config.rules.thresholds), &loading, 0);
         return Origin::default().load(config, &directory.dump, &mut replay);
     }
     let mut needed = Vec::from_iter(directory.dump.exists().then(|| directory.dump.clone()));

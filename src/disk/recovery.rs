@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use super::directory::{self, Directory, LOG_DIRECTORY, Opening};
+use super::directory::{self, Directory, LOG_DIRECTORY, PendingOpen};
 use super::dump::{self, Label};
 use super::loader::Loader;
 use super::manifest::{self, FileId, Listed, Manifest};
@@ -96,7 +96,7 @@ fn from_log(directory: &mut Directory, config: &Config, replay: &mut Replay) -> 
         );
     }
     directory.manifest = Some(Manifest { dumps: dump.into_iter().collect(), ..manifest });
-    directory.opening = Some(Opening {
+    directory.pending_open = Some(PendingOpen {
         unsynced: mem::take(&mut replay.unsynced),
         ended: replay.generations.clone(),
         repl_state: repl_state.clone(),
@@ -146,7 +146,8 @@ fn from_origin(
         }
     }
     let labelled = replay.loader.label.as_ref().and_then(|label| label.redis_files.clone());
-    directory.redis_files = origin.files.take().map(|files| files.print).or(labelled).unwrap_or_default();
+    directory.redis_files =
+        origin.files.take().map(|files| files.fingerprint).or(labelled).unwrap_or_default();
     let (repl_state, last_stop) = match replay.loader.label.take() {
         Some(label) if dump.metadata().is_ok_and(|metadata| FileId::of(&metadata) == label.file) => {
             (label.repl_state, if label.is_clean { LastStop::ProbablyClean } else { LastStop::Crash })

@@ -17,7 +17,7 @@ use crate::control::Loading;
 use crate::rdb::Dialect;
 use crate::store::{MAX_SHARDS, Slice};
 
-struct Findings {
+struct CheckReport {
     lines: Vec<String>,
     is_sound: bool,
     slices: Vec<Option<Box<Slice>>>,
@@ -25,7 +25,7 @@ struct Findings {
 
 /// The report, and whether the files are sound.
 pub fn inspect(config: &Config) -> Result<(String, bool)> {
-    examine(config).map(|findings| (findings.lines.join("\n"), findings.is_sound))
+    examine(config).map(|report| (report.lines.join("\n"), report.is_sound))
 }
 
 /// Writes what can be read as an RDB file, and returns the report.
@@ -33,7 +33,7 @@ pub fn salvage(config: &Config, target: &Path) -> Result<String> {
     if target.try_exists().cannot("write", target)? {
         return Err(format!("{} exists; name a new file", target.display()));
     }
-    let Findings { mut lines, slices, .. } = examine(config)?;
+    let CheckReport { mut lines, slices, .. } = examine(config)?;
     dump::write_file(target, Dialect::Redis70, None, |mut writer| {
         writer.audience = config.persistence.audience;
         dump::write_slices(writer, &slices)
@@ -46,11 +46,11 @@ pub fn salvage(config: &Config, target: &Path) -> Result<String> {
     Ok(lines.join("\n"))
 }
 
-fn examine(config: &Config) -> Result<Findings> {
+fn examine(config: &Config) -> Result<CheckReport> {
     let (mut directory, log, loading) =
         (Directory::new(config), config.dir.join(LOG_DIRECTORY), Loading::default());
     directory.lock()?;
-    let mut replay = Replay::new(Loader::apart(config.rules.thresholds), &loading, 0);
+    let mut replay = Replay::new(Loader::offline(config.rules.thresholds), &loading, 0);
     let (mut paths, mut origin, mut conflicts) = (Vec::new(), Origin::default(), Vec::new());
     let mut outcome = if log.exists() {
         paths.extend(fs::read_dir(&log).cannot("read", &log)?.flatten().map(|entry| entry.path()));
@@ -113,7 +113,7 @@ fn examine(config: &Config) -> Result<Findings> {
             "{keys} keys can be read from the RDB file, unchecked. The rest, and any later write, cannot."
         ),
     });
-    Ok(Findings { lines, is_sound, slices })
+    Ok(CheckReport { lines, is_sound, slices })
 }
 
 /// Without a manifest, the oldest base and the generations from it on are the best guess.

@@ -62,7 +62,7 @@ impl DiskWorker {
 
     /// If the start could not write to the directory, a thread goes on trying. Call once the shards have the data.
     pub fn keep_opening(self: &Arc<Self>) -> io::Result<()> {
-        if self.directory().opening.is_none() {
+        if self.directory().pending_open.is_none() {
             return Ok(());
         }
         let disk_worker = self.clone();
@@ -145,10 +145,10 @@ impl DiskWorker {
 
     fn prepare(&self, log_id: u64, continues_log: bool) -> Result<Generation> {
         let mut directory = self.directory();
-        if continues_log && directory.opening.is_some() {
+        if continues_log && directory.pending_open.is_some() {
             return Err("the log cannot be written yet".into());
         }
-        (directory.log_id, directory.opening) = (Some(log_id), None);
+        (directory.log_id, directory.pending_open) = (Some(log_id), None);
         if !continues_log {
             // Each attempt that has failed has left its files.
             directory.remove_unlisted_files();
@@ -168,7 +168,7 @@ impl DiskWorker {
         );
         let label = Some(Label::new(repl_state.clone(), false));
         let size = dump::write_file(&path, Dialect::Redis72, label, |writer| {
-            dump::pour(&mut receiver, writer, None, || self.wake_all())
+            dump::write_snapshot(&mut receiver, writer, None, || self.wake_all())
         })?;
         let mut directory = self.directory();
         if receiver.is_cancelled() {
@@ -201,7 +201,7 @@ impl DiskWorker {
         });
         dump::write_file(&draft, Dialect::Redis70, label, |mut writer| {
             writer.audience = audience;
-            dump::pour(&mut receiver, writer, None, || self.wake_all())
+            dump::write_snapshot(&mut receiver, writer, None, || self.wake_all())
         })?;
         let mut directory = self.directory();
         directory.install_dump().inspect_err(|_| _ = fs::remove_file(&draft))?;
@@ -225,7 +225,7 @@ impl DiskWorker {
                 Some(&Label::new(PersistedReplState::clone(&receiver.repl_state), false)),
             );
             writer.audience = audience;
-            out = dump::pour(&mut receiver, writer, withheld.as_deref(), || self.wake_all())?;
+            out = dump::write_snapshot(&mut receiver, writer, withheld.as_deref(), || self.wake_all())?;
             write!(out, "{mark}").and_then(|()| out.flush())
         };
         if let Err(error) = send(PipeWriter { pipe, shards: &*self.shards }) {

@@ -17,7 +17,7 @@ use crate::store::MAX_SHARDS;
 const OWN_FILES: usize = 32 + MAX_SHARDS;
 /// For rings, doorbells and logs.
 const OWN_FILES_PER_SHARD: usize = 16;
-/// The links of this many replicas fit beside a full house of clients.
+/// The links of this many replicas fit beside `maxclients` clients.
 const REPLICAS: usize = 8;
 /// For connections that are being told that there is no room.
 const REFUSALS: usize = 16;

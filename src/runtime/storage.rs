@@ -21,17 +21,17 @@ pub enum Start {
 #[derive(Clone)]
 pub struct DiskHandle {
     pub disk_worker: Arc<DiskWorker>,
-    post: Post,
+    post: MailboxNotifier,
     started: mpsc::Sender<Start>,
 }
 
 #[derive(Clone)]
-struct Post {
+struct MailboxNotifier {
     mailboxes: Arc<[Mailbox]>,
     events: mpsc::Sender<Event>,
 }
 
-impl Shards for Post {
+impl Shards for MailboxNotifier {
     fn tell(&self, event: DiskEvent) {
         self.mailboxes[0].post(Mail::Shard(ControlEvent::Disk(event).into()));
     }
@@ -53,7 +53,7 @@ impl DiskHandle {
         events: mpsc::Sender<Event>,
         started: mpsc::Sender<Start>,
     ) -> DiskHandle {
-        let post = Post { mailboxes, events };
+        let post = MailboxNotifier { mailboxes, events };
         DiskHandle { disk_worker: DiskWorker::new(&server.config, Box::new(post.clone())), post, started }
     }
 
@@ -84,7 +84,7 @@ impl DiskHandle {
         let load = move || {
             let (config, began) = (&server.config, Instant::now());
             let loader = Loader::new(config.shards, &hasher, config.rules.thresholds, clock::now().unix_ms());
-            let loading = server.storage.loading.as_ref().expect("the node starts out loading");
+            let loading = server.storage.loading.as_ref().expect("the server starts out loading");
             let recovered = self.disk_worker.recover(config, loader, server.history.clone(), loading);
             let recovered = match recovered {
                 Ok(recovered) => recovered,

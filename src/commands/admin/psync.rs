@@ -29,7 +29,7 @@ pub const COMMANDS: &[Command] = &[
     session("replconf", -1, replconf, ALWAYS.union(flags!(ADMIN ALLOW_BUSY NEVER_PAUSED)), "Describes the client of PSYNC or SYNC."),
 ];
 
-/// What a connection has options of itself with `REPLCONF`.
+/// What a connection has said of itself with `REPLCONF`.
 #[derive(Clone, Default)]
 pub struct ReplconfOptions {
     host: Option<String>,

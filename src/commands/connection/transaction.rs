@@ -48,15 +48,15 @@ impl Transaction {
 }
 
 #[derive(Default)]
-pub struct Watching {
+pub struct WatchedKeys {
     watch: Arc<Watch>,
     keys: HashSet<(usize, Box<[u8]>)>,
-    /// `EXEC` must stand in these shards' lines, to come after every earlier write there.
+    /// `EXEC` must be queued on these shards, to come after every earlier write there.
     pub shards: ShardSet,
     first_deadline: Option<UnixMs>,
 }
 
-impl Watching {
+impl WatchedKeys {
     pub fn is_broken(&self) -> bool {
         self.watch.is_broken()
     }
@@ -163,7 +163,7 @@ fn exec(call: &mut CompoundCall) -> Outcome {
         return Err(Error::coded("EXECABORT Transaction discarded because of previous errors."));
     }
     let has_expired =
-        |watching: &Watching| watching.first_deadline.is_some_and(|deadline| context.keys.now > deadline);
+        |watching: &WatchedKeys| watching.first_deadline.is_some_and(|deadline| context.keys.now > deadline);
     if watching.is_some_and(|watching| watching.is_broken() || has_expired(&watching)) {
         context.depends_on = Offset(context.keys.last_write());
         call.reply.null_array();

@@ -1,6 +1,6 @@
 //! Which keys a command of Redis's stream reads and writes, told from its words alone.
 
-use super::{SEARCHES, forms, ranged_by_name, resolve, respelt};
+use super::{SEARCHES, forms, ranged_by_name, renamed, resolve};
 use crate::commands::Resolver;
 use crate::commands::call::{db_index, keyword};
 use crate::config::Config;
@@ -9,8 +9,8 @@ use crate::replication::redis::{Footprint, Touched};
 
 /// A command that makes no sense touches nothing, as it fails when it is run.
 pub fn footprint(words: Args, db: usize, config: &Config) -> Footprint {
-    let respelt = respelt(words, config);
-    let words = respelt.as_ref().map_or(words, Words::args);
+    let renamed = renamed(words, config);
+    let words = renamed.as_ref().map_or(words, Words::args);
     let (name, args) = (keyword(words.at(0)), words.after(1));
     let db_at = |index| db_index(args.at(index), config).unwrap_or(db);
     let mut touched = Touched::default();

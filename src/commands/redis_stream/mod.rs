@@ -77,7 +77,7 @@ impl Primary<'_> {
 }
 
 /// Redis passes a command on as its client named it, but one of its own making under the original name.
-fn respelt(words: Args, config: &Config) -> Option<Words> {
+fn renamed(words: Args, config: &Config) -> Option<Words> {
     let original = config.access.renames.original(words.at(0))?;
     Some([original.as_bytes()].into_iter().chain(words.after(1)).collect())
 }
@@ -158,11 +158,11 @@ impl Context<'_> {
     }
 
     fn run_forms(&mut self, words: Args, primary: &mut Primary) -> Outcome {
-        let respelt = respelt(words, primary.config);
-        let words = respelt.as_ref().map_or(words, Words::args);
+        let renamed = renamed(words, primary.config);
+        let words = renamed.as_ref().map_or(words, Words::args);
         match &keyword(words.at(0))[..] {
             b"ping" => Ok(()),
-            // Every excerpt is acknowledged.
+            // Every batch is acknowledged.
             b"replconf" if words.len() > 1 && words.at(1).eq_ignore_ascii_case(b"getack") => Ok(()),
             b"select" if words.len() == 2 => {
                 db_index(words.at(1), primary.config).map(|db| primary.client.session.db = db)

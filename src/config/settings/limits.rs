@@ -89,6 +89,6 @@ fn set_max_clients(config: &mut Config, text: &str) -> Parsed<()> {
             "The operating system is not able to handle the specified number of clients, try with {room}"
         ));
     }
-    (config.max_clients, config.asked.max_clients) = (wanted, wanted);
+    (config.max_clients, config.requested.max_clients) = (wanted, wanted);
     Ok(())
 }

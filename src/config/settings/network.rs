@@ -68,7 +68,7 @@ pub(super) fn show_port(port: Option<u16>) -> String {
 fn set_port(config: &mut Config, text: &str) -> Parsed<()> {
     let port = port(text)?;
     (config.port, config.wants_plain_port) = (port.unwrap_or(0), port.is_some());
-    config.asked.port = config.port;
+    config.requested.port = config.port;
     Ok(())
 }
 

@@ -40,7 +40,7 @@ const NO_RESUMPTION: &str = "It has no effect: TLS sessions are never resumed.";
 pub const ROWS: &[Setting] = &[
     row("tls-port", "PORT", "0", "The port for TLS connections. 0 is none, and any takes a free one.").at_start().field(
         |config| super::network::show_port(config.tls.port),
-        |config, text| super::network::port(text).map(|port| (config.tls.port, config.asked.tls_port) = (port, port)),
+        |config, text| super::network::port(text).map(|port| (config.tls.port, config.requested.tls_port) = (port, port)),
     ),
     path!("tls-cert-file", identity.cert_file, "The server's certificate and its chain, as PEM. Setting the same path again reloads every file."),
     path!("tls-key-file", identity.key_file, "Its private key, as PEM."),

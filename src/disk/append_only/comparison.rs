@@ -14,7 +14,7 @@ use std::rc::Rc;
 
 use ahash::{AHashMap, RandomState};
 
-use super::Head;
+use super::FileHeader;
 use crate::base::time::UnixMs;
 use crate::rdb::{self, FileError, Loaded, Record};
 use crate::store::types::stream::StreamId;
@@ -32,7 +32,7 @@ const SMALL_COLLECTION: usize = 32;
 const RARE: usize = 10;
 
 /// A database's number and then a key.
-type Place = Rc<[u8]>;
+type DbKey = Rc<[u8]>;
 
 #[derive(Clone, Copy)]
 struct Summary {
@@ -41,7 +41,7 @@ struct Summary {
 }
 
 #[derive(Default)]
-struct Known {
+struct KeyState {
     in_dump: Option<Summary>,
     is_queued: bool,
     /// Also set if it was too large to tell.
@@ -50,17 +50,17 @@ struct Known {
 
 pub struct Comparison {
     digester: Digester,
-    keys: AHashMap<Place, Known>,
+    keys: AHashMap<DbKey, KeyState>,
     in_dump: usize,
     /// Every key that may differ, except the witness.
-    queue: VecDeque<Place>,
-    witness: Option<Place>,
+    queue: VecDeque<DbKey>,
+    witness: Option<DbKey>,
     allowance: usize,
     pub has_met: bool,
     /// Whether the last write has made a key as the dump has it, for the first time.
     has_just_agreed: bool,
     /// Whether the dump was made in the same second as the base, so that it matters which is nearer to it.
-    weighs_base: bool,
+    compares_base: bool,
     agreeing_in_base: usize,
     pub is_base_empty: bool,
 }
@@ -131,12 +131,12 @@ impl Digester {
     }
 }
 
-fn place(db: usize, key: &[u8]) -> Vec<u8> {
+fn db_key(db: usize, key: &[u8]) -> Vec<u8> {
     [&db.to_le_bytes(), key].concat()
 }
 
-fn entry_at<'s>(space: &'s Workspace, place: &[u8]) -> Option<&'s Entry> {
-    let (db, key) = place.split_first_chunk()?;
+fn entry_at<'s>(space: &'s Workspace, db_key: &[u8]) -> Option<&'s Entry> {
+    let (db, key) = db_key.split_first_chunk()?;
     let slice = space.slices[Placement::new(space.slices.len()).shard_of(key)].as_ref()?;
     slice.table(usize::from_le_bytes(*db)).get(key)
 }
@@ -151,8 +151,8 @@ impl Comparison {
     /// Keeps the dump's keys, and of each value only a digest.
     pub fn with(
         dump: &Path,
-        head: &Head,
-        base: &Head,
+        head: &FileHeader,
+        base: &FileHeader,
         thresholds: &Thresholds,
     ) -> Result<Comparison, FileError> {
         let horizon =
@@ -163,7 +163,7 @@ impl Comparison {
             has_exact_deadlines: !head.is_from_redis_6,
             spent: 0,
         };
-        let mut keys = AHashMap::<Place, _>::new();
+        let mut keys = AHashMap::<DbKey, _>::new();
         rdb::read_file(File::open(dump).map_err(FileError::Io)?, thresholds, |record| {
             let Record::Key { db, key, value, deadline } = record else { return Ok(()) };
             let entry = match value {
@@ -173,8 +173,8 @@ impl Comparison {
             if digester.counts(&entry) {
                 let in_dump = Some(Summary { len: len_of(&entry), digest: digester.digest(&entry) });
                 keys.insert(
-                    place(db, &key).into(),
-                    Known { in_dump, is_queued: true, may_have_agreed: false },
+                    db_key(db, &key).into(),
+                    KeyState { in_dump, is_queued: true, may_have_agreed: false },
                 );
             }
             Ok(())
@@ -188,7 +188,7 @@ impl Comparison {
             witness: None,
             has_met: false,
             has_just_agreed: false,
-            weighs_base: head.created.is_some() && head.created == base.created,
+            compares_base: head.created.is_some() && head.created == base.created,
             agreeing_in_base: 0,
             is_base_empty: false,
         })
@@ -200,15 +200,16 @@ impl Comparison {
     }
 
     /// The key may have changed. One that is not `in_base` has been absent until it is first seen.
-    fn note(&mut self, place: &[u8], space: &Workspace, in_base: bool) {
-        self.witness.take_if(|witness| **witness == *place);
-        if !self.keys.get(place).is_some_and(|known| known.is_queued) {
-            let (place, new) = (Place::from(place), Known { may_have_agreed: !in_base, ..Known::default() });
-            self.keys.entry(place.clone()).or_insert(new).is_queued = true;
-            self.queue.push_back(place);
+    fn note(&mut self, db_key: &[u8], space: &Workspace, in_base: bool) {
+        self.witness.take_if(|witness| **witness == *db_key);
+        if !self.keys.get(db_key).is_some_and(|known| known.is_queued) {
+            let (db_key, new) =
+                (DbKey::from(db_key), KeyState { may_have_agreed: !in_base, ..KeyState::default() });
+            self.keys.entry(db_key.clone()).or_insert(new).is_queued = true;
+            self.queue.push_back(db_key);
         }
-        let Some(known) = self.keys.get_mut(place).filter(|known| !known.may_have_agreed) else { return };
-        let entry = entry_at(space, place);
+        let Some(known) = self.keys.get_mut(db_key).filter(|known| !known.may_have_agreed) else { return };
+        let entry = entry_at(space, db_key);
         let is_too_large = |entry: &Entry| {
             let most = if entry.any_collection().is_some() { SMALL_COLLECTION } else { SMALL_TEXT };
             len_of(entry) > most && known.in_dump.is_some_and(|summary| summary.len == len_of(entry))
@@ -225,8 +226,8 @@ impl Comparison {
     pub fn note_all(&mut self, space: &Workspace, in_base: bool) {
         let known: Vec<_> = self.keys.keys().cloned().collect();
         self.digester.spent += OVERHEAD * known.len();
-        known.iter().for_each(|place| self.note(place, space, in_base));
-        for_each_entry(space, |db, entry| self.note(&place(db, entry.key()), space, in_base));
+        known.iter().for_each(|db_key| self.note(db_key, space, in_base));
+        for_each_entry(space, |db, entry| self.note(&db_key(db, entry.key()), space, in_base));
     }
 
     /// Call between any two steps. The journal says what the last has written.
@@ -236,8 +237,8 @@ impl Comparison {
         self.has_just_agreed &= effects.is_empty();
         for effect in Effects(&effects) {
             match (effect, effect.target()) {
-                (Effect::Copy { to_db, to_key, .. }, _) => self.note(&place(to_db, to_key), space, false),
-                (_, Some((db, key))) => self.note(&place(db, key), space, false),
+                (Effect::Copy { to_db, to_key, .. }, _) => self.note(&db_key(to_db, to_key), space, false),
+                (_, Some((db, key))) => self.note(&db_key(db, key), space, false),
                 (Effect::Flush { .. } | Effect::Swap { .. }, _) if !self.has_given_up() => {
                     self.note_all(space, false)
                 }
@@ -246,14 +247,14 @@ impl Comparison {
         }
         effects.clear();
         while self.witness.is_none() && !self.has_met && !self.has_given_up() {
-            let Some(place) = self.queue.pop_front() else {
+            let Some(db_key) = self.queue.pop_front() else {
                 self.has_met = true;
                 break;
             };
-            let known = self.keys.get_mut(&place).expect("it was queued from there");
+            let known = self.keys.get_mut(&db_key).expect("it was queued from there");
             known.is_queued = false;
             self.witness =
-                Some(place).filter(|place| !self.digester.agree(entry_at(space, place), known.in_dump));
+                Some(db_key).filter(|db_key| !self.digester.agree(entry_at(space, db_key), known.in_dump));
         }
         (space.journal.effects, space.journal.recording) = (effects, !self.has_met && !self.has_given_up());
     }
@@ -263,7 +264,7 @@ impl Comparison {
         let (spent, in_dump) =
             (self.digester.spent, self.keys.iter().filter(|(_, known)| known.in_dump.is_some()));
         let count = in_dump
-            .filter(|(place, known)| self.digester.agree(entry_at(space, place), known.in_dump))
+            .filter(|(db_key, known)| self.digester.agree(entry_at(space, db_key), known.in_dump))
             .count();
         self.digester.spent = spent;
         count
@@ -271,22 +272,22 @@ impl Comparison {
 
     pub fn note_base(&mut self, space: &Workspace) {
         self.is_base_empty = space.slices.iter().flatten().all(|slice| slice.is_empty());
-        if self.weighs_base {
+        if self.compares_base {
             self.agreeing_in_base = self.agreeing(space);
         }
     }
 
     /// Whether the dump has more in common with the end than with a base of the same second.
     pub fn is_nearer_to_end(&mut self, space: &Workspace) -> bool {
-        self.weighs_base && self.agreeing(space) > self.agreeing_in_base
+        self.compares_base && self.agreeing(space) > self.agreeing_in_base
     }
 
     /// For a dump that has not been met: whether it has gone on from the end, and not just differs a little from
     /// some earlier point.
     pub fn is_beyond_end(&mut self, space: &Workspace) -> bool {
         let (mut left, mut never_reached) = (0, 0);
-        for (place, known) in &self.keys {
-            if !self.digester.agree(entry_at(space, place), known.in_dump) {
+        for (db_key, known) in &self.keys {
+            if !self.digester.agree(entry_at(space, db_key), known.in_dump) {
                 *if known.may_have_agreed { &mut left } else { &mut never_reached } += 1;
             }
         }

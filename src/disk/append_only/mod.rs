@@ -9,12 +9,12 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 pub use self::comparison::Comparison;
-pub use self::reader::{Head, Reading};
+pub use self::reader::{AofPass, FileHeader};
 use super::{Naming, Result};
 use crate::config::Config;
 use crate::protocol::{Args, parse_integer, split_inline};
 
-/// How much of each end of a file goes into the print.
+/// How much of each end of a file goes into the fingerprint.
 const SAMPLE: u64 = 64 * 1024;
 
 pub struct AppendOnlyFiles {
@@ -23,7 +23,7 @@ pub struct AppendOnlyFiles {
     /// In the order of their writes.
     pub paths: Vec<PathBuf>,
     /// Changes when Redis appends to them or rewrites them, and not when they are copied.
-    pub print: String,
+    pub fingerprint: String,
 }
 
 impl AppendOnlyFiles {
@@ -53,9 +53,9 @@ impl AppendOnlyFiles {
             }
             false => return Ok(None),
         };
-        let mut print = sha1_smol::Sha1::new();
-        paths.iter().try_for_each(|path| sample(path, &mut print).cannot("read", path))?;
-        Ok(Some(AppendOnlyFiles { name, paths, print: print.digest().to_string() }))
+        let mut fingerprint = sha1_smol::Sha1::new();
+        paths.iter().try_for_each(|path| sample(path, &mut fingerprint).cannot("read", path))?;
+        Ok(Some(AppendOnlyFiles { name, paths, fingerprint: fingerprint.digest().to_string() }))
     }
 
     /// Any manifest or single file in `dir`, whatever the settings call them.
@@ -82,14 +82,14 @@ fn is_part_of(stem: &str, name: &str) -> bool {
 }
 
 /// An empty file adds nothing, as Redis may make one without having taken a write.
-fn sample(path: &Path, print: &mut sha1_smol::Sha1) -> io::Result<()> {
+fn sample(path: &Path, fingerprint: &mut sha1_smol::Sha1) -> io::Result<()> {
     let file = File::open(path)?;
     let len = file.metadata()?.len();
     let mut bytes = vec![0; len.min(SAMPLE) as usize];
     for at in [0, len.saturating_sub(SAMPLE)].into_iter().filter(|_| len > 0) {
         file.read_exact_at(&mut bytes, at)?;
-        print.update(&len.to_le_bytes());
-        print.update(&bytes);
+        fingerprint.update(&len.to_le_bytes());
+        fingerprint.update(&bytes);
     }
     Ok(())
 }

@@ -22,16 +22,16 @@ const PIECE: usize = 256 * 1024;
 
 /// What the start of a dump or a base says, if it can be read.
 #[derive(Default)]
-pub struct Head {
+pub struct FileHeader {
     /// In Unix seconds.
     pub created: Option<i64>,
     pub label: Option<Label>,
     pub is_from_redis_6: bool,
 }
 
-impl Head {
-    pub fn of(path: &Path, thresholds: &Thresholds) -> Head {
-        let (mut head, mut start) = (Head::default(), Vec::new());
+impl FileHeader {
+    pub fn of(path: &Path, thresholds: &Thresholds) -> FileHeader {
+        let (mut head, mut start) = (FileHeader::default(), Vec::new());
         let _ = File::open(path).and_then(|file| file.take(PIECE as u64).read_to_end(&mut start));
         let first_line = start.split(|&byte| byte == b'\r').next().unwrap_or_default();
         head.created = first_line.strip_prefix(b"#TS:").and_then(parse_integer);
@@ -52,7 +52,7 @@ impl Head {
 
 /// One pass over the files.
 #[derive(Default)]
-pub struct Reading {
+pub struct AofPass {
     pub comparison: Option<Comparison>,
     /// The last that they hold, in Unix seconds.
     pub timestamp: Option<i64>,
@@ -65,13 +65,13 @@ pub struct Reading {
     is_torn: bool,
 }
 
-impl Reading {
+impl AofPass {
     /// After an error, the loader holds the data up to the fault.
     pub fn read(&mut self, files: &AppendOnlyFiles, config: &Config, replay: &mut Replay) -> Result<()> {
         let outcome = self.read_files(files, config, replay);
         if self.is_torn {
             replay.loader.clear();
-            Reading { last_step: Some(self.steps), ..Reading::default() }
+            AofPass { last_step: Some(self.steps), ..AofPass::default() }
                 .read_files(files, config, replay)?;
         }
         replay.loader.space().journal.recording = false;

@@ -22,12 +22,12 @@ pub enum Denial<'a> {
 }
 
 /// What is worked out once for each command.
-struct Needs {
+struct Requirements {
     name: &'static str,
     subject: Subject,
     /// For each of its runs of keys. `None` if those are really channels.
     keys: Vec<Option<KeyUse>>,
-    peculiarity: Option<Peculiarity>,
+    special_case: Option<SpecialCase>,
     databases: Databases,
 }
 
@@ -46,7 +46,7 @@ enum Databases {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Peculiarity {
+enum SpecialCase {
     Set,
     Bitfield,
     Migrate,
@@ -56,10 +56,11 @@ enum Peculiarity {
     SubscribeToPatterns,
 }
 
-static NEEDS: LazyLock<Vec<Needs>> = LazyLock::new(|| Command::all().map(Needs::of).collect());
+static REQUIREMENTS: LazyLock<Vec<Requirements>> =
+    LazyLock::new(|| Command::all().map(Requirements::of).collect());
 
-impl Needs {
-    fn of(command: &Command) -> Needs {
+impl Requirements {
+    fn of(command: &Command) -> Requirements {
         // A user that is set up for Redis's replicas serves ours too.
         let is_sync = command.name.starts_with("replsync");
         let command =
@@ -78,7 +79,7 @@ impl Needs {
             })
         };
         let has_keys = command.keys.iter().any(|spec| key_use(spec.access).is_some());
-        Needs {
+        Requirements {
             name: command.name,
             databases: match command.name {
                 "select" | "swapdb" => Databases::Given,
@@ -95,14 +96,14 @@ impl Needs {
                 categories: places.map(|place| 1 << place).sum(),
             },
             keys: command.keys.iter().map(|spec| key_use(spec.access)).collect(),
-            peculiarity: match command.name {
-                "set" => Some(Peculiarity::Set),
-                "bitfield" => Some(Peculiarity::Bitfield),
-                "migrate" => Some(Peculiarity::Migrate),
-                "sort" | "sort_ro" => Some(Peculiarity::Sort),
-                "publish" | "spublish" => Some(Peculiarity::Publish),
-                "subscribe" | "ssubscribe" => Some(Peculiarity::Subscribe),
-                "psubscribe" => Some(Peculiarity::SubscribeToPatterns),
+            special_case: match command.name {
+                "set" => Some(SpecialCase::Set),
+                "bitfield" => Some(SpecialCase::Bitfield),
+                "migrate" => Some(SpecialCase::Migrate),
+                "sort" | "sort_ro" => Some(SpecialCase::Sort),
+                "publish" | "spublish" => Some(SpecialCase::Publish),
+                "subscribe" | "ssubscribe" => Some(SpecialCase::Subscribe),
+                "psubscribe" => Some(SpecialCase::SubscribeToPatterns),
                 _ => None,
             },
         }
@@ -147,14 +148,14 @@ impl Needs {
             return Err((1, Denial::Database(denied)));
         }
         for (spec, wanted) in command.keys.iter().zip(&self.keys) {
-            let wanted = match (self.peculiarity, wanted) {
+            let wanted = match (self.special_case, wanted) {
                 (_, None) => continue,
-                (Some(Peculiarity::Set), _) if !args.after(2).any(is_get) => KeyUse::WRITE,
-                (Some(Peculiarity::Bitfield), _) if !args.after(1).any(is_field_write) => KeyUse::READ,
+                (Some(SpecialCase::Set), _) if !args.after(2).any(is_get) => KeyUse::WRITE,
+                (Some(SpecialCase::Bitfield), _) if !args.after(1).any(is_field_write) => KeyUse::READ,
                 (_, Some(wanted)) => *wanted,
             };
             for index in spec.indexes(args, command.name_words) {
-                let is_placeholder = self.peculiarity == Some(Peculiarity::Migrate)
+                let is_placeholder = self.special_case == Some(SpecialCase::Migrate)
                     && index == 2
                     && command.keys_in(args).nth(1).is_some();
                 if !is_placeholder && !selector.allows_key(args.at(index), wanted) {
@@ -162,10 +163,10 @@ impl Needs {
                 }
             }
         }
-        let (channels, are_patterns) = match self.peculiarity {
-            Some(Peculiarity::Publish) => (args.window(0, 1), false),
-            Some(Peculiarity::Subscribe) => (args, false),
-            Some(Peculiarity::SubscribeToPatterns) => (args, true),
+        let (channels, are_patterns) = match self.special_case {
+            Some(SpecialCase::Publish) => (args.window(0, 1), false),
+            Some(SpecialCase::Subscribe) => (args, false),
+            Some(SpecialCase::SubscribeToPatterns) => (args, true),
             _ => return Ok(()),
         };
         let denied = channels.enumerate().find(|(_, name)| !selector.allows_channel(name, are_patterns));
@@ -189,12 +190,12 @@ pub fn check<'a>(
     args: Args<'a>,
     db: Option<usize>,
 ) -> Result<(), Denial<'a>> {
-    let needs = &NEEDS[command.id];
+    let requirements = &REQUIREMENTS[command.id];
     let pattern =
-        needs.peculiarity.filter(|&kind| kind == Peculiarity::Sort).and_then(|_| sort::pattern(args));
-    let mut closest = (0, Denial::Command(needs.name));
+        requirements.special_case.filter(|&kind| kind == SpecialCase::Sort).and_then(|_| sort::pattern(args));
+    let mut closest = (0, Denial::Command(requirements.name));
     for selector in user.selectors() {
-        let denied = match (needs.against(selector, command, args, db), pattern) {
+        let denied = match (requirements.against(selector, command, args, db), pattern) {
             (Err(denied), _) => denied,
             (Ok(()), Some((option, text))) if !selector.reads_every_key() => {
                 (usize::MAX, Denial::Pattern(option, text))

@@ -9,9 +9,9 @@ use crate::control::{BackgroundJob, LinkState};
 pub(super) fn fill(fields: &mut Fields, call: &ServerCall) {
     let (server, now) = (&*call.server, call.now.moment);
     let (storage, status) = (&server.storage, |is_failing| if is_failing { "err" } else { "ok" });
-    let last_took = |chore: &BackgroundJob| chore.last_took.map_or(-1, |took| took.as_secs() as i64);
-    let running_for = |chore: &BackgroundJob| {
-        chore.running.as_ref().map_or(-1, |running| now.since(running.since).as_secs() as i64)
+    let last_took = |job: &BackgroundJob| job.last_took.map_or(-1, |took| took.as_secs() as i64);
+    let running_for = |job: &BackgroundJob| {
+        job.running.as_ref().map_or(-1, |running| now.since(running.since).as_secs() as i64)
     };
     fields.add("loading", u8::from(server.is_loading()));
     fields.add("async_loading", u8::from(matches!(server.role().link(), LinkState::Syncing { .. })));

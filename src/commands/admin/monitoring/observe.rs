@@ -59,7 +59,7 @@ impl CommandTrace<'_> {
             let slow = SlowCommand {
                 at: now.unix_ms(),
                 micros: nanos / 1000,
-                words: self.abridged(),
+                words: self.truncated_words(),
                 address: session.peer.remote.to_string(),
                 client_name: session.name.clone(),
             };
@@ -91,7 +91,7 @@ impl CommandTrace<'_> {
         self.command.name.split('|').map(str::as_bytes).chain(without_secrets(self.command, self.args))
     }
 
-    fn abridged(&self) -> Vec<Vec<u8>> {
+    fn truncated_words(&self) -> Vec<Vec<u8>> {
         let count = self.command.name_words + self.args.len();
         let kept = if count > MAX_WORDS { MAX_WORDS - 1 } else { count };
         let words = self.words().take(kept).map(|word| match word.len().saturating_sub(MAX_WORD_LEN) {
