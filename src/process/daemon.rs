@@ -16,7 +16,11 @@ pub struct Launcher {
 pub fn fork() -> io::Result<Launcher> {
     let null = File::options().read(true).write(true).open("/dev/null")?;
     let (mut news, ready) = io::pipe()?;
-    // SAFETY: no other thread has been started, so the child inherits no lock that is held.
+    let threads = std::fs::read_dir("/proc/self/task").map_or(1, Iterator::count);
+    if threads > 1 {
+        return Err(io::Error::other("the process has already started threads"));
+    }
+    // SAFETY: there is no other thread, so the child inherits no lock that is held.
     match unsafe { libc::fork() } {
         -1 => Err(io::Error::last_os_error()),
         0 => {
