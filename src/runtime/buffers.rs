@@ -1,8 +1,10 @@
 //! The pool that the kernel receives into. An idle connection holds none of it.
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::io;
 use std::ptr::{self, NonNull};
+use std::rc::Rc;
 
 use io_uring::Submitter;
 use io_uring::types::BufRingEntry;
@@ -23,6 +25,20 @@ pub struct Buffers {
     memory: NonNull<u8>,
     tail: u16,
     in_use: u16,
+    filled: Filled,
+}
+
+/// Which buffers the kernel has handed over. The ring marks them, and only those can be read.
+#[derive(Clone)]
+pub struct Filled(Rc<[Cell<bool>; COUNT as usize]>);
+
+impl Filled {
+    /// # Safety
+    /// The ring with which the buffers are registered must just have named this one in a completion.
+    #[inline]
+    pub unsafe fn mark(&self, id: u16) {
+        self.0[usize::from(id)].set(true);
+    }
 }
 
 fn map(len: usize) -> io::Result<NonNull<u8>> {
@@ -33,13 +49,15 @@ fn map(len: usize) -> io::Result<NonNull<u8>> {
 }
 
 impl Buffers {
-    pub fn register(submitter: &Submitter) -> io::Result<Buffers> {
+    pub fn register(submitter: &Submitter) -> io::Result<(Buffers, Filled)> {
         let entries = map(usize::from(COUNT) * size_of::<BufRingEntry>())?.cast();
-        let mut buffers = Buffers { entries, memory: map(usize::from(COUNT) * SIZE)?, tail: 0, in_use: 0 };
+        let memory = map(usize::from(COUNT) * SIZE)?;
+        let filled = Filled(Rc::new([const { Cell::new(false) }; COUNT as usize]));
+        let mut buffers = Buffers { entries, memory, tail: 0, in_use: 0, filled: filled.clone() };
         // SAFETY: the mapping is page-aligned, has room for `COUNT` entries, and is never unmapped.
         unsafe { submitter.register_buf_ring_with_flags(entries.as_ptr() as u64, COUNT, GROUP, 0)? };
         buffers.grow_to(FIRST_COUNT);
-        Ok(buffers)
+        Ok((buffers, filled))
     }
 
     /// `starved` is how many sockets found no buffer in one turn.
@@ -57,7 +75,10 @@ impl Buffers {
     /// Shows `read` the `len` bytes that a completion put in buffer `id`, then gives the buffer back.
     #[inline]
     pub fn consume(&mut self, id: u16, len: usize, read: impl FnOnce(&[u8])) {
-        assert!(id < COUNT && len <= SIZE);
+        assert!(
+            self.filled.0[usize::from(id)].take() && len <= SIZE,
+            "the kernel has not filled this buffer"
+        );
         // SAFETY: the bytes lie within the mapping, and the kernel leaves them alone until `provide`.
         read(unsafe { std::slice::from_raw_parts(self.start_of(id), len) });
         self.provide(id);
