@@ -68,7 +68,7 @@ impl Server {
         let address = Address::Ip("127.0.0.1:5000".parse().unwrap());
         let shards = (0..shards).map(|id| {
             let mut shard = Shard::new(id, shared.clone(), state.clone(), Bench::default(), 0);
-            shard.handle_accepted(0, Peer { remote: address, local: address, fd: 0 });
+            shard.io.handle_accepted(0, Peer { remote: address, local: address, fd: 0 }, true);
             shard
         });
         Server { shards: shards.collect(), moment: Moment(0), wall: START }
@@ -81,12 +81,12 @@ impl Server {
 
     fn settle(&mut self) {
         let now = Now { moment: self.moment, since_epoch: Duration::from_millis(self.wall as u64) };
-        self.shards.iter_mut().for_each(|shard| shard.set_now(now));
+        self.shards.iter_mut().for_each(|shard| shard.io.set_now(now));
         for id in (0..self.shards.len()).cycle().take(100) {
             self.shards[id].turn();
-            self.shards[id].handle_sent(0);
-            for (to, message) in std::mem::take(&mut self.shards[id].host.posted) {
-                self.shards[to].handle_message(message);
+            self.shards[id].io.handle_sent(0);
+            for (to, message) in std::mem::take(&mut self.shards[id].io.env.host.posted) {
+                self.shards[to].io.handle_message(message);
             }
         }
     }
@@ -95,10 +95,11 @@ impl Server {
     #[track_caller]
     fn check(&mut self, requests: &str, expected: &str) {
         self.shards[0]
+            .io
             .handle_bytes(0, format!("{}\r\n", requests.replace(';', "\r\n")).trim_start().as_bytes());
         self.settle();
         assert_eq!(
-            std::mem::take(&mut self.shards[0].host.sent).replace("\r\n", " ").trim(),
+            std::mem::take(&mut self.shards[0].io.env.host.sent).replace("\r\n", " ").trim(),
             expected,
             "{requests}"
         );

@@ -26,6 +26,10 @@ impl Error {
     pub const PRIMARY_DOWN: Error =
         Error::coded("MASTERDOWN Link with MASTER is down and replica-serve-stale-data is set to 'no'.");
 
+    pub const UNBLOCKED: Error = Error::coded("UNBLOCKED client unblocked via CLIENT UNBLOCK");
+    pub const DEMOTED: Error = Error::coded(
+        "UNBLOCKED force unblock from blocking operation, instance state changed (master -> replica?)",
+    );
     pub const LOADING: Error = Error::coded("LOADING Redis is loading the dataset in memory");
     pub const STOOD_DOWN: Error = Error::coded(
         "STOODDOWN a replica has data that this primary lacks. Promote that replica, or send REPLICAOF NO ONE here to go on without its data",

@@ -14,6 +14,7 @@ mod script_monitor;
 mod stall;
 mod state;
 mod storage;
+pub mod storage_schedule;
 
 pub use directive::Directive;
 pub use discard::{Discard, Extent, Replaced, Tables, UnsentPops};

@@ -34,7 +34,7 @@ use crate::log::LogIo;
 use crate::net::{Endpoint, Network, Peer, SocketId};
 use crate::protocol::Output;
 use crate::replication::Replica;
-use crate::shard::{Host, Message, Shard};
+use crate::shard::{Host, Message, ShardIo};
 use crate::store::{Garbage, ShardId};
 
 const MAX_SLICES: usize = 64;
@@ -176,8 +176,8 @@ impl Driver {
     }
 
     #[inline]
-    pub fn handle_received(shard: &mut Shard<Driver>, id: SocketId, bytes: &[u8]) {
-        match &shard.host.sockets[id] {
+    pub fn handle_received(shard: &mut ShardIo<Driver>, id: SocketId, bytes: &[u8]) {
+        match &shard.env.host.sockets[id] {
             Connection { tls: Some(_), .. } => Driver::handle_records(shard, id, bytes),
             Connection { fate: Fate::Open, .. } if !bytes.is_empty() => shard.handle_bytes(id, bytes),
             _ => {}
@@ -185,20 +185,20 @@ impl Driver {
     }
 
     /// A session that is being handed over must still see every record, or it could read no later one.
-    fn handle_records(shard: &mut Shard<Driver>, id: SocketId, bytes: &[u8]) {
-        let mut plain = mem::take(&mut shard.host.plain);
-        let end = shard.host.sockets[id].tls.as_mut().and_then(|tls| tls.decrypt(bytes, &mut plain));
-        if shard.host.is_open(id) && !plain.is_empty() {
+    fn handle_records(shard: &mut ShardIo<Driver>, id: SocketId, bytes: &[u8]) {
+        let mut plain = mem::take(&mut shard.env.host.plain);
+        let end = shard.env.host.sockets[id].tls.as_mut().and_then(|tls| tls.decrypt(bytes, &mut plain));
+        if shard.env.host.is_open(id) && !plain.is_empty() {
             shard.handle_bytes(id, &plain);
         }
         plain.clear();
-        shard.host.plain = plain;
-        if !shard.host.is_open(id) {
+        shard.env.host.plain = plain;
+        if !shard.env.host.is_open(id) {
             return;
         }
-        shard.host.send_records(id);
+        shard.env.host.send_records(id);
         if let Some(error) = end {
-            error.iter().for_each(|error| shard.host.report_tls_failure(id, error));
+            error.iter().for_each(|error| shard.env.host.report_tls_failure(id, error));
             shard.handle_closed(id, error.as_ref().map(|error| error as &dyn Display));
         }
     }
@@ -477,8 +477,8 @@ impl Host for Driver {
         self.garbage.send(garbage).expect("the thread that frees it never ends");
     }
 
-    fn take_events(shard: &mut Shard<Driver>) {
-        shard.host.ring.enter(None);
+    fn take_events(shard: &mut ShardIo<Driver>) {
+        shard.env.host.ring.enter(None);
         event_loop::take_events(shard);
     }
 

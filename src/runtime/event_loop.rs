@@ -14,26 +14,26 @@ use crate::base::memory::{self, Collector};
 use crate::config::Config;
 use crate::net::{Peer, SocketId};
 use crate::protocol::Output;
-use crate::shard::Shard;
+use crate::shard::{Shard, ShardIo};
 
 pub async fn run(mut shard: Shard<Driver>) {
     memory::tune();
     let (mut linger, mut collector) = (Linger::default(), Collector::default());
-    while !shard.host.is_stopping {
+    while !shard.io.env.host.is_stopping {
         enter_ring(&mut shard, &mut linger);
-        take_events(&mut shard);
+        take_events(&mut shard.io);
         shard.turn();
-        collector.tend(shard.now().moment);
+        collector.tend(shard.io.now().moment);
     }
-    shard.host.ring.enter(None);
+    shard.io.env.host.ring.enter(None);
     // The kernel may still be sending from its buffers, and freeing the keys would only delay the exit.
     std::mem::forget(shard);
 }
 
 fn enter_ring(shard: &mut Shard<Driver>, linger: &mut Linger) {
     let rests_until = shard.rest();
-    let is_in_snapshot = shard.slice_needs_tending();
-    let driver = &mut shard.host;
+    let is_in_snapshot = shard.can_feed_snapshot();
+    let driver = &mut shard.io.env.host;
     // A snapshot never runs out of work, and would keep the core from a shard that this one waits for.
     if is_in_snapshot {
         driver.ring.enter(None);
@@ -53,14 +53,14 @@ fn enter_ring(shard: &mut Shard<Driver>, linger: &mut Linger) {
     }
     driver.ring.enter(Some(until.since(clock::moment())));
     linger.note_sleep(idle_since);
-    shard.count_sleep(shard.host.mailbox().is_called());
+    shard.io.count_sleep(shard.io.env.host.mailbox().is_called());
 }
 
-pub fn take_events(shard: &mut Shard<Driver>) {
-    let mail = shard.host.mailbox().wake_up();
+pub fn take_events(shard: &mut ShardIo<Driver>) {
+    let mail = shard.env.host.mailbox().wake_up();
     let (mut buffers, mut completions) =
-        shard.host.receiver.take().expect("handing over a completion runs no command");
-    shard.host.ring.take_completions(&mut completions);
+        shard.env.host.receiver.take().expect("handing over a completion runs no command");
+    shard.env.host.ring.take_completions(&mut completions);
     shard.set_now(clock::now());
     let is_starved = |completion: &&Completion| {
         completion.result.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::ENOBUFS))
@@ -69,7 +69,7 @@ pub fn take_events(shard: &mut Shard<Driver>) {
     for completion in completions.drain(..) {
         let socket = completion.socket;
         if completion.operation == Operation::Log {
-            let io = shard.host.log_ios.finish(socket);
+            let io = shard.env.host.log_ios.finish(socket);
             shard.handle_log_io(io, completion.result);
             continue;
         }
@@ -78,18 +78,18 @@ pub fn take_events(shard: &mut Shard<Driver>) {
                 Driver::handle_received(shard, socket, bytes)
             });
         }
-        let event = shard.host.complete(completion);
+        let event = shard.env.host.complete(completion);
         pass_on(shard, socket, event);
     }
-    shard.host.receiver = Some((buffers, completions));
+    shard.env.host.receiver = Some((buffers, completions));
     for _ in 0..mail {
-        let Some(mail) = shard.host.mailbox().take() else { break };
+        let Some(mail) = shard.env.host.mailbox().take() else { break };
         open(shard, mail);
     }
 }
 
 #[inline]
-fn pass_on(shard: &mut Shard<Driver>, socket: SocketId, event: Option<Event>) {
+fn pass_on(shard: &mut ShardIo<Driver>, socket: SocketId, event: Option<Event>) {
     match event {
         None => {}
         Some(Event::Sent) => shard.handle_sent(socket),
@@ -103,7 +103,7 @@ fn pass_on(shard: &mut Shard<Driver>, socket: SocketId, event: Option<Event>) {
     }
 }
 
-fn open(shard: &mut Shard<Driver>, mail: Mail) {
+fn open(shard: &mut ShardIo<Driver>, mail: Mail) {
     match mail {
         Mail::Shard(message) => shard.handle_message(message),
         Mail::Accepted(arrival) => {
@@ -112,19 +112,19 @@ fn open(shard: &mut Shard<Driver>, mail: Mail) {
             }
         }
         Mail::Link(wire, replica) => {
-            let socket = shard.host.adopt(wire);
+            let socket = shard.env.host.adopt(wire);
             shard.handle_link(socket, replica);
         }
         Mail::Resolved(socket, addresses) => {
-            let event = shard.host.handle_resolved(socket, addresses);
+            let event = shard.env.host.handle_resolved(socket, addresses);
             pass_on(shard, socket, event);
         }
-        Mail::Stop => shard.host.is_stopping = true,
+        Mail::Stop => shard.env.host.is_stopping = true,
     }
 }
 
 fn welcome(
-    shard: &mut Shard<Driver>,
+    shard: &mut ShardIo<Driver>,
     Arrival { socket, peer, uses_tls, mut permit }: Arrival,
 ) -> io::Result<()> {
     let config = &shard.server().config;
@@ -132,19 +132,15 @@ fn welcome(
     let tls =
         uses_tls.then(|| config.tls.accept().map(Session::new)).transpose().map_err(io::Error::other)?;
     let has_seat = permit.take_seat(config.max_clients);
-    let socket = shard.host.adopt(Wire { permit: Some(permit), socket, tls, unsent: Output::default() });
-    if has_seat {
-        shard.handle_accepted(socket, peer)
-    } else {
-        shard.handle_surplus(socket, peer)
-    }
+    let socket = shard.env.host.adopt(Wire { permit: Some(permit), socket, tls, unsent: Output::default() });
+    shard.handle_accepted(socket, peer, has_seat);
     Ok(())
 }
 
 /// What the shard sends meanwhile waits for the handshake, whose failure it hears as a closed socket.
-fn finish_dial(shard: &mut Shard<Driver>, socket: SocketId, peer: Peer, host: &str) -> io::Result<()> {
+fn finish_dial(shard: &mut ShardIo<Driver>, socket: SocketId, peer: Peer, host: &str) -> io::Result<()> {
     let Config { tls, tcp_keepalive, .. } = &shard.server().config;
     let (session, keepalive) =
         (tls.for_replication.then(|| tls.connect(host).map(Session::new)), *tcp_keepalive);
-    shard.host.equip(socket, peer, keepalive, session.transpose().map_err(io::Error::other)?)
+    shard.env.host.equip(socket, peer, keepalive, session.transpose().map_err(io::Error::other)?)
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::batch::Run;
-use super::{Message, Shard};
+use super::{Message, ShardIo};
 use crate::commands::Dialer;
 use crate::control::{DiskJob, ServerState};
 use crate::log::LogIo;
@@ -35,7 +35,7 @@ pub trait Host: Network + Sized {
     /// The shard hears `handle_log_io`.
     fn start_log_io(&mut self, io: LogIo);
 
-    /// Its result comes to the first shard as an `ControlEvent`.
+    /// Its result comes to the first shard as a `ControlEvent`.
     fn start_disk_job(&mut self, job: DiskJob);
 
     /// What the calling thread has used.
@@ -48,8 +48,8 @@ pub trait Host: Network + Sized {
 
     /// Called in the middle of a long script: sends what is queued, and hands the shard the time and
     /// whatever has arrived.
-    fn take_events(_shard: &mut Shard<Self>) {}
+    fn take_events(_shard: &mut ShardIo<Self>) {}
 
     /// Shows the order as it is decided, so that a simulation can hold replies against a serial model.
-    fn witness(&mut self, _node: &ServerState, _stamp: Stamp, _runs: &[Run]) {}
+    fn witness(&mut self, _server: &ServerState, _stamp: Stamp, _runs: &[Run]) {}
 }

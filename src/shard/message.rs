@@ -1,21 +1,28 @@
 //! What shards say to one another. Each has one job under way at most, which bounds how much is in flight.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::barrier::Change;
+use bytes::Bytes;
+
 use super::batch::Part;
-use super::running::BatchStamp;
-use super::work::Work;
-use super::{ControlEvent, Host, Shard};
+use super::work::{BatchStamp, Work};
+use super::{ControlEvent, Env, Host};
+use crate::base::Offset;
+use crate::control::{Directive, ServerState};
 use crate::order::{Claim, Stamp};
 use crate::stats::Report;
 use crate::store::{ShardId, Slice};
 
-pub struct Message(pub(super) Body);
+pub struct Message(Body);
 
-pub(super) enum Body {
+enum Body {
     /// From outside the shards.
     ControlEvent(ControlEvent),
+    Job(JobMessage),
+}
+
+pub enum JobMessage {
     /// Follows each claim. There is no turn if the claim was withdrawn.
     Turn {
         claim: Claim,
@@ -37,7 +44,7 @@ pub(super) enum Body {
 }
 
 /// What a shard does when a ticket comes up in its line.
-pub(super) enum Step {
+pub enum Step {
     /// `frames` is how many shards send a frame for the batch.
     Run {
         origin: ShardId,
@@ -56,26 +63,57 @@ pub(super) enum Step {
     },
 }
 
-impl<H: Host> Shard<H> {
-    pub fn handle_message(&mut self, Message(body): Message) {
+/// What a barrier decided. Each shard takes it up before it goes on.
+pub struct Change {
+    pub server: Arc<ServerState>,
+    pub offset: Offset,
+    pub directives: Vec<Directive>,
+    pub backfill: Option<Backfill>,
+}
+
+/// The last frames from before a restart, which are complete after `floor`.
+pub struct Backfill {
+    pub floor: Offset,
+    pub frames: Vec<(Offset, Bytes)>,
+}
+
+impl From<ControlEvent> for Message {
+    fn from(event: ControlEvent) -> Message {
+        Message(Body::ControlEvent(event))
+    }
+}
+
+/// Messages wait here for the shard's next turn, as they may come in the middle of a script.
+#[derive(Default)]
+pub struct Inbox(VecDeque<JobMessage>);
+
+impl Inbox {
+    /// Gives back an event for the control queue, which does not wait for a script.
+    pub fn put(&mut self, Message(body): Message) -> Option<ControlEvent> {
         match body {
-            Body::ControlEvent(event) => self.control_events.push_back(event),
-            Body::Turn { claim, turn } => {
-                self.queue.receive(claim, turn, self.shared.sequencer.claims_made(self.id))
-            }
-            Body::PartDone { shard, part } => self.handle_part_done(shard, part),
-            Body::Loan { owner, slice, report } => self.handle_loan(owner, slice, report),
-            Body::Return { slice, change } => self.handle_return(slice, change),
+            Body::ControlEvent(event) => return Some(event),
+            Body::Job(message) => self.0.push_back(message),
         }
+        None
     }
 
-    pub fn count_sleep(&mut self, was_called: bool) {
-        self.stats.shard_sleeps += 1;
-        self.stats.shard_wakeups += u64::from(was_called);
+    #[inline]
+    pub fn take(&mut self) -> Option<JobMessage> {
+        self.0.pop_front()
     }
 
-    pub(super) fn tell(&mut self, to: ShardId, body: Body) {
-        self.stats.shard_messages += u64::from(to != self.id);
-        if to == self.id { self.handle_message(Message(body)) } else { self.host.post(to, Message(body)) }
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// To any shard, this one too.
+    #[inline]
+    pub fn send(&mut self, to: ShardId, message: JobMessage, env: &mut Env<impl Host>) {
+        if to == env.id {
+            return self.0.push_back(message);
+        }
+        env.stats.shard_messages += 1;
+        env.host.post(to, Message(Body::Job(message)));
     }
 }

@@ -1,405 +1,391 @@
 //! A shard: one thread's slice of the keys, its connections, its links and its waiter table.
 //!
-//! It is a state machine. Its host feeds it events through the `handle_*` methods, calls [`Shard::turn`],
-//! and may sleep until the moment that [`Shard::rest`] gives. Each file here adds one job to it.
+//! It is a state machine. Its host hands events to [`ShardIo`], calls [`Shard::turn`], and may sleep until the moment
+//! that [`Shard::rest`] gives. Each part owns its state and names in its signatures what else it touches. This file
+//! takes a job from part to part, and `io.rs` does the same for events.
 
-mod access;
-mod awaiting;
 mod barrier;
 pub mod batch;
-mod blocking;
-mod client_memory;
 mod clients;
-mod control_events;
-mod discarding;
-mod eviction;
-mod flushing;
-mod gather;
-mod holding;
+mod confirmations;
+mod connections;
+mod control;
+mod downstream;
+mod env;
+mod executor;
 mod host;
-mod jobs;
-mod leaving;
-mod limits;
-mod location;
-mod logging;
+mod io;
 mod message;
-mod monitors;
-mod pacing;
-mod pausing;
-mod redis;
-mod rewinding;
-mod roles;
-mod running;
-mod sample;
-mod sockets;
-mod stalling;
-mod stopping;
-mod storing;
-mod streaming;
-mod waiting;
+mod metrics;
+mod persistence;
+mod reclaimer;
+mod scheduler;
+#[cfg(test)]
+mod test_host;
+#[cfg(test)]
+mod tests;
+mod upstream;
 mod work;
 
-use std::collections::{BTreeSet, VecDeque};
-use std::ops::RangeInclusive;
-use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::time::Duration;
 
-use arc_swap::ArcSwapOption;
+use self::batch::Batch;
+use self::env::TICK;
+use self::executor::{Executor, note_writes, relay};
+use self::message::{Change, JobMessage, Step};
+use self::reclaimer::Reclaimer;
+use self::scheduler::{Ready, Scheduler, give_back};
+use self::work::{BatchStamp, Work};
+use crate::base::time::Moment;
+use crate::control::ServerState;
+use crate::order::{Advance, Stamp};
+use crate::stats::Report;
+use crate::store::{ShardId, ShardSet, Slice};
 
-use self::batch::{Batch, Dependent, Part};
-use self::client_memory::ClientMemory;
-use self::clients::Clients;
-use self::eviction::{Evictor, RanOutAt};
-use self::holding::Held;
-use self::jobs::Job;
-use self::limits::Deadlines;
-use self::location::SliceLocation;
-use self::message::Step;
-use self::pacing::Pacing;
-use self::pausing::Paused;
-use self::redis::RedisLinks;
-use self::running::ExecState;
-use self::stalling::Stalling;
-use crate::access::ClientId;
-use crate::base::Offset;
-use crate::base::time::{Moment, Now};
-use crate::commands::{CommandScratch, Resolver};
-use crate::control::{Export, ServerState};
-use crate::log::LogWriter;
-use crate::net::SocketId;
-use crate::order::{BlockedSlots, Sequencer, TicketQueue};
-use crate::replication::{Actors, Backlog, CatchUp, Feed, Follower, Replica, SiblingAnnouncer, Waiters};
-use crate::stats::{CommandStats, Latencies, Stats, new_latencies};
-use crate::store::{KeyHasher, Placement, Rules, ShardId, ShardSet, Slice, Workspace};
-
-pub use control_events::{ControlEvent, Signal};
+pub use control::{ControlEvent, Signal};
+pub use env::{Env, Shared};
 pub use host::Host;
+pub use io::ShardIo;
 pub use message::Message;
-pub use sample::{LinkSample, Sample};
+pub use metrics::{LinkSample, Sample};
 
-/// The pace of heartbeats, timeouts of links and sweeps for expired keys. No command waits for it.
-const TICK: Duration = Duration::from_millis(100);
 /// How many jobs a shard starts before it looks at its sockets again.
 const JOBS_PER_TURN: usize = 4;
-/// The shard that holds a replica's links to its primary.
-const FOLLOWER_SHARD: ShardId = 0;
 
-/// All that the shards of one server have in common.
-pub struct Shared {
-    sequencer: Sequencer,
-    blocked_slots: Arc<BlockedSlots>,
-    hasher: KeyHasher,
-    ran_out_at: RanOutAt,
-    last_client_id: AtomicU64,
-    has_warned_of_hidden_keys: AtomicBool,
-    backlog_written: Arc<AtomicU64>,
-    samples: Vec<ArcSwapOption<Sample>>,
-    client_memory: Vec<ClientMemory>,
-}
-
-impl Shared {
-    pub fn new(shards: usize, hash_seed: [u64; 4]) -> Shared {
-        Shared {
-            sequencer: Sequencer::new(shards),
-            blocked_slots: Arc::default(),
-            hasher: KeyHasher::new(hash_seed),
-            ran_out_at: RanOutAt::default(),
-            last_client_id: AtomicU64::new(0),
-            has_warned_of_hidden_keys: AtomicBool::new(false),
-            backlog_written: Arc::default(),
-            samples: (0..shards).map(|_| ArcSwapOption::empty()).collect(),
-            client_memory: (0..shards).map(|_| ClientMemory::default()).collect(),
-        }
-    }
-
-    pub fn hasher(&self) -> &KeyHasher {
-        &self.hasher
-    }
-
-    pub fn offset(&self) -> Offset {
-        self.sequencer.offset()
-    }
-
-    fn new_client_id(&self) -> ClientId {
-        self.last_client_id.fetch_add(1, Ordering::Relaxed) + 1
-    }
-}
-
-pub struct Shard<H: Host> {
-    pub host: H,
-    id: ShardId,
-    placement: Placement,
-    shared: Arc<Shared>,
-    server: Arc<ServerState>,
-    now: Now,
-    rules: Rc<Rules>,
+pub struct Shard<H> {
+    pub io: ShardIo<H>,
+    scheduler: Scheduler,
+    executor: Executor,
+    reclaimer: Reclaimer,
+    /// Of those in `work_in_turn`.
+    last_source: usize,
+    /// Apart from that of `io`, which also ticks in the middle of a script.
     next_tick: Moment,
     /// Whether the last turn ended with work left over.
-    cut_short: bool,
-
-    /// Holds its own slice while that is at home, and any on loan. It is out while they are in use.
-    exec: Option<Box<ExecState>>,
-    location: SliceLocation,
-    queue: TicketQueue<Step>,
-    job: Option<Job>,
-    next_source: usize,
-    /// Whether to look for expired keys when the slice is next at home.
-    sweep_due: bool,
-    wants_sweep: bool,
-    evictor: Evictor,
-    owes_fairness_round: bool,
-    has_left_barrier: bool,
-    spare_batch: Batch,
-    parts: Vec<Part>,
-    has_announced_busy: bool,
-
-    clients: Clients,
-    deadlines: Deadlines,
-    runnable: VecDeque<SocketId>,
-    resolver: Resolver,
-    waiters: Waiters,
-    /// The connections that are blocked on keys, by deadline.
-    key_waits: BTreeSet<(Moment, SocketId)>,
-    announced_waiters: Option<RangeInclusive<Offset>>,
-    held: Held,
-    stalling: Stalling,
-    dependents: Vec<Dependent>,
-    paused: Paused,
-    /// Batches that a pause has let go of.
-    unpaused: Vec<Batch>,
-    /// The connections that wait for the disk's threads.
-    awaiting: Vec<SocketId>,
-
-    log: Option<LogWriter>,
-    /// How far its waiters need the log here, and on replicas, to be synced.
-    local_sync_wanted: Offset,
-    replica_sync_wanted: Offset,
-    /// The snapshots that it has yet to finish its part of.
-    exports: Vec<Arc<Export>>,
-    counted_changes: u64,
-    control_events: VecDeque<ControlEvent>,
-    next_review: Option<Moment>,
-
-    backlog: Backlog,
-    feeds: Vec<Feed>,
-    pacing: Pacing,
-    early_links: Vec<(SocketId, Arc<Replica>)>,
-    actors: Actors,
-    follower: Option<Follower>,
-    catch_up: Option<CatchUp>,
-    announcer: SiblingAnnouncer,
-    redis: RedisLinks,
-
-    stats: Stats,
-    /// For the commands that need no ticket. The executor counts the others.
-    command_stats: CommandStats,
-    wait_latencies: Latencies,
-    rate_sample: (Moment, u64),
-    /// For when the slice is away.
-    keys_last_seen: usize,
+    is_cut_short: bool,
 }
 
 impl<H: Host> Shard<H> {
     pub fn new(id: ShardId, shared: Arc<Shared>, server: Arc<ServerState>, host: H, seed: u64) -> Self {
-        let shards = server.config.shards;
-        let slices = (0..shards)
-            .map(|owner| (owner == id).then(|| Box::new(Slice::new(shared.hasher.clone()))))
-            .collect();
-        let space = Workspace { slices, ..Workspace::default() };
+        let env = Env::new(id, shared, server, host);
         Shard {
-            host,
-            id,
-            placement: Placement::new(shards),
-            now: Now { moment: server.started, ..Now::default() },
-            rules: Rc::new(server.config.rules),
-            next_tick: server.started,
-            cut_short: false,
-            exec: Some(Box::new(ExecState {
-                space,
-                scratch: CommandScratch::new(seed, H::DIALER),
-                server: server.clone(),
-                barrier: Default::default(),
-            })),
-            location: SliceLocation::Home,
-            queue: TicketQueue::default(),
-            job: None,
-            next_source: 0,
-            sweep_due: false,
-            wants_sweep: false,
-            evictor: Evictor::default(),
-            owes_fairness_round: false,
-            has_left_barrier: false,
-            spare_batch: Batch::default(),
-            parts: (0..shards).map(|_| Part::default()).collect(),
-            has_announced_busy: false,
-            clients: Clients::default(),
-            deadlines: Deadlines::default(),
-            runnable: VecDeque::new(),
-            resolver: Resolver::default(),
-            waiters: Waiters::default(),
-            key_waits: BTreeSet::new(),
-            announced_waiters: None,
-            held: Held::new(),
-            stalling: Stalling::default(),
-            dependents: Vec::new(),
-            paused: Paused::default(),
-            unpaused: Vec::new(),
-            awaiting: Vec::new(),
-            log: None,
-            local_sync_wanted: Offset(0),
-            replica_sync_wanted: Offset(0),
-            exports: Vec::new(),
-            counted_changes: 0,
-            control_events: VecDeque::new(),
-            next_review: None,
-            catch_up: None,
-            announcer: SiblingAnnouncer::default(),
-            redis: RedisLinks::default(),
-            backlog: Backlog::new(shared.backlog_written.clone(), server.config.backlog_size),
-            feeds: Vec::new(),
-            pacing: Pacing::default(),
-            early_links: Vec::new(),
-            actors: Actors::default(),
-            follower: server
-                .config
-                .replicaof
-                .clone()
-                .filter(|_| id == FOLLOWER_SHARD && !server.is_loading())
-                .map(Follower::new),
-            stats: Stats::default(),
-            command_stats: CommandStats::default(),
-            wait_latencies: new_latencies(),
-            rate_sample: (server.started, 0),
-            keys_last_seen: 0,
-            shared,
-            server,
+            scheduler: Scheduler::new(env.placement.shards()),
+            executor: Executor::new(seed, &env),
+            reclaimer: Reclaimer::default(),
+            last_source: 0,
+            next_tick: env.now.moment,
+            is_cut_short: false,
+            io: ShardIo::new(env),
         }
-    }
-
-    pub fn server(&self) -> &ServerState {
-        &self.server
-    }
-
-    pub fn now(&self) -> Now {
-        self.now
-    }
-
-    /// Call before handing over events, with a time no earlier than their arrival.
-    pub fn set_now(&mut self, now: Now) {
-        self.now = now;
     }
 
     /// Does a bounded amount of whatever can be done.
     pub fn turn(&mut self) {
-        self.reclaim_slice();
-        self.mind_timers_and_acks();
-        self.refuse_while_busy();
-        if std::mem::take(&mut self.has_left_barrier) {
+        self.receive_messages();
+        if let Some(slice) = self.scheduler.unpark(&self.io.env) {
+            self.take_back(slice, None);
+        }
+        if self.io.env.now.moment >= self.next_tick {
+            self.tick();
+        }
+        self.io.poll();
+        if self.scheduler.take_has_left_barrier() {
             // Before it answers the fairness round, after which the gate may close again.
             self.start_job();
         }
         self.serve_queue();
-        self.cut_short = (0..JOBS_PER_TURN).all(|_| {
+        self.is_cut_short = (0..JOBS_PER_TURN).all(|_| {
             let started = self.start_job();
             self.serve_queue();
             started
         });
         self.tend_slice();
-        self.flush();
-    }
-
-    fn mind_timers_and_acks(&mut self) {
-        self.take_acknowledgements();
-        self.settle_log();
-        self.release_waiters();
-        self.release_holds();
-        self.mind_stall();
-        self.lift_pause();
-        self.time_out_key_waits();
-        if self.now.moment >= self.next_tick {
-            self.tick();
-        }
-        self.mind_control_events();
-    }
-
-    fn flush(&mut self) {
-        self.flush_log();
-        self.announce_waiters();
-        if !self.awaiting.is_empty() {
-            self.serve_awaiting(false);
-        }
-        // Frames go first, so that replicas work while clients read their replies.
-        self.flush_links();
-        if self.server.is_monitored() {
-            self.feed_monitors();
-        }
-        self.flush_clients();
-        self.exempt_buffers();
+        self.io.flush();
     }
 
     /// The moment until which it has nothing to do, unless an event comes first. `None` if it is busy.
     pub fn rest(&mut self) -> Option<Moment> {
-        let can_serve_clients = self.may_start_job() || self.server.script.busy_with().is_some();
-        let has_control_events =
-            (!self.control_events.is_empty() || self.may_put_back()) && self.may_start_job();
-        if self.cut_short
-            || has_control_events
-            || !self.runnable.is_empty() && can_serve_clients
-            || self.slice_needs_tending()
+        let ShardIo { env, clients, confirmations, control, inbox, .. } = &self.io;
+        let has_work = clients.has_runnable() || control.work().is_some() || confirmations.may_put_back(env);
+        let must_refuse = clients.has_runnable() && env.server.script.busy_with().is_some();
+        if self.is_cut_short
+            || has_work && self.scheduler.is_free(&env.server)
+            || must_refuse
+            || !inbox.is_empty()
+            || self.can_feed_snapshot()
         {
             return None;
         }
-        self.park_slice();
-        let deadlines = [self.waiters.first_deadline(), self.key_waits.first().copied()];
-        let timers =
-            deadlines.into_iter().flatten().map(|(deadline, _)| deadline).chain(self.clients.uncork_at);
-        let pause_ends =
-            self.server.client_pause.map(|pause| pause.until).filter(|&until| until > self.now.moment);
-        let timers = timers.chain(
-            [
-                self.held.next_timeout,
-                self.next_pause_timeout(),
-                self.next_review,
-                self.pacing.send_at,
-                pause_ends,
-            ]
-            .into_iter()
-            .flatten(),
-        );
-        Some(timers.fold(self.next_tick, Moment::min))
+        self.scheduler.park(self.executor.slices(), env);
+        Some(self.io.next_deadline())
     }
 
-    fn wake_all(&mut self, shards: ShardSet) {
-        shards.without(self.id).iter().for_each(|shard| self.host.wake(shard));
+    pub fn can_feed_snapshot(&self) -> bool {
+        self.scheduler.is_slice_home()
+            && (self.io.downstream.has_room_for_snapshot() || self.io.persistence.has_room_for_snapshot())
     }
 
     fn tick(&mut self) {
-        let (now, timeout) = (self.now.moment, self.server.config.repl_timeout);
-        self.next_tick = now + TICK;
-        self.sweep_due = true;
-        self.backlog.trim();
-        self.feeds.iter_mut().for_each(|feed| feed.tick(timeout, now));
-        if let Some(follower) = &mut self.follower {
-            follower.tick(&self.server.config, now);
-        }
-        self.greet_siblings();
-        self.tick_redis();
-        self.tick_stall();
-        self.tick_paused();
-        self.tick_clients();
-        self.tick_storage();
-        self.publish_sample();
-        self.drop_overdue_clients();
-        self.evict_clients();
-        self.warn_of_hidden_keys();
+        self.next_tick = self.io.env.now.moment + TICK;
+        self.reclaimer.tick();
+        self.executor.count_changes(&self.io.env.server);
+        self.executor.warn_of_hidden_keys(&self.io.env);
+        self.executor.own_slice().inspect(|slice| self.io.metrics.note_keys(slice.key_count()));
+    }
 
-        let (sampled_at, commands_then) = self.rate_sample;
-        if now.since(sampled_at) >= Duration::from_secs(1) {
-            let commands = self.stats.commands.saturating_sub(commands_then);
-            self.stats.commands_per_second = (commands as f64 / now.since(sampled_at).as_secs_f64()) as u64;
-            self.rate_sample = (now, self.stats.commands);
+    /// Returns whether it got anything done.
+    fn start_job(&mut self) -> bool {
+        if !self.scheduler.may_take_ticket(&self.io.env.server) {
+            return false;
         }
+        let (had_runnable, postponed) = (self.io.clients.has_runnable(), self.scheduler.take_postponed());
+        let is_retry = postponed.is_some();
+        let work = match postponed {
+            Some(Work::Commands(batch)) => {
+                self.io.connections.paused_mut().sift(batch, &self.io.env).map(Work::Commands)
+            }
+            Some(Work::PutBack) => self.put_back_work(),
+            postponed => postponed.or_else(|| self.next_work()),
+        };
+        let Some(mut work) = work else { return had_runnable || is_retry };
+        let Some(plan) = work::plan(&mut work, is_retry, &self.io.env) else { return true };
+        let ShardIo { env, inbox, persistence, .. } = &mut self.io;
+        persistence.begin_job(plan.advance, env);
+        if let Some(stamp) =
+            self.scheduler.ticket_to_run_alone(plan, work.is_small(), self.executor.slices(), env)
+        {
+            env.stats.batches_alone += 1;
+            let batch_stamp = self.settle(&work, plan.advance, stamp);
+            self.run_whole(&work, plan.route.shards, batch_stamp);
+            give_back(plan.route.shards, self.executor.slices(), &mut self.io.env);
+            self.finish(work);
+            return true;
+        }
+        match self.scheduler.book(&work, plan, inbox, env) {
+            Ok(booking) => {
+                let batch_stamp = self.settle(&work, plan.advance, booking.stamp);
+                if let (true, Advance::Next, Work::Commands(batch)) =
+                    (booking.is_divided, plan.advance, &work)
+                {
+                    note_writes(batch, booking.stamp.offset, &mut self.io);
+                }
+                self.scheduler.dispatch(work, booking, batch_stamp, &mut self.io.inbox, &mut self.io.env);
+                true
+            }
+            Err(must_plan_again) => {
+                persistence.end_job();
+                self.scheduler.postpone(work);
+                must_plan_again
+            }
+        }
+    }
+
+    fn next_work(&mut self) -> Option<Work> {
+        let env = &self.io.env;
+        let rewind =
+            || (env.is_behind(env.shared.sequencer.time()) && env.may_rewind()).then_some(Work::Rewind);
+        // Pops go back ahead of those that would overtake them.
+        if let Some(work) = self.scheduler.fairness_round().or_else(rewind).or_else(|| self.put_back_work()) {
+            return Some(work);
+        }
+        let paused = self.io.connections.paused_mut();
+        if let Some(mut batch) = paused.take_resumed() {
+            batch.check_again();
+            return Some(paused.sift(batch, env).map_or(Work::FairnessRound, Work::Commands));
+        }
+        // The second look lets eviction go on when it has given way and nothing else wants the turn.
+        self.eviction_work().or_else(|| self.work_in_turn()).or_else(|| self.eviction_work())
+    }
+
+    /// The sources take turns, so that none can starve the others.
+    fn work_in_turn(&mut self) -> Option<Work> {
+        const SOURCES: usize = 4;
+        (0..SOURCES).find_map(|_| {
+            self.last_source = (self.last_source + 1) % SOURCES;
+            match self.last_source {
+                0 => self.io.gather(None).map(Work::Commands),
+                1 => self.io.upstream.work(&mut self.io.env),
+                2 => {
+                    self.look_for_expired();
+                    self.reclaimer.sweep_work()
+                }
+                _ => self.io.control.work(),
+            }
+        })
+    }
+
+    #[inline]
+    fn put_back_work(&self) -> Option<Work> {
+        self.io.confirmations.may_put_back(&self.io.env).then_some(Work::PutBack)
+    }
+
+    #[inline]
+    fn eviction_work(&mut self) -> Option<Work> {
+        Reclaimer::may_evict(&self.io.env).then(|| self.io.count_buffers())?;
+        self.reclaimer.eviction_work(self.io.clients.has_runnable(), &self.io.env)
+    }
+
+    #[inline]
+    fn look_for_expired(&mut self) {
+        if let Some(slice) = self.executor.own_slice().filter(|_| self.scheduler.is_slice_home()) {
+            self.reclaimer.look_for_expired(slice, &self.io.env);
+        }
+    }
+
+    /// Decides, with the ticket, what the work is allowed.
+    #[inline]
+    fn settle(&mut self, work: &Work, advance: Advance, stamp: Stamp) -> BatchStamp {
+        let env = &mut self.io.env;
+        if let Work::Commands(batch) = work {
+            env.host.witness(&env.server, stamp, batch.runs());
+        }
+        self.executor.record_events(env);
+        BatchStamp { stamp, advance, admission: self.reclaimer.admission(env) }
+    }
+
+    /// Runs all of the work here, holding the slices of `shards`.
+    fn run_whole(&mut self, work: &Work, shards: ShardSet, batch_stamp: BatchStamp) {
+        let Shard { io, executor, reclaimer, .. } = self;
+        executor.begin_frame(io);
+        match work {
+            Work::Commands(batch) => executor.run_batch(batch, shards, batch_stamp, io),
+            Work::Apply { delivery, .. } => {
+                executor.apply(delivery, shards, batch_stamp, io);
+                relay(delivery, io.env.placement.all(), io);
+            }
+            Work::RedisBatch { redis_batch, .. } => executor.run_redis_batch(redis_batch, batch_stamp, io),
+            Work::Sweep => executor.in_context(shards, batch_stamp, io, |context| reclaimer.sweep(context)),
+            Work::Evict(advance) => {
+                io.count_buffers();
+                let has_enough = executor
+                    .in_context(shards, batch_stamp, io, |context| Reclaimer::evict(context, *advance));
+                reclaimer.end_round(has_enough, batch_stamp.stamp.offset, &io.env);
+            }
+            Work::PutBack => executor.put_back(batch_stamp, io),
+            Work::FairnessRound => {}
+            Work::Transition { .. } | Work::ControlEvent | Work::Rewind => {
+                unreachable!("it runs at a barrier")
+            }
+        }
+        if batch_stamp.advance == Advance::Next {
+            executor.emit_frame(batch_stamp.stamp.offset, 1, shards, io);
+        }
+        executor.deliver_notices(io);
+    }
+
+    #[inline]
+    fn finish(&mut self, work: Work) {
+        self.io.persistence.end_job();
+        match work {
+            Work::Commands(batch) => self.io.connections.recycle(batch),
+            Work::Apply { generation, .. } | Work::Transition { generation, .. } => {
+                self.io.upstream.handle_work_done(generation, &self.io.env.server)
+            }
+            _ => {}
+        }
+    }
+
+    /// Takes every step that is due, for as long as the slice is at home.
+    #[inline]
+    fn serve_queue(&mut self) {
+        self.receive_messages();
+        while let Some((stamp, step)) = self.scheduler.next_step() {
+            match step {
+                Step::Run { origin, work, mut part, frames, batch_stamp } => {
+                    self.executor.run_part(&work, &mut part, frames, batch_stamp, &mut self.io);
+                    drop(work);
+                    self.io.inbox.send(
+                        origin,
+                        JobMessage::PartDone { shard: self.io.env.id, part },
+                        &mut self.io.env,
+                    );
+                }
+                Step::Lend { to } => self.lend_slice(to, None),
+                Step::Barrier { to, with_clients } => {
+                    let mut report = self.io.report(stamp.offset, with_clients);
+                    self.executor.count_changes(&self.io.env.server);
+                    self.executor.add_counts(&mut report);
+                    self.lend_slice(to, Some(report));
+                }
+            }
+            self.receive_messages();
+        }
+    }
+
+    #[inline]
+    fn receive_messages(&mut self) {
+        while let Some(message) = self.io.inbox.take() {
+            match self.scheduler.receive(message, self.executor.slices(), &self.io.env) {
+                Some(Ready::Merge { work, shards }) => {
+                    if let Work::Commands(batch) = &work {
+                        self.executor.merge(batch, self.scheduler.parts(), &mut self.io);
+                        shards.iter().for_each(|shard| self.scheduler.parts()[shard].clear());
+                    }
+                    self.finish(work);
+                }
+                Some(Ready::Joint { work, batch_stamp, shards, reports }) => {
+                    self.run_joint(work, batch_stamp, shards, reports)
+                }
+                Some(Ready::Returned { slice, change }) => self.take_back(slice, change.as_deref()),
+                None => {}
+            }
+        }
+    }
+
+    /// Runs the work on the slices that have been lent for it, and returns them.
+    fn run_joint(&mut self, work: Work, batch_stamp: BatchStamp, shards: ShardSet, reports: Vec<Report>) {
+        let change = if batch_stamp.advance == Advance::CloseGate {
+            Some(Arc::new(barrier::run(&work, batch_stamp, reports, &mut self.executor, &mut self.io)))
+        } else {
+            self.run_whole(&work, shards, batch_stamp);
+            None
+        };
+        for owner in shards.iter() {
+            let slice = self.executor.slices()[owner].take().expect("every loan has arrived");
+            if owner == self.io.env.id {
+                self.take_back(slice, change.as_deref());
+            } else {
+                self.io.inbox.send(
+                    owner,
+                    JobMessage::Return { slice, change: change.clone() },
+                    &mut self.io.env,
+                );
+            }
+        }
+        self.finish(work);
+    }
+
+    fn lend_slice(&mut self, to: ShardId, report: Option<Report>) {
+        // Under a steady load of joint batches, the slice is at home only between two loans.
+        self.tend_slice();
+        self.look_for_expired();
+        self.scheduler.lend(to, report, self.executor.slices(), &mut self.io.inbox, &mut self.io.env);
+    }
+
+    /// `change` comes with it from a barrier.
+    #[inline]
+    fn take_back(&mut self, slice: Box<Slice>, change: Option<&Change>) {
+        self.scheduler.take_back(slice, self.executor.slices(), &mut self.io.env);
+        self.executor.deliver_notices(&mut self.io);
+        let Some((change, slice)) = change.zip(self.executor.own_slice()) else { return };
+        let before = self.io.adopt(change, slice);
+        self.executor.adopt(change);
+        self.reclaimer.adopt(&before, &self.io.env);
+        if !change.server.config.access.users.is_same_as(&before.config.access.users) {
+            self.scheduler.postponed_batch().into_iter().for_each(Batch::check_again);
+        }
+    }
+
+    /// Takes one step of each snapshot, which needs no ticket, and clears out the garbage.
+    #[inline]
+    fn tend_slice(&mut self) {
+        let Some(slice) = self.executor.own_slice().filter(|_| self.scheduler.is_slice_home()) else {
+            return;
+        };
+        let ShardIo { env, downstream, persistence, .. } = &mut self.io;
+        persistence.feed_snapshots(slice);
+        downstream.feed_snapshots(slice, env);
+        slice.retain_snapshots(|id| downstream.needs_snapshot(id) || persistence.needs_snapshot(id));
+        slice.garbage.drain(..).for_each(|garbage| env.host.dispose(garbage));
     }
 }

@@ -137,12 +137,12 @@ pub fn start(shared: &SharedWorld, machine: MachineId, mut config: Config) {
 impl World {
     pub fn state_on(&self, machine: MachineId) -> Option<&ServerState> {
         let first = self.processes[self.machines[machine].process?].workers.start;
-        Some(self.workers[first].shard.as_ref()?.server())
+        Some(self.workers[first].shard.as_ref()?.io.server())
     }
 
     pub fn is_serving(&self, machine: MachineId) -> bool {
         let is_loading =
-            |worker: &Worker| worker.shard.as_ref().is_some_and(|shard| shard.server().is_loading());
+            |worker: &Worker| worker.shard.as_ref().is_some_and(|shard| shard.io.server().is_loading());
         let workers = self.machines[machine].process.map(|process| self.processes[process].workers.clone());
         workers.is_some_and(|workers| !self.workers[workers].iter().any(is_loading))
     }

@@ -176,24 +176,24 @@ pub fn turn(shared: &SharedWorld, id: WorkerId) {
     let Some(mut shard) = worker.shard.take() else { return };
     worker.due = None;
     // A replica whose clock lagged would miss keys that its primary has swept, which the model still holds.
-    let was_replica = shard.server().is_replica();
+    let was_replica = shard.io.server().is_replica();
     let clock = now - if is_rough && !was_replica { worker.clock_lag } else { 0 };
     drop(world);
 
-    shard.host.clock_ms = unix_ms(clock);
-    shard.set_now(Now { moment: Moment(now), since_epoch: Duration::from_micros(EPOCH + clock) });
+    shard.io.env.host.clock_ms = unix_ms(clock);
+    shard.io.set_now(Now { moment: Moment(now), since_epoch: Duration::from_micros(EPOCH + clock) });
     if was_replica {
         shared.borrow_mut().checker.servers[process].last_seen_as_replica = Some(now);
     }
     inbox.into_iter().for_each(|input| hand_in(shared, &mut shard, input));
     shard.turn();
-    shard.host.note_borrowing();
+    shard.io.env.host.note_borrowing();
 
     let world = &mut *shared.borrow_mut();
     world.checker.report.reach("turn");
-    world.checker.histories.begin(&shard.server().history);
-    if id == shard.host.first_worker {
-        world.checker.note_progress(process, shard.server(), world.processes[process].shared.offset());
+    world.checker.histories.begin(&shard.io.server().history);
+    if id == shard.io.env.host.first_worker {
+        world.checker.note_progress(process, shard.io.server(), world.processes[process].shared.offset());
     }
     world.workers[id].shard = Some(shard);
     let longest_linger = world.longest_linger * if is_rough { 10 } else { 1 };
@@ -203,7 +203,7 @@ pub fn turn(shared: &SharedWorld, id: WorkerId) {
 }
 
 fn hand_in(shared: &SharedWorld, shard: &mut Shard<SimulatedHost>, input: Input) {
-    let worker = shard.host.worker;
+    let worker = shard.io.env.host.worker;
     let socket_of = |end: usize| {
         let end = &shared.borrow().ends[end];
         end.socket.filter(|_| end.worker == Some(worker))
@@ -214,35 +214,35 @@ fn hand_in(shared: &SharedWorld, shard: &mut Shard<SimulatedHost>, input: Input)
         world.adopt(worker, end)
     };
     match input {
-        Input::Message(message) => shard.handle_message(message),
-        Input::Log(io, result) => shard.handle_log_io(io, result),
+        Input::Message(message) => shard.io.handle_message(message),
+        Input::Log(io, result) => shard.io.handle_log_io(io, result),
         Input::Accepted(end) => {
             // All machines share one address, and the port that a replica names tells it from the others.
-            shard.handle_accepted(adopt(end), peer_on(0))
+            shard.io.handle_accepted(adopt(end), peer_on(0), true)
         }
         Input::Link(end, replica) => {
-            shared.borrow_mut().note_feed(end, &replica, shard.server());
-            shard.handle_link(adopt(end), replica);
+            shared.borrow_mut().note_feed(end, &replica, shard.io.server());
+            shard.io.handle_link(adopt(end), replica);
         }
         Input::Connected(end, machine) => {
             let Some(socket) = socket_of(end) else { return };
             shared.borrow_mut().set_reading(end, true);
-            shard.handle_connected(socket, peer_on(machine));
+            shard.io.handle_connected(socket, peer_on(machine));
         }
         Input::Sent(end) => {
             let Some(socket) = socket_of(end) else { return };
             shared.borrow_mut().ends[end].is_sending = false;
-            shard.handle_sent(socket);
+            shard.io.handle_sent(socket);
         }
         Input::Readable(end) => {
             let Some(socket) = socket_of(end) else { return };
             let received = shared.borrow_mut().receive(end);
             match received {
                 Ok(bytes) if bytes.is_empty() => {}
-                Ok(bytes) => shard.handle_bytes(socket, &bytes),
-                Err(ending) => {
-                    shard.handle_closed(socket, (ending == Ending::Reset).then_some(&"reset" as &dyn Display))
-                }
+                Ok(bytes) => shard.io.handle_bytes(socket, &bytes),
+                Err(ending) => shard
+                    .io
+                    .handle_closed(socket, (ending == Ending::Reset).then_some(&"reset" as &dyn Display)),
             }
         }
     }

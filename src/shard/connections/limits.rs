@@ -1,0 +1,89 @@
+//! What turns a client away or ends its connection: protected mode, no room, too much unread output, and idleness.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use crate::access::{ClientId, Login};
+use crate::base::time::Moment;
+use crate::net::SocketId;
+use crate::shard::clients::{Client, Clients};
+use crate::shard::env::Env;
+use crate::shard::host::Host;
+
+const PROTECTED: &str = "DENIED Redis is running in protected mode: the default user has no password, so only \
+    this host may connect. From this host, send CONFIG SET requirepass PASSWORD, or put requirepass in the config \
+    file. If every host that can reach this port is trusted, set protected-mode to no instead.";
+
+/// How long a refused connection has to finish a TLS handshake and hear why.
+const REFUSAL_TIME: Duration = Duration::from_secs(1);
+const IDLE_CHECK_EVERY: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Limits {
+    refused: VecDeque<(Moment, SocketId, ClientId)>,
+    next_idle_check: Moment,
+}
+
+impl Limits {
+    /// `has_seat` is whether `maxclients` leaves room for it.
+    pub fn admit(
+        &mut self,
+        socket: SocketId,
+        has_seat: bool,
+        clients: &mut Clients,
+        env: &mut Env<impl Host>,
+    ) {
+        let (client, access) = (&mut clients[socket], &env.server.config.access);
+        client.client_state_mut().session.login = Login::new(&access.users);
+        let is_protected =
+            access.protected_mode && access.users.default_user().needs_no_password && !client.peer.is_local();
+        env.stats.connections += u64::from(has_seat);
+        if !has_seat {
+            client.reply().error("ERR max number of clients reached");
+            self.refused.push_back((env.now.moment + REFUSAL_TIME, socket, client.session().id));
+        } else if is_protected {
+            client.reply().error(PROTECTED);
+        } else {
+            return;
+        }
+        env.stats.rejected_connections += 1;
+        clients.close_when_flushed(socket);
+    }
+
+    pub fn tick(&mut self, clients: &mut Clients, env: &Env<impl Host>) {
+        let (now, timeout) = (env.now.moment, env.server.config.idle_timeout);
+        while let Some((_, socket, id)) = self.refused.pop_front_if(|(deadline, ..)| *deadline <= now) {
+            let client_state = clients.get(socket).and_then(|client| client.client_state.as_ref());
+            if client_state.is_some_and(|client_state| client_state.session.id == id) {
+                clients.disconnect(socket);
+            }
+        }
+        if timeout.is_zero() || now < self.next_idle_check {
+            return;
+        }
+        self.next_idle_check = now + IDLE_CHECK_EVERY;
+        let is_overdue =
+            |client: &Client| client.idle_since().is_some_and(|since| now.since(since) > timeout);
+        clients.sockets_where(is_overdue).into_iter().for_each(|socket| clients.disconnect(socket));
+    }
+}
+
+/// `client-output-buffer-limit`.
+#[inline]
+pub fn check_output(socket: SocketId, clients: &mut Clients, env: &mut Env<impl Host>) {
+    let (client, limits) = (&mut clients[socket], &env.server.config.output_limits);
+    let was_over_soft_limit = client.outflow.over_soft_limit_since.is_some();
+    let is_subscriber =
+        client.client_state.as_ref().is_some_and(|client_state| client_state.modes.is_subscribed());
+    let limit = if is_subscriber { &limits.pubsub } else { &limits.normal };
+    let limit = limit.forgiving(client.outflow.forgiven(&client.sender, !is_subscriber));
+    if limit.is_exceeded(client.sender.unsent(), &mut client.outflow.over_soft_limit_since, env.now.moment)
+        && !client.is_deaf()
+    {
+        tracing::warn!("Client {} is disconnected: it passed client-output-buffer-limit", client.peer.remote);
+        env.stats.output_limit_disconnections += 1;
+        clients.disconnect(socket);
+    } else if was_over_soft_limit || client.outflow.over_soft_limit_since.is_some() {
+        clients.watch(socket);
+    }
+}

@@ -1,0 +1,135 @@
+//! What every part of a shard may use: the host, the time, and the server's state as of the last barrier.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
+
+use arc_swap::ArcSwapOption;
+
+use super::connections::ClientMemory;
+use super::reclaimer::RanOutAt;
+use super::{Host, Sample};
+use crate::access::ClientId;
+use crate::base::Offset;
+use crate::base::time::{Now, UnixMs};
+use crate::control::{Pause, ServerState};
+use crate::order::{BlockedSlots, Sequencer};
+use crate::stats::Stats;
+use crate::store::{KeyHasher, Placement, ShardId, ShardSet};
+
+/// The pace of heartbeats, timeouts of links and sweeps for expired keys. No command waits for it.
+pub const TICK: Duration = Duration::from_millis(100);
+/// The shard that holds a replica's links to its primary, and starts what the whole server does unasked.
+const FIRST_SHARD: ShardId = 0;
+/// A shorter step back of the clock is waited out. Shards read it at different moments, so some lag is usual.
+const TOLERATED_LAG_MS: i64 = 100;
+
+/// All that the shards of one server have in common.
+pub struct Shared {
+    pub(super) sequencer: Sequencer,
+    pub(super) blocked_slots: Arc<BlockedSlots>,
+    hasher: KeyHasher,
+    last_client_id: AtomicU64,
+    pub(super) ran_out_at: RanOutAt,
+    pub(super) has_warned_of_hidden_keys: AtomicBool,
+    pub(super) backlog_written: Arc<AtomicU64>,
+    pub(super) samples: Vec<ArcSwapOption<Sample>>,
+    pub(super) client_memory: Vec<ClientMemory>,
+}
+
+impl Shared {
+    pub fn new(shards: usize, hash_seed: [u64; 4]) -> Shared {
+        Shared {
+            sequencer: Sequencer::new(shards),
+            blocked_slots: Arc::default(),
+            hasher: KeyHasher::new(hash_seed),
+            ran_out_at: RanOutAt::default(),
+            last_client_id: AtomicU64::new(0),
+            has_warned_of_hidden_keys: AtomicBool::new(false),
+            backlog_written: Arc::default(),
+            samples: (0..shards).map(|_| ArcSwapOption::empty()).collect(),
+            client_memory: (0..shards).map(|_| ClientMemory::default()).collect(),
+        }
+    }
+
+    pub fn hasher(&self) -> &KeyHasher {
+        &self.hasher
+    }
+
+    pub fn offset(&self) -> Offset {
+        self.sequencer.offset()
+    }
+
+    /// By shard. One that has not had its first tick has none.
+    pub fn samples(&self) -> impl Iterator<Item = Option<Arc<Sample>>> {
+        self.samples.iter().map(|sample| sample.load_full())
+    }
+
+    pub(super) fn new_client_id(&self) -> ClientId {
+        self.last_client_id.fetch_add(1, Relaxed) + 1
+    }
+}
+
+pub struct Env<H> {
+    pub host: H,
+    pub(super) id: ShardId,
+    pub(super) placement: Placement,
+    pub(super) shared: Arc<Shared>,
+    pub(super) server: Arc<ServerState>,
+    pub(super) now: Now,
+    pub(super) stats: Stats,
+    /// Whether its slice is lent to a barrier, whose outcome it has yet to hear.
+    pub(super) is_at_barrier: bool,
+}
+
+impl<H: Host> Env<H> {
+    pub(super) fn new(id: ShardId, shared: Arc<Shared>, server: Arc<ServerState>, host: H) -> Self {
+        let (placement, now) =
+            (Placement::new(server.config.shards), Now { moment: server.started, ..Now::default() });
+        Env { host, id, placement, shared, server, now, stats: Stats::default(), is_at_barrier: false }
+    }
+
+    #[inline]
+    pub(super) fn is_first_shard(&self) -> bool {
+        self.id == FIRST_SHARD
+    }
+
+    pub(super) fn wake_first_shard(&mut self) {
+        self.host.wake(FIRST_SHARD);
+    }
+
+    #[inline]
+    pub(super) fn wake_others(&mut self, shards: ShardSet) {
+        shards.without(self.id).iter().for_each(|shard| self.host.wake(shard));
+    }
+
+    #[inline]
+    pub(super) fn pause(&self) -> Pause {
+        self.server.pause(self.now.moment)
+    }
+
+    /// Whether it may expire and evict keys of its own accord.
+    #[inline]
+    pub(super) fn may_delete_keys(&self) -> bool {
+        !self.server.is_replica() && self.pause() == Pause::Nothing && !self.server.storage.is_log_failing()
+    }
+
+    /// Whether it may follow a clock that has stepped back. A replica leaves the deleting to its primary.
+    pub(super) fn may_rewind(&self) -> bool {
+        self.server.is_replica() || self.may_delete_keys()
+    }
+
+    /// Whether the wall clock has stepped back from `time`.
+    #[inline]
+    pub(super) fn is_behind(&self, time: UnixMs) -> bool {
+        time.0 - self.now.unix_ms().0 > TOLERATED_LAG_MS
+    }
+
+    /// Whether keyspace events are on, here or on a replica further down.
+    #[inline]
+    pub(super) fn has_listeners(&self) -> bool {
+        !self.server.config.rules.events.in_effect().is_empty()
+            || self.shared.sequencer.are_events_wanted(self.now.moment)
+    }
+}
