@@ -11,7 +11,8 @@ const MAX_GENERATIONS: usize = 16;
 
 pub fn is_storage_work_due(server: &ServerState, now: Now) -> bool {
     let has_sync_failed = server.storage.log.as_ref().is_some_and(|log| log.progress.has_sync_failed());
-    !server.is_loading() && (has_sync_failed || is_save_due(server, now) || is_rewrite_due(server, now))
+    server.storage.loading.is_none()
+        && (has_sync_failed || is_save_due(server, now) || is_rewrite_due(server, now))
 }
 
 pub fn is_save_due(server: &ServerState, now: Now) -> bool {

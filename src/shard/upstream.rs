@@ -92,7 +92,7 @@ impl Upstream {
         mem::take(&mut self.source).disconnect(&mut env.host);
         mem::take(&mut self.announcer).disconnect(&mut env.host);
         let server = &*env.server;
-        if !env.is_first_shard() || server.is_loading() {
+        if !env.is_first_shard() || server.storage.loading.is_some() {
             return;
         }
         self.source = match server.role().promotion() {
@@ -108,8 +108,9 @@ impl Upstream {
     }
 
     fn greet_siblings(&mut self, env: &mut Env<impl Host>) {
-        let may_greet =
-            env.is_first_shard() && !env.server.is_loading() && !matches!(self.source, Source::Redis(_));
+        let may_greet = env.is_first_shard()
+            && env.server.storage.loading.is_none()
+            && !matches!(self.source, Source::Redis(_));
         if let Some(announcement) = env.server.announcement().filter(|_| may_greet) {
             self.announcer.poll(
                 announcement,
