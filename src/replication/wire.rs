@@ -97,7 +97,7 @@ impl Frame {
 /// Asks for keyspace events in the stream. It is sent in place of an `Ack`, and repeated for as long as it holds.
 pub const EVENTS_REQUEST: [u8; Ack::LEN] = *b"E\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
 pub const EVENTS_REQUEST_INTERVAL: Duration = Duration::from_secs(1);
-pub const WISH_LASTS: Duration = Duration::from_secs(10);
+pub const EVENTS_REQUEST_LASTS: Duration = Duration::from_secs(10);
 
 /// Sent in place of an `Ack` by a replica whose own `sync-replicas` differs from its primary's.
 pub fn encode_own_sync_replicas(count: usize) -> [u8; Ack::LEN] {

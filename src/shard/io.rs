@@ -23,6 +23,7 @@ use crate::base::Offset;
 use crate::base::memory::Exempt;
 use crate::base::time::{Moment, Now};
 use crate::commands::Error;
+use crate::commands::Flags;
 use crate::control::storage_schedule::is_storage_work_due;
 use crate::control::{Directive, LinkState, ServerState};
 use crate::log::LogIo;
@@ -260,7 +261,7 @@ impl<H: Host> ShardIo<H> {
     }
 
     /// What a barrier at `offset` is to know of this shard, but for what the executor counts.
-    pub(super) fn report(&mut self, offset: Offset, with_clients: bool) -> Report {
+    pub(super) fn report(&mut self, offset: Offset, asked: Flags) -> Report {
         let ShardIo { env, clients, connections, confirmations, upstream, .. } = self;
         let (totals, backlog, waits) =
             (clients.totals(env.now.moment), self.downstream.backlog(), confirmations.waits());
@@ -278,10 +279,14 @@ impl<H: Host> ShardIo<H> {
             has_unsent_pops: confirmations.has_unsent_pops(clients, &env.server),
             backlog_floor: if env.server.recording { backlog.floor() } else { offset },
             backlog_len: backlog.bytes_held(),
-            backlog: if is_syncing { backlog.blocks() } else { Vec::new() },
+            backlog: if is_syncing || asked.contains(Flags::READS_BACKLOG) {
+                backlog.blocks()
+            } else {
+                Vec::new()
+            },
             primary_last_heard: upstream.session().map(|session| session.last_active),
             link_failure: upstream.last_failure().map(String::from),
-            clients: if with_clients { rows.collect() } else { Vec::new() },
+            clients: if asked.contains(Flags::LISTS_CLIENTS) { rows.collect() } else { Vec::new() },
         }
     }
 

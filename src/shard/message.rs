@@ -9,6 +9,7 @@ use super::batch::Part;
 use super::work::{BatchStamp, Work};
 use super::{ControlEvent, Env, Host};
 use crate::base::Offset;
+use crate::commands::Flags;
 use crate::control::{Directive, ServerState};
 use crate::order::{Claim, Stamp};
 use crate::stats::Report;
@@ -59,7 +60,8 @@ pub enum Step {
     /// Lends, and stands still until the slice is back.
     Barrier {
         to: ShardId,
-        with_clients: bool,
+        /// The flags of its commands, which say what the report must have.
+        asked: Flags,
     },
 }
 

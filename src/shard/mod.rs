@@ -301,8 +301,8 @@ impl<H: Host> Shard<H> {
                     );
                 }
                 Step::Lend { to } => self.lend_slice(to, None),
-                Step::Barrier { to, with_clients } => {
-                    let mut report = self.io.report(stamp.offset, with_clients);
+                Step::Barrier { to, asked } => {
+                    let mut report = self.io.report(stamp.offset, asked);
                     self.executor.count_changes(&self.io.env.server);
                     self.executor.add_counts(&mut report);
                     self.lend_slice(to, Some(report));

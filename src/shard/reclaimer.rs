@@ -49,9 +49,9 @@ impl Reclaimer {
         if !mem::take(&mut self.is_sweep_due) || !env.may_delete_keys() {
             return;
         }
-        // Even an empty sweep is a new batch, with which a doubted replica can show that it is alive.
+        // Even an empty sweep is a new batch, with which a suspected replica can show that it is alive.
         let owes_batch =
-            env.server.replicas.live().any(|replica| replica.doubted_at() == Some(env.shared.offset()));
+            env.server.replicas.live().any(|replica| replica.suspected_at() == Some(env.shared.offset()));
         self.wants_sweep = owes_batch || slice.seek_due(env.now.unix_ms());
     }
 

@@ -228,11 +228,10 @@ impl Scheduler {
             env.stats.batches_divided += 1;
             self.job = Some(Job::Divided { work, shards, missing: shards });
         } else {
-            let with_clients =
-                matches!(&work, Work::Commands(batch) if batch.demand.flags.contains(Flags::LISTS_CLIENTS));
+            let asked = if let Work::Commands(batch) = &work { batch.demand.flags } else { Flags::empty() };
             for (shard, claim) in claims {
                 let step = match batch_stamp.advance {
-                    Advance::CloseGate => Step::Barrier { to: origin, with_clients },
+                    Advance::CloseGate => Step::Barrier { to: origin, asked },
                     _ => Step::Lend { to: origin },
                 };
                 inbox.send(shard, JobMessage::Turn { claim, turn: Some((stamp, step)) }, env);

@@ -52,6 +52,7 @@ mod streams;
 mod sync_replicas;
 mod tls;
 mod transactions;
+mod upgrade;
 mod wait;
 mod waitaof;
 mod watch;

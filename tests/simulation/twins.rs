@@ -25,7 +25,7 @@ fn replicas_that_share_an_address_both_count_on_an_idle_primary() {
     advance(&shared, 10 * MS);
 
     let world = shared.borrow();
-    assert!(world.state_on(0).unwrap().replicas.attached()[0].doubted_at().is_some());
+    assert!(world.state_on(0).unwrap().replicas.attached()[0].suspected_at().is_some());
     assert!(world.checker.report.violation.is_none(), "{:?}", world.checker.report.violation);
     assert_eq!(world.checker.report.tally.count("wait confirmed"), 1);
 }

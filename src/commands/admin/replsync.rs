@@ -144,7 +144,7 @@ pub(in crate::commands) fn register(call: &mut ServerCall, replica: Arc<Replica>
         if known.run_id == replica.run_id {
             known.drop_links("it has connected again");
         } else if known.address == replica.address {
-            known.doubt(call.offset);
+            known.suspect(call.offset);
         }
     }
     server.replicas.attach(replica.clone());

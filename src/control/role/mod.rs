@@ -437,7 +437,7 @@ impl Role {
 
 /// It leads at once if there is nobody to ask.
 fn promote(plan: PromotionPlan, now: Moment, mut actions: Vec<RoleAction>) -> Step {
-    if plan.patience.is_zero() || plan.peers.is_empty() && !plan.deposes {
+    if plan.timeout.is_zero() || plan.peers.is_empty() && !plan.deposes {
         return lead(plan, now, actions);
     }
     actions.push(RoleAction::Reconnect);

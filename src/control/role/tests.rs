@@ -116,7 +116,7 @@ fn table() -> Vec<Row> {
     let mut rows = vec![
         (primary(), Started(Start::Primary(restart_plan(&[]))), Ok((started(), vec![Reconnect, BeginHistory(Fork::Restart)]))),
         (in_step(), Started(Start::Primary(restart_plan(&[2]))), Ok((catching_up(restart_plan(&[2])), vec![Reconnect]))),
-        (primary(), Started(Start::Primary(PromotionPlan { patience: Duration::ZERO, ..restart_plan(&[2]) })), Ok((started(), vec![Reconnect, BeginHistory(Fork::Restart)]))),
+        (primary(), Started(Start::Primary(PromotionPlan { timeout: Duration::ZERO, ..restart_plan(&[2]) })), Ok((started(), vec![Reconnect, BeginHistory(Fork::Restart)]))),
         (primary(), Started(Start::Replica { primary: at(3), is_assigned: true }), Ok((replica(3, DOWN, false, true), vec![Reconnect]))),
 
         (in_step(), Follow { primary: at(1), by_sentinel: false }, Ok((in_step(), vec![]))),

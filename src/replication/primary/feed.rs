@@ -127,7 +127,7 @@ impl Feed {
 
     /// Where a frame of `len` bytes is to be put.
     #[inline]
-    pub fn stream(&mut self, len: usize) -> &mut Output {
+    fn stream(&mut self, len: usize) -> &mut Output {
         self.largest_frame = self.largest_frame.max(len);
         self.written_since_chunk = self.written_since_chunk.saturating_add(len);
         self.behind_snapshot.as_mut().unwrap_or(&mut self.link.sender.queued)

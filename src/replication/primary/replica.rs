@@ -38,8 +38,8 @@ pub struct Replica {
     acknowledged: AtomicU64,
     /// The same for what it has synced to disk; zero while it has no log.
     synced: AtomicU64,
-    /// One more than the offset at which it may have died; zero if there is no doubt.
-    doubted: AtomicU64,
+    /// One more than the offset at which it may have died; zero if nothing suggests that.
+    suspected: AtomicU64,
     dropped: AtomicBool,
     last_heard: AtomicU64,
     /// Stream bytes that its links have yet to send, less the snapshot bytes that held them back.
@@ -68,7 +68,7 @@ impl Replica {
             outdated: OnceLock::new(),
             acknowledged: AtomicU64::new(0),
             synced: AtomicU64::new(0),
-            doubted: AtomicU64::new(0),
+            suspected: AtomicU64::new(0),
             dropped: AtomicBool::new(false),
             lag: AtomicI64::new(0),
         }
@@ -81,12 +81,12 @@ impl Replica {
     /// The offset up to which it counts for `WAIT`.
     #[inline]
     pub fn confirmed(&self) -> Option<Offset> {
-        self.acknowledged_beyond_doubt().filter(|_| !self.is_dropped())
+        self.acknowledged_past_suspicion().filter(|_| !self.is_dropped())
     }
 
     #[inline]
-    pub fn acknowledged_beyond_doubt(&self) -> Option<Offset> {
-        self.acknowledged().filter(|&offset| Some(offset) > self.doubted_at())
+    pub fn acknowledged_past_suspicion(&self) -> Option<Offset> {
+        self.acknowledged().filter(|&offset| Some(offset) > self.suspected_at())
     }
 
     /// The offset up to which it counts for `WAITAOF`.
@@ -109,17 +109,17 @@ impl Replica {
     /// Returns the offset up to which it counted before.
     pub fn acknowledge(&self, offset: Offset) -> Option<Offset> {
         let before = self.acknowledged.fetch_max(offset.0 + 1, SeqCst).checked_sub(1).map(Offset);
-        before.filter(|_| before > self.doubted_at())
+        before.filter(|_| before > self.suspected_at())
     }
 
     /// Stops it counting until it acknowledges something after `offset`. Anything less may have been on its
     /// way since before it died.
-    pub fn doubt(&self, offset: Offset) {
-        self.doubted.store(offset.0 + 1, SeqCst);
+    pub fn suspect(&self, offset: Offset) {
+        self.suspected.store(offset.0 + 1, SeqCst);
     }
 
-    pub fn doubted_at(&self) -> Option<Offset> {
-        self.doubted.load(SeqCst).checked_sub(1).map(Offset)
+    pub fn suspected_at(&self) -> Option<Offset> {
+        self.suspected.load(SeqCst).checked_sub(1).map(Offset)
     }
 
     pub fn hear(&self, now: Moment) {

@@ -42,20 +42,20 @@ impl SiblingAnnouncer {
             self.calls
                 .extend(query.finish(network).into_iter().map(|(peer, answer)| (peer, now, answer.is_ok())));
         }
-        let patience = server.config.failover.catch_up_timeout;
+        let timeout = server.config.failover.catch_up_timeout;
         // The last two are how long after a call that failed, and after one that was answered, it calls again.
-        let (purpose, peers, former, patience, retry, repeat) = match announcement {
+        let (purpose, peers, former, timeout, retry, repeat) = match announcement {
             Announcement::Redirect(Redirection { former, peers }) => {
                 (Purpose::Redirect, peers, former, REDIRECT_EVERY, REDIRECT_EVERY, None)
             }
             Announcement::Greet { is_link_up, .. }
-                if patience.is_zero() || !(is_link_up || server.holds_data) =>
+                if timeout.is_zero() || !(is_link_up || server.holds_data) =>
             {
                 return;
             }
             Announcement::Greet { primary, siblings, is_link_up } => {
                 let repeat = (!is_link_up).then_some(REPEAT_WHILE_DOWN);
-                (Purpose::Greet, siblings, Some(primary), patience, repeat.unwrap_or(RETRY_AFTER), repeat)
+                (Purpose::Greet, siblings, Some(primary), timeout, repeat.unwrap_or(RETRY_AFTER), repeat)
             }
         };
         if self.query.is_some() {
@@ -72,7 +72,7 @@ impl SiblingAnnouncer {
             let request = Ask { caller, purpose, former }.encode();
             let requests = due.map(|peer| (peer.clone(), request.clone()));
             self.query
-                .insert(PeerQuery::new(requests, Login::new(server.config), patience, false, now))
+                .insert(PeerQuery::new(requests, Login::new(server.config), timeout, false, now))
                 .poll(network, now);
         }
     }

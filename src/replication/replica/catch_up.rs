@@ -42,7 +42,7 @@ impl CatchUp {
         let others =
             others.map(|peer| request(peer, if plan.deposes { Purpose::Recruit } else { Purpose::Look }));
         let requests = others.chain(former.map(|former| request(former, Purpose::Depose)));
-        let query = PeerQuery::new(requests, Login::new(server.config), plan.patience, plan.retries, now);
+        let query = PeerQuery::new(requests, Login::new(server.config), plan.timeout, plan.retries, now);
         CatchUp {
             plan: plan.clone(),
             query: Some(query),
@@ -61,7 +61,7 @@ impl CatchUp {
         network: &mut impl Network,
         now: Moment,
     ) -> Option<Transition> {
-        let PromotionPlan { patience, deposes, defers, .. } = self.plan;
+        let PromotionPlan { timeout, deposes, defers, .. } = self.plan;
         let own = server.position();
         if let Some(query) = self.query.take_if(|query| query.poll(network, now)) {
             for (peer, outcome) in query.finish(network) {
@@ -86,7 +86,7 @@ impl CatchUp {
             if has_all {
                 // A primary that yields closes the link once it has answered those who waited for this server.
                 let lingers = source.answer.role == PeerRole::Yielding;
-                source.leave_at.get_or_insert(if lingers { now + patience } else { now });
+                source.leave_at.get_or_insert(if lingers { now + timeout } else { now });
             }
             if source.leave_at.is_none_or(|at| now < at) && link.last_failure().is_none() {
                 return None;

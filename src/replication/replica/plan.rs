@@ -16,7 +16,7 @@ pub struct PromotionPlan {
     pub deposes: bool,
     /// Whether a peer that turns the connection away is tried again.
     pub retries: bool,
-    pub patience: Duration,
+    pub timeout: Duration,
     /// Whether it follows a peer instead that turns out to be a primary which has succeeded it.
     pub defers: bool,
     pub redirection: Option<Redirection>,
@@ -27,7 +27,7 @@ impl PromotionPlan {
         fork: Fork,
         former: Option<Endpoint>,
         peers: Vec<Endpoint>,
-        patience: Duration,
+        timeout: Duration,
     ) -> PromotionPlan {
         PromotionPlan {
             fork,
@@ -35,7 +35,7 @@ impl PromotionPlan {
             peers,
             deposes: false,
             retries: false,
-            patience,
+            timeout,
             defers: false,
             redirection: None,
         }

@@ -91,7 +91,11 @@ pub(super) fn advance_failover(draft: &mut Draft<impl Host>) {
             let is_late = deadline.is_some_and(|deadline| now >= deadline);
             let mut ready = draft.server.replicas.live().filter(has_all).map(|replica| &replica.address);
             let heir = ready.find(|&ready| target.as_ref().is_none_or(|target| target == ready));
-            (heir.or(target.as_ref().filter(|_| is_late && *is_forced)).cloned(), is_late)
+            // One that is too old for a write could not fetch the rest.
+            let forced = target
+                .as_ref()
+                .filter(|target| is_late && *is_forced && !draft.server.replicas.is_outdated(target));
+            (heir.or(forced).cloned(), is_late)
         }
         Role::Deposed { heir, run_id, has_connected, deadline, .. } => {
             let link =

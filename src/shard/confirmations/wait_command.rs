@@ -190,7 +190,7 @@ impl WaitCommands {
     pub fn evict_all(&mut self, next: &ServerState, clients: &mut Clients, env: &Env<impl Host>) {
         // The replicas that were there at the barrier count, although it may have cut their links.
         self.release_by(
-            &next.replicas.ranked(Replica::acknowledged_beyond_doubt),
+            &next.replicas.ranked(Replica::acknowledged_past_suspicion),
             Need::Applied,
             clients,
             env,

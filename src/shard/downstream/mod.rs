@@ -17,7 +17,7 @@ use crate::base::time::Moment;
 use crate::control::ServerState;
 use crate::net::SocketId;
 use crate::replication::redis::RedisFeed;
-use crate::replication::wire::{Ack, WISH_LASTS};
+use crate::replication::wire::{Ack, EVENTS_REQUEST_LASTS};
 use crate::replication::{Actors, Backlog, Feed, LinkEvent, Replica, SyncKind};
 use crate::store::{ShardSet, Slice};
 
@@ -184,12 +184,12 @@ impl Downstream {
         if server.recording {
             self.backlog.push(offset, frame);
         }
-        self.feeds.iter_mut().for_each(|feed| feed.stream(frame.len()).put(frame));
+        self.feeds.iter_mut().for_each(|feed| feed.put_frame(frame));
     }
 
     /// The same, with one copy of the frame for the backlog and all feeds.
     pub fn publish_shared(&mut self, offset: Offset, frame: Bytes, server: &ServerState) {
-        self.feeds.iter_mut().for_each(|feed| feed.stream(frame.len()).put_shared(frame.clone()));
+        self.feeds.iter_mut().for_each(|feed| feed.put_shared_frame(&frame));
         if server.recording {
             self.backlog.push_shared(offset, frame);
         }
@@ -228,8 +228,8 @@ impl Downstream {
                 );
             }
             if wants_events {
-                env.shared.sequencer.want_events(env.now.moment + WISH_LASTS);
-                // It passes the wish on, if this server is a replica too.
+                env.shared.sequencer.want_events(env.now.moment + EVENTS_REQUEST_LASTS);
+                // It passes the request on, if this server is a replica too.
                 env.wake_first_shard();
             }
             match ack {
