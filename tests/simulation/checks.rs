@@ -6,19 +6,23 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
+use quorate::base::time::Moment;
 use quorate::base::{Id, Offset};
 use quorate::commands::Error;
 use quorate::control::{Fitness, LinkState, ServerState};
 use quorate::log::LogProgress;
 use quorate::order::{Stamp, Ticket};
+use quorate::shard::batch::Run;
 
 use crate::cluster::{MAX_CLOCK_LAG, MachineId, ProcessId, machine_at, unix_ms};
 use crate::histories::{Histories, Position};
 use crate::model::{Command, Data, NOTHING, OK, View, batch, integer};
 use crate::network::EndId;
-use crate::promises::{Promises, Shows, Terms};
+use crate::promises::{GroupPromises, Promises, Shows, Terms};
 use crate::report::{Broken, Report};
+use crate::scripts;
 use crate::sessions::{Blocked, Transaction};
+use crate::subscribers::Channels;
 use crate::waits::Wait;
 use crate::world::{MS, Micros};
 
@@ -37,6 +41,10 @@ pub struct Server {
     pub steady_replicas: Option<usize>,
     pub has_disk_failed: bool,
     pub has_stood_down: bool,
+    /// From a `FAILOVER` until the group has settled, it may become a replica at any moment.
+    pub is_failing_over: bool,
+    /// How often it may have stepped down with messages held for its replicas.
+    pub demotions: u64,
     pub terms: Terms,
     pub stored_era: u64,
     /// As of its last turn, with the history then.
@@ -46,7 +54,7 @@ pub struct Server {
     /// How the last batch's writes were refused, if they were.
     refusal: Option<Error>,
     last_ticket: Option<Ticket>,
-    dataset_id: u64,
+    pub dataset_id: u64,
     blocked: Blocked,
 }
 
@@ -62,6 +70,17 @@ pub struct Connection {
     last_reply_at: Micros,
     /// Whether the server has said that it will close the connection.
     pub is_evicted: bool,
+    /// Whether the server has given up one of its writes, since the client had left.
+    is_abandoned: bool,
+}
+
+/// One client's commands in a batch.
+pub struct Ticketed<'a> {
+    pub id: EndId,
+    pub run: &'a Run,
+    /// How many of them take effect.
+    pub len: usize,
+    pub has_left: bool,
 }
 
 struct Ordered {
@@ -91,6 +110,14 @@ pub struct Checker {
     pub applied: HashMap<(Id, MachineId), BTreeMap<MachineId, Offset>>,
     /// By machine.
     pub promises: Vec<Promises>,
+    pub group: GroupPromises,
+    /// Whether servers store their roles and hand them over, so that the checker has to go by what they say.
+    pub has_failovers: bool,
+    pub channels: Channels,
+    /// The end of the last callback. Whatever a script has held up may be late until then.
+    pub scripts_run_until: Micros,
+    /// Set while nothing that is under way needs the script's slices, and so has that excuse.
+    pub is_script_alone: bool,
 }
 
 impl Connection {
@@ -114,6 +141,8 @@ impl Checker {
             is_heir: !state.is_replica() && state.is_loading(),
             has_disk_failed: false,
             has_stood_down: false,
+            is_failing_over: false,
+            demotions: 0,
             terms: Terms::default(),
             stored_era: 0,
             log: None,
@@ -140,6 +169,7 @@ impl Checker {
             received: Vec::new(),
             last_reply_at: 0,
             is_evicted: false,
+            is_abandoned: false,
         };
         self.connections.insert(id, connection);
     }
@@ -147,6 +177,10 @@ impl Checker {
     /// `state` is that of the shard that follows the primary, so it and `offset` belong together.
     pub fn note_progress(&mut self, process: ProcessId, state: &ServerState, offset: Offset) {
         self.note_storage(process, state, offset);
+        // An heir takes over with no command of a client.
+        if self.has_failovers && !self.servers[process].histories.contains(&state.history.id) {
+            self.servers[process].histories.push(state.history.id);
+        }
         if let (Some(primary), LinkState::Up) = (&state.config.replicaof, state.role().link()) {
             let replicas = self.applied.entry((state.history.id, machine_at(primary))).or_default();
             let reached = replicas.entry(self.servers[process].machine).or_default();
@@ -157,6 +191,41 @@ impl Checker {
     pub fn note_sent(&mut self, id: EndId, command: Command, now: Micros) {
         self.connection(id).unordered.push_back((command, now));
         self.pass_unticketed(id, now);
+    }
+
+    /// For a command that must be answered with no ticket, and so change nothing.
+    pub fn expect_outside_the_order(&mut self, id: EndId, command: Command, reply: &str, now: Micros) {
+        let Server { position: at, terms, .. } = self.servers[self.connections[&id].process];
+        let (expected, shows) = (Expected::Showing(vec![reply.into()]), Shows::Nothing);
+        self.connection(id).unanswered.push_back(Ordered {
+            command,
+            sent_at: now,
+            at,
+            expected,
+            shows,
+            terms,
+        });
+    }
+
+    /// A write that has to wait never runs once its client has left. The reads behind it still may.
+    fn pass_abandoned(&mut self, id: EndId, run: &Run, now: Micros) {
+        loop {
+            let connection = self.connection(id);
+            let next: Vec<_> = connection
+                .unordered
+                .iter()
+                .take(run.ops.len())
+                .flat_map(|(command, _)| command.encode())
+                .collect();
+            let is_passed = |(command, _): &mut (Command, Micros)| {
+                command.takes_offset() && !run.input().ends_with(&next)
+            };
+            let Some((command, _)) = connection.unordered.pop_front_if(is_passed) else { return };
+            connection.is_abandoned = true;
+            self.report.reach("write of a client that has left given up");
+            self.expect_outside_the_order(id, command, "has not run", now);
+            self.pass_unticketed(id, now);
+        }
     }
 
     fn connection(&mut self, id: EndId) -> &mut Connection {
@@ -186,26 +255,31 @@ impl Checker {
         }
     }
 
-    /// `runs` gives each client of the batch and its number of commands. Returns the data commands.
+    /// Returns the data commands and scripts.
     pub fn witness(
         &mut self,
         process: ProcessId,
         state: &ServerState,
         stamp: Stamp,
-        runs: &[(EndId, usize)],
+        runs: &[Ticketed],
         now: Micros,
     ) -> Vec<Command> {
         let (at, before) =
             (Position { history: state.history.id, offset: stamp.offset }, self.servers[process].position);
         self.check_stamp(process, state, stamp, now);
         let server = &mut self.servers[process];
+        let too_few_replicas =
+            state.admission(Moment(now)).too_few_replicas.then_some(Error::TOO_FEW_REPLICAS);
         (server.terms, server.refusal) =
-            (server.terms.under(state), state.storage_fault().map(Error::cannot_store));
+            (server.terms.under(state), state.storage_fault().map(Error::cannot_store).or(too_few_replicas));
         server.has_stood_down = state.role().fitness() == Fitness::StoodDown;
         let (is_replica, terms) = (server.is_replica, server.terms);
         let refuses_writes = is_replica || server.refusal.is_some() || server.has_stood_down;
         let (mut data, mut commands) = (self.histories.data_at(at), Vec::new());
-        for &(id, len) in runs {
+        for &Ticketed { id, run, len, has_left } in runs {
+            if has_left {
+                self.pass_abandoned(id, run, now);
+            }
             self.end_waits(id, now);
             for _ in 0..len {
                 let Some((command, sent_at)) = self.connection(id).unordered.pop_front() else {
@@ -213,7 +287,7 @@ impl Checker {
                         .require(false, Broken::Order, now, || "a command ran that nobody sent".into());
                     return commands;
                 };
-                let mut ran = Vec::new();
+                let (mut ran, first_message) = (Vec::new(), self.channels.next_id());
                 let expected = self.run_server_command(process, &command, state, at).unwrap_or_else(|| {
                     Expected::Exactly(self.run_step(id, &command, &mut data, at, stamp, &mut ran))
                 });
@@ -223,12 +297,18 @@ impl Checker {
                         Shows::Nothing
                     }
                     (_, ran) if ran.iter().any(Command::writes) && !refuses_writes => Shows::Write,
-                    ("EXEC", _) => Shows::Nothing,
-                    (_, [read]) if !read.writes() => {
+                    ("EXEC", _) | (_, []) => Shows::Nothing,
+                    (_, ran) if ran.iter().all(|step| step.is_script() || !step.takes_offset()) => {
                         Shows::Read { db: self.connections[&id].db, now_ms: stamp.ticket.time().0 }
                     }
                     _ => Shows::Nothing,
                 };
+                let has_written = matches!(shows, Shows::Write);
+                self.channels.seal(first_message, has_written.then_some((at, terms)), now);
+                let is_out_of_turn = has_written && self.connections[&id].is_abandoned;
+                self.report.require(!is_out_of_turn, Broken::Order, now, || {
+                    format!("{command} ran, although an earlier write was given up")
+                });
                 self.connection(id).unanswered.push_back(Ordered {
                     command,
                     sent_at,
@@ -253,18 +333,22 @@ impl Checker {
                 commands.append(&mut ran);
             }
         }
-        if !refuses_writes && commands.iter().any(Command::writes) {
+        if !is_replica && commands.iter().any(Command::takes_offset) {
             self.report.require(at.offset > before.offset, Broken::Order, now, || {
                 format!("a write at {at:?} has no offset of its own")
             });
             self.histories.record(at, data);
         }
-        runs.iter().for_each(|&(id, _)| self.pass_unticketed(id, now));
+        runs.iter().for_each(|run| self.pass_unticketed(run.id, now));
         commands
     }
 
     fn check_stamp(&mut self, process: ProcessId, state: &ServerState, stamp: Stamp, now: Micros) {
         let (server, history) = (&mut self.servers[process], state.history.id);
+        if self.has_failovers {
+            server.is_heir = server.is_replica || history != server.position.history;
+            server.is_replica |= state.is_replica();
+        }
         if server.is_heir && !state.is_replica() {
             (server.is_heir, server.is_replica) = (false, false);
             server.terms.change_at(state.history.ancestors.first().map_or(Offset(0), |parent| parent.end));
@@ -335,12 +419,20 @@ impl Checker {
             ],
             "REPLICAOF" => {
                 let follows = command.0[1] != "NO";
+                server.demotions += u64::from(follows && server.terms.awaits_replicas());
                 (server.is_heir, server.is_replica) =
                     (server.is_replica && !follows, server.is_replica || follows);
                 let is_syncing = matches!(state.role().link(), LinkState::Syncing { .. });
                 self.report.reach_if(is_syncing, "role change during a full sync");
                 vec!["+OK".into()]
             }
+            // It is refused if the heir is not online.
+            "FAILOVER" => {
+                server.is_failing_over = true;
+                server.demotions += u64::from(server.terms.awaits_replicas());
+                Vec::new()
+            }
+            "EVAL" if scripts::is_to_be_killed(command) => vec!["-ERR Script killed by user".into()],
             "CONFIG" => {
                 server.terms.change_at(offset);
                 vec!["+OK".into()]
@@ -368,10 +460,12 @@ impl Checker {
                 connection.transaction.watch(command, db, data);
                 OK.into()
             }
+            "SUBSCRIBE" | "PSUBSCRIBE" => self.subscribe(id, command, data),
+            "EVAL" | "EVAL_RO" => self.run_script(id, command, data, at, stamp, ran),
             "EXEC" => {
                 let (queued, is_to_run) = connection.transaction.end();
                 connection.last_write =
-                    queued.iter().any(Command::writes).then_some(at).or(connection.last_write);
+                    queued.iter().any(Command::takes_offset).then_some(at).or(connection.last_write);
                 self.report.reach(if is_to_run {
                     "transaction run"
                 } else {
@@ -396,6 +490,31 @@ impl Checker {
         }
     }
 
+    fn run_script(
+        &mut self,
+        id: EndId,
+        script: &Command,
+        data: &mut Data,
+        at: Position,
+        stamp: Stamp,
+        ran: &mut Vec<Command>,
+    ) -> Vec<u8> {
+        let Server { is_replica, has_stood_down, .. } = self.servers[self.connections[&id].process];
+        if script.takes_offset() && !is_replica {
+            self.connection(id).last_write = Some(at);
+        }
+        if has_stood_down {
+            return [b"-", Error::STOOD_DOWN.as_ref(), b"\r\n"].concat();
+        }
+        self.report.reach(if is_replica { "script on a replica" } else { "script" });
+        ran.push(script.clone());
+        scripts::run(script, |step| {
+            let reply = self.run_data_command(id, &step, data, at, stamp);
+            ran.push(step);
+            reply
+        })
+    }
+
     fn run_data_command(
         &mut self,
         id: EndId,
@@ -406,6 +525,10 @@ impl Checker {
     ) -> Vec<u8> {
         let connection = self.connections.get_mut(&id).expect("the connection is a client's");
         let Server { is_replica, has_stood_down, ref refusal, .. } = self.servers[connection.process];
+        if command.name() == "PUBLISH" {
+            connection.last_write = Some(at).filter(|_| !is_replica).or(connection.last_write);
+            return self.channels.publish(command, connection.process, is_replica, data);
+        }
         let refusal = match command.writes() {
             _ if has_stood_down => Some(Error::STOOD_DOWN),
             true if is_replica => Some(Error::READ_ONLY),
@@ -414,10 +537,12 @@ impl Checker {
         if let Some(error) = refusal {
             connection.last_write =
                 Some(at).filter(|_| command.writes() && !is_replica).or(connection.last_write);
-            self.report.reach_if(
-                !is_replica,
-                if has_stood_down { "stand-down" } else { "write refused for the disk" },
-            );
+            let event = match error.as_ref() {
+                _ if has_stood_down => "stand-down",
+                text if text.starts_with(b"NOREPLICAS") => "write refused for too few replicas",
+                _ => "write refused for the disk",
+            };
+            self.report.reach_if(!is_replica, event);
             return [b"-", error.as_ref(), b"\r\n"].concat();
         }
         let mut view = View { data, db: connection.db, now_ms: stamp.ticket.time().0 };
@@ -437,7 +562,10 @@ impl Checker {
         received.extend_from_slice(bytes);
         let mut rest = &received[..];
         while let Some(reply) = reply_len(rest).and_then(|len| rest.split_off(..len)) {
-            self.check_reply(id, reply, now);
+            match self.is_listening(id) {
+                true => self.check_message(id, reply, now),
+                false => self.check_reply(id, reply, now),
+            }
         }
         self.connection(id).received = rest.into();
     }
@@ -456,16 +584,24 @@ impl Checker {
         };
         let machine = self.servers[process].machine;
         let said = || format!("machine {machine} at {at:?} answered {command} with {}", batch(reply));
-        let mut due = sent_at.max(last_reply_at) + PROMPT;
-        let is_unconfirmed = self.servers[process].has_disk_failed
-            && reply.starts_with(b"-UNCONFIRMED the write could not be stored");
+        let held_up_until =
+            if self.is_script_alone && !command.is_script() { 0 } else { self.scripts_run_until };
+        let mut due = sent_at.max(last_reply_at).max(held_up_until) + PROMPT;
+        let Server { has_disk_failed, is_failing_over, is_replica, last_seen_as_replica, .. } =
+            self.servers[process];
+        let may_be_demoted = is_failing_over || is_replica || last_seen_as_replica >= Some(sent_at);
+        let is_unconfirmed = has_disk_failed
+            && reply.starts_with(b"-UNCONFIRMED the write could not be stored")
+            || may_be_demoted
+                && terms.awaits_replicas()
+                && reply.starts_with(b"-UNCONFIRMED this server is no longer the primary");
         if !is_unconfirmed {
             self.note_promise(process, &command, reply, at, shows, terms, now);
         }
         match expected {
             Expected::Exactly(_) if is_unconfirmed => self.report.reach("write unconfirmed"),
-            Expected::Synced(_) if self.servers[process].is_replica && reply.starts_with(b"-ERR WAITAOF") => {
-            }
+            Expected::Synced(_) if may_be_demoted && reply.starts_with(b"-ERR WAITAOF") => {}
+            Expected::Synced(_) if may_be_demoted && reply.starts_with(b"-UNBLOCKED") => {}
             Expected::Synced(position) => {
                 let is_right = self.check_waitaof(machine, &command, reply, position, now - sent_at);
                 self.report.require(is_right, Broken::WaitCount, now, said);

@@ -1,5 +1,6 @@
 //! Machines, the server processes that come and go on them, and when each shard gets to run.
 
+use std::collections::VecDeque;
 use std::io;
 use std::net::SocketAddr;
 use std::ops::Range;
@@ -65,13 +66,15 @@ pub struct Worker {
     pub process: ProcessId,
     /// `None` during its turn, and after a crash.
     pub shard: Option<Box<Shard<SimulatedHost>>>,
-    pub inbox: Vec<Input>,
+    pub inbox: VecDeque<Input>,
     pub sockets: Slab<EndId>,
     pub due: Option<Micros>,
     /// Set between a turn and the rest that follows it, while its slice cannot be borrowed.
     pub rests_at: Option<Micros>,
     pub stalled_until: Micros,
     pub clock_lag: Micros,
+    /// Whether its last batch had a script, which may be yet to run.
+    pub has_script: bool,
 }
 
 pub enum Input {
@@ -117,11 +120,12 @@ pub fn start(shared: &SharedWorld, machine: MachineId, mut config: Config) {
         world.workers.push(Worker {
             process,
             shard: Some(Box::new(shard)),
-            inbox: Vec::new(),
+            inbox: VecDeque::new(),
             sockets: Slab::new(),
             due: None,
             rests_at: None,
             stalled_until: 0,
+            has_script: false,
             clock_lag: world.rng.u64(..MAX_CLOCK_LAG),
         });
         world.wake(worker);
@@ -182,7 +186,7 @@ impl World {
     }
 
     pub fn deliver(&mut self, worker: WorkerId, input: Input) {
-        self.workers[worker].inbox.push(input);
+        self.workers[worker].inbox.push_back(input);
         self.wake(worker);
     }
 

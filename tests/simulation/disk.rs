@@ -90,7 +90,7 @@ impl CachedLog {
     }
 
     /// Returns whether anything was lost.
-    fn lose_power(&self, rng: &mut Rng) -> bool {
+    fn lose_power(&self, rng: &mut Rng, loses_all_unsynced: bool) -> bool {
         let mut image = encode_head(Identity { generation: 0, shard: 0, shards: 0 });
         let end = self.writes.iter().map(|(at, bytes, _)| at + bytes.len()).fold(HEAD_LEN, usize::max);
         let (chance, torn_at) =
@@ -99,7 +99,7 @@ impl CachedLog {
         for (mut at, mut rest, fate) in self.writes.iter().cloned() {
             while !rest.is_empty() {
                 let piece = rest.split_to(rest.len().min(SECTOR - at % SECTOR));
-                if fate == Fate::Synced || at < torn_at && rng.f64() < chance {
+                if fate == Fate::Synced || !loses_all_unsynced && at < torn_at && rng.f64() < chance {
                     image.resize(image.len().max(at + piece.len()), 0);
                     image[at..][..piece.len()].copy_from_slice(&piece);
                 } else {
@@ -310,16 +310,19 @@ impl World {
             report.reach(if has_base { "crash during a compaction" } else { "crash before the first base" });
         }
         self.crash(machine);
+        let is_log_in_memory = self.saboteur.fault == Some(Planted::ConfirmUnwritten) && state.is_replica();
         let disk = self.disk(machine);
         (disk.disk_worker, disk.full_until) = (None, 0);
         let log = disk.dir.path().join(LOG_DIRECTORY);
         if let Some(generation) = disk.rebasing.take().filter(|_| log.exists()) {
             fs::write(log.join(format!("{generation}.rdb")), "REDIS0011 and no more").unwrap();
         }
-        if loses_power {
-            let losses = disk.logs.drain(..).filter(|log| log.lose_power(&mut rng)).count();
+        if loses_power || is_log_in_memory {
+            let losses = disk.logs.drain(..).filter(|log| log.lose_power(&mut rng, is_log_in_memory)).count();
             self.checker.report.reach_if(losses > 0, "unsynced writes lost");
-            self.checker.promises[machine].written.clear();
+        }
+        if loses_power {
+            self.checker.promises[machine].note_power_loss();
         }
     }
 }

@@ -19,11 +19,13 @@ use quorate::order::Stamp;
 use quorate::protocol::Output;
 use quorate::replication::Replica;
 use quorate::shard::batch::Run;
-use quorate::shard::{Host, Message, Shard};
+use quorate::shard::{Host, Message, ShardIo};
 use quorate::store::{Placement, ShardId};
 
+use crate::checks::Ticketed;
 use crate::cluster::{EPOCH, Input, WorkerId, machine_at, peer_on, unix_ms};
 use crate::disk::DiskWork;
+use crate::long_scripts::Callbacks;
 use crate::model::Command;
 use crate::network::{Ending, other};
 use crate::planted::Planted;
@@ -37,11 +39,19 @@ pub struct SimulatedHost {
     /// Set from the ticket of a batch with other shards' keys until its path is known: the path that it
     /// is on if a message follows. If none does, it has borrowed their slices.
     path_by_message: Option<&'static str>,
+    callbacks: Callbacks,
 }
 
 impl SimulatedHost {
     pub fn new(world: Weak<RefCell<World>>, worker: WorkerId, first_worker: WorkerId) -> SimulatedHost {
-        SimulatedHost { world, worker, first_worker, clock_ms: 0, path_by_message: None }
+        SimulatedHost {
+            world,
+            worker,
+            first_worker,
+            clock_ms: 0,
+            path_by_message: None,
+            callbacks: Callbacks::default(),
+        }
     }
 
     fn shared(&self) -> SharedWorld {
@@ -61,7 +71,7 @@ impl SimulatedHost {
     fn path_of(&self, commands: &[Command], placement: Placement) -> Option<&'static str> {
         let homes = |command: &Command| command.keys().map(|key| placement.shard_of(key)).collect::<Vec<_>>();
         let is_joint = |command: &Command| {
-            command.name() == "FLUSHALL"
+            matches!(command.name(), "FLUSHALL" | "PUBLISH" | "EVAL" | "EVAL_RO")
                 || command.joins_keys() && homes(command).windows(2).any(|pair| pair[0] != pair[1])
         };
         let leaves_home = commands.iter().flat_map(homes).any(|home| self.first_worker + home != self.worker);
@@ -132,6 +142,17 @@ impl Host for SimulatedHost {
         self.with(|world| world.processes[world.workers[self.worker].process].has_stopped = true);
     }
 
+    fn take_events(io: &mut ShardIo<Self>) {
+        let (shared, id) = (io.env.host.shared(), io.env.host.worker);
+        show_progress(&mut shared.borrow_mut(), id, io.server());
+        let mut callbacks = std::mem::take(&mut io.env.host.callbacks);
+        callbacks.let_time_pass(&shared, id, io.server());
+        io.env.host.callbacks = callbacks;
+        if shared.borrow().saboteur.fault != Some(Planted::DeafDuringScripts) {
+            catch_up(&shared, io, World::note_input_during_script);
+        }
+    }
+
     fn witness(&mut self, state: &ServerState, stamp: Stamp, runs: &[Run]) {
         self.note_borrowing();
         if state.storage.loading.is_some() {
@@ -143,9 +164,11 @@ impl Host for SimulatedHost {
             for run in runs {
                 let (end, len) = (other(world.end_of(self.worker, run.socket)), world.hindsight.len_of(run));
                 world.checker.report.reach_if(len < run.ops.len(), "run cut short");
-                clients.extend(world.ends[end].is_client.then_some((end, len)));
+                let has_left = world.ends[end].is_cut;
+                clients.extend(world.ends[end].is_client.then_some(Ticketed { id: end, run, len, has_left }));
             }
             let commands = world.checker.witness(process, state, stamp, &clients, world.now);
+            world.workers[self.worker].has_script = commands.iter().any(Command::is_script);
             let upstream =
                 state.config.replicaof.as_ref().and_then(|primary| world.state_on(machine_at(primary)));
             let is_down_a_chain = !commands.is_empty() && upstream.is_some_and(ServerState::is_replica);
@@ -156,8 +179,11 @@ impl Host for SimulatedHost {
             // Other threads run on while this one holds a ticket that it has not published, or their slices.
             let sibling = world.any_worker_of(process);
             let worker = &world.workers[sibling];
-            // The model has just decided whether the disk admits this batch, and the server is about to.
-            let may_run = worker.shard.is_some() && !world.checker.servers[process].has_disk_failed;
+            // The model has just decided whether the disk and the replicas admit this batch, and the server is about to.
+            let may_refuse = world.checker.servers[process].has_disk_failed
+                || world.is_rough && state.config.failover.sync_replicas > 0;
+            // A script would let time pass, of which this shard would not hear.
+            let may_run = worker.shard.is_some() && !may_refuse && !worker.has_script;
             let runs_now = may_run && worker.stalled_until <= world.now && world.one_in(4);
             world.checker.report.reach_if(runs_now, "turn during another shard's ticket");
             (commands, runs_now.then_some(sibling))
@@ -171,39 +197,61 @@ impl Host for SimulatedHost {
 
 pub fn turn(shared: &SharedWorld, id: WorkerId) {
     let mut world = shared.borrow_mut();
-    let (now, is_rough, worker) = (world.now, world.is_rough, &mut world.workers[id]);
-    let (inbox, process) = (std::mem::take(&mut worker.inbox), worker.process);
-    let Some(mut shard) = worker.shard.take() else { return };
-    worker.due = None;
-    // A replica whose clock lagged would miss keys that its primary has swept, which the model still holds.
-    let was_replica = shard.io.server().is_replica();
-    let clock = now - if is_rough && !was_replica { worker.clock_lag } else { 0 };
+    world.workers[id].due = None;
+    // In the middle of a script, it finds its inbox at the next callback.
+    let Some(mut shard) = world.workers[id].shard.take() else { return };
     drop(world);
 
-    shard.io.env.host.clock_ms = unix_ms(clock);
-    shard.io.set_now(Now { moment: Moment(now), since_epoch: Duration::from_micros(EPOCH + clock) });
-    if was_replica {
-        shared.borrow_mut().checker.servers[process].last_seen_as_replica = Some(now);
-    }
-    inbox.into_iter().for_each(|input| hand_in(shared, &mut shard, input));
+    shard.io.env.host.callbacks = Callbacks::default();
+    catch_up(shared, &mut shard.io, |_, _| {});
     shard.turn();
     shard.io.env.host.note_borrowing();
 
     let world = &mut *shared.borrow_mut();
     world.checker.report.reach("turn");
-    world.checker.histories.begin(&shard.io.server().history);
-    if id == shard.io.env.host.first_worker {
-        world.checker.note_progress(process, shard.io.server(), world.processes[process].shared.offset());
-    }
+    show_progress(world, id, shard.io.server());
     world.workers[id].shard = Some(shard);
-    let longest_linger = world.longest_linger * if is_rough { 10 } else { 1 };
-    let rests_at = now + world.rng.u64(..=longest_linger);
+    let longest_linger = world.longest_linger * if world.is_rough { 10 } else { 1 };
+    let rests_at = world.now + world.rng.u64(..=longest_linger);
     world.workers[id].rests_at = Some(rests_at);
     world.schedule(rests_at, Event::Rest(id));
 }
 
-fn hand_in(shared: &SharedWorld, shard: &mut Shard<SimulatedHost>, input: Input) {
-    let worker = shard.io.env.host.worker;
+/// Must come before any other shard runs, as that may act on what this one has sent.
+fn show_progress(world: &mut World, id: WorkerId, state: &ServerState) {
+    let process = world.workers[id].process;
+    world.checker.histories.begin(&state.history);
+    if id == world.processes[process].workers.start {
+        world.checker.note_progress(process, state, world.processes[process].shared.offset());
+        world.checker.check_gaps(process, state, world.now);
+    }
+}
+
+/// Gives the shard the time, and all that has arrived.
+fn catch_up(shared: &SharedWorld, io: &mut ShardIo<SimulatedHost>, note: fn(&mut World, &Input)) {
+    let (id, is_replica, mut world) = (io.env.host.worker, io.server().is_replica(), shared.borrow_mut());
+    let (now, process) = (world.now, world.workers[id].process);
+    // A replica whose clock lagged would miss keys that its primary has swept, which the model still holds.
+    let clock = now - if world.is_rough && !is_replica { world.workers[id].clock_lag } else { 0 };
+    if is_replica {
+        world.checker.servers[process].last_seen_as_replica = Some(now);
+    }
+    drop(world);
+
+    io.env.host.clock_ms = unix_ms(clock);
+    io.set_now(Now { moment: Moment(now), since_epoch: Duration::from_micros(EPOCH + clock) });
+    // One at a time, since a message may start a script, whose callbacks then take the rest.
+    let next = || {
+        let world = &mut *shared.borrow_mut();
+        world.workers[id].inbox.pop_front().inspect(|input| note(world, input))
+    };
+    while let Some(input) = next() {
+        hand_in(shared, io, input);
+    }
+}
+
+fn hand_in(shared: &SharedWorld, io: &mut ShardIo<SimulatedHost>, input: Input) {
+    let worker = io.env.host.worker;
     let socket_of = |end: usize| {
         let end = &shared.borrow().ends[end];
         end.socket.filter(|_| end.worker == Some(worker))
@@ -214,35 +262,35 @@ fn hand_in(shared: &SharedWorld, shard: &mut Shard<SimulatedHost>, input: Input)
         world.adopt(worker, end)
     };
     match input {
-        Input::Message(message) => shard.io.handle_message(message),
-        Input::Log(io, result) => shard.io.handle_log_io(io, result),
+        Input::Message(message) => io.handle_message(message),
+        Input::Log(log_io, result) => io.handle_log_io(log_io, result),
         Input::Accepted(end) => {
             // All machines share one address, and the port that a replica names tells it from the others.
-            shard.io.handle_accepted(adopt(end), peer_on(0), true)
+            io.handle_accepted(adopt(end), peer_on(0), true)
         }
         Input::Link(end, replica) => {
-            shared.borrow_mut().note_feed(end, &replica, shard.io.server());
-            shard.io.handle_link(adopt(end), replica);
+            shared.borrow_mut().note_feed(end, &replica, io.server());
+            io.handle_link(adopt(end), replica);
         }
         Input::Connected(end, machine) => {
             let Some(socket) = socket_of(end) else { return };
             shared.borrow_mut().set_reading(end, true);
-            shard.io.handle_connected(socket, peer_on(machine));
+            io.handle_connected(socket, peer_on(machine));
         }
         Input::Sent(end) => {
             let Some(socket) = socket_of(end) else { return };
             shared.borrow_mut().ends[end].is_sending = false;
-            shard.io.handle_sent(socket);
+            io.handle_sent(socket);
         }
         Input::Readable(end) => {
             let Some(socket) = socket_of(end) else { return };
             let received = shared.borrow_mut().receive(end);
             match received {
                 Ok(bytes) if bytes.is_empty() => {}
-                Ok(bytes) => shard.io.handle_bytes(socket, &bytes),
-                Err(ending) => shard
-                    .io
-                    .handle_closed(socket, (ending == Ending::Reset).then_some(&"reset" as &dyn Display)),
+                Ok(bytes) => io.handle_bytes(socket, &bytes),
+                Err(ending) => {
+                    io.handle_closed(socket, (ending == Ending::Reset).then_some(&"reset" as &dyn Display))
+                }
             }
         }
     }

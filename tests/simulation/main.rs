@@ -7,9 +7,11 @@
 mod checks;
 mod cluster;
 mod disk;
+mod failovers;
 mod hindsight;
 mod histories;
 mod host;
+mod long_scripts;
 mod model;
 mod network;
 mod outages;
@@ -17,7 +19,9 @@ mod planted;
 mod promises;
 mod report;
 mod scenario;
+mod scripts;
 mod sessions;
+mod subscribers;
 mod twins;
 mod waits;
 mod workload;
@@ -42,6 +46,18 @@ const CALM_EVENTS: &[&str] = &[
     "blocked pop served",
     "wait with no write",
     "wait after a write that changed nothing",
+    "script",
+    "script on a replica",
+    "bytes during a script",
+    "shard's message during a script",
+    "acknowledgement during a script",
+    "wait confirmed during a script",
+    "wait timed out during a script",
+    "busy script killed",
+    "busy script that has written",
+    "message heard",
+    "message heard on a replica",
+    "message published on a replica",
 ];
 const STORMY_EVENTS: &[&str] = &[
     "batch borrowed",
@@ -69,6 +85,11 @@ const STORMY_EVENTS: &[&str] = &[
     "wait timed out",
     "wait for a discarded position",
     "wait ended by demotion",
+    "script",
+    "acknowledgement during a script",
+    "wait timed out during a script",
+    "message heard on a replica",
+    "messages missed in a full sync",
 ];
 const HEAVY_EVENTS: &[&str] =
     &["link paused for running ahead", "full sync", "partial sync", "run cut short"];
@@ -79,6 +100,8 @@ const CALM_DISK_EVENTS: &[&str] = &[
     "reply under sync-replicas",
     "read that must wait for its write",
     "new base",
+    "message under sync-replicas",
+    "log write during a script",
 ];
 const OUTAGE_EVENTS: &[&str] = &[
     "kill",
@@ -99,6 +122,25 @@ const OUTAGE_EVENTS: &[&str] = &[
     "reply under always",
     "waitaof confirmed",
     "waitaof confirmed by a replica",
+];
+const FAILOVER_EVENTS: &[&str] = &[
+    "promotion after a kill",
+    "promotion after a power loss",
+    "promotion after all have lost power",
+    "replicas killed with their primary",
+    "batch while catching up",
+    "FAILOVER",
+    "crash during a FAILOVER",
+    "crash after a FAILOVER",
+    "crash during a compaction",
+    "unsynced writes lost",
+    "confirmation traced to a replica's log",
+    "confirmed write outlived a fault",
+    "write synced on a replica outlived a fault",
+    "reply under sync-replicas",
+    "message under sync-replicas",
+    "write refused for too few replicas",
+    "write of a client that has left given up",
 ];
 
 fn number_in(variable: &str) -> Option<u64> {
@@ -150,8 +192,13 @@ fn a_start_brings_back_all_that_was_promised() {
 }
 
 #[test]
+fn no_failover_loses_a_confirmed_write() {
+    holds(Weather::Failovers, 100, FAILOVER_EVENTS);
+}
+
+#[test]
 fn a_seed_always_plays_out_the_same() {
-    for weather in [Weather::Stormy, Weather::Outages] {
+    for weather in [Weather::Calm, Weather::Stormy, Weather::Outages, Weather::Failovers] {
         let play = || simulate(1, weather, None).map_err(|violation| violation.to_string());
         assert_eq!(play(), play());
     }
@@ -191,4 +238,24 @@ fn catches_a_sync_that_does_nothing() {
 #[test]
 fn catches_hiding_a_failed_sync() {
     is_caught(Planted::HideFailedSync, Weather::Outages, &[Broken::Durability, Broken::Start]);
+}
+
+#[test]
+fn catches_a_shard_that_is_deaf_during_a_script() {
+    is_caught(Planted::DeafDuringScripts, Weather::Calm, &[Broken::Promptness, Broken::Reply, Broken::Order]);
+}
+
+#[test]
+fn catches_misdirected_messages() {
+    is_caught(Planted::MisdirectMessages, Weather::Calm, &[Broken::Messages]);
+}
+
+#[test]
+fn catches_a_replica_that_confirms_what_its_log_lacks() {
+    is_caught(Planted::ConfirmUnwritten, Weather::Failovers, &[Broken::Durability]);
+}
+
+#[test]
+fn catches_a_promotion_without_catch_up() {
+    is_caught(Planted::SkipCatchUp, Weather::Failovers, &[Broken::Survival]);
 }

@@ -6,6 +6,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use bytes::Bytes;
+use quorate::protocol::encode_request;
+
+use crate::scripts;
+use crate::subscribers::MessageId;
 
 #[derive(Clone)]
 pub struct Command(pub Vec<Bytes>);
@@ -23,13 +27,32 @@ impl Command {
         integer(&self.0[index]).expect("the workload puts a number here")
     }
 
+    pub fn encode(&self) -> Vec<u8> {
+        let mut words = self.0.clone();
+        if self.is_script() {
+            words[1] = scripts::SOURCE.into();
+        }
+        encode_request(&words).to_vec()
+    }
+
+    pub fn is_script(&self) -> bool {
+        matches!(self.name(), "EVAL" | "EVAL_RO")
+    }
+
+    /// Of a script, only the steps do.
     pub fn writes(&self) -> bool {
-        !matches!(self.name(), "GET" | "MGET" | "EXISTS" | "PEXPIRETIME" | "WATCH")
+        let is_read = matches!(self.name(), "GET" | "MGET" | "EXISTS" | "PEXPIRETIME" | "WATCH");
+        !is_read && !self.is_script() && self.name() != "PUBLISH"
+    }
+
+    pub fn takes_offset(&self) -> bool {
+        self.writes() || matches!(self.name(), "EVAL" | "PUBLISH")
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &Bytes> {
         let (count, step) = match self.name() {
             "MGET" | "DEL" | "EXISTS" | "WATCH" => (usize::MAX, 1),
+            "EVAL" | "EVAL_RO" | "PUBLISH" => (0, 1),
             "BLPOP" => (self.0.len() - 2, 1),
             "MSET" | "MSETNX" => (usize::MAX, 2),
             "RENAME" | "COPY" => (2, 1),
@@ -69,7 +92,10 @@ struct Entry {
 }
 
 #[derive(Clone, Default, PartialEq)]
-pub struct Data(BTreeMap<(i64, Bytes), Entry>);
+pub struct Data {
+    keys: BTreeMap<(i64, Bytes), Entry>,
+    pub last_message: Option<MessageId>,
+}
 
 /// One database at one instant.
 pub struct View<'a> {
@@ -82,18 +108,21 @@ pub const OK: &[u8] = b"+OK\r\n";
 
 pub const NOTHING: &[u8] = b"*-1\r\n";
 
-fn count(number: impl fmt::Display) -> Vec<u8> {
+pub fn count(number: impl fmt::Display) -> Vec<u8> {
     format!(":{number}\r\n").into()
 }
 
 fn bulk(entry: Option<Entry>) -> Vec<u8> {
-    let Some(Entry { value, .. }) = entry else { return b"$-1\r\n".into() };
-    [format!("${}\r\n", value.len()).as_bytes(), &value, b"\r\n"].concat()
+    entry.map_or(b"$-1\r\n".into(), |entry| bulk_of(&entry.value))
+}
+
+pub fn bulk_of(value: &[u8]) -> Vec<u8> {
+    [format!("${}\r\n", value.len()).as_bytes(), value, b"\r\n"].concat()
 }
 
 impl View<'_> {
     pub fn hides(&self, key: &Bytes) -> bool {
-        self.data.0.contains_key(&(self.db, key.clone())) && self.get(key).is_none()
+        self.data.keys.contains_key(&(self.db, key.clone())) && self.get(key).is_none()
     }
 
     pub fn exists(&self, key: &Bytes) -> bool {
@@ -101,16 +130,16 @@ impl View<'_> {
     }
 
     fn get(&self, key: &Bytes) -> Option<Entry> {
-        let entry = self.data.0.get(&(self.db, key.clone()));
+        let entry = self.data.keys.get(&(self.db, key.clone()));
         entry.filter(|entry| entry.deadline.is_none_or(|deadline| deadline >= self.now_ms)).cloned()
     }
 
     fn put(&mut self, key: &Bytes, value: Bytes, deadline: Option<i64>) {
-        self.data.0.insert((self.db, key.clone()), Entry { value, deadline });
+        self.data.keys.insert((self.db, key.clone()), Entry { value, deadline });
     }
 
     fn remove(&mut self, key: &Bytes) -> Option<Entry> {
-        self.get(key).inspect(|_| drop(self.data.0.remove(&(self.db, key.clone()))))
+        self.get(key).inspect(|_| drop(self.data.keys.remove(&(self.db, key.clone()))))
     }
 
     fn put_pairs(&mut self, words: &[Bytes]) {
@@ -192,9 +221,10 @@ impl View<'_> {
                 None => NOTHING.into(),
             },
             "FLUSHALL" => {
-                self.data.0.clear();
+                self.data.keys.clear();
                 OK.into()
             }
+            "EVAL" | "EVAL_RO" => scripts::run(command, |step| self.run(&step)),
             other => panic!("the model does not know {other}"),
         }
     }

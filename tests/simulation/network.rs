@@ -26,7 +26,7 @@ pub struct End {
     pub incoming: BytesMut,
     /// What follows the incoming bytes.
     ending: Option<Ending>,
-    is_cut: bool,
+    pub is_cut: bool,
     stalled_until: Micros,
     pub is_sending: bool,
     waits_for_room: bool,
@@ -182,6 +182,16 @@ impl World {
     pub fn stall_link(&mut self, end: EndId, span: Micros) {
         self.checker.report.reach("link stalled");
         self.ends[end].stalled_until = self.now + span;
+    }
+
+    /// Holds up most of what is on its way to a replica.
+    pub fn stall_links_of(&mut self, machine: MachineId, span: Micros) {
+        for id in (0..self.ends.len()).step_by(2) {
+            let process = self.ends[id].worker.map(|worker| self.workers[worker].process);
+            if process.is_some() && process == self.machines[machine].process && !self.one_in(4) {
+                self.stall_link(id, span);
+            }
+        }
     }
 
     /// The replica's end of some link.

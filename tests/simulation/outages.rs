@@ -25,7 +25,7 @@ impl Scenario {
         self.world.borrow_mut().is_rough = false;
     }
 
-    fn keep_busy(&mut self, pace: Micros) {
+    pub fn keep_busy(&mut self, pace: Micros) {
         for _ in 0..self.rng.usize(..12) {
             self.use_a_client();
             advance(&self.world, self.rng.u64(..pace));

@@ -22,6 +22,14 @@ pub enum Planted {
     SyncNothing,
     /// A sync that has failed is reported as done.
     HideFailedSync,
+    /// A shard hears of nothing while its script runs.
+    DeafDuringScripts,
+    /// Replicas get one channel's messages on another.
+    MisdirectMessages,
+    /// A replica confirms writes that are not in its log yet.
+    ConfirmUnwritten,
+    /// A promoted replica asks its siblings for nothing.
+    SkipCatchUp,
 }
 
 #[derive(Default)]
@@ -41,6 +49,11 @@ impl Saboteur {
 impl World {
     /// A feed sends whole messages, as long as they are small.
     pub fn tamper(&mut self, from: EndId, mut bytes: Bytes) -> Bytes {
+        if self.saboteur.fault == Some(Planted::MisdirectMessages) && self.ends[from].is_feed {
+            let mut changed = bytes.to_vec();
+            memchr::memmem::find_iter(&bytes, "channel0").for_each(|at| changed[at + "channel".len()] = b'9');
+            return changed.into();
+        }
         let (Some(fault @ (Planted::AcknowledgeOneLink | Planted::HalfBatch)), true, Some(worker)) =
             (self.saboteur.fault, self.ends[from].is_feed, self.ends[from].worker)
         else {

@@ -3,8 +3,6 @@
 //! A reply promises the write that it shows. `INFO`'s synced offset is a promise too, and so is whatever a
 //! start has loaded. Each start must bring back all that is due after that kind of crash.
 
-use std::collections::BTreeMap;
-
 use quorate::base::Offset;
 use quorate::config::Fsync;
 use quorate::control::ServerState;
@@ -28,6 +26,17 @@ pub struct Promises {
     /// These survive a kill.
     pub written: Marks,
     pub synced: Marks,
+    /// What it confirmed of the writes up to here may be from before a power loss.
+    doubted_up_to: Offset,
+}
+
+/// What must outlive a failover.
+#[derive(Default)]
+pub struct GroupPromises {
+    /// By `WAIT` or `sync-replicas`.
+    pub confirmed: Marks,
+    /// By `WAITAOF 1 n`. These survive even if all servers lose power.
+    pub synced: Marks,
 }
 
 impl Marks {
@@ -38,12 +47,21 @@ impl Marks {
         }
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = Position> {
+        self.0.iter().copied()
+    }
+
     pub fn clear(&mut self) {
         self.0.clear();
     }
 }
 
 impl Promises {
+    pub fn note_power_loss(&mut self) {
+        self.written.clear();
+        self.doubted_up_to = Offset::MAX;
+    }
+
     pub fn note_clean_stop(&mut self) {
         self.written.0.iter().for_each(|&mark| self.synced.add(mark));
     }
@@ -72,6 +90,10 @@ pub struct Terms {
 impl Terms {
     pub fn change_at(&mut self, offset: Offset) {
         (self.changes, self.since) = (self.changes + 1, offset);
+    }
+
+    pub fn awaits_replicas(self) -> bool {
+        self.replicas > 0
     }
 
     pub fn under(self, state: &ServerState) -> Terms {
@@ -111,7 +133,12 @@ impl Checker {
 
     pub fn check_recovery(&mut self, machine: MachineId, recovered: &quorate::base::Position, now: Micros) {
         let end = Position { history: recovered.history.id, offset: recovered.offset };
-        let Promises { written, synced } = &mut self.promises[machine];
+        self.channels.note_recovery();
+        let Promises { written, synced, doubted_up_to } = &mut self.promises[machine];
+        if *doubted_up_to == Offset::MAX {
+            *doubted_up_to =
+                self.servers.iter().map(|server| server.position.offset).max().unwrap_or_default();
+        }
         for (marks, what) in [(&*written, "answered"), (synced, "confirmed as synced")] {
             let lost = marks.0.iter().find(|&&mark| !self.histories.holds(end, mark));
             self.report.require(lost.is_none(), Broken::Durability, now, || {
@@ -173,13 +200,53 @@ impl Checker {
         } else if terms.is_logged && matches!(shows, Shows::Write) {
             self.promises[machine].written.add(write);
         }
-        if terms.replicas > 0 {
-            let holders = holders(self.applied.get(&(write.history, machine)), write.offset);
+        if self.check_confirmed(process, write, terms, || format!("the reply to {command}"), now) {
             self.report.reach("reply under sync-replicas");
-            self.report.require(holders >= terms.replicas, Broken::WaitCount, now, || {
-                format!("the reply to {command} shows {write:?}, which {holders} replicas had")
-            });
         }
+    }
+
+    /// For whatever shows a write to a client. Returns whether `sync-replicas` applies to that.
+    pub fn check_confirmed(
+        &mut self,
+        process: ProcessId,
+        write: Position,
+        terms: Terms,
+        what: impl FnOnce() -> String,
+        now: Micros,
+    ) -> bool {
+        let applies = terms.awaits_replicas() && terms.changes == self.servers[process].terms.changes;
+        if applies {
+            let holders = self.holders(process, write).len();
+            self.report.require(holders >= terms.replicas, Broken::WaitCount, now, || {
+                format!("{} shows {write:?}, which {holders} replicas had", what())
+            });
+            self.note_confirmed(process, write, terms.replicas);
+        }
+        applies
+    }
+
+    /// If no more replicas have the write than have confirmed it, each of them has it in its log.
+    pub fn note_confirmed(&mut self, process: ProcessId, write: Position, count: usize) {
+        // Elsewhere a replica may have no log, and any may be promoted.
+        if !self.has_failovers {
+            return;
+        }
+        self.group.confirmed.add(write);
+        let holders = self.holders(process, write);
+        if holders.len() == count && write.history == self.servers[process].position.history {
+            for machine in holders {
+                if write.offset > self.promises[machine].doubted_up_to {
+                    self.report.reach("confirmation traced to a replica's log");
+                    self.promises[machine].written.add(write);
+                }
+            }
+        }
+    }
+
+    fn holders(&self, primary: ProcessId, write: Position) -> Vec<MachineId> {
+        let replicas =
+            self.applied.get(&(write.history, self.servers[primary].machine)).into_iter().flatten();
+        replicas.filter(|&(_, &reached)| reached >= write.offset).map(|(&machine, _)| machine).collect()
     }
 
     /// Returns whether the reply is right.
@@ -205,11 +272,10 @@ impl Checker {
         };
         let copies = self.promises.iter().enumerate().filter(has_synced).count() as i64;
         self.report.reach_if(replicas > 0, "waitaof confirmed by a replica");
+        if local == 1 && replicas > 0 {
+            self.group.synced.add(position);
+        }
         let has_timed_out = (1..=took).contains(&(command.number(3) as Micros * MS));
         replicas <= copies && (local >= command.number(1) && replicas >= command.number(2) || has_timed_out)
     }
-}
-
-fn holders(applied: Option<&BTreeMap<MachineId, Offset>>, offset: Offset) -> usize {
-    applied.into_iter().flat_map(BTreeMap::values).filter(|&&reached| reached >= offset).count()
 }

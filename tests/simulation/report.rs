@@ -15,6 +15,9 @@ pub enum Broken {
     Progress,
     Durability,
     Start,
+    Messages,
+    /// A failover has lost a confirmed write.
+    Survival,
 }
 
 #[derive(Debug)]

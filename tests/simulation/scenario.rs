@@ -12,6 +12,7 @@ use crate::checks::Connection;
 use crate::cluster::{self, Machine, MachineId, endpoint_of};
 use crate::disk::Disk;
 use crate::hindsight::Hindsight;
+use crate::long_scripts::BUSY_THRESHOLD;
 use crate::network::EndId;
 use crate::planted::{Planted, Saboteur};
 use crate::report::{Broken, Tally, Violation};
@@ -19,7 +20,7 @@ use crate::workload::{Workload, audit, feed_lists};
 use crate::world::{MS, Micros, SharedWorld, World, advance};
 
 /// Room for a silent link to time out, and for a chain to reconnect one hop at a time.
-const PATIENCE: Micros = 20_000 * MS;
+pub const PATIENCE: Micros = 20_000 * MS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Weather {
@@ -32,6 +33,8 @@ pub enum Weather {
     Heavy,
     /// Slow and failing disks, kills and power losses.
     Outages,
+    /// Kills and power losses together with promotions and `FAILOVER`.
+    Failovers,
 }
 
 impl Weather {
@@ -40,7 +43,7 @@ impl Weather {
     }
 
     fn has_disks(self) -> bool {
-        matches!(self, Weather::CalmDisks | Weather::Outages)
+        matches!(self, Weather::CalmDisks | Weather::Outages | Weather::Failovers)
     }
 }
 
@@ -50,6 +53,8 @@ pub struct Scenario {
     pub rng: Rng,
     pub workload: Workload,
     pub machines: usize,
+    /// Whether all servers of a run with failovers have `sync-replicas 1`.
+    holds_replies: bool,
     /// Each stays with one machine, whatever role that comes to have.
     pub clients: Vec<(MachineId, Option<EndId>)>,
 }
@@ -87,6 +92,7 @@ fn play(
         Weather::Heavy => (400_000, 2..=3),
         Weather::Outages => (if seed % 16 == 15 { 300_000 } else { 2000 }, 1..=2),
         Weather::CalmDisks => (300, 1..=3),
+        Weather::Failovers => (300, 2..=4),
         Weather::Calm | Weather::Stormy => (300, 2..=5),
     };
     let mut scenario = Scenario {
@@ -94,6 +100,7 @@ fn play(
         weather,
         workload: Workload { rng: rng.fork(), large_value, values_made: 0, has_disks: weather.has_disks() },
         machines: rng.usize(machines),
+        holds_replies: seed % 3 == 2,
         clients: Vec::new(),
         rng,
     };
@@ -102,6 +109,7 @@ fn play(
     match weather {
         Weather::Calm | Weather::CalmDisks => scenario.play_calmly(),
         Weather::Outages => scenario.play_outages(),
+        Weather::Failovers => scenario.play_failovers(),
         Weather::Stormy | Weather::Heavy => scenario.play_roughly(),
     }
     scenario.mend();
@@ -112,8 +120,11 @@ fn play(
 
 impl Scenario {
     fn build(&mut self) {
+        let has_failovers = self.weather == Weather::Failovers;
+        self.world.borrow_mut().checker.has_failovers = has_failovers;
         for machine in 0..self.machines {
-            let follows = (machine > 0).then(|| if self.rng.bool() { 0 } else { self.rng.usize(..machine) });
+            let follows = (machine > 0)
+                .then(|| if has_failovers || self.rng.bool() { 0 } else { self.rng.usize(..machine) });
             let disk = self.weather.has_disks().then(Disk::new);
             self.world.borrow_mut().machines.push(Machine { process: None, follows, disk });
             self.start(machine);
@@ -124,7 +135,7 @@ impl Scenario {
         let mut config = Config::new();
         config.port = endpoint_of(machine).port;
         config.shards = self.rng.usize(1..=5);
-        config.repl_timeout = Duration::from_secs(1);
+        (config.repl_timeout, config.busy_threshold) = (Duration::from_secs(1), BUSY_THRESHOLD);
         if self.rng.u8(..3) == 0 {
             config.backlog_size = 1 << self.rng.usize(4..13);
         }
@@ -139,7 +150,15 @@ impl Scenario {
                 (config.persistence.is_log_on, config.failover.guards_data) = (self.rng.u8(..8) > 0, false);
                 config.persistence.on_sigterm.saves = self.rng.bool().then_some(true);
             }
+            Weather::Failovers => {
+                config.persistence.is_log_on = true;
+                config.failover.own_sync_replicas = Some(self.holds_replies.into());
+                config.failover.inherit(None);
+            }
             _ => {}
+        }
+        if self.world.borrow().saboteur.fault == Some(Planted::SkipCatchUp) {
+            config.failover.catch_up_timeout = Duration::ZERO;
         }
         cluster::start(&self.world, machine, config);
     }
@@ -160,6 +179,7 @@ impl Scenario {
         advance(&self.world, 1000 * MS);
         (0..self.clients.len()).for_each(|_| self.tell(0, &feed_lists()));
         self.run_until("the replies", is_answered);
+        self.play_busy_script();
         self.set_steady(false);
     }
 
@@ -207,6 +227,10 @@ impl Scenario {
 
     /// Sends a pipeline on some connection that has no reply outstanding.
     pub fn use_a_client(&mut self) {
+        if self.rng.u8(..24) == 0 {
+            let (machine, subscribe) = (self.rng.usize(..self.machines), self.workload.subscribe());
+            self.tell(machine, &[subscribe]);
+        }
         let world = &mut *self.world.borrow_mut();
         let is_primary = |machine: MachineId| world.machines[machine].follows.is_none();
         let picks = [(); 2].map(|()| self.rng.usize(..self.clients.len()));
@@ -239,7 +263,7 @@ impl Scenario {
     }
 
     /// Then reads all that it holds, which for a promoted replica must be the model's at its offset.
-    fn point(&mut self, machine: MachineId, primary: Option<MachineId>) {
+    pub fn point(&mut self, machine: MachineId, primary: Option<MachineId>) {
         self.world.borrow_mut().machines[machine].follows = primary;
         let target =
             primary.map(endpoint_of).map_or("NO ONE".into(), |to| format!("{} {}", to.host, to.port));
@@ -331,8 +355,8 @@ impl Scenario {
     }
 
     fn mend(&mut self) {
-        let mut order: Vec<_> = (0..self.machines).collect();
         if matches!(self.weather, Weather::Stormy | Weather::Heavy) {
+            let mut order: Vec<_> = (0..self.machines).collect();
             self.rng.shuffle(&mut order);
             for (place, &machine) in order.iter().enumerate() {
                 if self.world.borrow().machines[machine].process.is_none() {
@@ -352,23 +376,33 @@ impl Scenario {
         }
         self.run_until("convergence", is_converged);
 
-        let replicas = direct_replicas(&self.world.borrow().machines, order[0]);
-        self.tell(order[0], &["SET key0 last".into(), format!("WAIT {replicas} 0")]);
+        let primary = self.world.borrow().machines.iter().position(|machine| machine.follows.is_none());
+        let primary = primary.expect("the chains end somewhere");
+        let replicas = direct_replicas(&self.world.borrow().machines, primary);
+        self.tell(primary, &["SET key0 last".into(), format!("WAIT {replicas} 0")]);
         self.run_until("the last WAIT", is_answered);
         self.run_until("convergence on the last write", is_converged);
         (0..self.machines).for_each(|machine| self.tell(machine, &audit()));
         self.run_until("the audit", is_answered);
+
+        self.run_until_or(100 * MS, |world| world.checker.owes_messages().is_none());
+        let world = &mut *self.world.borrow_mut();
+        let owing = world.checker.owes_messages().map(|process| world.checker.servers[process].machine);
+        world.checker.report.require(owing.is_none(), Broken::Messages, world.now, || {
+            format!("a subscriber on machine {owing:?} has not heard the last messages")
+        });
     }
 
-    fn run_until_or(&mut self, patience: Micros, is_done: impl Fn(&World) -> bool) {
+    pub fn run_until_or(&mut self, patience: Micros, is_done: impl Fn(&World) -> bool) {
         let deadline = self.world.borrow().now + patience;
         while !is_done(&self.world.borrow()) && self.world.borrow().now < deadline {
-            advance(&self.world, if self.weather == Weather::Outages { MS } else { 20 * MS });
+            let is_crashing = matches!(self.weather, Weather::Outages | Weather::Failovers);
+            advance(&self.world, if is_crashing { MS } else { 20 * MS });
         }
     }
 
-    pub fn run_until(&mut self, what: &str, is_done: fn(&World) -> bool) {
-        self.run_until_or(PATIENCE, is_done);
+    pub fn run_until(&mut self, what: &str, is_done: impl Fn(&World) -> bool) {
+        self.run_until_or(PATIENCE, &is_done);
         let world = &mut *self.world.borrow_mut();
         let stuck = world
             .checker
@@ -391,7 +425,7 @@ pub fn is_answered(world: &World) -> bool {
     world.checker.connections.values().all(Connection::is_idle)
 }
 
-fn is_in_step(world: &World, machine: MachineId) -> bool {
+pub fn is_in_step(world: &World, machine: MachineId) -> bool {
     let position = |machine: MachineId| {
         let state = world
             .state_on(machine)
@@ -403,6 +437,6 @@ fn is_in_step(world: &World, machine: MachineId) -> bool {
         && world.machines[machine].follows.is_none_or(|primary| position(primary) == position(machine))
 }
 
-fn is_converged(world: &World) -> bool {
+pub fn is_converged(world: &World) -> bool {
     (0..world.machines.len()).all(|machine| is_in_step(world, machine))
 }

@@ -73,7 +73,9 @@ impl Wait {
         let Some(count) = reply.strip_prefix(b":").and_then(|text| integer(text.trim_ascii_end())) else {
             let is_demoted = reply.starts_with(b"-UNBLOCKED force unblock");
             let is_refused = reply == b"-ERR WAIT cannot be used with replica instances.\r\n";
-            let was_replica = server.last_seen_as_replica >= Some(self.since) || server.is_replica;
+            let was_replica = server.last_seen_as_replica >= Some(self.since)
+                || server.is_replica
+                || server.is_failing_over;
             let is_right = was_replica && (is_demoted || is_refused) || reply.starts_with(b"-STOODDOWN");
             report.require(is_right, Broken::Reply, now, said);
             report.reach_if(is_demoted, "wait ended by demotion");
@@ -94,11 +96,21 @@ impl Wait {
             report.reach_if(self.last_write_changed_nothing, "wait after a write that changed nothing");
         }
 
-        let Some(replicas) = server.steady_replicas else { return 0 };
-        let had_time = self.timeout.is_none_or(|timeout| timeout >= PROMPT);
-        report.require(count >= replicas.min(self.asked) || !had_time, Broken::Promptness, now, || {
-            format!("{}, though {replicas} are in step", said())
-        });
+        let steady_replicas = server.steady_replicas;
+        if let Some(write) = self.last_write.filter(|_| count > 0) {
+            checker.note_confirmed(self.process, write, count);
+        }
+
+        let Some(replicas) = steady_replicas else { return 0 };
+        // A replica applies nothing while it runs a script.
+        let is_undisturbed = checker.is_script_alone || checker.scripts_run_until < self.since;
+        let had_time = self.timeout.is_none_or(|timeout| timeout >= PROMPT && is_undisturbed);
+        checker.report.require(
+            count >= replicas.min(self.asked) || !had_time,
+            Broken::Promptness,
+            now,
+            || format!("{}, though {replicas} are in step", said()),
+        );
         self.timeout.filter(|_| self.asked > replicas).unwrap_or(0)
     }
 }

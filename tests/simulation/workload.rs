@@ -1,14 +1,14 @@
 //! What clients send. The keys are few, so that commands collide and any stale value is soon read.
 
 use fastrand::Rng;
-use quorate::protocol::encode_request;
 
 use crate::model::Command;
 use crate::network::EndId;
+use crate::scripts;
 use crate::world::World;
 
 const KEYS: usize = 16;
-/// Lists and watched keys have names of their own, and this many each.
+/// Lists, channels and watched keys have names of their own, and this many each.
 const FEW: usize = 3;
 const DATABASES: usize = 2;
 
@@ -50,19 +50,25 @@ impl Workload {
         if self.rng.bool() { self.rng.u32(1..8) } else { self.rng.u32(1..400) }
     }
 
-    fn read(&mut self) -> String {
-        match self.rng.u8(..20) {
+    fn read_of_keys(&mut self) -> String {
+        match self.rng.u8(..17) {
             0..5 => format!("GET {}", self.key()),
             5..12 => format!("MGET {}", self.keys()),
             12..15 => format!("EXISTS {}", self.keys()),
-            15..17 => format!("PEXPIRETIME {}", self.key()),
+            _ => format!("PEXPIRETIME {}", self.key()),
+        }
+    }
+
+    fn read(&mut self) -> String {
+        match self.rng.u8(..20) {
+            0..17 => self.read_of_keys(),
             17 => format!("SELECT {}", self.rng.usize(..DATABASES)),
             18 => "ROLE".into(),
             _ => "INFO replication".into(),
         }
     }
 
-    fn write(&mut self) -> String {
+    pub fn write(&mut self) -> String {
         let key = self.key();
         match self.rng.u8(..100) {
             0..20 => format!("SET {key} {}", self.value()),
@@ -80,6 +86,33 @@ impl Workload {
             96..99 => format!("PERSIST {key}"),
             _ => "FLUSHALL".into(),
         }
+    }
+
+    fn publish(&mut self) -> String {
+        self.values_made += 1;
+        format!("PUBLISH channel{} m{}", self.rng.usize(..FEW), self.values_made)
+    }
+
+    pub fn subscribe(&mut self) -> String {
+        match self.rng.bool() {
+            true => format!("SUBSCRIBE channel{}", self.rng.usize(..FEW)),
+            false => "PSUBSCRIBE channel*".into(),
+        }
+    }
+
+    fn script(&mut self, may_write: bool) -> String {
+        let mut steps: Vec<_> = (0..self.rng.usize(1..6))
+            .map(|_| match self.rng.u8(..if may_write { 8 } else { 2 }) {
+                0 | 1 => self.read_of_keys(),
+                2 | 3 => format!("GET {} ; SET {} $", self.key(), self.key()),
+                4 | 5 => self.write(),
+                _ => self.publish(),
+            })
+            .collect();
+        if self.rng.u8(..3) == 0 {
+            steps.insert(self.rng.usize(..=steps.len()), format!("SPIN {}", self.rng.usize(10..100)));
+        }
+        scripts::line(if may_write { "EVAL" } else { "EVAL_RO" }, &steps)
     }
 
     /// It goes without a timeout only when that many replicas are sure to answer.
@@ -113,7 +146,8 @@ impl Workload {
     }
 
     fn confirmed_write(&mut self, steady_replicas: Option<usize>) -> Vec<String> {
-        vec![self.write(), self.wait(steady_replicas)]
+        let write = if self.rng.u8(..8) == 0 { self.script(true) } else { self.write() };
+        vec![write, self.wait(steady_replicas)]
     }
 
     fn list(&mut self) -> String {
@@ -125,11 +159,12 @@ impl Workload {
     }
 
     fn transaction(&mut self) -> Vec<String> {
-        let steps = (0..self.rng.usize(1..5)).map(|_| match self.rng.u8(..6) {
+        let steps = (0..self.rng.usize(1..5)).map(|_| match self.rng.u8(..7) {
             0 | 1 => format!("SET guard{} {}", self.rng.usize(..FEW), self.value()),
             2 => self.push(),
             3 => format!("MGET {}", self.keys()),
             4 => format!("RENAME {} {}", self.key(), self.key()),
+            5 => self.publish(),
             _ => format!("MSET {}", self.pairs()),
         });
         ["MULTI".into()].into_iter().chain(steps).chain(["EXEC".into()]).collect()
@@ -153,9 +188,12 @@ impl Workload {
             return self.confirmed_write(steady_replicas);
         }
         let longest = if self.rng.u8(..8) == 0 { 24 } else { 4 };
-        let commands = (0..self.rng.usize(1..=longest)).map(|_| match (is_for_primary, self.rng.u8(..40)) {
+        let commands = (0..self.rng.usize(1..=longest)).map(|_| match (is_for_primary, self.rng.u8(..45)) {
             (true, 0..22) | (false, 0) => self.write(),
             (true, 22..28) | (false, 1) => self.wait(steady_replicas),
+            (true, 40 | 41) | (false, 2) => self.publish(),
+            (true, 42 | 43) | (false, 3) => self.script(true),
+            (_, 44) => self.script(false),
             _ => self.read(),
         });
         commands.collect()
@@ -183,9 +221,15 @@ impl World {
     pub fn issue(&mut self, client: EndId, pipeline: &[String]) {
         let mut bytes = Vec::new();
         for command in pipeline.iter().map(|line| Command::parse(line)) {
-            bytes.extend_from_slice(&encode_request(&command.0));
+            bytes.extend_from_slice(&command.encode());
             self.checker.note_sent(client, command, self.now);
         }
         self.transmit(client, &bytes);
+    }
+
+    pub fn issue_outside_the_order(&mut self, client: EndId, line: &str, reply: &str) {
+        let command = Command::parse(line);
+        self.transmit(client, &command.encode());
+        self.checker.expect_outside_the_order(client, command, reply, self.now);
     }
 }

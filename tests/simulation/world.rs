@@ -11,6 +11,7 @@ use crate::cluster::{Input, Machine, Process, Worker, WorkerId};
 use crate::disk::DiskWork;
 use crate::hindsight::Hindsight;
 use crate::host::turn;
+use crate::long_scripts::control_script_clock;
 use crate::network::{End, EndId};
 use crate::planted::Saboteur;
 
@@ -45,12 +46,15 @@ pub struct World {
     pub checker: Checker,
     pub hindsight: Hindsight,
     pub saboteur: Saboteur,
+    /// If set, the next script to turn busy gets a `SCRIPT KILL`, whose reply must start like this.
+    pub reply_to_kill: Option<&'static str>,
     events: BTreeMap<(Micros, u64), Event>,
     events_made: u64,
 }
 
 impl World {
     pub fn new(mut rng: Rng, saboteur: Saboteur) -> World {
+        control_script_clock();
         World {
             window: 1 << rng.usize(8..20),
             longest_linger: [0, 50, 300][rng.usize(..3)],
@@ -65,6 +69,7 @@ impl World {
             checker: Checker::default(),
             hindsight: Hindsight::default(),
             saboteur,
+            reply_to_kill: None,
             events: BTreeMap::new(),
             events_made: 0,
         }
@@ -90,7 +95,8 @@ impl World {
         let first = self.events.first_entry().filter(|first| first.key().0 <= until);
         let next =
             first.filter(|_| self.checker.report.violation.is_none()).map(|first| first.remove_entry());
-        self.now = next.as_ref().map_or(until, |((at, _), _)| *at);
+        // A script may have taken time past `until`.
+        self.now = next.as_ref().map_or(until, |((at, _), _)| *at).max(self.now);
         next.map(|(_, event)| event)
     }
 }

@@ -345,6 +345,11 @@ impl Batch {
 }
 
 impl Run {
+    /// Ends with its commands. Any before them were answered without a ticket.
+    pub fn input(&self) -> &[u8] {
+        &self.input
+    }
+
     /// A witness sees a run before it is known how far that gets. If it is cut short, this comes to hold
     /// the first of its `ops` that is left for a later batch.
     pub fn watch_cut(&self) -> Arc<AtomicUsize> {
