@@ -22,12 +22,13 @@ impl Scenario {
             let heir = (primary + self.rng.usize(1..self.machines)) % self.machines;
             self.lead_up_to_fault(primary, heir);
             let losses = self.power_losses();
-            primary = match self.rng.u8(..10) {
+            primary = match self.rng.u8(..11) {
                 0..3 => self.switch_over(primary, heir),
                 3..7 => self.lose_primary(primary, heir),
                 7 | 8 => self.lose_all_power(primary, heir),
                 _ => {
-                    let loses_power = self.rng.bool();
+                    let loses_power = self.rng.u8(..3) == 0;
+                    self.confirm_on_all(primary);
                     self.restart(&[heir], loses_power);
                     primary
                 }
@@ -67,6 +68,14 @@ impl Scenario {
             self.tell(primary, &[write, "WAIT 1 20".into()]);
             advance(&self.world, self.rng.u64(..2 * MS));
         }
+    }
+
+    /// Then it is known which replicas have confirmed the write.
+    fn confirm_on_all(&mut self, primary: MachineId) {
+        self.run_until("the replies", is_answered);
+        let write = self.workload.write();
+        self.tell(primary, &[write, format!("WAIT {} 200", self.machines - 1)]);
+        self.run_until("the WAIT for all", is_answered);
     }
 
     fn restart(&mut self, victims: &[MachineId], loses_power: bool) {
