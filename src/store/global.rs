@@ -30,7 +30,7 @@ pub enum Notice {
     },
 }
 
-/// What a connection that has no ticket leaves behind, to be cleared before the commons are next used.
+/// What a connection that has no ticket leaves behind, to be cleared before the global state is next used.
 pub enum Departure {
     Subscriber(Recipient, Topic, Bytes),
     Blocked(Arc<Blocked>),
