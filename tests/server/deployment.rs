@@ -66,8 +66,8 @@ fn the_check_refuses_the_directories_that_a_start_does() {
     expect("was put beside the log");
     fs::remove_dir_all(server.path("quorate-log")).unwrap();
     fs::remove_file(server.path("dump.rdb")).unwrap();
-    fs::write(server.path("appendonly.aof"), "*1").unwrap();
-    expect("Redis's append-only file");
+    fs::write(server.path("appendonly.aof"), "damaged\r\n").unwrap();
+    expect("appendonly.aof");
 }
 
 /// Here a call that the profile lacks kills the server, where in a container it might fail unnoticed.

@@ -1,5 +1,8 @@
 //! What a failover leaves behind: who follows whom, after restarts too, and with which `sync-replicas`.
 
+use std::io::{Read, Write};
+use std::net::TcpListener;
+
 use crate::support::*;
 
 fn following(primary: &Server) -> String {
@@ -218,4 +221,30 @@ fn without_a_log_a_later_change_of_a_stored_role_is_saved_too() {
     replica.await_info("rdb_saves", "3");
     replica.restart(2, &format!("{} --appendonly no", following(&primary)));
     assert_eq!(replica.info("role"), "slave");
+}
+
+#[test]
+fn a_refusal_ends_a_failover_only_if_no_earlier_request_may_have_been_granted() {
+    for (is_first_answer_lost, state, role) in
+        [(false, "no-failover", "master"), (true, "failover-in-progress", "slave")]
+    {
+        // The old primary takes this for the replica's port.
+        let heir = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (old, port) = (Server::start(2), heir.local_addr().unwrap().port());
+        let _replica = Server::start_with(1, &format!("{} --replica-announce-port {port}", following(&old)));
+        old.client().check_eventually("WAIT 1 100", "1");
+        old.check("FAILOVER", "OK");
+        let answer = |reply: &[u8]| {
+            let (mut link, _) = heir.accept().unwrap();
+            assert!(link.read(&mut [0; 4096]).unwrap() > 0);
+            link.write_all(reply).unwrap();
+        };
+        if is_first_answer_lost {
+            answer(b"");
+            answer(b"-ERR max number of clients reached\r\n");
+        }
+        answer(b"-ERR max number of clients reached\r\n");
+        old.await_info("master_failover_state", state);
+        assert_eq!(old.info("role"), role);
+    }
 }

@@ -40,6 +40,8 @@ pub struct RedisFollower {
     has_been_in_step: bool,
     /// In a `FAILOVER`: the other server is a primary already, so the answer that said so was lost.
     has_handed_over: bool,
+    /// Whether an answer may have been lost. A later refusal then does not show that it has not taken over.
+    may_have_been_granted: bool,
     /// When a key could last not be copied, and how long the full sync after the next such case is put off.
     resync: Option<(Moment, Duration)>,
     failed_repairs: u32,
@@ -57,6 +59,7 @@ impl RedisFollower {
             needs_full_sync: false,
             has_been_in_step: false,
             has_handed_over: false,
+            may_have_been_granted: false,
             resync: None,
             failed_repairs: 0,
             has_paused_primary: false,
@@ -224,6 +227,7 @@ impl RedisFollower {
             Err(end) => end,
         };
         let had_begun = link.has_begun();
+        self.may_have_been_granted |= link.session().is_some() && !matches!(end, End::Refused(_));
         self.disconnect(network);
         self.handle_end(end, had_begun, now.moment).map(RedisTask::Change)
     }
@@ -242,7 +246,10 @@ impl RedisFollower {
                 self.has_handed_over = true;
                 return None;
             }
-            End::Refused(refusal) => (format!("it answered \"{}\"", refusal.0), Some(RedisChange::Refused)),
+            End::Refused(refusal) => (
+                format!("it answered \"{}\"", refusal.0),
+                (!self.may_have_been_granted).then_some(RedisChange::Refused),
+            ),
             End::Unsure(why) => {
                 let recent = self.resync.filter(|&(last, _)| now.since(last) < 2 * SLOWEST_RESYNC);
                 let delay = recent.map_or(Backoff::SHORTEST, |(_, delay)| delay);

@@ -26,11 +26,20 @@ pub struct Follower {
     is_source: bool,
     /// A source's position, if all of its data is to be copied because the two have no history in common.
     pub copies: Option<Position>,
+    /// Whether the primary may have acted on a request. A later refusal then does not show that it has not taken over.
+    may_have_been_granted: bool,
 }
 
 impl Follower {
     pub fn new(primary: Endpoint) -> Follower {
-        Follower { primary, attempt: None, backoff: Backoff::new(), is_source: false, copies: None }
+        Follower {
+            primary,
+            attempt: None,
+            backoff: Backoff::new(),
+            is_source: false,
+            copies: None,
+            may_have_been_granted: false,
+        }
     }
 
     pub fn for_catching_up(source: Endpoint) -> Follower {
@@ -134,6 +143,8 @@ impl Follower {
             return Some(task);
         }
         let (failure, refusal) = attempt.take_failure()?;
+        self.may_have_been_granted |=
+            attempt.stream.is_some() || attempt.session().is_some() && refusal.is_none();
         let had_begun = self.stream().is_some_and(Stream::has_begun);
         self.disconnect(network);
         if self.is_source {
@@ -148,7 +159,8 @@ impl Follower {
             self.backoff.reset_delay();
         }
         self.backoff.schedule_retry(now);
-        let refused = refusal.filter(|_| !is_put_off).map(|_| Transition::Refused);
+        let refused =
+            refusal.filter(|_| !is_put_off && !self.may_have_been_granted).map(|_| Transition::Refused);
         // For a source, even a link that never began must make work, so that the next one is tried at once.
         (had_begun || self.is_source).then_some(Transition::Lost).or(refused).map(FollowerTask::Change)
     }
