@@ -242,6 +242,7 @@ impl Checker {
                     connection.db = command.number(1);
                     Expected::Exactly(OK.into())
                 }
+                "CLIENT" => Expected::Exactly(OK.into()),
                 "WAIT" => Expected::Wait(Wait::new(&command, connection, server, now)),
                 "WAITAOF" => Expected::Synced(connection.last_write.unwrap_or(server.position)),
                 _ => match connection.transaction.queue(&command) {

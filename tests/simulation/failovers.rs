@@ -193,7 +193,19 @@ impl Scenario {
     }
 
     fn promote(&mut self, heir: MachineId) {
-        self.point(heir, None);
+        let histories: Vec<_> = (0..self.machines)
+            .filter_map(|machine| Some(self.world.borrow().state_on(machine)?.history.id))
+            .collect();
+        // For a person, a replica takes nothing from a sibling that has been through a promotion that it has missed.
+        if self.rng.u8(..3) == 0 || histories.iter().any(|&history| history != histories[0]) {
+            self.reach("promotion by a Sentinel");
+            self.world.borrow_mut().machines[heir].follows = None;
+            let promote = vec!["CLIENT SETNAME sentinel-0-cmd".into(), "REPLICAOF NO ONE".into()];
+            self.tell(heir, &[promote, audit()].concat());
+        } else {
+            self.reach("promotion by a person");
+            self.point(heir, None);
+        }
         self.keep_busy(300);
         self.run_until("the promotion", |world| leads(world, heir));
     }

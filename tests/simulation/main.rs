@@ -124,6 +124,8 @@ const OUTAGE_EVENTS: &[&str] = &[
     "waitaof confirmed by a replica",
 ];
 const FAILOVER_EVENTS: &[&str] = &[
+    "promotion by a person",
+    "promotion by a Sentinel",
     "promotion after a kill",
     "promotion after a power loss",
     "promotion after all have lost power",
