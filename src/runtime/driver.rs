@@ -48,6 +48,7 @@ pub enum Event {
 }
 
 pub struct Driver {
+    /// First, so that it is closed before the bytes that it sends from are dropped.
     pub ring: Ring,
     /// Out while events are being handed to the shard.
     pub receiver: Option<(Buffers, Vec<Completion>)>,
@@ -228,8 +229,11 @@ impl Driver {
     }
 
     /// The bytes of a receive must have been passed on first.
+    ///
+    /// # Safety
+    /// `completion` must be as this driver's ring gave it, since the memory of its operation is freed.
     #[inline]
-    pub fn complete(&mut self, completion: Completion) -> Option<Event> {
+    pub unsafe fn complete(&mut self, completion: Completion) -> Option<Event> {
         let id = completion.socket;
         let event = match completion.operation {
             Operation::Receive if completion.continues => return None,
@@ -322,11 +326,13 @@ impl Driver {
     }
 
     pub fn handle_resolved(&mut self, id: SocketId, addresses: io::Result<Vec<SocketAddr>>) -> Option<Event> {
+        // The kernel may still read an address that is being tried.
+        let dial = self.sockets[id].dial.as_mut().filter(|dial| dial.trying.is_none());
+        let dial = dial.expect("it is being looked up");
         let failure = addresses.map_or_else(
             |error| error,
             |addresses| {
-                self.sockets[id].dial.as_mut().expect("it is being looked up").untried =
-                    addresses.into_iter();
+                dial.untried = addresses.into_iter();
                 io::Error::other("the name has no address")
             },
         );

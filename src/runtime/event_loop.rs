@@ -78,7 +78,9 @@ pub fn take_events(shard: &mut ShardIo<Driver>) {
                 Driver::handle_received(shard, socket, bytes)
             });
         }
-        let event = shard.env.host.complete(completion);
+        #[allow(unsafe_code)]
+        // SAFETY: it has just been taken from the driver's ring.
+        let event = unsafe { shard.env.host.complete(completion) };
         pass_on(shard, socket, event);
     }
     shard.env.host.receiver = Some((buffers, completions));
