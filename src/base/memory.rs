@@ -136,7 +136,7 @@ pub struct Collector {
 
 impl Collector {
     #[inline]
-    pub fn tend(&mut self, now: Moment) {
+    pub fn poll(&mut self, now: Moment) {
         if now >= self.not_before {
             self.collect_if_due(now);
         }

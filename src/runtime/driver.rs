@@ -24,7 +24,7 @@ use super::log_io::LogIos;
 use super::mailbox::{Mail, Mailbox};
 use super::ring::{Completion, Operation, Ring};
 use super::source::Source;
-use super::storage::{DiskHandle, Start};
+use super::storage::{DiskHandle, StartOutcome};
 use super::tls::Session;
 use super::{blocking_connection, clock, event_loop, listener};
 use crate::base::time::Moment;
@@ -66,7 +66,7 @@ pub struct Driver {
 }
 
 /// A connection that no shard has at present.
-pub struct Wire {
+pub struct DetachedSocket {
     pub permit: Option<Permit>,
     pub socket: Socket,
     pub tls: Option<Box<Session>>,
@@ -80,7 +80,7 @@ struct Connection {
     permit: Option<Permit>,
     socket: Option<Socket>,
     tls: Option<Box<Session>>,
-    fate: Fate,
+    state: SocketState,
     outgoing: Output,
     vectored: Option<Box<Vectored>>,
     dial: Option<Box<Dial>>,
@@ -91,7 +91,7 @@ struct Connection {
 }
 
 #[derive(Default)]
-enum Fate {
+enum SocketState {
     #[default]
     Open,
     Closed,
@@ -148,7 +148,10 @@ impl Driver {
         &self.mailboxes[self.id]
     }
 
-    pub fn adopt(&mut self, Wire { permit, socket, tls, unsent: outgoing }: Wire) -> SocketId {
+    pub fn adopt(
+        &mut self,
+        DetachedSocket { permit, socket, tls, unsent: outgoing }: DetachedSocket,
+    ) -> SocketId {
         let id = self.sockets.insert(Connection {
             permit,
             socket: Some(socket),
@@ -162,7 +165,7 @@ impl Driver {
     }
 
     /// For a socket that has just connected, before the shard hears of it.
-    pub fn equip(
+    pub fn configure_dialed(
         &mut self,
         id: SocketId,
         peer: Peer,
@@ -180,7 +183,7 @@ impl Driver {
     pub fn handle_received(shard: &mut ShardIo<Driver>, id: SocketId, bytes: &[u8]) {
         match &shard.env.host.sockets[id] {
             Connection { tls: Some(_), .. } => Driver::handle_records(shard, id, bytes),
-            Connection { fate: Fate::Open, .. } if !bytes.is_empty() => shard.handle_bytes(id, bytes),
+            Connection { state: SocketState::Open, .. } if !bytes.is_empty() => shard.handle_bytes(id, bytes),
             _ => {}
         }
     }
@@ -225,7 +228,7 @@ impl Driver {
     }
 
     pub fn is_open(&self, id: SocketId) -> bool {
-        matches!(self.sockets[id].fate, Fate::Open)
+        matches!(self.sockets[id].state, SocketState::Open)
     }
 
     /// The bytes of a receive must have been passed on first.
@@ -379,10 +382,10 @@ impl Driver {
         None
     }
 
-    fn retire(&mut self, id: SocketId, fate: Fate) {
+    fn retire(&mut self, id: SocketId, state: SocketState) {
         self.set_reading(id, false);
         let connection = &mut self.sockets[id];
-        connection.fate = fate;
+        connection.state = state;
         for (operation, is_under_way) in
             [(Operation::Send, connection.is_sending), (Operation::Connect, connection.dial.is_some())]
         {
@@ -400,15 +403,16 @@ impl Driver {
         }
         match self.sockets.remove(id) {
             Connection {
-                fate: Fate::HandedOver(to, replica),
+                state: SocketState::HandedOver(to, replica),
                 socket: Some(socket),
                 mut permit,
                 tls,
                 outgoing,
                 ..
             } => {
-                permit.iter_mut().for_each(Permit::leave_seat);
-                self.mailboxes[to].post(Mail::Link(Wire { permit, socket, tls, unsent: outgoing }, replica));
+                permit.iter_mut().for_each(Permit::release_client);
+                self.mailboxes[to]
+                    .post(Mail::Link(DetachedSocket { permit, socket, tls, unsent: outgoing }, replica));
             }
             Connection { socket: Some(socket), tls: Some(mut tls), permit, mut outgoing, .. } => {
                 drop(permit);
@@ -460,7 +464,7 @@ impl Network for Driver {
     }
 
     fn close(&mut self, id: SocketId) {
-        self.retire(id, Fate::Closed);
+        self.retire(id, SocketState::Closed);
     }
 }
 
@@ -476,7 +480,7 @@ impl Host for Driver {
     }
 
     fn hand_over(&mut self, id: SocketId, to: ShardId, replica: Arc<Replica>) {
-        self.retire(id, Fate::HandedOver(to, replica));
+        self.retire(id, SocketState::HandedOver(to, replica));
     }
 
     fn dispose(&mut self, garbage: Garbage) {
@@ -497,7 +501,7 @@ impl Host for Driver {
     }
 
     fn begin_serving(&mut self) {
-        self.disk.announce_started(Start::Serving);
+        self.disk.announce_started(StartOutcome::Serving);
     }
 
     fn start_log_io(&mut self, io: LogIo) {

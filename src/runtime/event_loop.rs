@@ -3,10 +3,10 @@
 use std::fmt::Display;
 use std::io;
 
+use super::busy_poll::BusyPoll;
 use super::clock;
-use super::driver::{Driver, Event, Wire};
-use super::linger::Linger;
-use super::listener::{self, Arrival};
+use super::driver::{DetachedSocket, Driver, Event};
+use super::listener::{self, AcceptedSocket};
 use super::mailbox::Mail;
 use super::ring::{Completion, Operation};
 use super::tls::Session;
@@ -18,19 +18,19 @@ use crate::shard::{Shard, ShardIo};
 
 pub async fn run(mut shard: Shard<Driver>) {
     memory::tune();
-    let (mut linger, mut collector) = (Linger::default(), Collector::default());
+    let (mut busy_poll, mut collector) = (BusyPoll::default(), Collector::default());
     while !shard.io.env.host.is_stopping {
-        enter_ring(&mut shard, &mut linger);
+        enter_ring(&mut shard, &mut busy_poll);
         take_events(&mut shard.io);
         shard.turn();
-        collector.tend(shard.io.now().moment);
+        collector.poll(shard.io.now().moment);
     }
     shard.io.env.host.ring.enter(None);
     // The kernel may still be sending from its buffers, and freeing the keys would only delay the exit.
     std::mem::forget(shard);
 }
 
-fn enter_ring(shard: &mut Shard<Driver>, linger: &mut Linger) {
+fn enter_ring(shard: &mut Shard<Driver>, busy_poll: &mut BusyPoll) {
     let rests_until = shard.rest();
     let is_in_snapshot = shard.can_feed_snapshot();
     let driver = &mut shard.io.env.host;
@@ -48,11 +48,11 @@ fn enter_ring(shard: &mut Shard<Driver>, linger: &mut Linger) {
     };
     let idle_since = clock::moment();
     let has_work = || driver.ring.has_completions() || driver.mailbox().is_called();
-    if linger.watch(idle_since, until, has_work) || !driver.mailbox().fall_asleep() {
+    if busy_poll.watch(idle_since, until, has_work) || !driver.mailbox().fall_asleep() {
         return driver.ring.enter(None);
     }
     driver.ring.enter(Some(until.since(clock::moment())));
-    linger.note_sleep(idle_since);
+    busy_poll.note_sleep(idle_since);
     shard.io.count_sleep(shard.io.env.host.mailbox().is_called());
 }
 
@@ -81,7 +81,7 @@ pub fn take_events(shard: &mut ShardIo<Driver>) {
         #[allow(unsafe_code)]
         // SAFETY: it has just been taken from the driver's ring.
         let event = unsafe { shard.env.host.complete(completion) };
-        pass_on(shard, socket, event);
+        dispatch(shard, socket, event);
     }
     shard.env.host.receiver = Some((buffers, completions));
     for _ in 0..mail {
@@ -91,7 +91,7 @@ pub fn take_events(shard: &mut ShardIo<Driver>) {
 }
 
 #[inline]
-fn pass_on(shard: &mut ShardIo<Driver>, socket: SocketId, event: Option<Event>) {
+fn dispatch(shard: &mut ShardIo<Driver>, socket: SocketId, event: Option<Event>) {
     match event {
         None => {}
         Some(Event::Sent) => shard.handle_sent(socket),
@@ -108,34 +108,35 @@ fn pass_on(shard: &mut ShardIo<Driver>, socket: SocketId, event: Option<Event>) 
 fn open(shard: &mut ShardIo<Driver>, mail: Mail) {
     match mail {
         Mail::Shard(message) => shard.handle_message(message),
-        Mail::Accepted(arrival) => {
-            if let Err(error) = welcome(shard, arrival) {
+        Mail::Accepted(accepted) => {
+            if let Err(error) = set_up_accepted(shard, accepted) {
                 tracing::warn!("Cannot set up a new connection: {error}");
             }
         }
-        Mail::Link(wire, replica) => {
-            let socket = shard.env.host.adopt(wire);
+        Mail::Link(detached, replica) => {
+            let socket = shard.env.host.adopt(detached);
             shard.handle_link(socket, replica);
         }
         Mail::Resolved(socket, addresses) => {
             let event = shard.env.host.handle_resolved(socket, addresses);
-            pass_on(shard, socket, event);
+            dispatch(shard, socket, event);
         }
         Mail::Stop => shard.env.host.is_stopping = true,
     }
 }
 
-fn welcome(
+fn set_up_accepted(
     shard: &mut ShardIo<Driver>,
-    Arrival { socket, peer, uses_tls, mut permit }: Arrival,
+    AcceptedSocket { socket, peer, uses_tls, mut permit }: AcceptedSocket,
 ) -> io::Result<()> {
     let config = &shard.server().config;
     listener::keep_alive(&socket, peer, config.tcp_keepalive)?;
     let tls =
         uses_tls.then(|| config.tls.accept().map(Session::new)).transpose().map_err(io::Error::other)?;
-    let has_seat = permit.take_seat(config.max_clients);
-    let socket = shard.env.host.adopt(Wire { permit: Some(permit), socket, tls, unsent: Output::default() });
-    shard.handle_accepted(socket, peer, has_seat);
+    let is_client = permit.admit_client(config.max_clients);
+    let socket =
+        shard.env.host.adopt(DetachedSocket { permit: Some(permit), socket, tls, unsent: Output::default() });
+    shard.handle_accepted(socket, peer, is_client);
     Ok(())
 }
 
@@ -144,5 +145,5 @@ fn finish_dial(shard: &mut ShardIo<Driver>, socket: SocketId, peer: Peer, host: 
     let Config { tls, tcp_keepalive, .. } = &shard.server().config;
     let (session, keepalive) =
         (tls.for_replication.then(|| tls.connect(host).map(Session::new)), *tcp_keepalive);
-    shard.env.host.equip(socket, peer, keepalive, session.transpose().map_err(io::Error::other)?)
+    shard.env.host.configure_dialed(socket, peer, keepalive, session.transpose().map_err(io::Error::other)?)
 }

@@ -26,13 +26,13 @@ pub struct ConnectionLimiter {
     /// The most accepted sockets of any kind.
     room: usize,
     open: AtomicUsize,
-    seated: AtomicUsize,
+    clients: AtomicUsize,
 }
 
 /// Lives as long as an accepted socket.
 pub struct Permit {
     limiter: Arc<ConnectionLimiter>,
-    has_seat: bool,
+    is_client: bool,
 }
 
 impl ConnectionLimiter {
@@ -54,7 +54,7 @@ impl ConnectionLimiter {
         });
         (config.max_clients, config.room_for_clients) = (config.max_clients.min(room), Some(room));
         let limiter =
-            ConnectionLimiter { room: files - own, open: AtomicUsize::new(0), seated: AtomicUsize::new(0) };
+            ConnectionLimiter { room: files - own, open: AtomicUsize::new(0), clients: AtomicUsize::new(0) };
         Ok((Arc::new(limiter), shortage))
     }
 
@@ -67,30 +67,30 @@ impl ConnectionLimiter {
 
     pub fn permit(self: &Arc<ConnectionLimiter>) -> Permit {
         self.open.fetch_add(1, Relaxed);
-        Permit { limiter: self.clone(), has_seat: false }
+        Permit { limiter: self.clone(), is_client: false }
     }
 }
 
 impl Permit {
     /// Returns whether the connection may be a client.
-    pub fn take_seat(&mut self, max_clients: usize) -> bool {
+    pub fn admit_client(&mut self, max_clients: usize) -> bool {
         let has_room = self.limiter.open.load(Relaxed) + REFUSALS <= self.limiter.room;
-        let seat = |seated| (has_room && seated < max_clients).then_some(seated + 1);
-        self.has_seat = self.limiter.seated.fetch_update(Relaxed, Relaxed, seat).is_ok();
-        self.has_seat
+        let increment = |clients| (has_room && clients < max_clients).then_some(clients + 1);
+        self.is_client = self.limiter.clients.fetch_update(Relaxed, Relaxed, increment).is_ok();
+        self.is_client
     }
 
     /// A replica's link is no client.
-    pub fn leave_seat(&mut self) {
-        if std::mem::take(&mut self.has_seat) {
-            self.limiter.seated.fetch_sub(1, Relaxed);
+    pub fn release_client(&mut self) {
+        if std::mem::take(&mut self.is_client) {
+            self.limiter.clients.fetch_sub(1, Relaxed);
         }
     }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.leave_seat();
+        self.release_client();
         self.limiter.open.fetch_sub(1, Relaxed);
     }
 }

@@ -19,7 +19,7 @@ use crate::config::{BindAddress, Config};
 use crate::net::{Address, Peer};
 
 /// A connection on its way from a listener to its shard.
-pub struct Arrival {
+pub struct AcceptedSocket {
     pub socket: Socket,
     pub peer: Peer,
     pub uses_tls: bool,
@@ -197,7 +197,7 @@ impl Listener {
                     // This fails only for a peer that has already gone.
                     if let Ok(peer) = peer {
                         let (uses_tls, permit) = (self.uses_tls, limiter.permit());
-                        mailbox.post(Mail::Accepted(Arrival { socket, peer, uses_tls, permit }));
+                        mailbox.post(Mail::Accepted(AcceptedSocket { socket, peer, uses_tls, permit }));
                     }
                 }
                 Err(error)

@@ -9,8 +9,8 @@ use crossbeam_queue::SegQueue;
 use crossbeam_utils::CachePadded;
 use rustix::event::{EventfdFlags, eventfd};
 
-use super::driver::Wire;
-use super::listener::Arrival;
+use super::driver::DetachedSocket;
+use super::listener::AcceptedSocket;
 use super::sleep_state::SleepState;
 use crate::net::SocketId;
 use crate::replication::Replica;
@@ -18,8 +18,8 @@ use crate::shard::Message;
 
 pub enum Mail {
     Shard(Message),
-    Accepted(Arrival),
-    Link(Wire, Arc<Replica>),
+    Accepted(AcceptedSocket),
+    Link(DetachedSocket, Arc<Replica>),
     Resolved(SocketId, io::Result<Vec<SocketAddr>>),
     Stop,
 }

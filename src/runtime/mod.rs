@@ -2,12 +2,12 @@
 
 mod blocking_connection;
 mod buffers;
+mod busy_poll;
 mod clock;
 mod driver;
 mod event_loop;
 mod executor;
 mod limiter;
-mod linger;
 mod listener;
 mod log_io;
 mod mailbox;
@@ -30,7 +30,7 @@ use self::driver::Driver;
 use self::listener::Listeners;
 use self::mailbox::{Mail, Mailbox};
 use self::source::Source;
-use self::storage::{DiskHandle, Start};
+use self::storage::{DiskHandle, StartOutcome};
 use crate::base::memory;
 use crate::config::Config;
 use crate::control::ServerState;
@@ -91,7 +91,7 @@ impl Server {
         let threads = (0..shards).map(start_shard).collect::<Result<_, _>>().map_err(cannot_start_shard)?;
         disk.start_loading(server.clone(), shared.hasher().clone()).map_err(cannot_start_shard)?;
         let early = outcome.recv_timeout(QUICK_START).ok();
-        if matches!(early, None | Some(Start::Serving)) {
+        if matches!(early, None | Some(StartOutcome::Serving)) {
             listeners.accept_all(&mailboxes).map_err(cannot_start_shard)?;
         }
         let await_outcome = || {
@@ -99,10 +99,10 @@ impl Server {
             outcome.recv().expect("the shards hold senders")
         };
         match early.unwrap_or_else(await_outcome) {
-            Start::Serving => Ok(Server { listeners, mailboxes, threads }),
-            Start::Failed(error) => Err(error),
+            StartOutcome::Serving => Ok(Server { listeners, mailboxes, threads }),
+            StartOutcome::Failed(error) => Err(error),
             // By `SHUTDOWN`, before anything was served.
-            Start::Stopped => std::process::exit(0),
+            StartOutcome::Stopped => std::process::exit(0),
         }
     }
 

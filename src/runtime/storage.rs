@@ -12,7 +12,7 @@ use crate::shard::ControlEvent;
 use crate::store::{KeyHasher, ShardId};
 
 /// How a start ends.
-pub enum Start {
+pub enum StartOutcome {
     Serving,
     Failed(StartError),
     Stopped,
@@ -22,7 +22,7 @@ pub enum Start {
 pub struct DiskHandle {
     pub disk_worker: Arc<DiskWorker>,
     post: MailboxNotifier,
-    started: mpsc::Sender<Start>,
+    started: mpsc::Sender<StartOutcome>,
 }
 
 #[derive(Clone)]
@@ -51,20 +51,20 @@ impl DiskHandle {
         server: &ServerState,
         mailboxes: Arc<[Mailbox]>,
         events: mpsc::Sender<Event>,
-        started: mpsc::Sender<Start>,
+        started: mpsc::Sender<StartOutcome>,
     ) -> DiskHandle {
         let post = MailboxNotifier { mailboxes, events };
         DiskHandle { disk_worker: DiskWorker::new(&server.config, Box::new(post.clone())), post, started }
     }
 
-    pub fn announce_started(&self, outcome: Start) {
+    pub fn announce_started(&self, outcome: StartOutcome) {
         let _ = self.started.send(outcome);
     }
 
     /// It may come while the server is still starting.
     pub fn announce_stopped(&self) {
         self.post.finish();
-        self.announce_started(Start::Stopped);
+        self.announce_started(StartOutcome::Stopped);
     }
 
     /// The thread ends once it has loaded, which lets the shards take over the memory that it allocated.
@@ -88,7 +88,7 @@ impl DiskHandle {
             let recovered = self.disk_worker.recover(config, loader, server.history.clone(), loading);
             let recovered = match recovered {
                 Ok(recovered) => recovered,
-                Err(error) => return self.announce_started(Start::Failed(error)),
+                Err(error) => return self.announce_started(StartOutcome::Failed(error)),
             };
             let keys: usize = recovered.slices.iter().flatten().map(|slice| slice.key_count()).sum();
             let offset = recovered.repl_state.position.offset;
