@@ -15,6 +15,6 @@ pub use catalog::{CATEGORIES, category};
 pub use login::Login;
 pub use renames::Renames;
 pub use selector::{KeyUse, Selector, Subject};
-pub use session::{ClientId, ReplyMode, Session};
+pub use session::{ReplyMode, Session};
 pub use user::{RuleError, User, UserId};
 pub use users::{DEFAULT_USER, Users};

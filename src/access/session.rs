@@ -1,12 +1,10 @@
 //! What the server remembers about one client connection.
 
 use super::Login;
-use crate::base::Offset;
 use crate::base::time::Moment;
+use crate::base::{ClientId, DatasetId, Offset};
 use crate::net::Peer;
 use crate::protocol::Protocol;
-
-pub type ClientId = u64;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ReplyMode {
@@ -35,7 +33,7 @@ pub struct Session {
     pub last_active: Moment,
     pub last_command: &'static str,
     /// The data set and offset at which its last write command took effect.
-    pub last_write: Option<(u64, Offset)>,
+    pub last_write: Option<(DatasetId, Offset)>,
 }
 
 impl Session {
@@ -66,7 +64,7 @@ impl Session {
     }
 
     /// What `WAIT` waits for, on a server that is in `dataset_id` and has reached `current`.
-    pub fn position(&self, dataset_id: u64, current: impl FnOnce() -> Offset) -> Offset {
+    pub fn position(&self, dataset_id: DatasetId, current: impl FnOnce() -> Offset) -> Offset {
         match self.last_write {
             None => current(),
             Some((written_in, offset)) if written_in == dataset_id => offset,

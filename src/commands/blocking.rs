@@ -126,11 +126,7 @@ impl Context<'_> {
             Attempt::GivenUp => Reply::new(&mut output, *protocol).null_array(),
             Attempt::Served => {}
         }
-        let wrote_at = self
-            .batch_context
-            .writes_at
-            .filter(|_| self.keys.changes() > changes_before)
-            .map(|offset| offset.0);
+        let wrote_at = self.batch_context.writes_at.filter(|_| self.keys.changes() > changes_before);
         self.keys.global_mut().blocked.remove(blocked);
         let pop = self.keys.take_pop();
         self.keys.leave_notice(blocked.recipient, Notice::Served { reply: output, wrote_at, pop });

@@ -164,7 +164,7 @@ impl Context<'_> {
     #[inline]
     fn note_dependence(&mut self, command: &Command, args: Args) {
         let last_write = if command.has(Flags::WRITE) {
-            self.batch_context.offset_before.next().0
+            self.batch_context.offset_before.next()
         } else if !self.batch_context.tracks_reads {
             return;
         } else if command.has(Flags::SCRIPTING) {
@@ -174,16 +174,16 @@ impl Context<'_> {
         } else if command.reach == Reach::AllShards {
             self.keys.last_write()
         } else {
-            command.keys_in(args).map(|key| self.keys.last_write_to(key)).max().unwrap_or(0)
+            command.keys_in(args).map(|key| self.keys.last_write_to(key)).max().unwrap_or_default()
         };
-        self.depends_on = self.depends_on.max(Offset(last_write));
+        self.depends_on = self.depends_on.max(last_write);
     }
 
     /// Ends a command, and gives the offset for which its reply must be held, if any.
     #[inline]
     pub fn take_dependence(&mut self) -> Option<Offset> {
         let offset = std::mem::take(&mut self.depends_on);
-        self.keys.seal_notices(offset.0);
+        self.keys.seal_notices(offset);
         (offset > self.batch_context.released).then_some(offset)
     }
 
@@ -192,7 +192,7 @@ impl Context<'_> {
     pub fn seal_notices(&mut self) {
         self.keys.publish_events();
         self.depends_on = Offset(0);
-        self.keys.seal_notices(self.batch_context.writes_at.unwrap_or_default().0);
+        self.keys.seal_notices(self.batch_context.writes_at.unwrap_or_default());
     }
 
     fn dispatch(

@@ -1,6 +1,6 @@
 //! What a barrier can tell every shard to do.
 
-use crate::access::ClientId;
+use crate::base::ClientId;
 
 #[derive(Clone, Debug)]
 pub enum Directive {

@@ -4,9 +4,8 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::access::ClientId;
-use crate::base::Offset;
 use crate::base::time::Moment;
+use crate::base::{ClientId, Offset};
 use crate::net::Endpoint;
 use crate::replication::{Outdated, Replica};
 

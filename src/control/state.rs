@@ -11,7 +11,7 @@ use super::{
     RoleAction, RoleEvent, RoleRecord, ScriptMonitor, Stall, Stopping, Storage, StorageFault,
 };
 use crate::base::time::Moment;
-use crate::base::{Fork, History, Id, Offset, Position, RedisPosition, memory};
+use crate::base::{DatasetId, Fork, History, Id, LinkGeneration, Offset, Position, RedisPosition, memory};
 use crate::config::{Config, Fsync};
 use crate::log::PersistedReplState;
 use crate::net::Endpoint;
@@ -33,11 +33,11 @@ pub struct ServerState {
     pub started: Moment,
     pub history: History,
     /// Counts the full syncs that have replaced the data. Offsets of different data sets do not compare.
-    pub dataset_id: u64,
+    pub dataset_id: DatasetId,
     role: Role,
     pub role_record: RoleRecord,
     /// Counts changes of primary, so that work for an earlier one can be told apart.
-    pub link_generation: u64,
+    pub link_generation: LinkGeneration,
     pub replicas: Replicas,
     /// Whether writes are kept in the backlog. A server that has never replicated skips that work.
     pub recording: bool,
@@ -102,8 +102,8 @@ impl ServerState {
             run_id: Id::random(rng),
             started,
             history: History::new(Id::random(rng)),
-            dataset_id: 0,
-            link_generation: 0,
+            dataset_id: DatasetId::default(),
+            link_generation: LinkGeneration::default(),
             replicas: Replicas::default(),
             syncs: SyncCounts::default(),
             serial: 0,
@@ -139,7 +139,7 @@ impl ServerState {
         let (role, actions) = self.role.step(event, facts)?;
         for action in &actions {
             match *action {
-                RoleAction::Reconnect => self.link_generation += 1,
+                RoleAction::Reconnect => self.link_generation.advance(),
                 RoleAction::InheritSiblings => self
                     .siblings
                     .iter()

@@ -9,8 +9,8 @@ use bytes::Bytes;
 use crossbeam_queue::SegQueue;
 
 use super::{Discard, Export, ExportReceiver, UnsentPops};
-use crate::base::Offset;
 use crate::base::time::{Moment, UnixMs};
+use crate::base::{LogId, Offset};
 use crate::log::{Generation, Log, LogProgress, PersistedReplState};
 use crate::rdb::{Audience, Withheld};
 use crate::replication::LogMarks;
@@ -23,7 +23,7 @@ pub struct Storage {
     pub loading: Option<Arc<Loading>>,
     pub log: Option<Log>,
     /// Counts the breaks in the log, so that work for an earlier one can be told apart.
-    pub log_id: u64,
+    pub log_id: LogId,
     /// Set when a sync or the log's first base has failed, until there is a new base, and while the log has stand-ins.
     pub is_broken: bool,
     /// Set when a full sync has replaced the data that the log held, until there is a new base.
@@ -154,7 +154,7 @@ impl Storage {
     /// Stops logging, because what comes next would not follow from what the files hold.
     pub fn break_log(&mut self) {
         self.log.take().inspect(|log| log.progress.abandon());
-        self.log_id += 1;
+        self.log_id.advance();
         self.rewrite.running.iter().flat_map(|running| &running.export).for_each(|export| export.cancel());
     }
 
@@ -174,19 +174,19 @@ impl Storage {
 pub enum DiskJob {
     /// Makes the files of the next generation. A restart reads them only if it `continues_log`.
     Prepare {
-        log_id: u64,
+        log_id: LogId,
         continues_log: bool,
     },
     /// Writes the base that the generation starts from, and removes everything older.
     Rebase {
-        log_id: u64,
+        log_id: LogId,
         generation: u64,
         receiver: ExportReceiver,
     },
     /// With the log off, the new dump takes the place of any that is left from before that `log_id`.
     Save {
         receiver: ExportReceiver,
-        log_off_in: Option<u64>,
+        log_off_in: Option<LogId>,
         is_last: bool,
         audience: Audience,
     },
@@ -217,12 +217,12 @@ pub enum DiskEvent {
     /// Takes the place of the stand-ins.
     Opened(Generation),
     Prepared {
-        log_id: u64,
+        log_id: LogId,
         outcome: Result<Generation, String>,
     },
     /// With the size of the base.
     Rebased {
-        log_id: u64,
+        log_id: LogId,
         outcome: Result<u64, String>,
     },
     Saved(Result<(), String>),

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use super::manifest::{self, DumpFingerprint, FileId, Listed, Manifest};
 use super::{Naming, Result};
+use crate::base::LogId;
 use crate::base::fsync::sync_directory;
 use crate::config::Config;
 use crate::log::format::{self, Identity};
@@ -27,7 +28,7 @@ pub struct Directory {
     pub manifest: Option<Manifest>,
     pub last_generation: u64,
     /// That of the last generation that the shards have asked for.
-    pub log_id: Option<u64>,
+    pub log_id: Option<LogId>,
     /// The fingerprint of Redis's append-only files, whose place the log or the dump has taken.
     pub redis_files: String,
     /// What the start has not been able to write yet.

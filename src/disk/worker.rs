@@ -12,7 +12,7 @@ use super::dump::{self, Label};
 use super::loader::Loader;
 use super::manifest::{self, Listed};
 use super::{Result, discarded, recovery};
-use crate::base::{History, Id};
+use crate::base::{History, Id, LogId};
 use crate::config::Config;
 use crate::control::{Discard, DiskEvent, DiskJob, ExportReceiver, Loading, Pipe, Recovered};
 use crate::log::{Generation, PersistedReplState};
@@ -143,7 +143,7 @@ impl DiskWorker {
         (0..self.shard_count).for_each(|shard| self.shards.wake(shard));
     }
 
-    fn prepare(&self, log_id: u64, continues_log: bool) -> Result<Generation> {
+    fn prepare(&self, log_id: LogId, continues_log: bool) -> Result<Generation> {
         let mut directory = self.directory();
         if continues_log && directory.pending_open.is_some() {
             return Err("the log cannot be written yet".into());
@@ -185,7 +185,7 @@ impl DiskWorker {
     fn save(
         &self,
         mut receiver: ExportReceiver,
-        log_off_in: Option<u64>,
+        log_off_in: Option<LogId>,
         is_last: bool,
         audience: Audience,
     ) -> Result<()> {

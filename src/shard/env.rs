@@ -10,9 +10,8 @@ use arc_swap::ArcSwapOption;
 use super::connections::ClientMemory;
 use super::reclaimer::RanOutAt;
 use super::{Host, Sample};
-use crate::access::ClientId;
-use crate::base::Offset;
 use crate::base::time::{Now, UnixMs};
+use crate::base::{ClientId, Offset};
 use crate::control::{Pause, ServerState};
 use crate::order::{BlockedSlots, Sequencer};
 use crate::stats::Stats;
@@ -67,7 +66,7 @@ impl Shared {
     }
 
     pub(super) fn new_client_id(&self) -> ClientId {
-        self.last_client_id.fetch_add(1, Relaxed) + 1
+        ClientId(self.last_client_id.fetch_add(1, Relaxed) + 1)
     }
 }
 

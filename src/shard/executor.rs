@@ -99,7 +99,7 @@ impl Executor {
         let (tracks_reads, released) = (env.server.tracks_reads(), io.confirmations.released());
         if tracks_reads {
             for slice in self.space.slices.iter_mut().flatten() {
-                slice.unconfirmed.begin(writes_at.unwrap_or_default().0, released.0);
+                slice.unconfirmed.begin(writes_at, released);
             }
         }
         let mut context = Context {

@@ -294,7 +294,7 @@ impl<H: Host> ShardIo<H> {
     pub(super) fn adopt(&mut self, change: &Change, slice: &mut Slice) -> Arc<ServerState> {
         let ShardIo { env, clients, connections, confirmations, .. } = self;
         let next = &change.server;
-        slice.unconfirmed.begin(0, confirmations.leave_role(next, clients, env).0);
+        slice.unconfirmed.begin(None, confirmations.leave_role(next, clients, env));
         if next.is_replica() && !env.server.is_replica() && next.dataset_id == env.server.dataset_id {
             connections.evict_blocked(clients, &env.server);
         }

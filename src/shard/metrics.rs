@@ -8,7 +8,7 @@ use super::confirmations::Confirmations;
 use super::connections::Connections;
 use super::downstream::Downstream;
 use super::{Env, Host};
-use crate::access::ClientId;
+use crate::base::ClientId;
 use crate::base::time::Moment;
 use crate::control::ServerState;
 use crate::replication::Feed;

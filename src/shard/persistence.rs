@@ -14,7 +14,7 @@ use crate::log::format::Note;
 use crate::log::{LogIo, LogWriter};
 use crate::order::Advance;
 use crate::replication::wire::Header;
-use crate::store::{Effects, ShardSet, Slice};
+use crate::store::{Effects, ShardSet, Slice, SnapshotId};
 
 #[derive(Default)]
 pub struct Persistence {
@@ -130,7 +130,7 @@ impl Persistence {
         self.exports.iter().any(|export| export.has_room())
     }
 
-    pub fn needs_snapshot(&self, id: u64) -> bool {
+    pub fn needs_snapshot(&self, id: SnapshotId) -> bool {
         self.exports.iter().any(|export| export.id == id)
     }
 

@@ -7,7 +7,7 @@ use super::confirmations::LogNeeds;
 use super::work::Work;
 use super::{Env, Host};
 use crate::access::Session;
-use crate::base::Offset;
+use crate::base::{LinkGeneration, Offset};
 use crate::control::{DiskJob, ServerState};
 use crate::net::{Network, Peer, SocketId};
 use crate::replication::redis::{RedisFollower, RedisTask};
@@ -223,7 +223,7 @@ impl Upstream {
     }
 
     /// `generation` is that of the work.
-    pub fn handle_work_done(&mut self, generation: u64, server: &ServerState) {
+    pub fn handle_work_done(&mut self, generation: LinkGeneration, server: &ServerState) {
         if let Some(follower) = self.source.follower_mut().filter(|_| generation == server.link_generation) {
             follower.handle_task_done();
         }

@@ -2,6 +2,7 @@
 
 use super::batch::{Batch, Route};
 use super::{Env, Host};
+use crate::base::LinkGeneration;
 use crate::control::Admission;
 use crate::order::{Advance, Stamp};
 use crate::replication::redis::RedisBatch;
@@ -28,15 +29,15 @@ pub enum Work {
     /// `generation` says which primary these three came from.
     Apply {
         delivery: Delivery,
-        generation: u64,
+        generation: LinkGeneration,
     },
     RedisBatch {
         redis_batch: RedisBatch,
-        generation: u64,
+        generation: LinkGeneration,
     },
     Transition {
         transition: Transition,
-        generation: u64,
+        generation: LinkGeneration,
     },
 }
 

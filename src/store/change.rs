@@ -67,8 +67,8 @@ impl Keyspace<'_> {
             KeyChange::Emptied => slice.ledgers.note_emptied(db, key),
             KeyChange::Deleted | KeyChange::Replaced | KeyChange::Expired => slice.ledgers.forget(db, key),
         }
-        if slice.unconfirmed.is_tracking() && !matches!(change, KeyChange::Expired) {
-            slice.unconfirmed.add(slice.hash_of(db, key));
+        if !matches!(change, KeyChange::Expired) {
+            slice.note_unconfirmed(db, key);
         }
         // A batch that could concern a blocked connection always has every shard in view.
         if self.is_whole() && !matches!(change, KeyChange::Edited { wakes_blocked: false, .. }) {
@@ -103,6 +103,7 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
+    use crate::base::Offset;
     use crate::store::types::list::{End, List, ListEdit};
     use crate::store::{
         Eviction, KeyHasher, Kind, Recipient, Retry, Rules, ShardSet, SlotRange, Stored, Taken, WakeOn,
@@ -130,13 +131,13 @@ mod tests {
             Retry { command: "blpop", args: <_>::default(), db: 0, protocol: <_>::default(), user: None };
         let (awaited, wake_on) = ([KEY].into_iter().collect(), WakeOn::Type(Kind::List));
         keys.global_mut().blocked.add(Recipient::default(), retry, awaited, wake_on);
-        keys.slice_mut(0).unconfirmed.begin(7, 0);
+        keys.slice_mut(0).unconfirmed.begin(Some(Offset(7)), Offset(0));
 
         change(&mut keys);
         let ledger = keys.slice_mut(0).ledgers.of(&pop).map(|ledger| ledger.was_emptied);
         let seen = [
             (watch.is_broken(), "breaks"),
-            (keys.last_write_to(KEY) == 7, "holds"),
+            (keys.last_write_to(KEY) == Offset(7), "holds"),
             (keys.global().blocked.has_ready(), "wakes"),
             (ledger.is_none(), "forgets"),
             (ledger == Some(true), "empties"),

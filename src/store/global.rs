@@ -9,12 +9,13 @@ use crossbeam_queue::SegQueue;
 
 use super::blocked::BlockedClients;
 use super::{Blocked, Channels, Pop, Publication, ScriptCache, ShardId, Topic};
+use crate::base::{ClientId, Offset};
 use crate::protocol::Output;
 
 /// A connection, from any shard. The id tells it from a later one on the same socket.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Recipient {
-    pub client: u64,
+    pub client: ClientId,
     pub shard: ShardId,
     pub socket: usize,
 }
@@ -25,7 +26,7 @@ pub enum Notice {
     /// The reply of a blocked command, with the offset at which it wrote and what it popped, if it did.
     Served {
         reply: Box<Output>,
-        wrote_at: Option<u64>,
+        wrote_at: Option<Offset>,
         pop: Option<Box<Pop>>,
     },
 }

@@ -14,6 +14,7 @@ use super::{
     Collection, Effect, Entry, GlobalKeyspaceState, KeyHasher, Libraries, Notice, Recipient, SnapshotId,
     Table, Thresholds, Use,
 };
+use crate::base::Offset;
 use crate::base::memory::Exempt;
 use crate::base::time::UnixMs;
 
@@ -38,7 +39,7 @@ pub struct Slice {
     /// Used in the first slice only.
     pub(super) global: GlobalKeyspaceState,
     /// Each with the offset of the write that it depends on, or zero.
-    pub notices: Vec<(Recipient, Notice, u64)>,
+    pub notices: Vec<(Recipient, Notice, Offset)>,
     pub unconfirmed: Unconfirmed,
     pub garbage: Vec<Garbage>,
     /// How many of its shard's claims it has served; see `order::Sequencer`.
@@ -91,14 +92,13 @@ impl Slice {
         self.tables().all(|(_, table)| table.is_empty()) && self.global.libraries.is_empty()
     }
 
-    /// What `unconfirmed` knows the key by.
     #[inline]
-    pub(super) fn hash_of(&self, db: usize, key: &[u8]) -> u64 {
-        key_hash(&self.hasher, db, key)
+    pub(super) fn note_unconfirmed(&mut self, db: usize, key: &[u8]) {
+        self.unconfirmed.add(|| key_hash(&self.hasher, db, key));
     }
 
     #[inline]
-    pub(super) fn last_write_to(&mut self, db: usize, key: &[u8]) -> u64 {
+    pub(super) fn last_write_to(&mut self, db: usize, key: &[u8]) -> Offset {
         self.unconfirmed.last_write_to(|| key_hash(&self.hasher, db, key))
     }
 
@@ -362,7 +362,7 @@ mod tests {
             let mut rng = fastrand::Rng::with_seed(seed);
             let mut slice = Slice::new(KeyHasher::new([seed; 4]));
             let mut running = Vec::new();
-            for id in 0..2 {
+            for id in (0..2).map(SnapshotId::Export) {
                 (0..4000).for_each(|_| write_at_random(&mut slice, &mut rng));
                 slice.start_snapshot(id);
                 running.push((id, contents(&slice), Slice::new(KeyHasher::new([9; 4]))));

@@ -12,6 +12,7 @@ use super::collection::Rebuilder;
 use super::databases::Databases;
 use super::effect::OpenEdit;
 use super::{Effect, Entry, KeyHasher, Libraries, Slice, Table, Thresholds, Use};
+use crate::base::ReplicaToken;
 use crate::base::memory::Exempt;
 
 /// Longer values go out in pieces of this size, to keep each step short.
@@ -26,7 +27,14 @@ const STRIDE: usize = 64;
 /// In place of a database, once the cursor is past them all.
 const END: usize = usize::MAX;
 
-pub type SnapshotId = u64;
+/// Whom a snapshot is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SnapshotId {
+    Savepoint,
+    FullSync(ReplicaToken),
+    /// A file, or a transfer in Redis's format. The number is random.
+    Export(u64),
+}
 
 pub struct Snapshot {
     pub id: SnapshotId,

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use bytes::Bytes;
+use quorate::base::DatasetId;
 use quorate::control::ServerState;
 
 use crate::checks::{Checker, PROMPT};
@@ -145,7 +146,7 @@ impl Checker {
             last: None,
             local_to_come: VecDeque::new(),
             gaps: 0,
-            earlier_breaks: self.servers[process].dataset_id + self.servers[process].demotions,
+            earlier_breaks: self.servers[process].dataset_id.0 + self.servers[process].demotions,
         };
         subscriber.last = subscriber.newest_from(data.last_message, &self.channels.messages);
         self.channels.subscribers.insert(id, subscriber);
@@ -198,8 +199,8 @@ impl Checker {
     }
 
     /// A full sync skips messages, and a demotion drops those that are held. Nothing else excuses a gap.
-    fn breaks_of(&self, subscriber: &Subscriber, dataset_id: u64) -> u64 {
-        dataset_id + self.servers[subscriber.process].demotions - subscriber.earlier_breaks
+    fn breaks_of(&self, subscriber: &Subscriber, dataset_id: DatasetId) -> u64 {
+        dataset_id.0 + self.servers[subscriber.process].demotions - subscriber.earlier_breaks
     }
 
     /// `state` is that of the shard that follows the primary, which is the first to know of a full sync.

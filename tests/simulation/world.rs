@@ -15,6 +15,8 @@ use crate::long_scripts::control_script_clock;
 use crate::network::{End, EndId};
 use crate::planted::Saboteur;
 
+use quorate::base::ReplicaToken;
+
 pub type Micros = u64;
 pub const MS: Micros = 1000;
 
@@ -42,7 +44,7 @@ pub struct World {
     pub processes: Vec<Process>,
     pub workers: Vec<Worker>,
     pub ends: Vec<End>,
-    pub syncs_seen: BTreeSet<u64>,
+    pub syncs_seen: BTreeSet<ReplicaToken>,
     pub checker: Checker,
     pub hindsight: Hindsight,
     pub saboteur: Saboteur,

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use crossbeam_queue::SegQueue;
 
 use super::replsync::register;
-use crate::base::{Id, Offset, Position};
+use crate::base::{Id, Offset, Position, ReplicaToken};
 use crate::commands::call::{integer, keyword};
 use crate::commands::row::*;
 use crate::commands::{Awaited, Error, Next, Outcome, ServerCall, SessionCall};
@@ -176,8 +176,14 @@ fn attach(call: &mut ServerCall, resumption: Option<(u64, Offset)>, is_listener:
         host: options.host.unwrap_or_else(|| call.session.peer.remote.ip().to_string()),
         port: options.port,
     };
-    let mut replica =
-        Replica::new(call.rng.u64(..), Id::random(call.rng), address, call.session.clone(), sync, start);
+    let mut replica = Replica::new(
+        ReplicaToken(call.rng.u64(..)),
+        Id::random(call.rng),
+        address,
+        call.session.clone(),
+        sync,
+        start,
+    );
     replica.redis = Some(Box::new(RedisStream {
         shard: call.shard,
         history: call.server.history.clone(),

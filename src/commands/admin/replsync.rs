@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::base::{Id, Offset, Position};
+use crate::base::{Id, Offset, Position, ReplicaToken};
 use crate::commands::row::*;
 use crate::commands::{Error, Next, Outcome, ServerCall, SessionCall};
 use crate::control::{LinkState, RoleEvent};
@@ -89,8 +89,14 @@ fn open(call: &mut ServerCall) -> Outcome {
         server.replicas.remember(&address, call.now.moment);
     }
     call.change_role(RoleEvent::ReplicaConnected(caller.run_id))?;
-    let mut replica =
-        Replica::new(call.rng.u64(..), caller.run_id, address, call.session.clone(), sync, start);
+    let mut replica = Replica::new(
+        ReplicaToken(call.rng.u64(..)),
+        caller.run_id,
+        address,
+        call.session.clone(),
+        sync,
+        start,
+    );
     replica.effects = effects;
     let (token, links, start) = (replica.token, call.reports.len(), Position { offset: start, ..own });
     call.reply.status(Grant { sync, token, links, link: call.shard, start }.to_string());

@@ -1,6 +1,7 @@
 //! `CLIENT` and its subcommands.
 
-use crate::access::{ClientId, ReplyMode};
+use crate::access::ReplyMode;
+use crate::base::ClientId;
 use crate::base::time::Moment;
 use crate::commands::call::{integer, keyword};
 use crate::commands::{Error, Next, Outcome, ServerCall, SessionCall};
@@ -10,7 +11,7 @@ use crate::protocol::parse_integer;
 use crate::stats::{ClientKind, ClientRow, Report};
 
 pub fn id(call: &mut SessionCall) -> Outcome {
-    call.reply.integer(call.session.id as i64);
+    call.reply.integer(call.session.id.0 as i64);
     Ok(())
 }
 
@@ -189,7 +190,7 @@ pub fn list(call: &mut ServerCall) -> Outcome {
         (Some(b"id"), 1..) => {
             let ids: Option<Vec<i64>> = call.args.map(parse_integer).collect();
             let ids = ids.ok_or_else(|| Error::new("Invalid client ID"))?;
-            let find = |id: i64| rows.binary_search_by_key(&(id as ClientId), |row| row.session.id).ok();
+            let find = |id: i64| rows.binary_search_by_key(&ClientId(id as u64), |row| row.session.id).ok();
             ids.into_iter().filter_map(find).map(|index| &rows[index]).collect()
         }
         _ => return Err(Error::SYNTAX),
@@ -211,7 +212,7 @@ pub fn kill(call: &mut ServerCall) -> Outcome {
             (b"id", _) => {
                 let id = parse_integer(value).filter(|&id| id > 0);
                 let id = id.ok_or_else(|| Error::new("client-id should be greater than 0"))?;
-                rows.retain(|row| row.session.id == id as ClientId);
+                rows.retain(|row| row.session.id == ClientId(id as u64));
             }
             (b"type", _) => kind_named(value).map(|kind| rows.retain(|row| row.kind == kind))?,
             (b"addr", _) => rows.retain(|row| row.session.peer.remote.to_string().as_bytes() == value),
@@ -257,7 +258,7 @@ pub fn unblock(call: &mut ServerCall) -> Outcome {
             ));
         }
     };
-    let client = integer(id)? as ClientId;
+    let client = ClientId(integer(id)? as u64);
     let is_blocked = call
         .reports
         .iter()

@@ -68,7 +68,7 @@ pub fn hello(call: &mut SessionCall) -> Outcome {
     reply.field("server").bulk("redis");
     reply.field("version").bulk(REDIS_VERSION);
     reply.field("proto").integer(protocol as i64);
-    reply.field("id").integer(call.session.id as i64);
+    reply.field("id").integer(call.session.id.0 as i64);
     reply.field("mode").bulk("standalone");
     reply.field("role").bulk(if call.server.is_replica() { "replica" } else { "master" });
     reply.field("modules").array(0);

@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use crate::base::Offset;
 use crate::base::time::{Moment, UnixMs};
 use crate::commands::row::*;
 use crate::commands::{
@@ -165,7 +164,7 @@ fn exec(call: &mut CompoundCall) -> Outcome {
     let has_expired =
         |watching: &WatchedKeys| watching.first_deadline.is_some_and(|deadline| context.keys.now > deadline);
     if watching.is_some_and(|watching| watching.is_broken() || has_expired(&watching)) {
-        context.depends_on = Offset(context.keys.last_write());
+        context.depends_on = context.keys.last_write();
         call.reply.null_array();
         return Ok(());
     }

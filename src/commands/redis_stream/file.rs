@@ -7,8 +7,8 @@ use bytes::Buf;
 
 use super::{Primary, explain};
 use crate::access::Session;
-use crate::base::Offset;
 use crate::base::time::{Moment, Now, UnixMs};
+use crate::base::{ClientId, Offset};
 use crate::commands::call::keyword;
 use crate::commands::{Barrier, BatchContext, CommandScratch, Context, Outcome};
 use crate::config::Config;
@@ -28,7 +28,7 @@ pub struct FileRunner<'a> {
 impl<'a> FileRunner<'a> {
     pub fn new(config: &'a Config) -> FileRunner<'a> {
         let nowhere = Address::Unix("");
-        let session = Session::new(0, Peer { remote: nowhere, local: nowhere, fd: -1 }, Moment(0));
+        let session = Session::new(ClientId(0), Peer { remote: nowhere, local: nowhere, fd: -1 }, Moment(0));
         // Scripts write as on a primary.
         let mut own = config.clone();
         own.replicaof = None;

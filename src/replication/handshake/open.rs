@@ -5,7 +5,7 @@ use std::fmt;
 use bytes::Bytes;
 
 use super::{Caller, VERSION, name_of, named, number, parse_status};
-use crate::base::Position;
+use crate::base::{Position, ReplicaToken};
 use crate::protocol::{Args, encode_request};
 use crate::replication::{EffectsVersion, SyncKind};
 use crate::store::MAX_SHARDS;
@@ -80,7 +80,7 @@ impl Open {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Grant {
     pub sync: SyncKind,
-    pub token: u64,
+    pub token: ReplicaToken,
     pub links: usize,
     /// Which of them this connection has become.
     pub link: usize,
@@ -99,7 +99,7 @@ impl Grant {
         parse_status(line, |words| {
             let grant = Grant {
                 sync: named(&[("full", SyncKind::Full), ("partial", SyncKind::Partial)], words.next()?)?,
-                token: number(words.next()?)?,
+                token: ReplicaToken(number(words.next()?)?),
                 links: number(words.next()?)?,
                 link: number(words.next()?)?,
                 start: Position::parse(words)?,
@@ -111,7 +111,7 @@ impl Grant {
 
 /// A replica's request on each further link.
 pub struct Join {
-    pub token: u64,
+    pub token: ReplicaToken,
     pub link: usize,
 }
 
@@ -121,6 +121,6 @@ impl Join {
     }
 
     pub fn parse(mut args: Args) -> Option<Join> {
-        Some(Join { token: number(args.next()?)?, link: number(args.next()?)? })
+        Some(Join { token: ReplicaToken(number(args.next()?)?), link: number(args.next()?)? })
     }
 }

@@ -6,10 +6,11 @@ use futures::channel::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use futures::stream::{self, LocalBoxStream, SelectAll};
 use futures::{FutureExt, Stream, StreamExt};
 
+use crate::base::ReplicaToken;
 use crate::replication::wire::{Ack, EVENTS_REQUEST, decode_own_sync_replicas};
 
 pub struct LinkEvent {
-    pub token: u64,
+    pub token: ReplicaToken,
     /// `None` if the replica sent something else.
     pub ack: Option<Ack>,
     pub wants_events: bool,
@@ -21,7 +22,7 @@ pub struct LinkEvent {
 pub struct Actors(SelectAll<LocalBoxStream<'static, LinkEvent>>);
 
 impl Actors {
-    pub fn spawn(&mut self, token: u64) -> UnboundedSender<Bytes> {
+    pub fn spawn(&mut self, token: ReplicaToken) -> UnboundedSender<Bytes> {
         let (address, mailbox) = mpsc::unbounded();
         self.0.push(LinkActor { token, mailbox, unread: Vec::new() }.run().boxed_local());
         address
@@ -33,7 +34,7 @@ impl Actors {
 }
 
 struct LinkActor {
-    token: u64,
+    token: ReplicaToken,
     mailbox: UnboundedReceiver<Bytes>,
     unread: Vec<u8>,
 }

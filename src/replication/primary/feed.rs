@@ -19,7 +19,7 @@ use crate::replication::heartbeat::Heartbeat;
 use crate::replication::local::PrimaryNews;
 use crate::replication::wire::{Header, Kind};
 use crate::replication::{Actors, Backlog, EffectsVersion, Replica};
-use crate::store::{Slice, SlotRange};
+use crate::store::{Slice, SlotRange, SnapshotId};
 
 const MIN_CHUNK: usize = 64 * 1024;
 const MAX_CHUNK: usize = 2 << 20;
@@ -77,7 +77,7 @@ impl Feed {
     }
 
     pub fn full(replica: Arc<Replica>, news: &PrimaryNews, slice: &mut Slice, now: Moment) -> Feed {
-        slice.start_snapshot(replica.token);
+        slice.start_snapshot(SnapshotId::FullSync(replica.token));
         Feed { behind_snapshot: Some(Output::default()), ..Feed::new(replica, news, now) }
     }
 
@@ -166,7 +166,7 @@ impl Feed {
             .clamp(MIN_CHUNK, MAX_CHUNK);
         let mut chunk = Vec::with_capacity(len + len / 4);
         chunk.resize(Header::LEN, 0);
-        let complete = slice.read_snapshot(self.replica.token, &mut chunk, len);
+        let complete = slice.read_snapshot(SnapshotId::FullSync(self.replica.token), &mut chunk, len);
         if !self.admit(&chunk) {
             return;
         }
@@ -230,7 +230,7 @@ impl Feed {
 mod tests {
     use super::*;
     use crate::access::Session;
-    use crate::base::Id;
+    use crate::base::{ClientId, Id, ReplicaToken};
     use crate::net::{Address, Endpoint, Peer};
     use crate::replication::SyncKind;
     use crate::store::{Effect, KeyHasher, Thresholds, Use};
@@ -241,9 +241,15 @@ mod tests {
 
     fn first_release(sync: SyncKind) -> Arc<Replica> {
         let (run_id, address) = (Id::random(&mut fastrand::Rng::with_seed(0)), Address::Unix(""));
-        let session = Session::new(1, Peer { remote: address, local: address, fd: 0 }, NOW);
-        let mut replica =
-            Replica::new(1, run_id, Endpoint::new("replica", 1).unwrap(), session, sync, Offset(0));
+        let session = Session::new(ClientId(1), Peer { remote: address, local: address, fd: 0 }, NOW);
+        let mut replica = Replica::new(
+            ReplicaToken(1),
+            run_id,
+            Endpoint::new("replica", 1).unwrap(),
+            session,
+            sync,
+            Offset(0),
+        );
         replica.effects = EffectsVersion::FIRST;
         Arc::new(replica)
     }

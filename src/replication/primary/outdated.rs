@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::base::Id;
+use crate::base::{Id, ReplicaToken};
 use crate::net::Endpoint;
 use crate::replication::EffectsVersion;
 
@@ -12,7 +12,7 @@ pub struct Outdated {
     pub run_id: Id,
     pub address: Endpoint,
     /// Of the sync that this has ended, if there was one.
-    pub token: Option<u64>,
+    pub token: Option<ReplicaToken>,
     pub knows: EffectsVersion,
     pub needs: EffectsVersion,
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 
 use crate::access::Session;
 use crate::base::time::Moment;
-use crate::base::{Id, Offset};
+use crate::base::{Id, Offset, ReplicaToken};
 use crate::net::Endpoint;
 use crate::replication::redis::RedisStream;
 use crate::replication::{EffectsVersion, Outdated};
@@ -19,7 +19,7 @@ pub enum SyncKind {
 
 pub struct Replica {
     /// What its other links present to join the first.
-    pub token: u64,
+    pub token: ReplicaToken,
     pub run_id: Id,
     /// Where it serves clients.
     pub address: Endpoint,
@@ -48,7 +48,7 @@ pub struct Replica {
 
 impl Replica {
     pub fn new(
-        token: u64,
+        token: ReplicaToken,
         run_id: Id,
         address: Endpoint,
         session: Session,

@@ -4,9 +4,9 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use super::stream::Stream;
-use crate::access::{ClientId, Session};
-use crate::base::Offset;
+use crate::access::Session;
 use crate::base::time::Moment;
+use crate::base::{ClientId, Offset};
 use crate::net::{Endpoint, Network, Peer, SocketId};
 use crate::replication::connection::Connection;
 use crate::replication::exchange::{Exchange, Login, Refusal};

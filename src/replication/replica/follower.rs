@@ -5,9 +5,9 @@ use std::fmt::Display;
 
 use super::attempt::Attempt;
 use super::stream::Stream;
-use crate::access::{ClientId, Session};
+use crate::access::Session;
 use crate::base::time::Moment;
-use crate::base::{Offset, Position};
+use crate::base::{ClientId, Offset, Position};
 use crate::config::Config;
 use crate::net::{Endpoint, Network, Peer, SocketId};
 use crate::replication::backoff::Backoff;

@@ -3,9 +3,8 @@
 use std::fmt::{Display, Write};
 use std::sync::Arc;
 
-use crate::access::ClientId;
 use crate::base::time::Moment;
-use crate::base::{Offset, memory};
+use crate::base::{ClientId, Offset, memory};
 use crate::control::{LinkState, ReplicaStatus, ServerState};
 use crate::net::Endpoint;
 use crate::shard::{LinkSample, Sample, Shared};
@@ -101,7 +100,7 @@ fn links(page: &mut Page, server: &ServerState, shards: &[(usize, Arc<Sample>)],
         for (id, shard) in shards {
             let link =
                 shard.links.iter().find(|link| known.is_connected && Some(link.client) == known.client);
-            let down = LinkSample { client: 0, unsent: 0, last_heard: known.last_heard };
+            let down = LinkSample { client: ClientId::default(), unsent: 0, last_heard: known.last_heard };
             links.push((of_shard(*id, labels_of(known.address, known.client)), *link.unwrap_or(&down)));
         }
     }

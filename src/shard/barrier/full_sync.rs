@@ -27,8 +27,8 @@ pub(super) fn replace_data(start: &Position, loses_nothing: bool, draft: &mut Dr
     draft.server.replicas.drop_all("a full sync has replaced this server's data");
     draft.server.storage.break_log();
     draft.server.storage.lacks_synced_data = draft.server.config.persistence.is_log_on;
-    (draft.server.history, draft.server.dataset_id, *draft.offset) =
-        (start.history.clone(), draft.server.dataset_id + 1, start.offset);
+    draft.server.dataset_id.advance();
+    (draft.server.history, *draft.offset) = (start.history.clone(), start.offset);
     draft.change_role(RoleEvent::InStep);
     if !is_kept {
         return;

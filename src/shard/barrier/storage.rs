@@ -17,6 +17,7 @@ use crate::log::{Generation, Log, LogProgress};
 use crate::replication::PromotionPlan;
 use crate::shard::host::Host;
 use crate::shard::message::Backfill;
+use crate::store::SnapshotId;
 
 /// A restart waits longer than a promotion, as its replicas may be starting too.
 const RESTART_PATIENCE: u32 = 3;
@@ -72,8 +73,11 @@ pub(super) fn start_what_is_due(draft: &mut Draft<impl Host>) {
 }
 
 pub(super) fn start_export(draft: &mut Draft<impl Host>) -> (Arc<Export>, ExportReceiver) {
-    let (export, mut receiver) =
-        Export::new(draft.rng.u64(..), draft.server.config.shards, draft.server.repl_state(*draft.offset));
+    let (export, mut receiver) = Export::new(
+        SnapshotId::Export(draft.rng.u64(..)),
+        draft.server.config.shards,
+        draft.server.repl_state(*draft.offset),
+    );
     receiver.discards.clone_from(&draft.server.storage.discards);
     draft.server.storage.exports.push(export.clone());
     (export, receiver)
@@ -162,7 +166,7 @@ fn restore(recovered: Recovered, draft: &mut Draft<impl Host>) -> Backfill {
         (repl_state.position.history, repl_state.position.offset, repl_state.siblings);
     repl_state.replicas.iter().for_each(|address| draft.server.replicas.remember(address, now.moment));
     draft.server.redis.replica_seen = repl_state.has_redis_kin.then_some(now.moment);
-    draft.server.dataset_id += 1;
+    draft.server.dataset_id.advance();
     draft.server.recording |= !repl_state.replicas.is_empty() || !draft.server.siblings.is_empty();
     let (storage, progress) =
         (&mut draft.server.storage, Arc::new(LogProgress::new(draft.server.config.shards, *draft.offset)));

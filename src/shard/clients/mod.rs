@@ -9,7 +9,7 @@ use std::ops::{Index, IndexMut};
 
 use super::env::TICK;
 use super::{Env, Host};
-use crate::access::ClientId;
+use crate::base::ClientId;
 use crate::base::time::Moment;
 use crate::commands::Next;
 use crate::net::SocketId;

@@ -109,7 +109,7 @@ impl KeyWaits {
 
     pub fn deliver(
         &mut self,
-        (recipient, mut notice, depends_on): (Recipient, Notice, u64),
+        (recipient, mut notice, depends_on): (Recipient, Notice, Offset),
         clients: &mut Clients,
         confirmations: &mut Confirmations,
         env: &Env<impl Host>,
@@ -140,8 +140,7 @@ impl KeyWaits {
                     Reply::new(&mut client.sender.queued, wait.blocked.retry.protocol).append(&mut reply);
                 }
                 if let Some(offset) = wrote_at {
-                    client.client_state_mut().session.last_write =
-                        Some((env.server.dataset_id, Offset(offset)));
+                    client.client_state_mut().session.last_write = Some((env.server.dataset_id, offset));
                 }
                 clients.resume(socket);
             }
@@ -150,7 +149,7 @@ impl KeyWaits {
         confirmations.hold(
             socket,
             clients,
-            iter::once(Dependent { start, len, offset: Offset(depends_on), pop }),
+            iter::once(Dependent { start, len, offset: depends_on, pop }),
             is_push,
             env,
         );

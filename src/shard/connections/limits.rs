@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::access::{ClientId, Login};
+use crate::access::Login;
+use crate::base::ClientId;
 use crate::base::time::Moment;
 use crate::net::SocketId;
 use crate::shard::clients::{Client, Clients};

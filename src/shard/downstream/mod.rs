@@ -19,7 +19,7 @@ use crate::net::SocketId;
 use crate::replication::redis::RedisFeed;
 use crate::replication::wire::{Ack, EVENTS_REQUEST_LASTS};
 use crate::replication::{Actors, Backlog, Feed, LinkEvent, Replica, SyncKind};
-use crate::store::{ShardSet, Slice};
+use crate::store::{ShardSet, Slice, SnapshotId};
 
 pub struct Downstream {
     backlog: Backlog,
@@ -200,8 +200,8 @@ impl Downstream {
         self.feeds.iter().any(Feed::has_room_for_chunk)
     }
 
-    pub fn needs_snapshot(&self, id: u64) -> bool {
-        self.feeds.iter().any(|feed| feed.replica.token == id && feed.is_in_snapshot())
+    pub fn needs_snapshot(&self, id: SnapshotId) -> bool {
+        self.feeds.iter().any(|feed| SnapshotId::FullSync(feed.replica.token) == id && feed.is_in_snapshot())
     }
 
     /// Takes one step of each, which needs no ticket.

@@ -3,8 +3,6 @@
 use super::Keyspace;
 use crate::store::{Effect, SnapshotId};
 
-const SAVEPOINT: SnapshotId = 0;
-
 /// It must be released or rolled back within its batch.
 #[must_use]
 pub struct Savepoint {
@@ -17,14 +15,16 @@ impl Keyspace<'_> {
         assert!(self.is_whole, "any key may be written");
         let slices = self.space.slices.iter_mut().flatten();
         let notices = slices.map(|slice| {
-            slice.start_snapshot(SAVEPOINT);
+            slice.start_snapshot(SnapshotId::Savepoint);
             slice.notices.len()
         });
         Savepoint { notices: notices.collect(), effects: self.space.journal.effects.len() }
     }
 
     pub fn release(&mut self, _: Savepoint) {
-        self.space.slices.iter_mut().flatten().for_each(|slice| drop(slice.end_snapshot(SAVEPOINT)));
+        for slice in self.space.slices.iter_mut().flatten() {
+            slice.end_snapshot(SnapshotId::Savepoint);
+        }
     }
 
     /// Replicas, the log and subscribers never learn of what is taken back.
@@ -34,7 +34,7 @@ impl Keyspace<'_> {
         self.space.journal.effects.truncate(savepoint.effects);
         for (slice, notices) in self.space.slices.iter_mut().flatten().zip(savepoint.notices) {
             slice.notices.truncate(notices);
-            slice.end_snapshot(SAVEPOINT).restore(slice, thresholds, usage);
+            slice.end_snapshot(SnapshotId::Savepoint).restore(slice, thresholds, usage);
         }
     }
 

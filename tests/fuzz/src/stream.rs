@@ -2,8 +2,8 @@
 
 use std::net::SocketAddr;
 
-use quorate::base::Offset;
 use quorate::base::time::Moment;
+use quorate::base::{ClientId, Offset};
 use quorate::config::Config;
 use quorate::control::ServerState;
 use quorate::net::{Address, Endpoint, Network, Peer, SocketId};
@@ -45,7 +45,7 @@ pub fn replication(input: &[u8]) {
     let mut follower = Follower::new(Endpoint { host: "primary".into(), port: 1 });
     let (mut void, mut store) = (Void::default(), Store::new());
     let start = SERVER.with(|state| {
-        follower.dial_if_due(&state.as_local(Offset(0)), || 1, &mut void, NOW);
+        follower.dial_if_due(&state.as_local(Offset(0)), || ClientId(1), &mut void, NOW);
         state.position(Offset(0))
     });
     let address = Address::Ip(SocketAddr::from(([127, 0, 0, 1], 1)));

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
 use quorate::base::time::Moment;
-use quorate::base::{Id, Offset};
+use quorate::base::{DatasetId, Id, Offset};
 use quorate::commands::Error;
 use quorate::control::{Fitness, LinkState, ServerState};
 use quorate::log::LogProgress;
@@ -47,7 +47,7 @@ pub struct Server {
     /// How often it may have stepped down with messages held for its replicas.
     pub demotions: u64,
     pub terms: Terms,
-    pub stored_era: u64,
+    pub stored_era: DatasetId,
     /// As of its last turn, with the history then.
     pub log: Option<(Id, Arc<LogProgress>)>,
     /// Whether it is to be a primary once it has caught up.
@@ -55,7 +55,7 @@ pub struct Server {
     /// How the last batch's writes were refused, if they were.
     refusal: Option<Error>,
     last_ticket: Option<Ticket>,
-    pub dataset_id: u64,
+    pub dataset_id: DatasetId,
     blocked: Blocked,
 }
 
@@ -145,7 +145,7 @@ impl Checker {
             is_failing_over: false,
             demotions: 0,
             terms: Terms::default(),
-            stored_era: 0,
+            stored_era: DatasetId::default(),
             log: None,
             refusal: None,
             position: Position { history: state.history.id, offset: Offset(0) },
@@ -153,7 +153,7 @@ impl Checker {
             last_seen_as_replica: None,
             steady_replicas: None,
             last_ticket: None,
-            dataset_id: 0,
+            dataset_id: DatasetId::default(),
             blocked: Blocked::default(),
         });
     }

@@ -2,6 +2,7 @@
 
 use super::check::{Denial, check};
 use crate::access::{Login, Session, UserId, Users};
+use crate::base::ClientId;
 use crate::base::time::Now;
 use crate::commands::client_state::ClientModes;
 use crate::commands::connection::client::describe;
@@ -150,7 +151,7 @@ impl ClientState {
 /// For a blocked command that is about to run again, perhaps under other rules.
 pub fn authorize_retry(
     user: Option<UserId>,
-    (client, db): (u64, usize),
+    (client, db): (ClientId, usize),
     command: &Command,
     args: Args,
     server: &ServerState,
