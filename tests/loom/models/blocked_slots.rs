@@ -1,5 +1,6 @@
 //! A write that comes after a blocking command in the order knows of its slot.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
 use quorate_loom::base::time::UnixMs;
@@ -13,7 +14,7 @@ const KEY: &[u8] = &[1];
 /// `earlier_key` is that of another connection, which stops blocking meanwhile.
 fn check(earlier_key: Option<&'static [u8]>) {
     model_with_preemptions(4, move || {
-        let shared = Arc::new((Sequencer::new(0), Arc::new(BlockedSlots::default())));
+        let shared = Rc::new((Sequencer::new(0), Arc::new(BlockedSlots::default())));
         let earlier = earlier_key.map(|key| shared.1.declare([key].into_iter()));
         let leaver = earlier.map(|guard| loom::thread::spawn(|| drop(guard)));
         let blocker = spawn(&shared, |(sequencer, slots)| {

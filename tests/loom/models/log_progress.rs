@@ -1,6 +1,6 @@
 //! The marks of the logs never pass a frame that is still owed, and those who wait for them are woken.
 
-use std::sync::Arc;
+use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use quorate_loom::base::Offset;
@@ -49,7 +49,7 @@ fn the_marks_pass_no_frame_on_its_way_between_shards_or_stages() {
 fn the_last_shard_to_finish_moves_the_mark_and_wakes_a_waiter() {
     for stage in [Stage::Unwritten, Stage::Unsynced] {
         model_with_preemptions(2, move || {
-            let progress = Arc::new(LogProgress::new(2, Offset(0)));
+            let progress = Rc::new(LogProgress::new(2, Offset(0)));
             let is_for_sync = matches!(stage, Stage::Unsynced);
             let mark = if is_for_sync { LogProgress::synced } else { LogProgress::written };
             (0..2).for_each(|shard| _ = progress.owe(shard, stage, Some(FIRST)));
@@ -72,7 +72,7 @@ fn the_last_shard_to_finish_moves_the_mark_and_wakes_a_waiter() {
 #[test]
 fn a_wish_for_a_sync_is_seen_by_a_shard_that_has_just_written_or_wakes_it() {
     loom::model(|| {
-        let progress = Arc::new(LogProgress::new(1, Offset(0)));
+        let progress = Rc::new(LogProgress::new(1, Offset(0)));
         let waiter = spawn(&progress, |progress| progress.want_sync(FIRST).contains(0));
         let logger = spawn(&progress, |progress| {
             progress.owe(0, Stage::Unsynced, Some(FIRST));

@@ -8,7 +8,7 @@ mod slices;
 mod tickets;
 mod waiters;
 
-use std::sync::Arc;
+use std::rc::Rc;
 
 use loom::thread::JoinHandle;
 use quorate_loom::base::time::UnixMs;
@@ -21,7 +21,8 @@ fn model_with_preemptions(bound: usize, model: impl Fn() + Send + Sync + 'static
     builder.check(model);
 }
 
-fn spawn<S: 'static, T: 'static>(shared: &Arc<S>, run: impl FnOnce(&S) -> T + 'static) -> JoinHandle<T> {
+/// Loom's threads take turns on one real thread, so an `Rc` can be shared among them, and orders nothing.
+fn spawn<S: 'static, T: 'static>(shared: &Rc<S>, run: impl FnOnce(&S) -> T + 'static) -> JoinHandle<T> {
     let shared = shared.clone();
     loom::thread::spawn(move || run(&shared))
 }

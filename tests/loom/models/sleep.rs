@@ -1,6 +1,6 @@
 //! A shard never sleeps through a call. If it did, loom would report a deadlock.
 
-use std::sync::Arc;
+use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use loom::sync::mpsc::channel;
@@ -13,7 +13,7 @@ use crate::{model_with_preemptions, spawn};
 fn a_shard_finds_what_each_caller_has_left() {
     model_with_preemptions(4, || {
         // The news is relaxed, so only the call itself makes it seen.
-        let shared = Arc::new((SleepState::default(), [AtomicBool::new(false), AtomicBool::new(false)]));
+        let shared = Rc::new((SleepState::default(), [AtomicBool::new(false), AtomicBool::new(false)]));
         let (doorbell, rings) = channel();
         let callers = [0, 1].map(|caller| {
             let doorbell = doorbell.clone();

@@ -3,7 +3,7 @@
 //! `Slice::run` checks the order, and that the slice has one holder at a time. If a wake-up is lost or a step
 //! never comes due, the owner sleeps for good, which loom reports as a deadlock.
 
-use std::sync::Arc;
+use std::rc::Rc;
 
 use loom::sync::mpsc::{Sender, channel};
 use quorate_loom::base::time::UnixMs;
@@ -53,7 +53,7 @@ fn run_alone(sequencer: &Sequencer, slice: &mut Slice) {
 /// The owner starts asleep. It goes on until every claim is served and it has its slice back.
 fn check(others: [Other; 2], has_own_batches: bool) {
     model_with_preemptions(3, move || {
-        let (sequencer, (sender, mailbox)) = (Arc::new(Sequencer::new(1)), channel());
+        let (sequencer, (sender, mailbox)) = (Rc::new(Sequencer::new(1)), channel());
         sequencer.park(OWNER, Box::default());
         let threads = others.map(|other| {
             let owner = sender.clone();

@@ -1,6 +1,6 @@
 //! The word that holds the ticket, the offset and the gate.
 
-use std::sync::Arc;
+use std::rc::Rc;
 
 use loom::cell::Cell;
 use quorate_loom::base::Offset;
@@ -12,7 +12,7 @@ use crate::{spawn, ticket};
 #[test]
 fn tickets_are_distinct_and_offsets_are_dense_in_their_order() {
     loom::model(|| {
-        let sequencer = Arc::new(Sequencer::new(0));
+        let sequencer = Rc::new(Sequencer::new(0));
         let shards = [(Advance::Next, 5), (Advance::Next, 4), (Advance::Stay, 5)].map(|(advance, now)| {
             spawn(&sequencer, move |sequencer| {
                 let stamp = sequencer.take_ticket(UnixMs(now), advance, || true).unwrap();
@@ -35,7 +35,7 @@ fn tickets_are_distinct_and_offsets_are_dense_in_their_order() {
 #[test]
 fn a_write_comes_wholly_before_a_barrier_or_wholly_after_it() {
     loom::model(|| {
-        let shared = Arc::new((Sequencer::new(0), Cell::new(false)));
+        let shared = Rc::new((Sequencer::new(0), Cell::new(false)));
         let writers = [(); 2].map(|()| {
             spawn(&shared, |(sequencer, has_new_role)| {
                 let stamp = ticket(sequencer, Advance::Next)?;
@@ -60,7 +60,7 @@ fn a_write_comes_wholly_before_a_barrier_or_wholly_after_it() {
 #[test]
 fn two_barriers_never_overlap() {
     loom::model(|| {
-        let shared = Arc::new((Sequencer::new(0), Cell::new(0)));
+        let shared = Rc::new((Sequencer::new(0), Cell::new(0)));
         let barrier = |(sequencer, barriers): &(Sequencer, Cell<u64>)| {
             let Some(stamp) = ticket(sequencer, Advance::CloseGate) else { return 0 };
             assert_eq!(stamp.offset.0, barriers.replace(stamp.offset.0 + 1));

@@ -2,7 +2,7 @@
 //! announcements. At least one of the two must see the other.
 
 use std::ops::RangeInclusive;
-use std::sync::Arc;
+use std::rc::Rc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use quorate_loom::base::Offset;
@@ -19,7 +19,7 @@ fn positions(first: u64, last: u64) -> Option<RangeInclusive<Offset>> {
 fn an_acknowledgement_is_seen_by_a_new_waiter_or_wakes_it() {
     for earlier in [None, positions(1, 2), positions(8, 9)] {
         loom::model(move || {
-            let shared = Arc::new((Sequencer::new(1), AtomicU64::new(3)));
+            let shared = Rc::new((Sequencer::new(1), AtomicU64::new(3)));
             shared.0.announce_waiters(0, earlier.as_ref());
             let link = spawn(&shared, |(sequencer, acknowledged)| {
                 let before = acknowledged.fetch_max(4, SeqCst);
@@ -37,7 +37,7 @@ fn an_acknowledgement_is_seen_by_a_new_waiter_or_wakes_it() {
 #[test]
 fn a_reported_sync_is_seen_by_a_new_waiter_or_wakes_it() {
     loom::model(|| {
-        let shared = Arc::new((Sequencer::new(1), AtomicBool::new(false)));
+        let shared = Rc::new((Sequencer::new(1), AtomicBool::new(false)));
         let link = spawn(&shared, |(sequencer, has_synced)| {
             has_synced.store(true, SeqCst);
             sequencer.awaits_syncs(0)
@@ -53,7 +53,7 @@ fn a_reported_sync_is_seen_by_a_new_waiter_or_wakes_it() {
 #[test]
 fn no_shard_keeps_frames_back_from_a_new_waiter() {
     loom::model(|| {
-        let sequencer = Arc::new(Sequencer::new(1));
+        let sequencer = Rc::new(Sequencer::new(1));
         sequencer.count_waiting_shard(true);
         let leaver = spawn(&sequencer, |sequencer| sequencer.count_waiting_shard(false));
         let waiter = spawn(&sequencer, |sequencer| {
