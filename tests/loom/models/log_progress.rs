@@ -17,7 +17,7 @@ const FIRST: Offset = Offset(1);
 fn check_hand_over(origin: ShardId, logger: ShardId) {
     model_with_preemptions(3, move || {
         let shared =
-            Arc::new((Sequencer::new(0), LogProgress::new(2, Offset(0)), <[AtomicBool; 2]>::default()));
+            Rc::new((Sequencer::new(0), LogProgress::new(2, Offset(0)), <[AtomicBool; 2]>::default()));
         // Messages put these steps of the two shards in one sequence.
         let batch = spawn(&shared, move |(sequencer, progress, [is_written, is_synced])| {
             progress.owe(origin, Stage::Running, Some(sequencer.offset().next()));
