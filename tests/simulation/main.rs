@@ -17,6 +17,7 @@ mod network;
 mod outages;
 mod planted;
 mod promises;
+mod replaced_source;
 mod report;
 mod scenario;
 mod scripts;

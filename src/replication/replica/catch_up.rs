@@ -88,11 +88,16 @@ impl CatchUp {
                 let lingers = source.answer.role == PeerRole::Yielding;
                 source.leave_at.get_or_insert(if lingers { now + timeout } else { now });
             }
-            if source.leave_at.is_none_or(|at| now < at) && link.last_failure().is_none() {
+            // The link has given this server the source's present history, which may lack what it had named.
+            let named = &source.answer.position;
+            let is_replaced = link.is_following()
+                && own.history.kinship(&named.history).is_none_or(|kin| kin.shared < named.offset);
+            if source.leave_at.is_none_or(|at| now < at) && link.last_failure().is_none() && !is_replaced {
                 return None;
             }
             link.disconnect(network);
-            if let Some(why) = link.last_failure().filter(|_| !own.continues(&source.answer.position)) {
+            let failure = link.last_failure().or(is_replaced.then_some("a full sync has replaced its data"));
+            if let Some(why) = failure.filter(|_| !own.continues(named)) {
                 let peer = source.peer.clone();
                 self.give_up_on(peer, why);
             }
