@@ -248,3 +248,20 @@ fn a_refusal_ends_a_failover_only_if_no_earlier_request_may_have_been_granted() 
         assert_eq!(old.info("role"), role);
     }
 }
+
+#[test]
+fn a_replica_that_slept_through_a_failover_catches_up_when_a_person_promotes_it() {
+    let mut first = Server::start(2);
+    let [mut second, witness, mut sleeper] = [(); 3].map(|()| replica_at_fixed_port(&first, ""));
+    assert_eq!(first.client().pipeline(["SET a 1", "WAIT 3 0"])[1].integer(), 3);
+    sleeper.terminate();
+    fail_over(&first, &second);
+    await_following(&witness, &second);
+    first.terminate();
+    assert_eq!(second.client().pipeline(["SET a 2", "WAIT 1 0"])[1].integer(), 1);
+    let options = following(&second);
+    second.terminate();
+    sleeper.restart(2, &options);
+    sleeper.promote();
+    sleeper.check("GET a", "2");
+}

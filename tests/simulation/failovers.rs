@@ -193,11 +193,18 @@ impl Scenario {
     }
 
     fn promote(&mut self, heir: MachineId) {
-        let histories: Vec<_> = (0..self.machines)
-            .filter_map(|machine| Some(self.world.borrow().state_on(machine)?.history.id))
-            .collect();
-        // For a person, a replica takes nothing from a sibling that has been through a promotion that it has missed.
-        if self.rng.u8(..3) == 0 || histories.iter().any(|&history| history != histories[0]) {
+        let lineage_of = |machine| {
+            self.world
+                .borrow()
+                .state_on(machine)
+                .map(|state| (state.history.id, state.config.replicaof.clone()))
+        };
+        let own = lineage_of(heir);
+        let is_apart =
+            |(history, primary)| own.as_ref().is_none_or(|own| own.0 != history && own.1 != primary);
+        let has_missed_failover = (0..self.machines).filter_map(lineage_of).any(is_apart);
+        // For a person, a replica takes nothing from a sibling that has another history and another primary.
+        if self.rng.u8(..3) == 0 || has_missed_failover {
             self.reach("promotion by a Sentinel");
             self.world.borrow_mut().machines[heir].follows = None;
             let promote = vec!["CLIENT SETNAME sentinel-0-cmd".into(), "REPLICAOF NO ONE".into()];

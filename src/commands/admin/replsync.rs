@@ -191,7 +191,7 @@ fn join(call: &mut SessionCall) -> Outcome {
 }
 
 fn ask(call: &mut ServerCall) -> Outcome {
-    let Ask { caller, purpose, former } = Ask::parse(call.args).map_err(Error::new)?;
+    let Ask { caller, purpose, former, compares_primaries } = Ask::parse(call.args).map_err(Error::new)?;
     let (server, address) = (&mut *call.server, caller.address(call.session.peer.remote.ip()));
     if server.storage.loading.is_some() {
         return Err(Error::LOADING);
@@ -241,6 +241,8 @@ fn ask(call: &mut ServerCall) -> Outcome {
         (false, true) => PeerRole::Yielding,
         (false, false) => PeerRole::Primary,
     };
-    call.reply.status(Answer { role, under_redis: server.position_under_redis(), position }.to_string());
+    let (has_same_primary, under_redis) =
+        (has_same_primary && compares_primaries, server.position_under_redis());
+    call.reply.status(Answer { role, has_same_primary, under_redis, position }.to_string());
     Ok(())
 }

@@ -69,7 +69,7 @@ impl SiblingAnnouncer {
             peers.iter().filter(|&peer| self.calls.iter().all(|(called, ..)| called != peer)).peekable();
         if due.peek().is_some() {
             let caller = Caller::new(server, server.position());
-            let request = Ask { caller, purpose, former }.encode();
+            let request = Ask { caller, purpose, former, compares_primaries: false }.encode();
             let requests = due.map(|peer| (peer.clone(), request.clone()));
             self.query
                 .insert(PeerQuery::new(requests, Login::new(server.config), timeout, false, now))

@@ -33,8 +33,12 @@ struct Source {
 impl CatchUp {
     pub fn new(server: &LocalServer, plan: &PromotionPlan, now: Moment) -> CatchUp {
         let request = |peer: &Endpoint, purpose| {
-            let ask =
-                Ask { caller: Caller::new(server, server.position()), purpose, former: plan.former.clone() };
+            let ask = Ask {
+                caller: Caller::new(server, server.position()),
+                purpose,
+                former: plan.former.clone(),
+                compares_primaries: true,
+            };
             (peer.clone(), ask.encode())
         };
         let former = plan.former.as_ref().filter(|_| plan.deposes);
@@ -115,10 +119,11 @@ impl CatchUp {
 
     fn choose(&mut self, own: &Position, deposes: bool, is_empty: bool) -> Option<Source> {
         let is_blank = is_empty && own.offset == Offset(0);
-        let has_more = |Answer { role, position, .. }: &Answer| {
+        let has_more = |Answer { role, has_same_primary, position, .. }: &Answer| {
             // A copy that somebody has promoted apart has writes that were never meant for this history.
-            let is_kin =
-                deposes || position.history.kinship(&own.history).is_some_and(|kin| kin.is_same_primary);
+            let is_kin = deposes
+                || *has_same_primary
+                || position.history.kinship(&own.history).is_some_and(|kin| kin.is_same_primary);
             let is_ahead = position.offset > own.offset || *role == PeerRole::Yielding;
             // The primary crashed and went on without this server's last writes. Its log lacked them, so it had
             // not answered them, whereas the sibling may have confirmed what came after.
