@@ -167,7 +167,8 @@ fn a_lowered_limit_is_reached_with_no_client_asking_and_without_overshooting() {
         // These are freed in the background, which must not be taken for having freed nothing.
         write(&mut client, 0..8, 1, set("large", 2_000_000));
         let limit = allow_more(&server, -12 * MIB);
-        eventually("it is under the limit", || counted(&server) <= limit);
+        // `INFO` counts what it takes itself, which is gone again before a round of eviction could see it.
+        eventually("it is under the limit", || counted(&server) <= limit + MIB / 8);
         assert!(counted(&server) > limit - 4 * MIB);
     }
 }
