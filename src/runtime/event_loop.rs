@@ -87,6 +87,10 @@ pub fn take_events(shard: &mut ShardIo<Driver>) {
     for _ in 0..mail {
         let Some(mail) = shard.env.host.mailbox().take() else { break };
         open(shard, mail);
+        if shard.has_change_to_adopt() {
+            // The turn may leave it at rest, with mail unread.
+            return shard.env.host.mailbox().wake();
+        }
     }
 }
 

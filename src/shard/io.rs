@@ -88,7 +88,16 @@ impl<H: Host> ShardIo<H> {
         let owner = self.owner_of(socket);
         self.env.stats.replication_bytes_in += if owner == Owner::Client { 0 } else { bytes.len() as u64 };
         match owner {
-            Owner::Client => self.clients.handle_bytes(socket, bytes, &mut self.env),
+            Owner::Client => {
+                if !self.clients.handle_bytes(socket, bytes, &mut self.env) {
+                    self.connections.disconnect(
+                        socket,
+                        &mut self.clients,
+                        &mut self.confirmations,
+                        &self.env.server,
+                    );
+                }
+            }
             Owner::Downstream => self.downstream.handle_bytes(socket, bytes, self.env.now.moment),
             Owner::Upstream => self.upstream.handle_bytes(socket, bytes, &mut self.env),
         }
@@ -126,6 +135,13 @@ impl<H: Host> ShardIo<H> {
     #[inline]
     pub fn handle_message(&mut self, message: Message) {
         self.inbox.put(message).into_iter().for_each(|event| self.control.push(event));
+    }
+
+    /// Whether the last message has brought new settings. A turn must then come before the next new connection, whose
+    /// client may have heard that they hold.
+    #[inline]
+    pub fn has_change_to_adopt(&self) -> bool {
+        self.inbox.ends_with_change()
     }
 }
 
@@ -320,8 +336,7 @@ impl<H: Host> ShardIo<H> {
             Directive::Kill(ids) => {
                 let is_named = |id| ids.binary_search(&id).is_ok();
                 for socket in clients.sockets_of(is_named) {
-                    clients.disconnect(socket);
-                    connections.close_when_flushed(socket, clients, confirmations, &env.server);
+                    connections.disconnect(socket, clients, confirmations, &env.server);
                 }
                 if upstream.session().is_some_and(|session| is_named(session.id)) {
                     upstream.drop_link("CLIENT KILL");

@@ -109,6 +109,11 @@ impl Inbox {
         self.0.is_empty()
     }
 
+    #[inline]
+    pub fn ends_with_change(&self) -> bool {
+        matches!(self.0.back(), Some(JobMessage::Return { change: Some(_), .. }))
+    }
+
     /// To any shard, this one too.
     #[inline]
     pub fn send(&mut self, to: ShardId, message: JobMessage, env: &mut Env<impl Host>) {

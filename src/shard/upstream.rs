@@ -14,6 +14,7 @@ use crate::replication::redis::{RedisFollower, RedisTask};
 use crate::replication::{CatchUp, Follower, FollowerTask, PeerQuery, SiblingAnnouncer, Transition};
 
 #[derive(Default)]
+#[expect(clippy::large_enum_variant, reason = "a shard has just one")]
 enum Source {
     #[default]
     None,

@@ -454,3 +454,14 @@ fn setting_requirepass_to_what_it_is_keeps_the_passwords_of_the_acl() {
         server.check("AUTH b", "OK");
     }
 }
+
+#[test]
+fn a_connection_made_just_after_a_password_is_set_needs_it() {
+    let server = Server::start(4);
+    let mut admin = server.client();
+    for _ in 0..300 {
+        admin.check("CONFIG SET requirepass sesame", "OK");
+        Client::connect(server.port).check("GET k", NO_AUTH);
+        admin.check(r#"CONFIG SET requirepass """#, "OK");
+    }
+}

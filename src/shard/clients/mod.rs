@@ -79,12 +79,14 @@ impl Clients {
         (0..self.by_socket.len()).filter(|&socket| self.get(socket).is_some_and(&is_wanted)).collect()
     }
 
+    /// Returns false if the connection is past its limit, and must end.
     #[inline]
-    pub fn handle_bytes(&mut self, socket: SocketId, bytes: &[u8], env: &mut Env<impl Host>) {
+    #[must_use]
+    pub fn handle_bytes(&mut self, socket: SocketId, bytes: &[u8], env: &mut Env<impl Host>) -> bool {
         let (client, limit) = (&mut self[socket], env.server.config.query_buffer_limit);
         env.stats.bytes_in += bytes.len() as u64;
         if client.is_leaving() {
-            return;
+            return true;
         }
         if client.input.len() + bytes.len() > limit {
             tracing::warn!(
@@ -92,7 +94,7 @@ impl Clients {
                 client.peer.remote
             );
             env.stats.query_limit_disconnections += 1;
-            return self.disconnect(socket);
+            return false;
         }
         client.input.put(bytes);
         client.last_read = env.now.moment;
@@ -103,6 +105,7 @@ impl Clients {
         {
             self.pace_reading(socket, true, env);
         }
+        true
     }
 
     #[inline]
@@ -115,6 +118,7 @@ impl Clients {
     }
 
     /// Ends the connection at the end of this turn, or once its commands in the job have run.
+    /// For one that may be blocked, use `Connections::disconnect`.
     pub fn disconnect(&mut self, socket: SocketId) {
         self[socket].deafen();
         self.close_when_flushed(socket);

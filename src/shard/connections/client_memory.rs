@@ -5,6 +5,7 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::net::SocketId;
 use crate::shard::clients::{Client, Clients};
 use crate::shard::env::Env;
 use crate::shard::host::Host;
@@ -31,7 +32,7 @@ fn may_be_evicted(client: &Client) -> bool {
     client.client_state.as_ref().is_some_and(|client_state| !client_state.session.no_evict)
 }
 
-pub fn evict_clients(clients: &mut Clients, env: &mut Env<impl Host>) {
+pub fn clients_to_evict(clients: &Clients, env: &mut Env<impl Host>) -> Vec<SocketId> {
     let (config, shared) = (&env.server.config, env.shared.clone());
     let limit = config.maxmemory_clients.of(config.maxmemory);
     let holders = if limit == 0 { Vec::new() } else { clients.sockets_where(|client| memory_of(client) > 0) };
@@ -47,6 +48,7 @@ pub fn evict_clients(clients: &mut Clients, env: &mut Env<impl Host>) {
     let elsewhere: usize = others.clone().map(|other| other.total.load(Relaxed)).sum();
     // Sizes within a factor of two count as equal, or the shards would take turns, a tick for each client.
     let least = others.map(|other| other.largest.load(Relaxed) / 2).max().unwrap_or(0);
+    let mut evicted = Vec::new();
     while total + elsewhere > limit.max(LOWEST_LIMIT)
         && let Some((bytes, socket)) = candidates.pop_if(|(bytes, _)| *bytes >= least)
     {
@@ -55,9 +57,10 @@ pub fn evict_clients(clients: &mut Clients, env: &mut Env<impl Host>) {
             "Client {address} is disconnected: it held {bytes} bytes, and maxmemory-clients is passed"
         );
         env.stats.evicted_clients += 1;
-        clients.disconnect(socket);
+        evicted.push(socket);
         total -= bytes;
     }
     own.total.store(total, Relaxed);
     own.largest.store(candidates.last().map_or(0, |(bytes, _)| *bytes), Relaxed);
+    evicted
 }

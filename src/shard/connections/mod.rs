@@ -14,7 +14,7 @@ mod tests;
 use std::mem;
 use std::time::Duration;
 
-use self::client_memory::evict_clients;
+use self::client_memory::clients_to_evict;
 use self::disk_waits::DiskWaits;
 use self::flush::Flusher;
 use self::gather::{Gatherer, Sources};
@@ -99,6 +99,18 @@ impl Connections {
         server: &ServerState,
     ) {
         clients.close_when_flushed(socket);
+        self.end_waits(socket, &mut clients[socket], confirmations, server);
+    }
+
+    /// The same for `Clients::disconnect`.
+    pub fn disconnect(
+        &mut self,
+        socket: SocketId,
+        clients: &mut Clients,
+        confirmations: &mut Confirmations,
+        server: &ServerState,
+    ) {
+        clients.disconnect(socket);
         self.end_waits(socket, &mut clients[socket], confirmations, server);
     }
 
@@ -239,8 +251,7 @@ impl Connections {
             let client = &mut clients[socket];
             // The connection that made the change is leaving already, once it has its reply.
             if !client.client_state_mut().refresh_login(&server.config.access.users) && !client.is_leaving() {
-                clients.disconnect(socket);
-                self.end_waits(socket, &mut clients[socket], confirmations, server);
+                self.disconnect(socket, clients, confirmations, server);
             }
         }
     }
@@ -275,7 +286,9 @@ impl Connections {
             clients.mark_dirty(socket);
         }
         self.limits.tick(clients, env);
-        evict_clients(clients, env);
+        for socket in clients_to_evict(clients, env) {
+            self.disconnect(socket, clients, confirmations, &env.server);
+        }
     }
 
     #[inline]

@@ -25,7 +25,7 @@ impl Bench {
     /// Gives the commands that need a ticket.
     fn receive(&mut self, bytes: &[u8]) -> Option<Batch> {
         let Bench { connections, clients, confirmations, env } = self;
-        clients.handle_bytes(0, bytes, env);
+        assert!(clients.handle_bytes(0, bytes, env));
         let batch = connections.gather(None, clients, confirmations, &mut ControlQueue::default(), env);
         self.flush();
         batch
