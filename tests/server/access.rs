@@ -457,11 +457,12 @@ fn setting_requirepass_to_what_it_is_keeps_the_passwords_of_the_acl() {
 
 #[test]
 fn a_connection_made_just_after_a_password_is_set_needs_it() {
-    let server = Server::start(4);
+    let server = Server::start_with(4, "--appendonly no");
     let mut admin = server.client();
-    for _ in 0..300 {
+    for _ in 0..1500 {
         admin.check("CONFIG SET requirepass sesame", "OK");
         Client::connect(server.port).check("GET k", NO_AUTH);
-        admin.check(r#"CONFIG SET requirepass """#, "OK");
+        admin.check(["CONFIG", "SET", "requirepass", ""], "OK");
+        Client::connect(server.port).check("PING", "PONG");
     }
 }
