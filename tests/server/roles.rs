@@ -265,3 +265,21 @@ fn a_replica_that_slept_through_a_failover_catches_up_when_a_person_promotes_it(
     sleeper.promote();
     sleeper.check("GET a", "2");
 }
+
+#[test]
+fn a_sibling_with_the_confirmed_writes_goes_before_a_copy_that_was_promoted_apart() {
+    let mut primary = Server::start(2);
+    let [mut heir, witness, apart] = [(); 3].map(|()| replica_at_fixed_port(&primary, ""));
+    assert_eq!(primary.client().pipeline(["SET a 1", "WAIT 3 0"])[1].integer(), 3);
+    heir.terminate();
+    apart.promote();
+    (0..5).for_each(|_| apart.check("SET a apart", "OK"));
+    assert_eq!(primary.client().pipeline(["SET a 2", "WAIT 1 0"])[1].integer(), 1);
+    witness.client().check_eventually("GET a", "2");
+    let (port, options) = (primary.port, following(&primary));
+    primary.terminate();
+    apart.follow(port);
+    heir.restart(2, &options);
+    heir.promote();
+    heir.check("GET a", "2");
+}

@@ -119,11 +119,10 @@ impl CatchUp {
 
     fn choose(&mut self, own: &Position, deposes: bool, is_empty: bool) -> Option<Source> {
         let is_blank = is_empty && own.offset == Offset(0);
-        let has_more = |Answer { role, has_same_primary, position, .. }: &Answer| {
+        let has_more = |Answer { role, position, .. }: &Answer, is_trusted: bool| {
             // A copy that somebody has promoted apart has writes that were never meant for this history.
-            let is_kin = deposes
-                || *has_same_primary
-                || position.history.kinship(&own.history).is_some_and(|kin| kin.is_same_primary);
+            let is_kin =
+                is_trusted || position.history.kinship(&own.history).is_some_and(|kin| kin.is_same_primary);
             let is_ahead = position.offset > own.offset || *role == PeerRole::Yielding;
             // The primary crashed and went on without this server's last writes. Its log lacked them, so it had
             // not answered them, whereas the sibling may have confirmed what came after.
@@ -134,7 +133,12 @@ impl CatchUp {
         self.answers.sort_by_key(|(_, answer)| {
             (answer.under_redis.map(|at| at.bytes), answer.position.offset, answer.role)
         });
-        let best = self.answers.iter().rposition(|(_, answer)| has_more(answer))?;
+        let best = self.answers.iter().rposition(|(_, answer)| has_more(answer, deposes));
+        // It may have been through a failover that this server has missed. It comes last, as it may also have been
+        // promoted apart and only then pointed at that primary.
+        let best = best.or_else(|| {
+            self.answers.iter().rposition(|(_, answer)| answer.has_same_primary && has_more(answer, true))
+        })?;
         let (peer, answer) = self.answers.remove(best);
         tracing::info!(
             "Catching up from {peer}: it is at offset {}, and this server at {}",
