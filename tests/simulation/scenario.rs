@@ -1,6 +1,7 @@
 //! One run: build a cluster, let clients and faults loose on it, then mend it and see that it converges.
 
 use std::cell::RefCell;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -76,7 +77,7 @@ pub fn simulate(seed: u64, weather: Weather, fault: Option<Planted>) -> Result<T
     loop {
         let outcome = play(seed, weather, fault, &mut hindsight);
         if !hindsight.learn() {
-            return outcome;
+            return outcome.unwrap_or_else(|panic| resume_unwind(panic));
         }
     }
 }
@@ -86,7 +87,7 @@ fn play(
     weather: Weather,
     fault: Option<Planted>,
     hindsight: &mut Hindsight,
-) -> Result<Tally, Violation> {
+) -> std::thread::Result<Result<Tally, Violation>> {
     let mut rng = Rng::with_seed(seed);
     let (large_value, machines) = match weather {
         Weather::Heavy => (400_000, 2..=3),
@@ -105,17 +106,20 @@ fn play(
         rng,
     };
     scenario.world.borrow_mut().hindsight = std::mem::take(hindsight);
-    scenario.build();
-    match weather {
-        Weather::Calm | Weather::CalmDisks => scenario.play_calmly(),
-        Weather::Outages => scenario.play_outages(),
-        Weather::Failovers => scenario.play_failovers(),
-        Weather::Stormy | Weather::Heavy => scenario.play_roughly(),
-    }
-    scenario.mend();
+    // After a cut that it did not know of, the model may meet commands where it cannot make sense of them.
+    let played = catch_unwind(AssertUnwindSafe(|| {
+        scenario.build();
+        match weather {
+            Weather::Calm | Weather::CalmDisks => scenario.play_calmly(),
+            Weather::Outages => scenario.play_outages(),
+            Weather::Failovers => scenario.play_failovers(),
+            Weather::Stormy | Weather::Heavy => scenario.play_roughly(),
+        }
+        scenario.mend();
+    }));
     *hindsight = std::mem::take(&mut scenario.world.borrow_mut().hindsight);
     let report = std::mem::take(&mut scenario.world.borrow_mut().checker.report);
-    report.violation.map_or(Ok(report.tally), Err)
+    played.map(|()| report.violation.map_or(Ok(report.tally), Err))
 }
 
 impl Scenario {
