@@ -9,6 +9,7 @@ use quorate::config::Config;
 use crate::cluster::{self, Machine, MachineId, endpoint_of};
 use crate::network::other;
 use crate::planted::Saboteur;
+use crate::scenario::{Weather, simulate};
 use crate::world::{MS, SharedWorld, World, advance};
 
 const HEIR: MachineId = 1;
@@ -70,4 +71,12 @@ fn a_catch_up_ends_although_its_source_no_longer_has_what_it_named() {
     let world = shared.borrow();
     assert_eq!(world.state_on(HEIR).unwrap().unreachable, [endpoint_of(SOURCE)]);
     assert!(world.checker.report.violation.is_none(), "{:?}", world.checker.report.violation);
+}
+
+/// In this seed the source copies the heir itself after it has answered, and so goes back within one history.
+#[test]
+fn a_catch_up_ends_although_its_source_has_gone_back() {
+    if let Err(violation) = simulate(370, Weather::Heavy, None) {
+        panic!("{violation}");
+    }
 }

@@ -4,7 +4,9 @@
 //! It takes only data that continues its own or that its own primary wrote later, so a mistaken peer can cost
 //! time but no write.
 
-use std::mem;
+use std::{iter, mem};
+
+use bytes::Bytes;
 
 use super::peer_query::PeerQuery;
 use crate::base::time::Moment;
@@ -28,19 +30,21 @@ struct Source {
     answer: Answer,
     /// Set once all of its data has come.
     leave_at: Option<Moment>,
+    /// This server's offset, and since when it has stood there.
+    progress: Option<(Offset, Moment)>,
+    /// Asked again, it no longer has what it had named.
+    has_gone_back: bool,
+}
+
+impl Source {
+    fn new(peer: Endpoint, answer: Answer) -> Source {
+        Source { peer, answer, leave_at: None, progress: None, has_gone_back: false }
+    }
 }
 
 impl CatchUp {
     pub fn new(server: &LocalServer, plan: &PromotionPlan, now: Moment) -> CatchUp {
-        let request = |peer: &Endpoint, purpose| {
-            let ask = Ask {
-                caller: Caller::new(server, server.position()),
-                purpose,
-                former: plan.former.clone(),
-                compares_primaries: true,
-            };
-            (peer.clone(), ask.encode())
-        };
+        let request = |peer: &Endpoint, purpose| ask(server, plan, peer.clone(), purpose);
         let former = plan.former.as_ref().filter(|_| plan.deposes);
         let others = plan.peers.iter().filter(|&peer| Some(peer) != former);
         let others =
@@ -69,9 +73,14 @@ impl CatchUp {
         let own = server.position();
         if let Some(query) = self.query.take_if(|query| query.poll(network, now)) {
             for (peer, outcome) in query.finish(network) {
-                match outcome {
-                    Ok(answer) => self.answers.push((peer, answer)),
-                    Err(why) => self.give_up_on(peer, &why),
+                match (outcome, &mut self.source) {
+                    (Ok(answer), None) => self.answers.push((peer, answer)),
+                    (Err(why), None) => self.give_up_on(peer, &why),
+                    (Ok(answer), Some(source)) => {
+                        source.has_gone_back = !answer.position.continues(&source.answer.position)
+                    }
+                    // Its link fails too, if it is gone.
+                    (Err(_), Some(_)) => {}
                 }
             }
         }
@@ -94,9 +103,24 @@ impl CatchUp {
             }
             // The link has given this server the source's present history, which may lack what it had named.
             let named = &source.answer.position;
-            let is_replaced = link.is_following()
-                && own.history.kinship(&named.history).is_none_or(|kin| kin.shared < named.offset);
+            let is_replaced = source.has_gone_back
+                || link.is_following()
+                    && own.history.kinship(&named.history).is_none_or(|kin| kin.shared < named.offset);
             if source.leave_at.is_none_or(|at| now < at) && link.last_failure().is_none() && !is_replaced {
+                // A full sync may also have taken it back within the same history, which only asking shows.
+                source.progress.take_if(|(offset, _)| *offset != own.offset);
+                let (_, since) = *source.progress.get_or_insert((own.offset, now));
+                if !has_all && link.is_following() && now.since(since) >= timeout {
+                    let request = ask(server, &self.plan, source.peer.clone(), Purpose::Look);
+                    self.query = Some(PeerQuery::new(
+                        iter::once(request),
+                        Login::new(server.config),
+                        timeout,
+                        false,
+                        now,
+                    ));
+                    source.progress = None;
+                }
                 return None;
             }
             link.disconnect(network);
@@ -145,7 +169,7 @@ impl CatchUp {
             answer.position.offset,
             own.offset
         );
-        Some(Source { peer, answer, leave_at: None })
+        Some(Source::new(peer, answer))
     }
 
     /// Replicas of Redis each have a history of their own, so only its offsets compare.
@@ -161,7 +185,7 @@ impl CatchUp {
             "Copying the data of {peer}, which is further than byte {} of Redis's stream",
             own.bytes
         );
-        Some(Source { peer, answer, leave_at: None })
+        Some(Source::new(peer, answer))
     }
 
     fn give_up_on(&mut self, peer: Endpoint, why: &str) {
@@ -172,4 +196,9 @@ impl CatchUp {
     pub fn disconnect(self, network: &mut impl Network) {
         self.query.map(|query| query.finish(network));
     }
+}
+
+fn ask(server: &LocalServer, plan: &PromotionPlan, peer: Endpoint, purpose: Purpose) -> (Endpoint, Bytes) {
+    let (caller, former) = (Caller::new(server, server.position()), plan.former.clone());
+    (peer, Ask { caller, purpose, former, compares_primaries: true }.encode())
 }
