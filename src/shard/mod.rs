@@ -109,7 +109,7 @@ impl<H: Host> Shard<H> {
         let has_work = clients.has_runnable() || control.work().is_some() || confirmations.may_put_back(env);
         let must_refuse = clients.has_runnable() && env.server.script.busy_with().is_some();
         if self.is_cut_short
-            || has_work && self.scheduler.is_free(&env.server)
+            || has_work && self.scheduler.is_free(env)
             || must_refuse
             || !inbox.is_empty()
             || self.can_feed_snapshot()
@@ -135,7 +135,7 @@ impl<H: Host> Shard<H> {
 
     /// Returns whether it got anything done.
     fn start_job(&mut self) -> bool {
-        if !self.scheduler.may_take_ticket(&self.io.env.server) {
+        if !self.scheduler.may_take_ticket(&self.io.env) {
             return false;
         }
         let (had_runnable, postponed) = (self.io.clients.has_runnable(), self.scheduler.take_postponed());

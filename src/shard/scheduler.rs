@@ -14,7 +14,6 @@ use super::message::{Change, Inbox, JobMessage, Step};
 use super::work::{BatchStamp, Plan, Work};
 use super::{Env, Host, Shared};
 use crate::commands::Flags;
-use crate::control::ServerState;
 use crate::order::{Advance, Claim, Stamp, TicketQueue};
 use crate::stats::Report;
 use crate::store::{MAX_SHARDS, ShardId, ShardSet, Slice};
@@ -27,8 +26,6 @@ enum SliceLocation {
     /// On the sequencer while the shard sleeps, or borrowed from there.
     Parked,
     Lent,
-    /// Lent to a job that may change the role, so this shard takes no ticket meanwhile.
-    AtBarrier,
 }
 
 enum Job {
@@ -93,18 +90,20 @@ impl Scheduler {
         self.location == SliceLocation::Home
     }
 
-    /// Whether it has no job, or just one that got no ticket, and may try for one.
+    /// Whether it has no job, or just one that got no ticket, and may try for one. A barrier may change the role, so it
+    /// takes no ticket while its slice is at one.
     #[inline]
-    pub fn may_take_ticket(&self, server: &ServerState) -> bool {
+    pub fn may_take_ticket(&self, env: &Env<impl Host>) -> bool {
         matches!(self.job, None | Some(Job::Postponed(_)))
-            && matches!(self.location, SliceLocation::Home | SliceLocation::Lent)
-            && !server.script.is_slow()
+            && self.location != SliceLocation::Parked
+            && !env.is_at_barrier
+            && !env.server.script.is_slow()
     }
 
     /// Whether new work could start.
     #[inline]
-    pub fn is_free(&self, server: &ServerState) -> bool {
-        self.job.is_none() && self.may_take_ticket(server)
+    pub fn is_free(&self, env: &Env<impl Host>) -> bool {
+        self.job.is_none() && self.may_take_ticket(env)
     }
 
     pub fn postpone(&mut self, work: Work) {
@@ -304,8 +303,7 @@ impl Scheduler {
         inbox: &mut Inbox,
         env: &mut Env<impl Host>,
     ) {
-        env.is_at_barrier = report.is_some();
-        self.location = if env.is_at_barrier { SliceLocation::AtBarrier } else { SliceLocation::Lent };
+        (self.location, env.is_at_barrier) = (SliceLocation::Lent, report.is_some());
         let slice = slices[env.id].take().expect("the slice is at home");
         inbox.send(to, JobMessage::Loan { owner: env.id, slice, report: report.map(Box::new) }, env);
     }
