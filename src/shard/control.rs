@@ -97,7 +97,7 @@ impl ControlQueue {
 /// Not if that would lose what only the dump of a shutdown would hold.
 fn may_stop_at_once(event: &ControlEvent, server: &ServerState) -> bool {
     event.stop_request(server).is_some_and(|request| {
-        let saves = request.saves.unwrap_or(!server.config.persistence.save_rules.is_empty());
+        let saves = server.config.persistence.saves_on(request);
         !saves || request.ignores_errors || server.storage.usable_log().is_some()
     })
 }

@@ -33,6 +33,11 @@ impl Persistence {
     pub fn stores_unasked(&self) -> bool {
         self.is_log_on || !self.save_rules.is_empty()
     }
+
+    /// Whether that shutdown saves a dump.
+    pub fn saves_on(&self, request: StopRequest) -> bool {
+        request.saves.unwrap_or(!self.save_rules.is_empty())
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -41,7 +41,7 @@ pub(super) fn advance(draft: &mut Draft<impl Host>) {
 
 fn next_phase(stopping: Stopping, draft: &mut Draft<impl Host>) -> Result<Option<StopPhase>, &'static str> {
     let (request, persistence) = (stopping.request, &draft.server.config.persistence);
-    let saves = request.saves.unwrap_or(!persistence.save_rules.is_empty());
+    let saves = persistence.saves_on(request);
     let is_dump_current = saves && draft.server.storage.save.last_error.is_none();
     let is_log_coming = persistence.is_log_on && !draft.server.storage.is_log_failing();
     Ok(Some(match stopping.phase {
