@@ -13,12 +13,10 @@ pub fn count_until_refused(mut c: Client, key: &str) -> i64 {
     told
 }
 
-#[test]
-fn a_planned_switch_under_load_loses_no_write_and_needs_no_full_sync() {
-    let (first, keys) = (Server::start(3), ["a", "b", "c", "d"]);
-    let second = first.replica(2);
-    let third = first.replica(1);
-    for (old, new) in [(&first, &second), (&second, &first), (&first, &second)] {
+/// Three switches under writes, of which none that was answered may be lost. `second` ends as the primary.
+pub fn fail_over_back_and_forth(first: &Server, second: &Server) {
+    let keys = ["a", "b", "c", "d"];
+    for (old, new) in [(first, second), (second, first), (first, second)] {
         old.check("MSET a 0 b 0 c 0 d 0", "OK");
         let told = scope(|scope| {
             let writers = keys.map(|key| scope.spawn(move || count_until_refused(old.client(), key)));
@@ -33,6 +31,14 @@ fn a_planned_switch_under_load_loses_no_write_and_needs_no_full_sync() {
         new.check("MGET a b c d", &format!("[{}]", told.join(", ")));
         assert_same_data(new, old);
     }
+}
+
+#[test]
+fn a_planned_switch_under_load_loses_no_write_and_needs_no_full_sync() {
+    let first = Server::start(3);
+    let second = first.replica(2);
+    let third = first.replica(1);
+    fail_over_back_and_forth(&first, &second);
     assert_same_data(&second, &third);
     assert_eq!((first.syncs().0, second.syncs().0), (2, 0));
 }

@@ -2,9 +2,8 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::thread::scope;
 
-use crate::failover::count_until_refused;
+use crate::failover::fail_over_back_and_forth;
 use crate::support::*;
 
 const MANY: &str = "--databases 1000";
@@ -108,23 +107,9 @@ fn a_new_server_follows_a_released_one_and_leads_it() {
 
 #[test]
 fn failover_both_ways_under_writes_loses_nothing() {
-    let (first, keys) = (released(3, ""), ["a", "b", "c", "d"]);
+    let first = released(3, "");
     let second = first.replica(2);
-    for (old, new) in [(&first, &second), (&second, &first), (&first, &second)] {
-        old.check("MSET a 0 b 0 c 0 d 0", "OK");
-        let told = scope(|scope| {
-            let writers = keys.map(|key| scope.spawn(move || count_until_refused(old.client(), key)));
-            eventually("all are writing", || {
-                !old.client().call("MGET a b c d").items().iter().any(|count| count.bytes() == b"0")
-            });
-            old.check(&format!("FAILOVER TO 127.0.0.1 {}", new.port), "OK");
-            writers.map(|writer| writer.join().unwrap().to_string())
-        });
-        old.await_info("master_failover_state", "no-failover");
-        assert_eq!((old.info("role"), new.info("role")), ("slave".into(), "master".into()));
-        new.check("MGET a b c d", &format!("[{}]", told.join(", ")));
-        assert_same_data(new, old);
-    }
+    fail_over_back_and_forth(&first, &second);
     assert_eq!((first.syncs().0, second.syncs().0), (1, 0));
 }
 
