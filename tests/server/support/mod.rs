@@ -4,6 +4,8 @@ mod certificates;
 mod client;
 mod configured;
 mod dump;
+#[allow(dead_code)]
+mod etcd;
 mod load;
 mod pair;
 mod process;
@@ -24,6 +26,8 @@ pub use certificates::Authority;
 pub use client::{Client, Request};
 pub use configured::Configured;
 pub use dump::{Dump, Stored, assert_holds, assert_same_data, dump};
+#[allow(unused_imports)]
+pub use etcd::{Etcd, EtcdSetup};
 pub use load::{fill, populate, while_writing};
 pub use pair::Pair;
 pub use process::{Process, output_of, quorate, redis_program};
