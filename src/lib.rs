@@ -23,6 +23,8 @@ pub mod stats;
 
 pub mod replication;
 
+pub mod group;
+
 pub mod control;
 
 pub mod commands;

@@ -52,6 +52,7 @@ const FAMILIES: &[(&str, &str)] = &[
     ("commandlog", "get help len reset"),
     ("config", "get help resetstat rewrite set"),
     ("function", "delete dump flush help kill list load restore stats"),
+    ("group", "forget help join promote status"),
     ("hotkeys", "get help reset start stop"),
     ("latency", "doctor graph help histogram history latest reset"),
     ("memory", "doctor help malloc-stats purge stats usage"),

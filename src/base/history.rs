@@ -44,6 +44,10 @@ impl Id {
         Id(std::array::from_fn(|_| rng.digit(16) as u8))
     }
 
+    pub fn to_bytes(self) -> [u8; 20] {
+        hex::FromHex::from_hex(self.0).expect("it has only hexadecimal digits")
+    }
+
     pub fn parse(text: &[u8]) -> Option<Id> {
         text.try_into().ok().filter(|_| text.iter().all(u8::is_ascii_hexdigit)).map(Id)
     }
@@ -136,6 +140,18 @@ impl History {
         std::iter::once((self.id, own)).chain(older)
     }
 
+    /// The history in which that offset was written, unless it is too far back to tell.
+    pub fn writer_of(&self, offset: Offset) -> Option<Id> {
+        let mut writer = self.id;
+        for ancestor in &self.ancestors {
+            if offset > ancestor.end {
+                return Some(writer);
+            }
+            writer = ancestor.id;
+        }
+        (self.ancestors.len() < MAX_ANCESTORS).then_some(writer)
+    }
+
     pub fn kinship(&self, other: &History) -> Option<Kinship> {
         self.lineage().find_map(|(id, ours)| {
             let (_, theirs) = other.lineage().find(|&(known, _)| known == id)?;
@@ -178,6 +194,11 @@ pub struct Position {
 }
 
 impl Position {
+    /// For one that has come from another server.
+    pub fn is_sound(&self) -> bool {
+        self.offset <= Offset::MAX && self.history.ancestors.len() <= MAX_ANCESTORS
+    }
+
     /// Whether the writes up to `earlier` are a beginning of these.
     pub fn continues(&self, earlier: &Position) -> bool {
         let kinship = self.history.kinship(&earlier.history);

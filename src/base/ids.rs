@@ -22,6 +22,26 @@ impl fmt::Display for ReplicaToken {
     }
 }
 
+/// A member of a group, for as long as it keeps its files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+pub struct MemberId(#[serde(with = "hex::serde")] [u8; 8]);
+
+impl MemberId {
+    pub fn random(rng: &mut fastrand::Rng) -> MemberId {
+        MemberId(rng.u64(..).to_be_bytes())
+    }
+
+    pub fn parse(text: &[u8]) -> Option<MemberId> {
+        hex::FromHex::from_hex(text).ok().map(MemberId)
+    }
+}
+
+impl fmt::Display for MemberId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&hex::encode(self.0))
+    }
+}
+
 macro_rules! counters {
     ($($(#[$doc:meta])* $name:ident),*) => {$(
         $(#[$doc])*

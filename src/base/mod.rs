@@ -10,5 +10,5 @@ pub mod sync;
 pub mod time;
 
 pub use history::{Ancestor, Fork, History, Id, Kinship, Offset, Position};
-pub use ids::{ClientId, DatasetId, LinkGeneration, LogId, ReplicaToken};
+pub use ids::{ClientId, DatasetId, LinkGeneration, LogId, MemberId, ReplicaToken};
 pub use redis_position::RedisPosition;

@@ -5,14 +5,20 @@ use std::ops::Add;
 use std::time::{Duration, Instant};
 
 /// Wall-clock time, which key deadlines are set in.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 pub struct UnixMs(pub i64);
 
-/// Microseconds on a clock that never steps, which timeouts are set in.
+/// Microseconds on a clock that never steps and goes on while the host sleeps, which timeouts are set in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Moment(pub u64);
 
 impl Moment {
+    pub fn before(self, span: Duration) -> Moment {
+        Moment(self.0.saturating_sub(span.as_micros() as u64))
+    }
+
     /// Zero if `earlier` is not earlier.
     pub fn since(self, earlier: Moment) -> Duration {
         Duration::from_micros(self.0.saturating_sub(earlier.0))

@@ -36,6 +36,9 @@ pub fn examine(config: &Config) -> Vec<(&'static str, Finding)> {
             ),
         ),
     ];
+    if config.group.is_on() || !config.group.etcd.endpoints.is_empty() {
+        findings.push(("group", tried(preflight::try_group_settings(config), "its settings are valid")));
+    }
     let (logfile, pidfile) = (&config.process.logfile, &config.process.pidfile);
     for (topic, path, fault) in [("logfile", logfile, Failure as fn(_) -> _), ("pidfile", pidfile, Warning)] {
         if !path.as_os_str().is_empty() {

@@ -106,6 +106,8 @@ pub enum Next {
         replica: Arc<Replica>,
         shard: ShardId,
     },
+    /// Carry another member's calls to the group's thread from now on.
+    MemberLink,
     Await(Awaited),
     /// Shut down, or with `None` give that up.
     Stop(Option<StopRequest>),

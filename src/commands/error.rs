@@ -26,6 +26,15 @@ impl Error {
     pub const PRIMARY_DOWN: Error =
         Error::coded("MASTERDOWN Link with MASTER is down and replica-serve-stale-data is set to 'no'.");
 
+    pub const NOT_IN_STEP: Error =
+        Error::coded("MASTERDOWN this member is not in step with its group yet; see GROUP STATUS");
+    pub const NO_LEASE_TO_READ: Error = Error::coded(
+        "MASTERDOWN this primary does not hear enough voters, and may have been replaced; see GROUP STATUS",
+    );
+    pub const NO_LEASE_TO_WRITE: Error = Error::coded(
+        "NOREPLICAS this primary does not hear enough voters, so the write has not run; see GROUP STATUS",
+    );
+
     pub const UNBLOCKED: Error = Error::coded("UNBLOCKED client unblocked via CLIENT UNBLOCK");
     pub const DEMOTED: Error = Error::coded(
         "UNBLOCKED force unblock from blocking operation, instance state changed (master -> replica?)",

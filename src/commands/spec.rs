@@ -193,6 +193,11 @@ impl Command {
 }
 
 impl Flags {
+    #[inline]
+    fn shows_data(self) -> bool {
+        !self.intersects(Flags::STALE | Flags::CONNECTION)
+    }
+
     /// Why a server in this state will not run a command with these flags.
     #[inline]
     pub fn refusal(self, server: &ServerState, admission: Admission) -> Option<Error> {
@@ -202,8 +207,15 @@ impl Flags {
         } else if server.role().fitness() == Fitness::StoodDown {
             (!self.contains(Flags::STALE)).then_some(Error::STOOD_DOWN)
         } else if server.is_replica() {
-            let is_too_stale = server.is_too_stale() && !self.contains(Flags::STALE);
-            if writes { Some(Error::READ_ONLY) } else { is_too_stale.then_some(Error::PRIMARY_DOWN) }
+            if writes {
+                Some(Error::READ_ONLY)
+            } else if server.group.hides_data && self.shows_data() {
+                Some(Error::NOT_IN_STEP)
+            } else {
+                (server.is_too_stale() && !self.contains(Flags::STALE)).then_some(Error::PRIMARY_DOWN)
+            }
+        } else if admission.is_fenced && (writes || self.shows_data()) {
+            Some(if writes { Error::NO_LEASE_TO_WRITE } else { Error::NO_LEASE_TO_READ })
         } else if admission.out_of_memory && self.contains(Flags::DENYOOM) {
             Some(Error::OUT_OF_MEMORY)
         } else if let Some(fault) = admission.storage_fault.filter(|_| writes) {

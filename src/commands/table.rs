@@ -1,7 +1,7 @@
 //! The command table: the rows for strings, keys and the server, and the list of each other family's rows.
 
 use super::admin::{
-    access, config, info, introspection, monitoring, persistence, psync, replsync, role, server,
+    access, config, group, info, introspection, monitoring, persistence, psync, replsync, role, server,
 };
 use super::connection::{client, greeting, transaction, wait};
 use super::data::{
@@ -31,6 +31,7 @@ pub const FAMILIES: &[&[Command]] = &[
     transaction::COMMANDS,
     wait::COMMANDS,
     role::COMMANDS,
+    group::COMMANDS,
     replsync::COMMANDS,
     psync::COMMANDS,
     unsupported::COMMANDS,

@@ -22,6 +22,7 @@ pub use rewrite::rewrite;
 pub use setting::{Change, Setting};
 pub use settings::SETTINGS;
 pub use settings::failover::FailoverConfig;
+pub use settings::group::{EtcdConfig, GroupConfig, show_endpoint};
 pub use settings::monitoring::Monitoring;
 pub use settings::persistence::{Fsync, Persistence, StopRequest};
 pub use tls::Tls;
@@ -76,6 +77,7 @@ pub struct Config {
     pub rules: Rules,
     pub persistence: Persistence,
     pub failover: FailoverConfig,
+    pub group: GroupConfig,
     pub access: Access,
     pub monitoring: Monitoring,
     /// Values of the settings that have no effect, kept for `CONFIG GET`.
@@ -121,6 +123,8 @@ impl Config {
     fn as_requested(&self) -> Config {
         let (mut config, Requested { port, tls_port, max_clients }) = (self.clone(), self.requested);
         (config.port, config.tls.port, config.max_clients) = (port, tls_port, max_clients);
+        // A group gives out the roles.
+        config.replicaof.take_if(|_| self.group.is_on());
         config
     }
 

@@ -13,5 +13,7 @@ pub enum Directive {
     ResetStats,
     /// All that are not links, each once its output has gone.
     DisconnectClients,
+    /// The same at once, with whatever is held.
+    DropClients,
     StopFailed,
 }

@@ -6,6 +6,7 @@
 mod directive;
 mod discard;
 mod export;
+mod group;
 mod pause;
 mod redis;
 mod replicas;
@@ -19,6 +20,7 @@ pub mod storage_schedule;
 pub use directive::Directive;
 pub use discard::{Discard, Extent, Replaced, Tables, UnsentPops};
 pub use export::{Export, ExportReceiver, Piece};
+pub use group::{GroupState, view_of};
 pub use pause::{ClientPause, Pause, StopPhase, Stopping};
 pub use redis::RedisTies;
 pub use replicas::{ReplicaStatus, Replicas};

@@ -30,8 +30,23 @@ pub struct Stopping {
     pub phase: StopPhase,
 }
 
+impl Stopping {
+    pub fn is_handing_over(self) -> bool {
+        matches!(self.phase, StopPhase::HandingOver { .. })
+    }
+
+    /// Whether the files are being written, so that the data must not change.
+    pub fn is_final(self) -> bool {
+        !matches!(self.phase, StopPhase::HandingOver { .. } | StopPhase::AwaitingReplicas { .. })
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StopPhase {
+    /// A group's primary stays until another member serves.
+    HandingOver {
+        until: Moment,
+    },
     AwaitingReplicas {
         until: Moment,
     },

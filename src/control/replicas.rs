@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::base::time::Moment;
-use crate::base::{ClientId, Offset};
+use crate::base::{ClientId, MemberId, Offset};
 use crate::net::Endpoint;
 use crate::replication::{Outdated, Replica};
 
@@ -18,6 +18,8 @@ const MAX_OUTDATED: usize = 64;
 pub struct Replicas {
     /// Some may have been dropped since the last barrier.
     attached: Vec<Arc<Replica>>,
+    /// In a group, the only ones whose acknowledgements count.
+    voters: Option<Vec<MemberId>>,
     known: Vec<KnownReplica>,
     /// Oldest first. Each would otherwise take one full sync after another, up to the next write that it cannot.
     outdated: Vec<Outdated>,
@@ -87,14 +89,28 @@ impl Replicas {
         self.outdated.push(outdated);
     }
 
+    pub fn count_only(&mut self, voters: Vec<MemberId>) {
+        self.voters = Some(voters);
+    }
+
+    #[inline]
+    fn counted(&self) -> impl Iterator<Item = &Arc<Replica>> {
+        let is_voter = |replica: &Replica, voters: &[MemberId]| {
+            replica.member.is_some_and(|member| voters.contains(&member))
+        };
+        self.attached
+            .iter()
+            .filter(move |replica| self.voters.as_ref().is_none_or(|voters| is_voter(replica, voters)))
+    }
+
     /// How many hold everything up to `position`.
     pub fn confirmations(&self, position: Offset) -> usize {
-        self.attached.iter().filter(|replica| replica.confirmed() >= Some(position)).count()
+        self.counted().filter(|replica| replica.confirmed() >= Some(position)).count()
     }
 
     /// How many have synced it to disk.
     pub fn synced_copies(&self, position: Offset) -> usize {
-        self.attached.iter().filter(|replica| replica.synced() >= Some(position)).count()
+        self.counted().filter(|replica| replica.synced() >= Some(position)).count()
     }
 
     /// Those that count for `min-replicas-to-write`.
@@ -107,7 +123,7 @@ impl Replicas {
 
     /// What `progress` gives for each, from the highest down.
     pub fn ranked(&self, progress: fn(&Replica) -> Option<Offset>) -> Vec<Offset> {
-        let mut offsets: Vec<Offset> = self.attached.iter().filter_map(|replica| progress(replica)).collect();
+        let mut offsets: Vec<Offset> = self.counted().filter_map(|replica| progress(replica)).collect();
         offsets.sort_unstable_by_key(|&offset| Reverse(offset));
         offsets
     }

@@ -7,16 +7,17 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use arc_swap::ArcSwapOption;
 
 use super::{
-    ClientPause, Directive, Facts, Leading, LinkState, Pause, RedisTies, ReplicaStatus, Replicas, Role,
-    RoleAction, RoleEvent, RoleRecord, ScriptMonitor, Stall, Stopping, Storage, StorageFault,
+    ClientPause, Directive, Facts, GroupState, Leading, LinkState, Pause, RedisTies, ReplicaStatus, Replicas,
+    Role, RoleAction, RoleEvent, RoleRecord, ScriptMonitor, Stall, Stopping, Storage, StorageFault,
 };
 use crate::base::time::Moment;
 use crate::base::{DatasetId, Fork, History, Id, LinkGeneration, Offset, Position, RedisPosition, memory};
 use crate::config::{Config, Fsync};
+use crate::group::Pledge;
 use crate::log::PersistedReplState;
 use crate::net::Endpoint;
 use crate::replication::handshake::Intent;
-use crate::replication::{Announcement, LocalServer, PrimaryNews, Redirection, Replica};
+use crate::replication::{Announcement, LocalServer, LogMarks, Need, PrimaryNews, Redirection, Replica};
 use crate::stats::{Incidents, Monitor};
 use crate::store::Departures;
 
@@ -53,6 +54,7 @@ pub struct ServerState {
     /// The other replicas of its primary.
     pub siblings: Vec<Endpoint>,
     pub redis: RedisTies,
+    pub group: GroupState,
     /// Those that the last promotion had to do without.
     pub unreachable: Vec<Endpoint>,
     pub client_pause: Option<ClientPause>,
@@ -71,6 +73,8 @@ pub struct ServerState {
 pub struct Admission {
     pub out_of_memory: bool,
     pub too_few_replicas: bool,
+    /// A group's primary that has no lease refuses reads too.
+    pub is_fenced: bool,
     pub storage_fault: Option<StorageFault>,
 }
 
@@ -113,6 +117,7 @@ impl ServerState {
             recalls_pops: false,
             siblings: Vec::new(),
             redis: RedisTies::default(),
+            group: GroupState::default(),
             unreachable: Vec::new(),
             client_pause: None,
             stopping: None,
@@ -135,6 +140,7 @@ impl ServerState {
             now: at.now,
             siblings: &self.siblings,
             catch_up_timeout: self.config.failover.catch_up_timeout,
+            is_in_group: self.config.group.is_on(),
         };
         let (role, actions) = self.role.step(event, facts)?;
         for action in &actions {
@@ -149,6 +155,10 @@ impl ServerState {
                     (self.siblings, self.unreachable) = Default::default();
                     self.set_history(self.history.fork(Id::random(at.rng), at.offset, fork));
                     self.log_leadership(fork, at.offset);
+                }
+                RoleAction::BeginEpoch(id, fork) => {
+                    (self.siblings, self.unreachable) = Default::default();
+                    self.set_history(self.history.fork(id, at.offset, fork));
                 }
                 RoleAction::StoreRole => self.role_record.store(),
                 RoleAction::RewriteConfigUnlessLogged if self.config.persistence.is_log_on => {}
@@ -206,7 +216,7 @@ impl ServerState {
     #[inline]
     pub fn as_local(&self, offset: Offset) -> LocalServer<'_> {
         let intent = match self.role {
-            Role::CatchingUp { .. } => Intent::CatchUp,
+            Role::CatchingUp { .. } | Role::Standby { .. } => Intent::CatchUp,
             Role::Switching(_) => Intent::Switch,
             _ if self.holds_data && self.config.failover.guards_data && !self.role.may_wipe() => {
                 Intent::Guarded
@@ -224,6 +234,8 @@ impl ServerState {
             is_assigned: self.role.is_assigned(),
             redis_position: self.redis.position.as_ref(),
             follows_quorate: self.redis.follows_quorate,
+            member: self.group.assignment.as_ref().map(|assignment| (assignment.member, &assignment.address)),
+            expected_history: self.group.history(),
             redis_replicas: &self.redis.streams,
         }
     }
@@ -259,6 +271,9 @@ impl ServerState {
 
     /// Whom it is to make itself known to.
     pub fn announcement(&self) -> Option<Announcement> {
+        if self.group.duty().is_some() {
+            return None;
+        }
         if let Some(Redirection { former, peers }) =
             self.role.leading().and_then(|leading| leading.redirection.as_ref())
         {
@@ -275,9 +290,13 @@ impl ServerState {
         self.role.leading().is_none()
     }
 
-    /// The primary that `INFO` and `ROLE` name.
-    pub fn shown_primary(&self) -> Option<&Endpoint> {
-        self.role.primary().or_else(|| self.role.promotion()?.former.as_ref())
+    /// The primary that `INFO` and `ROLE` name. A member passes for a replica until it serves.
+    pub fn shown_primary(&self) -> Option<Endpoint> {
+        if matches!(self.role, Role::Standby { .. }) || self.group.is_unpublished() {
+            let last = self.group.assignment.as_ref().and_then(|assignment| assignment.primary.clone());
+            return last.or_else(|| Some(Endpoint { host: "?".into(), port: 0 }));
+        }
+        self.role.primary().or_else(|| self.role.promotion()?.former.as_ref()).cloned()
     }
 
     /// What `INFO` and `ROLE` say of the link. Until a full sync is in the log, the replica does not count.
@@ -311,13 +330,22 @@ impl ServerState {
             has_redis_kin,
             role: self.role_record.of(&self.role),
             sync_replicas: self.config.failover.primary_sync_replicas,
+            is_replica: self.is_stored_as_replica(),
+            member_run: self.group.has_been_member.then_some(self.run_id),
         }
+    }
+
+    /// One that waits for its group stays what it was.
+    fn is_stored_as_replica(&self) -> bool {
+        self.role.primary().is_some() || self.is_replica() && self.group.evidence.was_replica
     }
 
     pub fn has_repl_state_of(&self, other: &ServerState) -> bool {
         (&self.history, &self.siblings) == (&other.history, &other.siblings)
             && self.knows_same_replicas(other)
             && self.has_stored_role_of(other)
+            && (self.is_stored_as_replica(), self.group.has_been_member)
+                == (other.is_stored_as_replica(), other.group.has_been_member)
             && self.config.failover.primary_sync_replicas == other.config.failover.primary_sync_replicas
     }
 
@@ -348,8 +376,7 @@ impl ServerState {
     #[inline]
     pub fn tracks_reads(&self) -> bool {
         let persistence = &self.config.persistence;
-        (self.config.failover.sync_replicas > 0
-            || persistence.is_log_on && persistence.fsync == Fsync::Always)
+        (self.replicas_awaited() > 0 || persistence.is_log_on && persistence.fsync == Fsync::Always)
             && !self.is_replica()
     }
 
@@ -385,21 +412,74 @@ impl ServerState {
     #[inline]
     pub fn admission(&self, now: Moment) -> Admission {
         let Config { min_replicas, min_replicas_max_lag: max_lag, .. } = self.config;
+        let awaited = self.replicas_awaited();
         Admission {
             out_of_memory: self.is_over_maxmemory() && !self.config.rules.eviction.policy.evicts(),
             too_few_replicas: min_replicas > 0
                 && !max_lag.is_zero()
                 && self.replicas.heard_within(max_lag, now) < min_replicas
-                || self.config.failover.sync_replicas > 0
-                    && self.replicas.confirmations(Offset(0)) < self.config.failover.sync_replicas,
+                || awaited > 0 && self.replicas.confirmations(Offset(0)) < awaited,
+            is_fenced: self.group.is_fenced(now),
             storage_fault: self.storage_fault(),
+        }
+    }
+
+    /// How many replicas the reply to a write is held for.
+    #[inline]
+    pub fn replicas_awaited(&self) -> usize {
+        let stated = self.config.failover.sync_replicas;
+        self.group
+            .terms()
+            .map_or(stated, |terms| terms.replicas_awaited(stated, self.config.group.may_degrade))
+    }
+
+    /// How far its log has come. A member goes by what it has pledged, whatever the settings have become since.
+    #[inline]
+    pub fn marks(&self) -> LogMarks {
+        let marks = self.storage.marks();
+        match self.group.pledge() {
+            Pledge::Memory => marks,
+            Pledge::Written => LogMarks { kept: self.storage.usable_log().and(marks.kept), ..marks },
+            Pledge::Synced => LogMarks { kept: marks.synced, ..marks },
+        }
+    }
+
+    /// Nothing beyond this may be confirmed, as a member's files must prove after a crash that they have it all.
+    #[inline]
+    pub fn pledged_offset(&self) -> Offset {
+        if self.group.pledge() == Pledge::Memory {
+            Offset::MAX
+        } else {
+            self.marks().kept.unwrap_or_default()
+        }
+    }
+
+    /// `WAIT` counts no copy of a write beyond this, as the group would not keep what it confirmed.
+    #[inline]
+    pub fn countable_offset(&self) -> Offset {
+        match self.group.terms() {
+            None => Offset::DISCARDED,
+            Some(terms) if terms.need > self.config.failover.sync_replicas.max(1) => {
+                self.pledged_offset().min(self.confirmed_offset())
+            }
+            Some(_) => self.pledged_offset(),
+        }
+    }
+
+    /// The replicas that a wait for `position` counts.
+    #[inline]
+    pub fn copies(&self, need: Need, position: Offset) -> usize {
+        match need {
+            _ if position > self.countable_offset() => 0,
+            Need::Applied(_) => self.replicas.confirmations(position),
+            Need::Synced(_) | Need::SyncedHere { .. } => self.replicas.synced_copies(position),
         }
     }
 
     /// The writes up to here have met `sync-replicas`, which a replica that leaves later does not undo.
     #[inline]
     pub fn confirmed_offset(&self) -> Offset {
-        let needed = self.config.failover.sync_replicas;
+        let needed = self.replicas_awaited();
         if needed == 0 || self.is_replica() {
             return Offset::MAX;
         }

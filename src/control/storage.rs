@@ -235,6 +235,8 @@ pub struct Recovered {
     pub slices: Vec<Option<Box<Slice>>>,
     pub repl_state: PersistedReplState,
     pub last_stop: LastStop,
+    /// Whether it came from a log.
+    pub has_log: bool,
     /// The last frames, for the backlog, and the offset after which they are complete.
     pub frames: (Offset, Vec<(Offset, Bytes)>),
     pub generation: Option<Generation>,

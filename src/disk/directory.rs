@@ -82,12 +82,12 @@ pub fn copy(from: &Path, to: &Path) -> Result<()> {
     io::copy(&mut source, &mut target).and_then(|_| target.sync_all()).cannot("write", to)
 }
 
-fn rename(from: &Path, to: &Path) -> Result<()> {
+pub fn rename(from: &Path, to: &Path) -> Result<()> {
     fs::rename(from, to).cannot("replace", to)?;
     sync(to.parent().expect("it lies in a directory"))
 }
 
-fn write_synced(path: &Path, bytes: &[u8]) -> Result<File> {
+pub fn write_synced(path: &Path, bytes: &[u8]) -> Result<File> {
     let mut file = create(path)?;
     file.write_all(bytes).and_then(|()| file.sync_all()).cannot("write", path)?;
     Ok(file)

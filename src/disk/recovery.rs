@@ -9,7 +9,7 @@ use super::manifest::{self, FileId, Listed, Manifest};
 use super::origin::{self, Origin, Source};
 use super::replay::{Replay, size_of_file};
 use super::{Naming, Result, foreign, preflight};
-use crate::base::{History, Position};
+use crate::base::{History, Id, Position};
 use crate::config::Config;
 use crate::control::{LastStop, Loading, Recovered};
 use crate::log::{Generation, PersistedReplState};
@@ -57,7 +57,17 @@ pub fn recover(
     let log_size = directory.manifest.iter().flat_map(Manifest::names).map(size_of).sum::<u64>() - base_size;
     let generations = directory.manifest.as_ref().map_or(0, |manifest| manifest.generations.len());
     let frames = (replay.recent_floor, replay.recent.into());
-    Ok(Recovered { slices, repl_state, last_stop, frames, generation, generations, base_size, log_size })
+    Ok(Recovered {
+        slices,
+        repl_state,
+        last_stop,
+        has_log,
+        frames,
+        generation,
+        generations,
+        base_size,
+        log_size,
+    })
 }
 
 type Outcome = (PersistedReplState, LastStop);
@@ -86,6 +96,7 @@ fn from_log(directory: &mut Directory, config: &Config, replay: &mut Replay) -> 
     if manifest.is_copied_to(&log)? {
         // It may be a restore or a clone, which the settings give its role.
         repl_state.role = None;
+        repl_state.member_run = repl_state.member_run.and(Some(Id::NONE));
     }
     let numbers = manifest.generations.iter().map(|listed| listed.number);
     directory.last_generation = numbers.chain(manifest.base).max().unwrap_or(0);

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::{Position, RedisPosition};
+use crate::base::{Id, Position, RedisPosition};
 use crate::net::Endpoint;
 
 /// What is stored with the data, so that the server can take its place again after a restart.
@@ -21,6 +21,11 @@ pub struct PersistedReplState {
     /// What its primary last had.
     #[serde(default)]
     pub sync_replicas: Option<usize>,
+    #[serde(default)]
+    pub is_replica: bool,
+    /// The run that wrote this, if the data has ever been a group's.
+    #[serde(default)]
+    pub member_run: Option<Id>,
 }
 
 impl PersistedReplState {
@@ -33,6 +38,8 @@ impl PersistedReplState {
             has_redis_kin: false,
             role: None,
             sync_replicas: None,
+            is_replica: false,
+            member_run: None,
         }
     }
 }

@@ -17,6 +17,15 @@ impl Endpoint {
         endpoint.ok_or_else(|| "the host must be a name or an IP address".into())
     }
 
+    /// For one that has come from etcd or another server.
+    pub fn is_sound(&self) -> bool {
+        Endpoint::new(&self.host, self.port).is_ok()
+    }
+
+    pub fn is_loopback(&self) -> bool {
+        self.host == "localhost" || self.host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
+    }
+
     pub fn parse_optional(text: &str) -> Result<Option<Endpoint>, String> {
         match text.to_ascii_lowercase().split_whitespace().collect::<Vec<_>>()[..] {
             [] | ["no", "one"] => Ok(None),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Replica;
 use super::handshake::Intent;
-use crate::base::{History, Id, Offset, Position, RedisPosition};
+use crate::base::{History, Id, MemberId, Offset, Position, RedisPosition};
 use crate::config::Config;
 use crate::net::Endpoint;
 
@@ -22,6 +22,9 @@ pub struct LocalServer<'a> {
     /// Where the data stands in a Redis primary's stream, if that is what made it.
     pub redis_position: Option<&'a RedisPosition>,
     pub follows_quorate: bool,
+    /// In a group: who it is and where, and the only history that it may take.
+    pub member: Option<(MemberId, &'a Endpoint)>,
+    pub expected_history: Option<Id>,
     pub redis_replicas: &'a [Arc<Replica>],
 }
 

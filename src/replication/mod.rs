@@ -13,6 +13,7 @@ mod replica;
 mod version;
 pub mod wire;
 
+pub use exchange::{Exchange, Login, Refusal};
 pub use local::{LocalServer, LogMarks, PrimaryNews};
 pub use primary::actor::{Actors, LinkEvent};
 pub use primary::backlog::{Backlog, first_after};

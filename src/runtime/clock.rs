@@ -10,9 +10,9 @@ fn read(clock: ClockId) -> Duration {
     clock_gettime(clock).try_into().unwrap_or_default()
 }
 
-/// Rounded up, so that a timeout counted from it is never short.
+/// Rounded up, so that a timeout counted from it is never short. A lease must run out while the host is suspended too.
 pub fn moment() -> Moment {
-    Moment(1) + read(ClockId::Monotonic)
+    Moment(1) + read(ClockId::Boottime)
 }
 
 pub fn thread_cpu_time() -> Duration {

@@ -1,4 +1,4 @@
-//! A shard's sockets on its ring: the real `Host`.
+//! A thread's sockets on its ring: for a shard, the real `Host`.
 //!
 //! A socket's record, with the bytes being sent from it, stays until the kernel has finished every
 //! operation on it, however early the shard closes it. TLS ends here: the shard sees plain bytes.
@@ -19,6 +19,8 @@ use slab::Slab;
 use socket2::{SockAddr, Socket};
 
 use super::buffers::Buffers;
+use super::events::{self, SocketOwner};
+use super::group::GroupThread;
 use super::limiter::Permit;
 use super::log_io::LogIos;
 use super::mailbox::{Mail, Mailbox};
@@ -26,10 +28,10 @@ use super::ring::{Completion, Operation, Ring};
 use super::source::Source;
 use super::storage::{DiskHandle, StartOutcome};
 use super::tls::Session;
-use super::{blocking_connection, clock, event_loop, listener};
+use super::{blocking_connection, clock, listener};
 use crate::base::time::Moment;
 use crate::commands::Dialer;
-use crate::control::DiskJob;
+use crate::control::{DiskJob, ServerState};
 use crate::log::LogIo;
 use crate::net::{Endpoint, Network, Peer, SocketId};
 use crate::protocol::Output;
@@ -53,16 +55,30 @@ pub struct Driver {
     /// Out while events are being handed to the shard.
     pub receiver: Option<(Buffers, Vec<Completion>)>,
     pub is_stopping: bool,
-    garbage: mpsc::Sender<Garbage>,
     id: ShardId,
-    mailboxes: Arc<[Mailbox]>,
+    wiring: Wiring,
     pub log_ios: LogIos,
-    disk: DiskHandle,
-    source: Source,
     sockets: Slab<Connection>,
     /// Where TLS is decrypted to.
     plain: Vec<u8>,
     quiet_about_tls_until: Moment,
+}
+
+/// How a thread with a ring reaches the rest of the server.
+#[derive(Clone)]
+pub struct Wiring {
+    /// By shard, and then that of the group's thread.
+    pub mailboxes: Arc<[Mailbox]>,
+    pub disk: DiskHandle,
+    pub source: Source,
+    pub garbage: mpsc::Sender<Garbage>,
+    pub group: Arc<GroupThread>,
+}
+
+impl Wiring {
+    pub fn group_index(&self) -> usize {
+        self.mailboxes.len() - 1
+    }
 }
 
 /// A connection that no shard has at present.
@@ -95,7 +111,7 @@ enum SocketState {
     #[default]
     Open,
     Closed,
-    HandedOver(ShardId, Arc<Replica>),
+    HandedOver(ShardId, Option<Arc<Replica>>),
 }
 
 struct Vectored {
@@ -118,26 +134,17 @@ impl Connection {
 }
 
 impl Driver {
-    pub fn new(
-        id: ShardId,
-        mailboxes: Arc<[Mailbox]>,
-        disk: DiskHandle,
-        source: Source,
-        garbage: mpsc::Sender<Garbage>,
-    ) -> io::Result<Driver> {
+    pub fn new(id: ShardId, wiring: Wiring) -> io::Result<Driver> {
         let mut ring = Ring::new()?;
-        ring.watch_doorbell(mailboxes[id].doorbell());
+        ring.watch_doorbell(wiring.mailboxes[id].doorbell());
         let receiver = Some((ring.provide_buffers()?, Vec::new()));
         Ok(Driver {
             ring,
             receiver,
             is_stopping: false,
-            garbage,
             id,
-            mailboxes,
+            wiring,
             log_ios: LogIos::default(),
-            disk,
-            source,
             sockets: Slab::new(),
             plain: Vec::new(),
             quiet_about_tls_until: Moment::default(),
@@ -145,7 +152,7 @@ impl Driver {
     }
 
     pub fn mailbox(&self) -> &Mailbox {
-        &self.mailboxes[self.id]
+        &self.wiring.mailboxes[self.id]
     }
 
     pub fn adopt(
@@ -180,30 +187,30 @@ impl Driver {
     }
 
     #[inline]
-    pub fn handle_received(shard: &mut ShardIo<Driver>, id: SocketId, bytes: &[u8]) {
-        match &shard.env.host.sockets[id] {
-            Connection { tls: Some(_), .. } => Driver::handle_records(shard, id, bytes),
-            Connection { state: SocketState::Open, .. } if !bytes.is_empty() => shard.handle_bytes(id, bytes),
+    pub fn handle_received(owner: &mut impl SocketOwner, id: SocketId, bytes: &[u8]) {
+        match &owner.driver().sockets[id] {
+            Connection { tls: Some(_), .. } => Driver::handle_records(owner, id, bytes),
+            Connection { state: SocketState::Open, .. } if !bytes.is_empty() => owner.handle_bytes(id, bytes),
             _ => {}
         }
     }
 
     /// A session that is being handed over must still see every record, or it could read no later one.
-    fn handle_records(shard: &mut ShardIo<Driver>, id: SocketId, bytes: &[u8]) {
-        let mut plain = mem::take(&mut shard.env.host.plain);
-        let end = shard.env.host.sockets[id].tls.as_mut().and_then(|tls| tls.decrypt(bytes, &mut plain));
-        if shard.env.host.is_open(id) && !plain.is_empty() {
-            shard.handle_bytes(id, &plain);
+    fn handle_records(owner: &mut impl SocketOwner, id: SocketId, bytes: &[u8]) {
+        let mut plain = mem::take(&mut owner.driver().plain);
+        let end = owner.driver().sockets[id].tls.as_mut().and_then(|tls| tls.decrypt(bytes, &mut plain));
+        if owner.driver().is_open(id) && !plain.is_empty() {
+            owner.handle_bytes(id, &plain);
         }
         plain.clear();
-        shard.env.host.plain = plain;
-        if !shard.env.host.is_open(id) {
+        owner.driver().plain = plain;
+        if !owner.driver().is_open(id) {
             return;
         }
-        shard.env.host.send_records(id);
+        owner.driver().send_records(id);
         if let Some(error) = end {
-            error.iter().for_each(|error| shard.env.host.report_tls_failure(id, error));
-            shard.handle_closed(id, error.as_ref().map(|error| error as &dyn Display));
+            error.iter().for_each(|error| owner.driver().report_tls_failure(id, error));
+            owner.handle_closed(id, error.as_ref().map(|error| error as &dyn Display));
         }
     }
 
@@ -358,7 +365,7 @@ impl Driver {
             Err(error) => error,
         };
         while let Some(address) = dial.untried.next() {
-            match self.source.socket_for(address) {
+            match self.wiring.source.socket_for(address) {
                 Ok(socket) => {
                     let fd = Fd(connection.socket.insert(socket).as_raw_fd());
                     let address = connection.dial.insert(dial).trying.insert(address.into());
@@ -411,7 +418,7 @@ impl Driver {
                 ..
             } => {
                 permit.iter_mut().for_each(Permit::release_client);
-                self.mailboxes[to]
+                self.wiring.mailboxes[to]
                     .post(Mail::Link(DetachedSocket { permit, socket, tls, unsent: outgoing }, replica));
             }
             Connection { socket: Some(socket), tls: Some(mut tls), permit, mut outgoing, .. } => {
@@ -429,7 +436,7 @@ impl Network for Driver {
     fn dial(&mut self, to: &Endpoint) -> SocketId {
         let dial = Some(Box::new(Dial { host: to.host.clone(), ..Dial::default() }));
         let id = self.sockets.insert(Connection { dial, ..Connection::default() });
-        let (mailboxes, own, Endpoint { host, port }) = (self.mailboxes.clone(), self.id, to.clone());
+        let (mailboxes, own, Endpoint { host, port }) = (self.wiring.mailboxes.clone(), self.id, to.clone());
         let deliver = move |addresses| mailboxes[own].post(Mail::Resolved(id, addresses));
         match host.parse::<IpAddr>() {
             Ok(ip) => deliver(Ok(vec![SocketAddr::new(ip, port)])),
@@ -472,24 +479,32 @@ impl Host for Driver {
     const DIALER: Dialer = blocking_connection::dial;
 
     fn post(&mut self, to: ShardId, message: Message) {
-        self.mailboxes[to].post(Mail::Shard(message));
+        self.wiring.mailboxes[to].post(Mail::Shard(message));
     }
 
     fn wake(&mut self, shard: ShardId) {
-        self.mailboxes[shard].wake();
+        self.wiring.mailboxes[shard].wake();
     }
 
     fn hand_over(&mut self, id: SocketId, to: ShardId, replica: Arc<Replica>) {
-        self.retire(id, SocketState::HandedOver(to, replica));
+        self.retire(id, SocketState::HandedOver(to, Some(replica)));
+    }
+
+    fn hand_to_group(&mut self, id: SocketId) {
+        self.retire(id, SocketState::HandedOver(self.wiring.group_index(), None));
+    }
+
+    fn show_group(&mut self, server: &Arc<ServerState>, is_urgent: bool) {
+        self.wiring.group.show(server, is_urgent, &self.wiring);
     }
 
     fn dispose(&mut self, garbage: Garbage) {
-        self.garbage.send(garbage).expect("the thread that frees it never ends");
+        self.wiring.garbage.send(garbage).expect("the thread that frees it never ends");
     }
 
     fn take_events(shard: &mut ShardIo<Driver>) {
         shard.env.host.ring.enter(None);
-        event_loop::take_events(shard);
+        events::take_events(shard);
     }
 
     fn cpu_time(&self) -> std::time::Duration {
@@ -497,11 +512,11 @@ impl Host for Driver {
     }
 
     fn stop_server(&mut self) {
-        self.disk.announce_stopped();
+        self.wiring.disk.announce_stopped();
     }
 
     fn begin_serving(&mut self) {
-        self.disk.announce_started(StartOutcome::Serving);
+        self.wiring.disk.announce_started(StartOutcome::Serving);
     }
 
     fn start_log_io(&mut self, io: LogIo) {
@@ -509,6 +524,6 @@ impl Host for Driver {
     }
 
     fn start_disk_job(&mut self, job: DiskJob) {
-        self.disk.disk_worker.start(job);
+        self.wiring.disk.disk_worker.start(job);
     }
 }

@@ -5,13 +5,16 @@ use std::io;
 
 use super::busy_poll::BusyPoll;
 use super::clock;
-use super::driver::{DetachedSocket, Driver, Event};
+use super::driver::{DetachedSocket, Driver};
+use super::events::{SocketOwner, take_events};
 use super::listener::{self, AcceptedSocket};
 use super::mailbox::Mail;
-use super::ring::{Completion, Operation};
+
 use super::tls::Session;
 use crate::base::memory::{self, Collector};
+use crate::base::time::Now;
 use crate::config::Config;
+use crate::log::LogIo;
 use crate::net::{Peer, SocketId};
 use crate::protocol::Output;
 use crate::shard::{Shard, ShardIo};
@@ -56,76 +59,62 @@ fn enter_ring(shard: &mut Shard<Driver>, busy_poll: &mut BusyPoll) {
     shard.io.count_sleep(shard.io.env.host.mailbox().is_called());
 }
 
-pub fn take_events(shard: &mut ShardIo<Driver>) {
-    let mail = shard.env.host.mailbox().wake_up();
-    let (mut buffers, mut completions) =
-        shard.env.host.receiver.take().expect("handing over a completion runs no command");
-    shard.env.host.ring.take_completions(&mut completions);
-    shard.set_now(clock::now());
-    let is_starved = |completion: &&Completion| {
-        completion.result.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::ENOBUFS))
-    };
-    buffers.meet_demand(completions.iter().filter(is_starved).count());
-    for completion in completions.drain(..) {
-        let socket = completion.socket;
-        if completion.operation == Operation::Log {
-            let io = shard.env.host.log_ios.finish(socket);
-            shard.handle_log_io(io, completion.result);
-            continue;
-        }
-        if let Some(buffer) = completion.buffer {
-            buffers.consume(buffer, *completion.result.as_ref().unwrap_or(&0), |bytes| {
-                Driver::handle_received(shard, socket, bytes)
-            });
-        }
-        #[allow(unsafe_code)]
-        // SAFETY: it has just been taken from the driver's ring.
-        let event = unsafe { shard.env.host.complete(completion) };
-        dispatch(shard, socket, event);
+impl SocketOwner for ShardIo<Driver> {
+    #[inline]
+    fn driver(&mut self) -> &mut Driver {
+        &mut self.env.host
     }
-    shard.env.host.receiver = Some((buffers, completions));
-    for _ in 0..mail {
-        let Some(mail) = shard.env.host.mailbox().take() else { break };
-        open(shard, mail);
-        if shard.has_change_to_adopt() {
-            // The turn may leave it at rest, with mail unread.
-            return shard.env.host.mailbox().wake();
-        }
-    }
-}
 
-#[inline]
-fn dispatch(shard: &mut ShardIo<Driver>, socket: SocketId, event: Option<Event>) {
-    match event {
-        None => {}
-        Some(Event::Sent) => shard.handle_sent(socket),
-        Some(Event::Connected(peer, host)) => match finish_dial(shard, socket, peer, &host) {
-            Ok(()) => shard.handle_connected(socket, peer),
-            Err(error) => shard.handle_closed(socket, Some(&error)),
-        },
-        Some(Event::Closed(error)) => {
-            shard.handle_closed(socket, error.as_ref().map(|error| error as &dyn Display))
-        }
+    fn config(&self) -> &Config {
+        &self.server().config
     }
-}
 
-fn open(shard: &mut ShardIo<Driver>, mail: Mail) {
-    match mail {
-        Mail::Shard(message) => shard.handle_message(message),
-        Mail::Accepted(accepted) => {
-            if let Err(error) = set_up_accepted(shard, accepted) {
-                tracing::warn!("Cannot set up a new connection: {error}");
+    #[inline]
+    fn set_now(&mut self, now: Now) {
+        ShardIo::set_now(self, now);
+    }
+
+    fn handle_connected(&mut self, socket: SocketId, peer: Peer) {
+        ShardIo::handle_connected(self, socket, peer);
+    }
+
+    #[inline]
+    fn handle_bytes(&mut self, socket: SocketId, bytes: &[u8]) {
+        ShardIo::handle_bytes(self, socket, bytes);
+    }
+
+    #[inline]
+    fn handle_sent(&mut self, socket: SocketId) {
+        ShardIo::handle_sent(self, socket);
+    }
+
+    fn handle_closed(&mut self, socket: SocketId, error: Option<&dyn Display>) {
+        ShardIo::handle_closed(self, socket, error);
+    }
+
+    #[inline]
+    fn handle_log_io(&mut self, io: LogIo, result: io::Result<usize>) {
+        ShardIo::handle_log_io(self, io, result);
+    }
+
+    #[inline]
+    fn handle_mail(&mut self, mail: Mail) -> bool {
+        match mail {
+            Mail::Shard(message) => self.handle_message(message),
+            Mail::Accepted(accepted) => {
+                if let Err(error) = set_up_accepted(self, accepted) {
+                    tracing::warn!("Cannot set up a new connection: {error}");
+                }
+            }
+            Mail::Link(detached, Some(replica)) => {
+                let socket = self.env.host.adopt(detached);
+                self.handle_link(socket, replica);
+            }
+            Mail::Link(_, None) | Mail::Resolved(..) | Mail::Stop => {
+                unreachable!("it is for the ring, or the group")
             }
         }
-        Mail::Link(detached, replica) => {
-            let socket = shard.env.host.adopt(detached);
-            shard.handle_link(socket, replica);
-        }
-        Mail::Resolved(socket, addresses) => {
-            let event = shard.env.host.handle_resolved(socket, addresses);
-            dispatch(shard, socket, event);
-        }
-        Mail::Stop => shard.env.host.is_stopping = true,
+        !self.has_change_to_adopt()
     }
 }
 
@@ -142,12 +131,4 @@ fn set_up_accepted(
         shard.env.host.adopt(DetachedSocket { permit: Some(permit), socket, tls, unsent: Output::default() });
     shard.handle_accepted(socket, peer, is_client);
     Ok(())
-}
-
-/// What the shard sends meanwhile waits for the handshake, whose failure it hears as a closed socket.
-fn finish_dial(shard: &mut ShardIo<Driver>, socket: SocketId, peer: Peer, host: &str) -> io::Result<()> {
-    let Config { tls, tcp_keepalive, .. } = &shard.server().config;
-    let (session, keepalive) =
-        (tls.for_replication.then(|| tls.connect(host).map(Session::new)), *tcp_keepalive);
-    shard.env.host.configure_dialed(socket, peer, keepalive, session.transpose().map_err(io::Error::other)?)
 }

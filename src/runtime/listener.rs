@@ -75,12 +75,12 @@ impl Listeners {
         self.all.iter().filter_map(plain).collect()
     }
 
-    pub fn accept_all(&self, mailboxes: &Arc<[Mailbox]>) -> io::Result<()> {
+    pub fn accept_all(&self, mailboxes: &Arc<[Mailbox]>, shards: usize) -> io::Result<()> {
         for listener in &self.all {
             let (listener, limiter, mailboxes) = (listener.clone(), self.limiter.clone(), mailboxes.clone());
             thread::Builder::new()
                 .name("accept".into())
-                .spawn(move || listener.serve(&limiter, &mailboxes))?;
+                .spawn(move || listener.serve(&limiter, &mailboxes[..shards]))?;
         }
         Ok(())
     }

@@ -19,7 +19,8 @@ use crate::shard::Message;
 pub enum Mail {
     Shard(Message),
     Accepted(AcceptedSocket),
-    Link(DetachedSocket, Arc<Replica>),
+    /// Without a replica, it is another member's.
+    Link(DetachedSocket, Option<Arc<Replica>>),
     Resolved(SocketId, io::Result<Vec<SocketAddr>>),
     Stop,
 }

@@ -6,7 +6,9 @@ mod busy_poll;
 mod clock;
 mod driver;
 mod event_loop;
+mod events;
 mod executor;
+mod group;
 mod limiter;
 mod listener;
 mod log_io;
@@ -26,7 +28,8 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use self::driver::Driver;
+use self::driver::{Driver, Wiring};
+use self::group::GroupThread;
 use self::listener::Listeners;
 use self::mailbox::{Mail, Mailbox};
 use self::source::Source;
@@ -60,6 +63,7 @@ impl Server {
     /// Returns once the data is loaded and clients are served.
     pub fn start(mut config: Config, events: &mpsc::Sender<Event>) -> Result<Server, StartError> {
         config.load_users()?;
+        group::check_settings(&config)?;
         ring::probe()?;
         let (listeners, source) = (Listeners::open(&mut config)?, Source::find(&config)?);
 
@@ -70,7 +74,8 @@ impl Server {
             ServerState::new(config, clock::now().moment, &mut fastrand::Rng::with_seed(random_seed()));
         server.storage.loading = Some(Arc::default());
         let server = Arc::new(server);
-        let mailboxes: Result<Arc<[Mailbox]>, _> = (0..shards).map(|_| Mailbox::new()).collect();
+        // The last is that of the group's thread.
+        let mailboxes: Result<Arc<[Mailbox]>, _> = (0..=shards).map(|_| Mailbox::new()).collect();
         let mailboxes = mailboxes.map_err(cannot_start_shard)?;
         let (started, outcome) = mpsc::channel();
         let disk = DiskHandle::new(&server, mailboxes.clone(), events.clone(), started);
@@ -79,12 +84,12 @@ impl Server {
             .name("free".into())
             .spawn(move || free_forever(&to_free))
             .map_err(cannot_start_shard)?;
+        let group = Arc::new(GroupThread::new(shared.clone()));
+        let wiring = Wiring { mailboxes: mailboxes.clone(), disk: disk.clone(), source, garbage, group };
         let start_shard = |id| {
-            let (source, garbage) = (source.clone(), garbage.clone());
-            let (shared, server, mailboxes, disk) =
-                (shared.clone(), server.clone(), mailboxes.clone(), disk.clone());
+            let (shared, server, wiring) = (shared.clone(), server.clone(), wiring.clone());
             executor::spawn(format!("shard-{id}"), move || {
-                let driver = Driver::new(id, mailboxes, disk, source, garbage)?;
+                let driver = Driver::new(id, wiring)?;
                 Ok(event_loop::run(Shard::new(id, shared, server, driver, random_seed())))
             })
         };
@@ -92,7 +97,7 @@ impl Server {
         disk.start_loading(server.clone(), shared.hasher().clone()).map_err(cannot_start_shard)?;
         let early = outcome.recv_timeout(QUICK_START).ok();
         if matches!(early, None | Some(StartOutcome::Serving)) {
-            listeners.accept_all(&mailboxes).map_err(cannot_start_shard)?;
+            listeners.accept_all(&mailboxes, shards).map_err(cannot_start_shard)?;
         }
         let await_outcome = || {
             tracing::info!("Answering LOADING on {listeners}");

@@ -2,11 +2,15 @@
 
 use super::limiter::ConnectionLimiter;
 use super::listener::Listeners;
-use super::{StartError, metrics, ring};
+use super::{StartError, group, metrics, ring};
 use crate::config::Config;
 
 pub fn try_io_uring() -> Result<(), StartError> {
     ring::probe()
+}
+
+pub fn try_group_settings(config: &Config) -> Result<(), StartError> {
+    group::check_settings(config)
 }
 
 pub fn try_listening(config: &Config) -> Result<(), StartError> {

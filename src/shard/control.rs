@@ -9,6 +9,7 @@ use super::{Env, Host};
 use crate::base::time::Moment;
 use crate::config::StopRequest;
 use crate::control::{DiskEvent, ServerState};
+use crate::group::Instruction;
 
 /// A failover or a shutdown waits on several things, and is short, so it is simply looked at this often.
 const REVIEW_EVERY: Duration = Duration::from_millis(2);
@@ -20,6 +21,7 @@ pub enum ControlEvent {
     Stop(StopRequest),
     Signal(Signal),
     AbortStop,
+    Group(Box<Instruction>),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -60,6 +60,11 @@ impl Shared {
         self.sequencer.offset()
     }
 
+    /// That of the last ticket.
+    pub fn time(&self) -> UnixMs {
+        self.sequencer.time()
+    }
+
     /// By shard. One that has not had its first tick has none.
     pub fn samples(&self) -> impl Iterator<Item = Option<Arc<Sample>>> {
         self.samples.iter().map(|sample| sample.load_full())

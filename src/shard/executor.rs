@@ -158,8 +158,7 @@ impl Executor {
         batch_stamp: BatchStamp,
         io: &mut ShardIo<impl Host>,
     ) -> ServerState {
-        self.begin_frame(io);
-        self.space.journal.recording = server.recording || io.persistence.has_log();
+        self.begin_frame_as(&server, io);
         self.server = Arc::new(server);
         self.run_batch(batch, io.env.placement.all(), batch_stamp, io);
         ServerState::clone(&self.server)
@@ -295,6 +294,12 @@ impl Executor {
         journal.recording = (server.recording || io.persistence.has_log()) && !server.is_replica();
         journal.has_messages = false;
         journal.effects.resize(Header::LEN, 0);
+    }
+
+    /// The same at a barrier, where the server may be about to be a primary.
+    pub fn begin_frame_as(&mut self, server: &ServerState, io: &ShardIo<impl Host>) {
+        self.begin_frame(io);
+        self.space.journal.recording = server.recording || io.persistence.has_log();
     }
 
     /// Sends what the journal holds as one of the `parts` frames of batch `offset`.

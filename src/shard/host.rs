@@ -26,6 +26,14 @@ pub trait Host: Network + Sized {
     /// Like `close`, except that the socket lives on and reaches the other shard's `handle_link`.
     fn hand_over(&mut self, socket: SocketId, to: ShardId, replica: Arc<Replica>);
 
+    /// The same for a link between members, which goes to the group's thread.
+    fn hand_to_group(&mut self, socket: SocketId) {
+        self.close(socket);
+    }
+
+    /// Shows that thread a barrier's outcome, before any shard acts on it.
+    fn show_group(&mut self, _server: &Arc<ServerState>, _is_urgent: bool) {}
+
     /// The process may end now.
     fn stop_server(&mut self);
 

@@ -326,6 +326,9 @@ impl<H: Host> ShardIo<H> {
         if before.is_loading() && !next.is_loading() && env.is_first_shard() {
             env.host.begin_serving();
         }
+        if next.group.assignment != before.group.assignment {
+            self.metrics.tick(clients, connections, confirmations, &self.downstream, env);
+        }
         change.directives.iter().for_each(|directive| self.obey(directive));
         before
     }
@@ -356,6 +359,11 @@ impl<H: Host> ShardIo<H> {
             Directive::DisconnectClients => {
                 for socket in clients.sockets_where(|_| true) {
                     connections.close_when_flushed(socket, clients, confirmations, &env.server);
+                }
+            }
+            Directive::DropClients => {
+                for socket in clients.sockets_where(|_| true) {
+                    connections.disconnect(socket, clients, confirmations, &env.server);
                 }
             }
             Directive::StopFailed => connections.fail_shutdowns(clients, env),

@@ -8,7 +8,7 @@ use super::work::Work;
 use super::{Env, Host};
 use crate::access::Session;
 use crate::base::{LinkGeneration, Offset};
-use crate::control::{DiskJob, ServerState};
+use crate::control::{DiskJob, Role, ServerState};
 use crate::net::{Network, Peer, SocketId};
 use crate::replication::redis::{RedisFollower, RedisTask};
 use crate::replication::{CatchUp, Follower, FollowerTask, PeerQuery, SiblingAnnouncer, Transition};
@@ -96,12 +96,18 @@ impl Upstream {
         if !env.is_first_shard() || server.storage.loading.is_some() {
             return;
         }
-        self.source = match server.role().promotion() {
-            Some(plan) => Source::CatchUp {
+        self.source = match server.role() {
+            Role::CatchingUp { plan, .. } => Source::CatchUp {
                 catch_up: Box::new(CatchUp::new(&server.as_local(offset), plan, env.now.moment)),
                 follower: None,
             },
-            None => Source::primary(server),
+            Role::Standby { source: Some((source, position)), .. } => {
+                let mut follower = Follower::for_catching_up(source.clone());
+                follower.copies =
+                    Some(position.clone()).filter(|position| !position.continues(&server.position(offset)));
+                Source::Quorate(Box::new(follower))
+            }
+            _ => Source::primary(server),
         };
         if !server.is_replica() {
             self.greet_siblings(env);
@@ -171,7 +177,9 @@ impl Upstream {
     /// Dials whom it must, and gives the next thing that has come.
     #[inline]
     pub fn work(&mut self, env: &mut Env<impl Host>) -> Option<Work> {
-        if matches!(self.source, Source::None) || env.server.stopping.is_some() {
+        if matches!(self.source, Source::None)
+            || env.server.stopping.is_some_and(|stopping| !stopping.is_handing_over())
+        {
             return None;
         }
         let (server, generation, now) = (&*env.server, env.server.link_generation, env.now.moment);
@@ -291,7 +299,7 @@ impl Upstream {
     pub fn flush(&mut self, env: &mut Env<impl Host>) {
         let now = env.now.moment;
         if let Some(follower) = self.source.follower_mut() {
-            follower.acknowledge(env.server.storage.marks());
+            follower.acknowledge(env.server.marks());
             if let Some(own) = env.server.config.failover.own_sync_replicas {
                 follower.compare_sync_replicas(own);
             }

@@ -49,6 +49,10 @@ pub fn set(call: &mut ServerCall) -> Outcome {
         })?;
         changed.push(setting.name);
     }
+    config
+        .group
+        .check_change(&call.server.config.group)
+        .map_err(|why| Error::new(format_args!("CONFIG SET failed - {why}")))?;
     config.process.log_level.enforce();
     call.server.config = config;
     call.reply.ok();

@@ -22,19 +22,22 @@ pub const COMMANDS: &[Command] = &[
         server("replsync|open", -3, open, PEER.union(Flags::READS_BACKLOG), "Starts a sync and becomes its first link."),
         session("replsync|join", 4, join, PEER, "Becomes a further link of a sync."),
         server("replsync|ask", -3, ask, PEER, "Tells a server that is about to be a primary what this one holds."),
+        session("replsync|group", 2, link_members, PEER.union(Flags::NEVER_BUSY), "Becomes a link between two members of a group."),
         help("replsync|help"),
     ], "The handshake between servers."),
 ];
 
 fn open(call: &mut ServerCall) -> Outcome {
-    let Open { caller, intent, is_assigned, effects } = Open::parse(call.args).map_err(Error::new)?;
+    let Open { caller, intent, is_assigned, effects, member } = Open::parse(call.args).map_err(Error::new)?;
     let address = caller.address(call.session.peer.remote.ip());
     if call.server.storage.loading.is_some() {
         return Err(Error::LOADING);
     }
     let (may_resume, intent) =
         (intent != Intent::Copy, if intent == Intent::Copy { Intent::CatchUp } else { intent });
-    if intent == Intent::Switch && call.server.config.replicaof.is_some() {
+    if intent == Intent::Switch
+        && (call.server.config.replicaof.is_some() || call.server.config.group.is_on())
+    {
         take_over(call, &caller.position, &address)?;
     } else if intent != Intent::CatchUp {
         let yields = !is_assigned || caller.run_id > call.server.run_id;
@@ -78,6 +81,8 @@ fn open(call: &mut ServerCall) -> Outcome {
     let can_resume = may_resume
         && own.continues(&caller.position)
         && Some(caller.position.offset) >= floor
+        // A member must go on knowing the epoch of its last write.
+        && (!call.server.config.group.is_on() || own.history.writer_of(caller.position.offset).is_some())
         && can_take_backlog(call, caller.position.offset, effects);
     let server = &mut *call.server;
     let (sync, start) =
@@ -97,7 +102,7 @@ fn open(call: &mut ServerCall) -> Outcome {
         sync,
         start,
     );
-    replica.effects = effects;
+    (replica.effects, replica.member, replica.opened_at) = (effects, member, call.offset);
     let (token, links, start) = (replica.token, call.reports.len(), Position { offset: start, ..own });
     call.reply.status(Grant { sync, token, links, link: call.shard, start }.to_string());
     register(call, Arc::new(replica));
@@ -147,7 +152,7 @@ pub(in crate::commands) fn register(call: &mut ServerCall, replica: Arc<Replica>
     // Links that died unnoticed must not make one replica count twice. The same address with another run
     // id is a restart, unless the old one takes a new batch: two replicas can share an address behind NAT.
     for known in server.replicas.live() {
-        if known.run_id == replica.run_id {
+        if known.run_id == replica.run_id || known.member.is_some() && known.member == replica.member {
             known.drop_links("it has connected again");
         } else if known.address == replica.address {
             known.suspect(call.offset);
@@ -190,6 +195,16 @@ fn join(call: &mut SessionCall) -> Outcome {
     Ok(())
 }
 
+fn link_members(call: &mut SessionCall) -> Outcome {
+    super::group::outlook_of(call.server)?;
+    if call.server.is_loading() {
+        return Err(Error::LOADING);
+    }
+    call.reply.ok();
+    *call.next = Next::MemberLink;
+    Ok(())
+}
+
 fn ask(call: &mut ServerCall) -> Outcome {
     let Ask { caller, purpose, former, compares_primaries } = Ask::parse(call.args).map_err(Error::new)?;
     let (server, address) = (&mut *call.server, caller.address(call.session.peer.remote.ip()));
@@ -213,6 +228,7 @@ fn ask(call: &mut ServerCall) -> Outcome {
         server.siblings.push(address.clone());
     }
     let is_concerned = matches!(purpose, Purpose::Recruit | Purpose::Depose)
+        && !server.config.group.is_on()
         && caller.run_id != server.run_id
         && match server.is_replica() {
             true => is_same_primary || is_ahead || has_same_primary,

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use super::group::{outlook_of, require_etcd};
 use crate::commands::blocking::timeout_in_millis;
 use crate::commands::call::{integer, keyword};
 use crate::commands::row::*;
 use crate::commands::{Error, Outcome, ServerCall};
-use crate::control::{ClientPause, Fitness, Following, LinkState, Role, RoleEvent};
+use crate::control::{ClientPause, Fitness, Following, LinkState, Role, RoleEvent, ServerState};
 use crate::net::Endpoint;
 use crate::protocol::parse_integer;
 
@@ -99,11 +100,29 @@ fn failover(call: &mut ServerCall) -> Outcome {
     if let (Some(complaint), Role::Primary(_)) = (complaint, call.server.role()) {
         return Err(Error::new(complaint));
     }
+    if call.server.config.group.is_on() && matches!(call.server.role(), Role::Primary(_)) {
+        require_heir(call.server, target.clone().flatten().as_ref())?;
+    }
     let deadline = timeout.map(|timeout| call.now.moment + timeout);
     call.change_role(RoleEvent::Failover { target: target.flatten(), deadline, is_forced })?;
     tracing::info!("Writes are held for a failover, as asked by {}", call.session.peer.remote);
     call.reply.ok();
     Ok(())
+}
+
+/// What a planned switch in a group needs.
+pub(super) fn require_heir(server: &ServerState, target: Option<&Endpoint>) -> Outcome {
+    let outlook = outlook_of(server)?;
+    require_etcd(&outlook)?;
+    let is_member = |target: &Endpoint| {
+        outlook.members.iter().any(|member| member.is_in_step && member.seat.address == *target)
+    };
+    match target.map_or(outlook.has_heir(), is_member) && outlook.is_primary_up {
+        true => Ok(()),
+        false => {
+            Err(Error::new("FAILOVER requires a member that is in step and can take over; see GROUP STATUS"))
+        }
+    }
 }
 
 fn role(call: &mut ServerCall) -> Outcome {

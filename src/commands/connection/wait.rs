@@ -22,9 +22,19 @@ fn wait(call: &mut SessionCall) -> Outcome {
     if call.server.is_replica() {
         return Err(Error::new("WAIT cannot be used with replica instances."));
     }
-    let need = Need::Applied(integer(call.args.word())?.max(0) as usize);
+    let need = Need::Applied(match call.args.word() {
+        word if word.eq_ignore_ascii_case(b"all") => replicas_now(call.server),
+        // With the primary, that is more than half of the copies.
+        word if word.eq_ignore_ascii_case(b"majority") => replicas_now(call.server).div_ceil(2),
+        word => integer(word)?.max(0) as usize,
+    });
     *call.next = Next::Wait { need, timeout: timeout_in_millis(call.args.word(), call.now.unix_ms())? };
     Ok(())
+}
+
+/// A group's voters, or else the replicas that are in step.
+fn replicas_now(server: &ServerState) -> usize {
+    server.group.terms().map_or_else(|| server.replicas.confirmations(Offset(0)), |terms| terms.voters.len())
 }
 
 fn waitaof(call: &mut SessionCall) -> Outcome {
@@ -56,9 +66,9 @@ pub fn write_confirmations(
     replicas: Option<usize>,
 ) {
     if let Need::Applied(_) = need {
-        return reply.count(replicas.unwrap_or_else(|| server.replicas.confirmations(position)));
+        return reply.count(replicas.unwrap_or_else(|| server.copies(need, position)));
     }
     reply.array(2);
     reply.count((is_synced_here || server.storage.synced() >= Some(position)).into());
-    reply.count(replicas.unwrap_or_else(|| server.replicas.synced_copies(position)));
+    reply.count(replicas.unwrap_or_else(|| server.copies(need, position)));
 }

@@ -8,11 +8,12 @@ use crate::net::Endpoint;
 
 #[derive(Clone, Debug, Default)]
 pub struct FailoverConfig {
-    /// Its own, or else its primary's.
+    /// Its own, or else its primary's, or else the default.
     pub sync_replicas: usize,
     pub own_sync_replicas: Option<usize>,
     /// What the last primary to say so had.
     pub primary_sync_replicas: Option<usize>,
+    pub(super) default_sync_replicas: usize,
     /// Zero is no limit.
     pub sync_timeout: Duration,
     pub catch_up_timeout: Duration,
@@ -31,7 +32,8 @@ pub struct FailoverConfig {
 impl FailoverConfig {
     pub fn inherit(&mut self, primary_sync_replicas: Option<usize>) {
         self.primary_sync_replicas = primary_sync_replicas;
-        self.sync_replicas = self.own_sync_replicas.or(primary_sync_replicas).unwrap_or(0);
+        self.sync_replicas =
+            self.own_sync_replicas.or(primary_sync_replicas).unwrap_or(self.default_sync_replicas);
     }
 }
 
@@ -43,7 +45,7 @@ fn milliseconds(text: &str) -> values::Parsed<Duration> {
 
 #[rustfmt::skip]
 pub const ROWS: &[Setting] = &[
-    row("sync-replicas", "N", "", "The reply to a write is held until this many replicas have applied it. Unless set, it is the primary's, or 0.").field(
+    row("sync-replicas", "N", "", "The reply to a write is held until this many replicas have applied it. Unless set, it is the primary's, or 1 in a group, or 0.").field(
         |config| config.failover.sync_replicas.to_string(),
         set_sync_replicas,
     ).stated_as(stated_sync_replicas),
@@ -63,7 +65,7 @@ pub const ROWS: &[Setting] = &[
         |config| (config.failover.discarded_kept_for.as_secs() / DAY.as_secs()).to_string(),
         |config, text| values::integer(text, 0..=100_000).map(|days| config.failover.discarded_kept_for = DAY * days as u32),
     ),
-    row("replica-priority", "N", "100", "Sentinel promotes the replica with the lowest, and never one with 0.").alias("slave-priority").field(
+    row("replica-priority", "N", "100", "A group or Sentinel promotes the replica with the lowest, and never one with 0.").alias("slave-priority").field(
         |config| config.failover.priority.to_string(),
         |config, text| values::integer(text, 0..=MAX_INT).map(|priority| config.failover.priority = priority),
     ),
@@ -91,8 +93,10 @@ pub const ROWS: &[Setting] = &[
 
 /// In a replica's file, its primary's value would become its own.
 fn stated_sync_replicas(config: &Config) -> String {
-    let inherited =
-        config.failover.primary_sync_replicas.filter(|&count| count > 0 && config.replicaof.is_none());
+    let inherited = config
+        .failover
+        .primary_sync_replicas
+        .filter(|&count| count > 0 && config.replicaof.is_none() && !config.group.is_on());
     config.failover.own_sync_replicas.or(inherited).map_or_else(String::new, |count| count.to_string())
 }
 

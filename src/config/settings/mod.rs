@@ -4,6 +4,7 @@ mod access;
 mod encodings;
 pub(super) mod failover;
 mod general;
+pub(super) mod group;
 mod inert;
 mod limits;
 pub(super) mod modules;
@@ -32,6 +33,7 @@ const GROUPS: &[&[Setting]] = &[
     persistence::ROWS,
     replication::ROWS,
     failover::ROWS,
+    group::ROWS,
     encodings::ROWS,
     process::ROWS,
     modules::ROWS,

@@ -63,11 +63,11 @@ pub const ROWS: &[Setting] = &[
         |config| config.monitoring.percentiles.iter().map(f64::to_string).collect::<Vec<_>>().join(" "),
         set_percentiles,
     ),
-    row("metrics-port", "PORT", "0", "The port on which /metrics is served to Prometheus. 0 serves nothing.").at_start().field(
+    row("metrics-port", "PORT", "0", "The port for /metrics, /primary, /replica and /health. 0 serves nothing.").at_start().field(
         |config| config.monitoring.metrics_port.to_string(),
         |config, text| values::integer(text, 0..=65535).map(|port| config.monitoring.metrics_port = port as u16),
     ),
-    row("metrics-bind", "ADDRESS", "127.0.0.1", "The address on which /metrics is served. It asks for no password.").at_start().field(
+    row("metrics-bind", "ADDRESS", "127.0.0.1", "The address on which those are served. They ask for no password.").at_start().field(
         |config| config.monitoring.metrics_ip().to_string(),
         |config, text| text.parse().map(|ip| config.monitoring.metrics_ip = Some(ip)).map_err(|_| format!("{text:?} is not an IP address")),
     ),

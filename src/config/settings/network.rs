@@ -87,6 +87,11 @@ impl Config {
     }
 
     /// The port that peers should dial.
+    pub fn port_for_peers(&self) -> u16 {
+        Some(self.failover.announced_port).filter(|&port| port != 0).unwrap_or(self.announced_port())
+    }
+
+    /// The same, short of `replica-announce-port`.
     pub fn announced_port(&self) -> u16 {
         self.tls.port.filter(|_| self.tls.for_replication || self.port == 0).unwrap_or(self.port)
     }

@@ -90,6 +90,11 @@ impl Tls {
         ClientConnection::new(config.expect("it is loaded whenever something dials with TLS"), name)
     }
 
+    /// For a client that the `tls-` settings do not concern.
+    pub fn default_provider() -> CryptoProvider {
+        provider::with_suites(rustls::crypto::ring::ALL_CIPHER_SUITES.into())
+    }
+
     fn provider(&self) -> Parsed<Arc<CryptoProvider>> {
         let cipher_suites = [tls13_suites(&self.ciphersuites)?, tls12_suites(&self.ciphers)?].concat();
         Ok(Arc::new(provider::with_suites(cipher_suites)))

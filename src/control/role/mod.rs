@@ -9,7 +9,8 @@ mod tests;
 use std::time::Duration;
 
 use crate::base::time::Moment;
-use crate::base::{Fork, Id};
+use crate::base::{Fork, Id, Position};
+use crate::group::Duty;
 use crate::net::Endpoint;
 use crate::replication::{PromotionPlan, Redirection};
 
@@ -17,6 +18,9 @@ pub use record::RoleRecord;
 
 /// Replicas try again each second, so those of an earlier run have shown up by then.
 const NEWLY_STARTED_FOR: Duration = Duration::from_secs(10);
+
+const NOT_IN_A_GROUP: &str = "this server is in a group, which chooses its own primary. See GROUP STATUS, FAILOVER, GROUP \
+                              FORGET and GROUP PROMOTE";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -43,6 +47,11 @@ pub enum Role {
     /// It is to be a primary, and first takes what it lacks from the other copies.
     CatchingUp {
         plan: PromotionPlan,
+        link: LinkState,
+    },
+    /// A member of a group that neither leads nor follows. On its way to leading it may fetch another's data.
+    Standby {
+        source: Option<(Endpoint, Position)>,
         link: LinkState,
     },
 }
@@ -155,6 +164,8 @@ pub enum RoleEvent {
     CaughtUp,
     /// A catch-up has found that this other server is the primary.
     FoundPrimary(Endpoint),
+    /// By its group.
+    Assigned(Duty),
 }
 
 #[derive(Clone, Debug)]
@@ -166,6 +177,8 @@ pub enum Start {
     /// With no history of its own.
     NewPrimary,
     Primary(PromotionPlan),
+    /// Its group will tell it.
+    Member,
 }
 
 /// What a step needs to know besides the event.
@@ -174,6 +187,7 @@ pub struct Facts<'a> {
     pub now: Moment,
     pub siblings: &'a [Endpoint],
     pub catch_up_timeout: Duration,
+    pub is_in_group: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -183,6 +197,8 @@ pub enum RoleAction {
     /// The other copies that it knew as a replica are about to be its own replicas. Comes before `BeginHistory`.
     InheritSiblings,
     BeginHistory(Fork),
+    /// The same, under the name that its group has for it.
+    BeginEpoch(Id, Fork),
     /// The role is to outlive a restart, and so is any later change of it.
     StoreRole,
     RewriteConfig,
@@ -199,6 +215,10 @@ impl Role {
         Role::Replica(Following::new(primary))
     }
 
+    fn standby(source: Option<(Endpoint, Position)>) -> Role {
+        Role::Standby { source, link: LinkState::Down { since: None } }
+    }
+
     /// An event that means nothing in this role changes nothing. The error is for the client that asked.
     pub fn step(&self, event: RoleEvent, facts: Facts) -> Result<Step, &'static str> {
         use RoleAction::*;
@@ -206,7 +226,7 @@ impl Role {
         let follow = |primary, may_wipe, is_assigned| {
             Role::Replica(Following { may_wipe, is_assigned, ..Following::new(primary) })
         };
-        let Facts { now, siblings, catch_up_timeout } = facts;
+        let Facts { now, siblings, catch_up_timeout, is_in_group } = facts;
         let plan = |former: &Endpoint, peers| {
             PromotionPlan::new(Fork::Promotion, Some(former.clone()), peers, catch_up_timeout)
         };
@@ -218,6 +238,18 @@ impl Role {
             }
             (_, Started(Start::NewPrimary)) => (Role::Primary(Leading::newly_started(now)), vec![Reconnect]),
             (_, Started(Start::Primary(plan))) => promote(plan, now, vec![]),
+
+            (_, Started(Start::Member)) => (Role::standby(None), vec![Reconnect]),
+
+            (role, Assigned(duty)) => assign(&role, duty),
+            (_, Follow { .. } | Promote { .. } | TakeOver { .. }) if is_in_group => {
+                return Err(NOT_IN_A_GROUP);
+            }
+            (role, Recruited { .. } | Redirected { .. } | AskedToLead { .. } | ReplicaIsAhead { .. })
+                if is_in_group =>
+            {
+                (role, vec![])
+            }
 
             (Role::FailingOver { .. } | Role::Switching(_), Follow { .. } | Promote { .. }) => {
                 return Err("REPLICAOF not allowed while failing over.");
@@ -239,7 +271,7 @@ impl Role {
             (Role::Primary(leading), Failover { target, deadline, is_forced }) => {
                 (Role::FailingOver { leading, target, deadline, is_forced }, vec![])
             }
-            (Role::Replica(_) | Role::CatchingUp { .. }, Failover { .. }) => {
+            (Role::Replica(_) | Role::CatchingUp { .. } | Role::Standby { .. }, Failover { .. }) => {
                 return Err("FAILOVER is not valid when server is a replica.");
             }
             (_, Failover { .. }) => return Err("FAILOVER already in progress."),
@@ -355,7 +387,10 @@ impl Role {
     }
 
     fn with_link(mut self, new: LinkState) -> Role {
-        if let Role::Replica(Following { link, .. }) | Role::CatchingUp { link, .. } = &mut self {
+        if let Role::Replica(Following { link, .. })
+        | Role::CatchingUp { link, .. }
+        | Role::Standby { link, .. } = &mut self
+        {
             *link = new;
         }
         self
@@ -384,7 +419,7 @@ impl Role {
             Role::Primary(leading) | Role::FailingOver { leading, .. } | Role::Deposed { leading, .. } => {
                 Some(leading)
             }
-            Role::Switching(_) | Role::Replica(_) | Role::CatchingUp { .. } => None,
+            Role::Switching(_) | Role::Replica(_) | Role::CatchingUp { .. } | Role::Standby { .. } => None,
         }
     }
 
@@ -404,7 +439,9 @@ impl Role {
     #[inline]
     pub fn link(&self) -> LinkState {
         match self {
-            Role::Replica(Following { link, .. }) | Role::CatchingUp { link, .. } => *link,
+            Role::Replica(Following { link, .. })
+            | Role::CatchingUp { link, .. }
+            | Role::Standby { link, .. } => *link,
             _ => LinkState::Down { since: None },
         }
     }
@@ -433,6 +470,29 @@ impl Role {
     pub fn is_assigned(&self) -> bool {
         matches!(self, Role::Switching(_) | Role::Replica(Following { is_assigned: true, .. }))
     }
+}
+
+/// A primary that is replaced closes its clients' connections, since that is what makes them ask again.
+fn assign(role: &Role, duty: Duty) -> Step {
+    use RoleAction::*;
+    let next = match duty {
+        Duty::Wait => Role::standby(None),
+        Duty::Fetch { source, position } => Role::standby(Some((source, position))),
+        Duty::Follow { primary, .. } => {
+            Role::Replica(Following { may_wipe: true, is_assigned: true, ..Following::new(primary) })
+        }
+        Duty::Lead { history, fork, .. } => {
+            return (Role::Primary(Leading::default()), vec![Reconnect, BeginEpoch(history, fork)]);
+        }
+    };
+    (
+        next,
+        if role.leading().is_some() {
+            vec![DropReplicas, Reconnect, DisconnectClients]
+        } else {
+            vec![Reconnect]
+        },
+    )
 }
 
 /// It leads at once if there is nobody to ask.

@@ -17,7 +17,10 @@ fn at(port: u16) -> Endpoint {
 
 /// Its primary is at 1, its sibling at 2, and another server at 3.
 fn step(role: &Role, event: &RoleEvent) -> Result<Step, &'static str> {
-    role.step(event.clone(), Facts { now: NOW, siblings: &[at(2)], catch_up_timeout: PATIENCE })
+    role.step(
+        event.clone(),
+        Facts { is_in_group: false, now: NOW, siblings: &[at(2)], catch_up_timeout: PATIENCE },
+    )
 }
 
 fn leading(fitness: Fitness) -> Leading {

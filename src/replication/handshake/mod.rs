@@ -58,13 +58,12 @@ pub struct Caller {
 
 impl Caller {
     pub fn new(server: &LocalServer, position: Position) -> Caller {
-        let settings = &server.config.failover;
-        let port = if settings.announced_port == 0 {
-            server.config.announced_port()
-        } else {
-            settings.announced_port
-        };
-        Caller { run_id: server.run_id, host: settings.announced_host.clone(), port, position }
+        let host = server.member.map(|(_, address)| address.host.clone()).or(server
+            .config
+            .failover
+            .announced_host
+            .clone());
+        Caller { run_id: server.run_id, host, port: server.config.port_for_peers(), position }
     }
 
     /// Where it serves clients, given where its connection comes from.

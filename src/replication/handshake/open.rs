@@ -5,7 +5,7 @@ use std::fmt;
 use bytes::Bytes;
 
 use super::{Caller, VERSION, name_of, named, number, parse_status};
-use crate::base::{Position, ReplicaToken};
+use crate::base::{MemberId, Position, ReplicaToken};
 use crate::protocol::{Args, encode_request};
 use crate::replication::{EffectsVersion, SyncKind};
 use crate::store::MAX_SHARDS;
@@ -25,6 +25,8 @@ pub struct Open {
     pub is_assigned: bool,
     /// The newest that the caller knows.
     pub effects: EffectsVersion,
+    /// Set if it follows as a member of the group, whose acknowledgements may count.
+    pub member: Option<MemberId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +53,7 @@ const INTENTS: [(&str, Intent); 5] = [
 
 const ASSIGNED: &str = "assigned";
 const EFFECTS: &str = "effects=";
+const MEMBER: &str = "member=";
 
 impl Open {
     pub fn encode(&self) -> Bytes {
@@ -58,17 +61,23 @@ impl Open {
         let mut words = vec![name_of(&INTENTS, self.intent)];
         words.extend(self.is_assigned.then_some(ASSIGNED));
         words.push(&effects);
+        let member = self.member.map(|member| format!("{MEMBER}{member}"));
+        words.extend(member.as_deref());
         self.caller.encode("OPEN", &words)
     }
 
     pub fn parse(args: Args) -> Result<Open, String> {
         Caller::parse(args, |caller, mut rest| {
             let intent = named(&INTENTS, rest.next()?)?;
-            let mut open = Open { caller, intent, is_assigned: false, effects: EffectsVersion::FIRST };
+            let mut open =
+                Open { caller, intent, is_assigned: false, effects: EffectsVersion::FIRST, member: None };
             for word in rest {
                 open.is_assigned |= word == ASSIGNED.as_bytes();
                 if let Some(version) = word.strip_prefix(EFFECTS.as_bytes()) {
                     open.effects = EffectsVersion(number(version)?);
+                }
+                if let Some(member) = word.strip_prefix(MEMBER.as_bytes()) {
+                    open.member = Some(MemberId::parse(member)?);
                 }
             }
             Some(open).filter(|open| open.effects >= EffectsVersion::FIRST)

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 
 use crate::access::Session;
 use crate::base::time::Moment;
-use crate::base::{Id, Offset, ReplicaToken};
+use crate::base::{Id, MemberId, Offset, ReplicaToken};
 use crate::net::Endpoint;
 use crate::replication::redis::RedisStream;
 use crate::replication::{EffectsVersion, Outdated};
@@ -28,6 +28,9 @@ pub struct Replica {
     pub sync: SyncKind,
     /// The stream starts after this offset.
     pub start: Offset,
+    /// The server's offset when it asked.
+    pub opened_at: Offset,
+    pub member: Option<MemberId>,
     /// Set if it speaks Redis's protocol.
     pub redis: Option<Box<RedisStream>>,
     /// The newest that both ends know.
@@ -63,6 +66,8 @@ impl Replica {
             session,
             sync,
             start,
+            opened_at: start,
+            member: None,
             redis: None,
             effects: EffectsVersion::NEWEST,
             outdated: OnceLock::new(),

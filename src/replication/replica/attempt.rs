@@ -6,12 +6,12 @@ use std::time::Duration;
 use super::stream::Stream;
 use crate::access::Session;
 use crate::base::time::Moment;
-use crate::base::{ClientId, Offset};
+use crate::base::{ClientId, Id, Offset};
 use crate::net::{Endpoint, Network, Peer, SocketId};
 use crate::replication::connection::Connection;
 use crate::replication::exchange::{Exchange, Login, Refusal};
 use crate::replication::handshake::{Grant, Join, Open, WOULD_WIPE};
-use crate::replication::{FollowerTask, SyncKind};
+use crate::replication::{FollowerTask, LocalServer, SyncKind};
 
 const DRAINED_FOR_TICKS: u8 = 2;
 
@@ -21,6 +21,7 @@ pub(super) struct Attempt {
     client_id: ClientId,
     session: Option<Session>,
     asked_from: Offset,
+    expected_history: Option<Id>,
     login: Login,
     links: Vec<Link>,
     last_active_link: usize,
@@ -71,18 +72,19 @@ impl Link {
 impl Attempt {
     pub fn dial(
         primary: &Endpoint,
-        login: Login,
+        server: &LocalServer,
         open: &Open,
-        asked_from: Offset,
         client_id: ClientId,
         network: &mut impl Network,
         now: Moment,
     ) -> Attempt {
+        let login = Login::new(server.config);
         Attempt {
             stream: None,
             client_id,
             session: None,
-            asked_from,
+            asked_from: server.offset,
+            expected_history: server.expected_history,
             links: vec![Link::dial(primary, &login, &open.encode(), network, now)],
             login,
             last_active_link: 0,
@@ -220,6 +222,9 @@ impl Attempt {
         let grant = Grant::parse(status)?;
         if grant.sync == SyncKind::Partial && grant.start.offset != self.asked_from {
             return Err("it offered to resume at another offset".into());
+        }
+        if self.expected_history.is_some_and(|expected| grant.start.history.id != expected) {
+            return Err("it is not in the group's present epoch".into());
         }
         // The address that answered, as a name may stand for several.
         let primary =

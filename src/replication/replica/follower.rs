@@ -11,7 +11,7 @@ use crate::base::{ClientId, Offset, Position};
 use crate::config::Config;
 use crate::net::{Endpoint, Network, Peer, SocketId};
 use crate::replication::backoff::Backoff;
-use crate::replication::exchange::{Login, Refusal};
+use crate::replication::exchange::Refusal;
 use crate::replication::handshake::{CATCHING_UP, Caller, Intent, Open};
 use crate::replication::heartbeat::Heartbeat;
 use crate::replication::local::{LocalServer, LogMarks};
@@ -28,6 +28,7 @@ pub struct Follower {
     pub copies: Option<Position>,
     /// Whether the primary may have acted on a request. A later refusal then does not show that it has not taken over.
     may_have_been_granted: bool,
+    may_be_redis: bool,
 }
 
 impl Follower {
@@ -39,6 +40,7 @@ impl Follower {
             is_source: false,
             copies: None,
             may_have_been_granted: false,
+            may_be_redis: true,
         }
     }
 
@@ -125,10 +127,11 @@ impl Follower {
             None => (server.position(), server.intent),
         };
         let caller = Caller::new(server, position);
-        let open = Open { caller, intent, is_assigned: server.is_assigned, effects: EffectsVersion::NEWEST };
-        let login = Login::new(server.config);
-        self.attempt =
-            Some(Attempt::dial(&self.primary, login, &open, server.offset, new_client_id(), network, now));
+        let member = server.member.map(|(member, _)| member).filter(|_| !self.is_source);
+        let open =
+            Open { caller, intent, is_assigned: server.is_assigned, effects: EffectsVersion::NEWEST, member };
+        self.may_be_redis = server.expected_history.is_none();
+        self.attempt = Some(Attempt::dial(&self.primary, server, &open, new_client_id(), network, now));
     }
 
     /// Call only when the last task is over.
@@ -149,7 +152,7 @@ impl Follower {
         self.disconnect(network);
         if self.is_source {
             self.backoff.note_failure(failure);
-        } else if refusal.as_ref().is_some_and(Refusal::is_of_unknown_command) {
+        } else if self.may_be_redis && refusal.as_ref().is_some_and(Refusal::is_of_unknown_command) {
             return Some(FollowerTask::TryRedis);
         } else {
             self.backoff.log_failure(&self.primary, failure);

@@ -1,6 +1,7 @@
-//! The Prometheus endpoint: a few plain threads, each of which answers one request at a time.
+//! The port for Prometheus and for health checks: a few plain threads, each of which answers one request at a time.
 
 mod page;
+mod probes;
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -8,6 +9,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use self::probes::{PROBES, Probe};
 use super::{StartError, clock};
 use crate::config::Config;
 use crate::shard::Shared;
@@ -52,8 +54,25 @@ fn time_left(deadline: Instant) -> io::Result<Option<Duration>> {
     deadline.checked_duration_since(Instant::now()).map(Some).ok_or(ErrorKind::TimedOut.into())
 }
 
-/// The status to refuse the request with, if any.
-fn read_request(stream: &mut TcpStream, deadline: Instant) -> io::Result<Option<&'static str>> {
+enum Request {
+    Metrics,
+    /// With whether a body is wanted.
+    Probe(Probe, bool),
+    /// With the status.
+    Refused(&'static str),
+}
+
+/// HAProxy checks with `OPTIONS` unless it is told otherwise.
+fn route(method: &str, path: &str) -> Request {
+    match (method, path, PROBES.iter().find(|(known, _)| *known == path)) {
+        ("GET", "/metrics", _) => Request::Metrics,
+        ("GET" | "HEAD" | "OPTIONS", _, Some(&(_, probe))) => Request::Probe(probe, method != "HEAD"),
+        (_, "/metrics", _) | (_, _, Some(_)) => Request::Refused("405 Method Not Allowed"),
+        _ => Request::Refused("404 Not Found"),
+    }
+}
+
+fn read_request(stream: &mut TcpStream, deadline: Instant) -> io::Result<Request> {
     let (mut bytes, mut len) = ([0; MAX_REQUEST], 0);
     while len < MAX_REQUEST {
         stream.set_read_timeout(time_left(deadline)?)?;
@@ -66,20 +85,26 @@ fn read_request(stream: &mut TcpStream, deadline: Instant) -> io::Result<Option<
         return Ok(
             match (request.parse(&bytes[..len]), request.path.and_then(|path| path.split('?').next())) {
                 (Ok(httparse::Status::Partial), _) => continue,
-                (Err(_), _) => Some("400 Bad Request"),
-                (_, Some("/metrics")) => (request.method != Some("GET")).then_some("405 Method Not Allowed"),
-                _ => Some("404 Not Found"),
+                (Err(_), _) => Request::Refused("400 Bad Request"),
+                (_, path) => route(request.method.unwrap_or_default(), path.unwrap_or_default()),
             },
         );
     }
-    Ok(Some("431 Request Header Fields Too Large"))
+    Ok(Request::Refused("431 Request Header Fields Too Large"))
 }
 
 fn answer(mut stream: TcpStream, shared: &Shared) -> io::Result<()> {
     let deadline = Instant::now() + TIME_LIMIT;
     let (status, body) = match read_request(&mut stream, deadline)? {
-        Some(refusal) => (refusal, "Only GET /metrics is served here.\n".into()),
-        None => ("200 OK", page::render(shared, clock::moment())),
+        Request::Refused(status) => (status, "GET /metrics, /primary, /replica or /health.\n".into()),
+        Request::Metrics => ("200 OK", page::render(shared, clock::moment())),
+        Request::Probe(probe, has_body) => {
+            let latest = shared.samples().flatten().max_by_key(|sample| sample.server.serial);
+            let holds = latest.is_some_and(|sample| probe(&sample.server, clock::moment()));
+            let (status, body) =
+                if holds { ("200 OK", "yes\n") } else { ("503 Service Unavailable", "no\n") };
+            (status, if has_body { body.into() } else { String::new() })
+        }
     };
     let response = format!(
         "HTTP/1.1 {status}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\nContent-Length: {}\r\n\

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use crate::base::time::Moment;
 use crate::base::{ClientId, Offset, memory};
 use crate::control::{LinkState, ReplicaStatus, ServerState};
+use crate::group::{MemberOutlook, Outlook};
 use crate::net::Endpoint;
 use crate::shard::{LinkSample, Sample, Shared};
 use crate::stats::{HeldReport, Latencies, new_latencies};
@@ -82,6 +83,9 @@ pub fn render(shared: &Shared, now: Moment) -> String {
     let Some((_, latest)) = shards.iter().max_by_key(|(_, sample)| sample.taken) else { return page.0 };
     server(&mut page, &latest.server, shared.offset(), now);
     waits(&mut page, &latest.server, &shards, now);
+    if latest.server.config.group.is_on() {
+        group(&mut page, &latest.server.config.group.name, &latest.server.group.board.outlook());
+    }
     for (name, help, value) in OF_SHARDS {
         page.family(
             name,
@@ -137,6 +141,51 @@ fn server(page: &mut Page, server: &ServerState, offset: Offset, now: Moment) {
     of_replicas("replica_silence_seconds", "Time since any link heard from the replica.", &|known| {
         now.since(known.last_heard).as_secs_f64()
     });
+}
+
+fn group(page: &mut Page, name: &str, outlook: &Outlook) {
+    let labels = |more: Labels| [vec![("group", name.into())], more].concat();
+    let able_voters = outlook.voters().filter(|voter| voter.is_in_reach && voter.is_in_step).count();
+    for (metric, help, value) in [
+        ("group_epoch", "Counts the group's changes of primary.", outlook.epoch),
+        (
+            "group_primary_up",
+            "Whether the primary is heard from, and has its lease.",
+            outlook.is_primary_up.into(),
+        ),
+        ("group_writable", "Whether the group takes writes.", outlook.is_writable().into()),
+        ("group_need", "How many voters confirm a write.", outlook.need as u64),
+        ("group_voters", "Voters that are in reach and in step.", able_voters as u64),
+        (
+            "group_etcd_up",
+            "Whether the last request to etcd has succeeded.",
+            outlook.etcd_fault.is_none().into(),
+        ),
+    ] {
+        page.family(metric, help, [(labels(Vec::new()), value)]);
+    }
+    let obstacles = outlook
+        .obstacles()
+        .map(|(topic, obstacle)| (labels(vec![("topic", topic.into()), ("kind", obstacle.kind.clone())]), 1));
+    page.family("group_obstacle", "What GROUP STATUS explains, if anything is wrong.", obstacles);
+    let mut of_members = |metric, help, value: fn(&MemberOutlook) -> Option<u64>| {
+        let series = outlook.members.iter().filter_map(|member| {
+            let identity =
+                vec![("member", member.seat.address.to_string()), ("id", member.seat.member.to_string())];
+            Some((labels(identity), value(member)?))
+        });
+        page.family(metric, help, series);
+    };
+    of_members("group_member_primary", "Whether the record has it as the primary.", |member| {
+        Some(member.is_primary.into())
+    });
+    of_members("group_member_voter", "Whether the record has it as a voter.", |member| {
+        Some(member.is_voter.into())
+    });
+    of_members("group_member_up", "Whether it answers this server.", |member| {
+        Some(member.is_in_reach.into())
+    });
+    of_members("group_member_offset", "Its offset, as last heard.", |member| Some(member.heard?.offset.0));
 }
 
 fn waits(page: &mut Page, server: &ServerState, shards: &[(usize, Arc<Sample>)], now: Moment) {

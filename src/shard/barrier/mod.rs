@@ -1,6 +1,7 @@
 //! Changes to the whole server, made while every shard stands at the same place in the order.
 
 mod full_sync;
+mod group;
 mod role;
 mod stop;
 mod storage;
@@ -92,7 +93,12 @@ pub fn run(
             role::run_redis_change(change, io.upstream.redis_follower(), &mut draft)
         }
         Work::Transition { transition, .. } => role::run_transition(transition, &mut draft),
-        Work::ControlEvent => backfill = run_event(io.control.take(), &mut draft),
+        Work::ControlEvent => match io.control.take() {
+            ControlEvent::Group(instruction) => {
+                ticket = group::run(*instruction, batch_stamp, &mut server, &mut offset, executor, io)
+            }
+            event => backfill = run_event(event, &mut draft),
+        },
         _ => unreachable!("no other work closes the gate"),
     }
     if server.dataset_id != io.env.server.dataset_id {
@@ -103,8 +109,12 @@ pub fn run(
     }
     executor.count_changes(&io.env.server);
     let directives = conclude(Draft::new(&mut server, &mut offset, executor, &mut io.env));
+    let server = Arc::new(server);
+    if server.config.group.is_on() && !server.is_loading() {
+        io.env.host.show_group(&server, group::has_news(&io.env.server, &server));
+    }
     io.env.shared.sequencer.open_gate(ticket, offset);
-    Change { server: Arc::new(server), offset, directives, backfill }
+    Change { server, offset, directives, backfill }
 }
 
 fn run_event(event: ControlEvent, draft: &mut Draft<impl Host>) -> Option<Backfill> {
@@ -156,13 +166,7 @@ fn rewind(
     server.storage.last_saved = UnixMs((server.storage.last_saved.0 - step).max(0)).min(now);
     if !io.env.server.is_replica() {
         executor.begin_frame(io);
-        let has_deleted = executor.in_context(io.env.placement.all(), batch_stamp, io, |context| {
-            let has_deleted = context.keys.expire_all();
-            context.keys.publish_events();
-            context.serve_blocked();
-            has_deleted
-        });
-        if has_deleted {
+        if delete_expired(batch_stamp, executor, io) {
             *offset = offset.next();
             executor.emit_frame(*offset, 1, io.env.placement.all(), io);
         }
@@ -170,10 +174,23 @@ fn rewind(
     Ticket::first_at(now)
 }
 
+/// Those that have expired by the ticket's time. Returns whether there were any.
+fn delete_expired(batch_stamp: BatchStamp, executor: &mut Executor, io: &mut ShardIo<impl Host>) -> bool {
+    executor.in_context(io.env.placement.all(), batch_stamp, io, |context| {
+        let has_deleted = context.keys.expire_all();
+        context.keys.publish_events();
+        context.serve_blocked();
+        has_deleted
+    })
+}
+
 /// What follows every barrier.
 fn conclude(mut draft: Draft<impl Host>) -> Vec<Directive> {
     draft.review_redis();
-    role::advance_failover(&mut draft);
+    match draft.server.config.group.is_on() {
+        true => group::review(&mut draft),
+        false => role::advance_failover(&mut draft),
+    }
     stop::advance(&mut draft);
     storage::start_what_is_due(&mut draft);
     let Draft { server, space, barrier, env, .. } = draft;
@@ -187,7 +204,8 @@ fn conclude(mut draft: Draft<impl Host>) -> Vec<Directive> {
             "sync-replicas is lowered from {old} to {new}, which also holds for the writes that {held} clients are waiting for"
         );
     }
-    if (new, server.link_generation) != (old, env.server.link_generation) {
+    let terms_of = |server: &ServerState| (server.replicas_awaited(), server.link_generation);
+    if terms_of(server) != terms_of(&env.server) || server.group.terms() != env.server.group.terms() {
         server.restart_confirmations();
     }
     if !matches!(server.role().link(), LinkState::Syncing { .. }) {

@@ -13,7 +13,7 @@ use crate::shard::host::Host;
 pub(super) fn run_transition(transition: &Transition, draft: &mut Draft<impl Host>) {
     let event = match transition {
         Transition::Siblings { .. } | Transition::SyncReplicas(_)
-            if draft.server.role().promotion().is_some() =>
+            if draft.server.role().primary().is_none() =>
         {
             return;
         }

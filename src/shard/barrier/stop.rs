@@ -3,7 +3,7 @@
 use super::Draft;
 use crate::base::Offset;
 use crate::config::StopRequest;
-use crate::control::{Directive, DiskJob, StopPhase, Stopping};
+use crate::control::{Directive, DiskJob, Role, StopPhase, Stopping};
 use crate::shard::host::Host;
 
 pub(super) fn begin(request: StopRequest, draft: &mut Draft<impl Host>) {
@@ -11,14 +11,23 @@ pub(super) fn begin(request: StopRequest, draft: &mut Draft<impl Host>) {
         return draft.env.host.stop_server();
     }
     // A second request may hurry the first along, until the files are being written.
-    if draft
-        .server
-        .stopping
-        .is_none_or(|stopping| matches!(stopping.phase, StopPhase::AwaitingReplicas { .. }))
-    {
+    if draft.server.stopping.is_none_or(|stopping| !stopping.is_final()) {
         tracing::info!("Shutting down");
-        let until = draft.env.now.moment + draft.server.config.persistence.shutdown_timeout;
-        draft.server.stopping = Some(Stopping { request, phase: StopPhase::AwaitingReplicas { until } });
+        let (server, now) = (&*draft.server, draft.env.now.moment);
+        let has_heir = server.group.terms().is_some() && server.group.board.outlook().has_heir();
+        let patience = server.config.persistence.shutdown_timeout;
+        let phase = match server.stopping {
+            _ if request.skips_replicas => StopPhase::AwaitingReplicas { until: now + patience },
+            Some(stopping) if stopping.is_handing_over() => stopping.phase,
+            None if has_heir => {
+                StopPhase::HandingOver { until: now + patience.min(server.config.group.timeout * 3) }
+            }
+            _ => StopPhase::AwaitingReplicas { until: now + patience },
+        };
+        draft.server.stopping = Some(Stopping { request, phase });
+        if matches!(phase, StopPhase::HandingOver { .. }) {
+            super::group::begin_handover(draft);
+        }
     }
 }
 
@@ -45,6 +54,18 @@ fn next_phase(stopping: Stopping, draft: &mut Draft<impl Host>) -> Result<Option
     let is_dump_current = saves && draft.server.storage.save.last_error.is_none();
     let is_log_coming = persistence.is_log_on && !draft.server.storage.is_log_failing();
     Ok(Some(match stopping.phase {
+        StopPhase::HandingOver { until } => {
+            let (server, now) = (&*draft.server, draft.env.now.moment);
+            let is_succeeded = server
+                .group
+                .assignment
+                .as_ref()
+                .is_some_and(|own| own.primary.as_ref() != Some(&own.address));
+            if !is_succeeded && !matches!(server.role(), Role::Primary(_)) && now < until {
+                return Ok(None);
+            }
+            StopPhase::AwaitingReplicas { until: now + persistence.shutdown_timeout }
+        }
         StopPhase::AwaitingReplicas { until } => {
             let is_lagging = |acknowledged: Option<Offset>| acknowledged < Some(*draft.offset);
             let lagging: Vec<_> = draft

@@ -13,6 +13,7 @@ use crate::control::storage_schedule::{is_rewrite_due, is_save_due};
 use crate::control::{
     DiskEvent, DiskJob, Export, ExportReceiver, LastStop, Recovered, RoleEvent, Running, Start,
 };
+use crate::group::Evidence;
 use crate::log::{Generation, Log, LogProgress};
 use crate::replication::PromotionPlan;
 use crate::shard::host::Host;
@@ -154,7 +155,17 @@ fn turn_to(generation: Generation, draft: &mut Draft<impl Host>) {
 
 fn restore(recovered: Recovered, draft: &mut Draft<impl Host>) -> Backfill {
     let (
-        Recovered { slices, repl_state, last_stop, frames, generation, generations, base_size, log_size },
+        Recovered {
+            slices,
+            repl_state,
+            last_stop,
+            has_log,
+            frames,
+            generation,
+            generations,
+            base_size,
+            log_size,
+        },
         now,
     ) = (recovered, draft.env.now);
     for (slice, loaded) in draft.space.slices.iter_mut().flatten().zip(slices.into_iter().flatten()) {
@@ -179,7 +190,21 @@ fn restore(recovered: Recovered, draft: &mut Draft<impl Host>) -> Backfill {
     draft.server.config.failover.inherit(repl_state.sync_replicas);
     let stated = draft.server.config.replicaof.clone();
     let stored = draft.server.role_record.resume(repl_state.role);
-    let start = match stored.map_or((stated.clone(), false), |role| (role.primary, role.is_assigned)) {
+    let (primary, is_assigned) =
+        stored.map_or((stated.clone(), false), |role| (role.primary, role.is_assigned));
+    let (group, is_in_group) = (&mut draft.server.group, draft.server.config.group.is_on());
+    group.has_been_member = repl_state.member_run.is_some();
+    group.hides_data = is_in_group && group.has_been_member;
+    group.evidence = Evidence {
+        run: repl_state.member_run,
+        is_clean: last_stop != LastStop::Crash,
+        has_log,
+        was_replica: is_in_group
+            && (primary.is_some() || repl_state.is_replica || !draft.server.siblings.is_empty()),
+    };
+    let start = match (primary, is_assigned) {
+        // A replica goes on following its primary until that has founded the group.
+        (primary, _) if is_in_group && (primary.is_none() || group.has_been_member) => Start::Member,
         (Some(primary), is_assigned) => Start::Replica { primary, is_assigned },
         (None, _) if is_new => Start::NewPrimary,
         // It forks even after a clean stop, since these files may be a copy that another server has gone on from.

@@ -226,6 +226,10 @@ impl Client {
         self.leaving.is_some()
     }
 
+    pub(super) fn is_member_link(&self) -> bool {
+        matches!(self.leaving, Some(Next::MemberLink)) && !self.is_deaf && !self.hung_up
+    }
+
     /// The replica whose link it is to become, and the shard that feeds that.
     pub(super) fn into_link(self) -> Option<(Arc<Replica>, ShardId)> {
         let Some(Next::Link { replica, shard }) = self.leaving else { return None };

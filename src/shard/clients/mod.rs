@@ -46,6 +46,9 @@ impl Clients {
         let mut client = self.by_socket[socket].take().expect("the socket is a client's");
         client.client_state_mut().modes.end_all(&env.server);
         self.len -= 1;
+        if client.is_member_link() {
+            return env.host.hand_to_group(socket);
+        }
         match client.into_link() {
             Some((replica, shard)) => env.host.hand_over(socket, shard, replica),
             None => env.host.close(socket),

@@ -20,7 +20,7 @@ use crate::base::Offset;
 use crate::base::time::Moment;
 use crate::commands::Error;
 use crate::config::Fsync;
-use crate::control::{DiskJob, ServerState, StopPhase, UnsentPops};
+use crate::control::{DiskJob, ServerState, Stopping, UnsentPops};
 use crate::net::SocketId;
 use crate::replication::Need;
 use crate::stats::HeldReport;
@@ -178,7 +178,9 @@ impl Confirmations {
         let until = self.stall.holds_writes_until().filter(|_| has_paused_clients);
         let span = cover(self.gate.span(), until.zip(until));
         let positions = waiters.positions(server.replicas.attached().len()).map(RangeInclusive::into_inner);
-        let positions = cover(positions, span.filter(|_| server.config.failover.sync_replicas > 0));
+        // In a group, a wait needs this server's log too.
+        let logged = cover(span, positions.filter(|_| server.group.terms().is_some()));
+        let positions = cover(positions, span.filter(|_| server.replicas_awaited() > 0));
         let positions = positions.map(|(lowest, highest)| lowest..=highest);
         if positions != self.announced {
             sequencer.announce_waiters(env.id, positions.as_ref());
@@ -187,7 +189,7 @@ impl Confirmations {
         sequencer.announce_sync_waiters(env.id, waiters.has_any_for_sync());
         let Some(log) = server.storage.usable_log() else { return LogNeeds::default() };
         let beyond = |mark: Offset| {
-            span.filter(|&(_, highest)| highest > mark).map(|(lowest, _)| lowest.max(mark.next()))
+            logged.filter(|&(_, highest)| highest > mark).map(|(lowest, _)| lowest.max(mark.next()))
         };
         let for_replies = match server.config.persistence.fsync {
             Fsync::Always => LogNeeds { written: None, synced: beyond(log.synced()) },
@@ -250,9 +252,7 @@ impl Confirmations {
         if self.gate.unsent_pops().is_empty() || server.is_replica() {
             return false;
         }
-        let is_sealed = server
-            .stopping
-            .is_some_and(|stopping| !matches!(stopping.phase, StopPhase::AwaitingReplicas { .. }));
+        let is_sealed = server.stopping.is_some_and(Stopping::is_final);
         let is_paused = server.client_pause.is_some_and(|pause| now < pause.until);
         // Each job may lift all that earlier ones have put back, and in a stall nobody can see the result anyway.
         let is_early = self.stalled_since().is_some() && now < self.next_put_back;

@@ -47,7 +47,7 @@ impl Gates {
             // Until its first base is on disk the log is no use, so waiting for it would only stall.
             (None, _) => Offset::MAX,
         };
-        Gates { replicas: server.confirmed_offset(), log }
+        Gates { replicas: server.confirmed_offset(), log: log.min(server.pledged_offset()) }
     }
 
     #[inline]

@@ -76,12 +76,9 @@ impl WaitCommands {
             }
             need => (need, false),
         };
-        let (needed, replicas) = match need {
-            Need::Applied(needed) => (needed, server.replicas.confirmations(position)),
-            Need::Synced(needed) | Need::SyncedHere { then_replicas: needed } => {
-                (needed, server.replicas.synced_copies(position))
-            }
-        };
+        let (Need::Applied(needed) | Need::Synced(needed) | Need::SyncedHere { then_replicas: needed }) =
+            need;
+        let replicas = server.copies(need, position);
         if replicas >= needed && !matches!(need, Need::SyncedHere { .. }) {
             self.latencies.saturating_record(0);
             if !muted {
@@ -142,7 +139,7 @@ impl WaitCommands {
         if self.waiters.is_empty() {
             return;
         }
-        self.release_by(&env.server.replicas.ranked(Replica::confirmed), Need::Applied, clients, env);
+        self.release_by(env.server.replicas.ranked(Replica::confirmed), Need::Applied, clients, env);
         if !self.waiters.has_any_for_sync() {
             return;
         }
@@ -159,17 +156,19 @@ impl WaitCommands {
                 _ => self.end(socket, None, clients, env),
             }
         }
-        self.release_by(&env.server.replicas.ranked(Replica::synced), Need::Synced, clients, env);
+        self.release_by(env.server.replicas.ranked(Replica::synced), Need::Synced, clients, env);
     }
 
     fn release_by(
         &mut self,
-        ranked: &[Offset],
+        mut ranked: Vec<Offset>,
         need: fn(usize) -> Need,
         clients: &mut Clients,
         env: &Env<impl Host>,
     ) {
-        for socket in self.waiters.satisfied_by(ranked, need).collect::<Vec<_>>() {
+        let countable = env.server.countable_offset();
+        ranked.iter_mut().for_each(|offset| *offset = countable.min(*offset));
+        for socket in self.waiters.satisfied_by(&ranked, need).collect::<Vec<_>>() {
             // From the same reading that released it, so the count cannot fall short of what was asked.
             let count = |position| Ok(Some(ranked.partition_point(|&offset| offset >= position)));
             self.answer(socket, count, clients, env);
@@ -190,7 +189,7 @@ impl WaitCommands {
     pub fn evict_all(&mut self, next: &ServerState, clients: &mut Clients, env: &Env<impl Host>) {
         // The replicas that were there at the barrier count, although it may have cut their links.
         self.release_by(
-            &next.replicas.ranked(Replica::acknowledged_past_suspicion),
+            next.replicas.ranked(Replica::acknowledged_past_suspicion),
             Need::Applied,
             clients,
             env,

@@ -63,7 +63,7 @@ pub fn refusal_to_wait(
         .paused_since
         .and_then(|since| end_of_patience(since, confirmations, env))
         .is_some_and(|at| at <= now);
-    let awaits_replicas = stalled_since.is_some() && env.server.config.failover.sync_replicas > 0;
+    let awaits_replicas = stalled_since.is_some() && env.server.replicas_awaited() > 0;
     (has_left || is_late).then_some(if awaits_replicas { STALLED } else { ABANDONED })
 }
 
@@ -76,7 +76,7 @@ fn end_of_patience(
     let settings = &env.server.config.failover;
     confirmations
         .stalled_since()
-        .filter(|_| settings.sync_replicas > 0 && !settings.sync_timeout.is_zero())?;
+        .filter(|_| env.server.replicas_awaited() > 0 && !settings.sync_timeout.is_zero())?;
     Some(paused_since + settings.sync_timeout)
 }
 

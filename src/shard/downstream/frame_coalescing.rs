@@ -34,7 +34,7 @@ impl Coalescer {
     #[inline]
     pub fn keeps_back(&mut self, queued: usize, has_waiters: bool, env: &mut Env<impl Host>) -> bool {
         let (sequencer, now) = (&env.shared.sequencer, env.now.moment);
-        let has_waiters = has_waiters || env.server.config.failover.sync_replicas > 0;
+        let has_waiters = has_waiters || env.server.replicas_awaited() > 0;
         if has_waiters {
             self.eager_until = now + EAGER_FOR;
         }

@@ -60,6 +60,11 @@ impl Keyspace<'_> {
         self.deliver(&effect)
     }
 
+    /// The same for a message that replicas do not get.
+    pub fn publish_here(&mut self, channel: &[u8], message: &[u8]) {
+        self.fan_out(Topic::Channel, channel, message);
+    }
+
     pub(super) fn deliver(&mut self, effect: &Effect) -> usize {
         let published = self.rules.events.in_effect();
         match *effect {

@@ -1,5 +1,6 @@
 //! `INFO`. Clients parse it by section and field name, so those are Redis's.
 
+pub mod group;
 mod persistence;
 mod replication;
 
@@ -24,6 +25,7 @@ const SECTIONS: &[Section] = &[
     ("Persistence", persistence::fill),
     ("Stats", stats),
     ("Replication", replication::fill),
+    ("Group", group::fill),
     ("CPU", cpu),
     ("Modules", |_, _| ()),
     ("Commandstats", command_stats),
