@@ -51,6 +51,12 @@ impl Configured {
         self.server.process.kill();
     }
 
+    #[allow(dead_code, reason = "only tests/partitions calls it")]
+    #[track_caller]
+    pub fn await_clean_exit(&mut self) {
+        assert!(self.server.process.await_exit().success());
+    }
+
     pub fn kill_and_erase_data(&mut self) {
         self.kill();
         fs::remove_dir_all(self.home.path().join(DATA)).unwrap();

@@ -54,7 +54,7 @@ pub fn poll_slowly<T, E: Debug>(probe: impl FnMut() -> Result<T, E>) -> T {
 }
 
 #[track_caller]
-fn poll_every<T, E: Debug>(
+pub fn poll_every<T, E: Debug>(
     pause: Duration,
     patience: Duration,
     mut probe: impl FnMut() -> Result<T, E>,
