@@ -32,6 +32,11 @@ pub struct Cluster {
     earlier_output: [String; 3],
 }
 
+fn chosen_quorate() -> Command {
+    let Some(path) = std::env::var_os("PARTITION_PROGRAM") else { return quorate("") };
+    Command::new(std::fs::canonicalize(path).expect("PARTITION_PROGRAM names a file"))
+}
+
 fn redis() -> Command {
     peer_program("QUORATE_REDIS8_DIR", "redis8", "redis-server")
 }
@@ -44,7 +49,7 @@ fn start_group(network: &mut Box<dyn Network>, timeout_ms: u128, common: &str) -
         let lines = format!(
             "{settings}\n{common}\nshards 2\netcd http://{endpoint}\ngroup orders\ngroup-timeout {timeout_ms}"
         );
-        let server = network.on(member, || Configured::start(|| quorate(""), &[], &lines));
+        let server = network.on(member, || Configured::start(chosen_quorate, &[], &lines));
         network.publish(member, server.port);
         server
     };
