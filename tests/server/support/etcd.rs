@@ -13,6 +13,7 @@ use super::{Authority, Process, fixed_port, poll};
 pub struct EtcdSetup {
     pub members: usize,
     pub ip: Ipv4Addr,
+    pub quota: usize,
     pub has_tls: bool,
     /// Needs `has_tls`.
     pub wants_client_certificate: bool,
@@ -23,7 +24,14 @@ pub struct EtcdSetup {
 impl Default for EtcdSetup {
     fn default() -> EtcdSetup {
         let ip = Ipv4Addr::LOCALHOST;
-        EtcdSetup { members: 1, ip, has_tls: false, wants_client_certificate: false, password: None }
+        EtcdSetup {
+            members: 1,
+            ip,
+            quota: 1 << 30,
+            has_tls: false,
+            wants_client_certificate: false,
+            password: None,
+        }
     }
 }
 
@@ -175,6 +183,17 @@ impl Etcd {
         self.control(&["put", "--", key, value]);
     }
 
+    /// Writes to it until it raises the alarm of a full quota.
+    pub fn fill(&self) {
+        let mut put = program(
+            "etcdctl",
+            &format!("--endpoints {} put filler {}", self.endpoint(0), "x".repeat(100_000)),
+        );
+        poll(|| {
+            stdout_of(&mut put).err().filter(|error| error.contains("space exceeded")).ok_or("it has room")
+        });
+    }
+
     #[track_caller]
     pub fn delete(&self, key: &str) {
         self.control(&["del", key]);
@@ -240,8 +259,9 @@ impl Etcd {
         let election_ms = if self.setup.members == 1 { 100 } else { 500 };
         let mut options = format!(
             "{identity} --listen-client-urls {client} --advertise-client-urls {client} --listen-peer-urls {peer}
-             --election-timeout {election_ms} --heartbeat-interval {} --unsafe-no-fsync --bcrypt-cost 4",
-            election_ms / 5
+             --election-timeout {election_ms} --heartbeat-interval {} --unsafe-no-fsync --bcrypt-cost 4
+             --quota-backend-bytes {}",
+            election_ms / 5, self.setup.quota
         );
         if let Some(authority) = &self.authority {
             let [cert, key, ca] = ["etcd.crt", "etcd.key", "ca.crt"].map(|file| authority.path(file));

@@ -6,6 +6,7 @@ mod configured;
 mod dump;
 #[allow(dead_code)]
 mod etcd;
+mod group;
 mod load;
 mod pair;
 mod process;
@@ -28,6 +29,7 @@ pub use configured::Configured;
 pub use dump::{Dump, Stored, assert_holds, assert_same_data, dump};
 #[allow(unused_imports)]
 pub use etcd::{Etcd, EtcdSetup};
+pub use group::Group;
 pub use load::{fill, populate, while_writing};
 pub use pair::Pair;
 pub use process::{Process, output_of, quorate, redis_program};
