@@ -60,6 +60,9 @@ const FAMILIES: &[(&str, &str)] = &[
     ("object", "encoding freq help idletime refcount"),
     ("pubsub", "channels help numpat numsub shardchannels shardnumsub"),
     ("script", "debug exists flush help kill load show"),
+    ("sentinel", "ckquorum config failover flushconfig get-master-addr-by-name get-primary-addr-by-name help
+        is-master-down-by-addr master masters monitor myid primaries primary remove replicas reset sentinels set
+        slaves"),
     ("slowlog", "get help len reset"),
     ("xgroup", "create createconsumer delconsumer destroy help setid"),
     ("xinfo", "consumers groups help stream"),

@@ -1,9 +1,13 @@
 //! Who a connection is.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use super::{User, Users};
+use super::user::is_same_password;
+use super::{DEFAULT_USER, User, Users};
+
+/// The user of `sentinel-port`. It is none of the server's users, and their rules allow it nothing.
+static SENTINEL_USER: LazyLock<Arc<User>> = LazyLock::new(|| Arc::new(User::new(0, DEFAULT_USER, false)));
 
 /// The default is for the server's own connections, which have no user and may do anything.
 #[derive(Clone, Default)]
@@ -11,6 +15,7 @@ pub struct Login {
     user: Option<Arc<User>>,
     repl_state: PersistedReplState,
     is_checked: bool,
+    is_on_sentinel_port: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -35,7 +40,27 @@ impl Login {
     fn of(user: &Arc<User>, repl_state: PersistedReplState) -> Login {
         let is_checked = matches!(repl_state, PersistedReplState::Stranger | PersistedReplState::Orphan)
             || !user.is_unrestricted();
-        Login { user: Some(user.clone()), repl_state, is_checked }
+        Login { user: Some(user.clone()), repl_state, is_checked, is_on_sentinel_port: false }
+    }
+
+    /// For a new connection to `sentinel-port`. An empty `password` is none.
+    pub fn new_on_sentinel_port(password: &str) -> Login {
+        Login::on_sentinel_port(match password {
+            "" => PersistedReplState::Tolerated,
+            _ => PersistedReplState::Stranger,
+        })
+    }
+
+    fn on_sentinel_port(repl_state: PersistedReplState) -> Login {
+        Login { is_on_sentinel_port: true, ..Login::of(&SENTINEL_USER, repl_state) }
+    }
+
+    pub fn authenticate_on_sentinel_port(password: &str, name: &[u8], offered: &[u8]) -> Option<Login> {
+        let is_accepted = password.is_empty() || is_same_password(password.as_bytes(), offered);
+        (is_accepted && name == DEFAULT_USER).then(|| match password {
+            "" => Login::new_on_sentinel_port(password),
+            _ => Login::on_sentinel_port(PersistedReplState::Authenticated),
+        })
     }
 
     pub fn authenticate(users: &Users, name: &[u8], password: &[u8]) -> Option<Login> {
@@ -48,7 +73,7 @@ impl Login {
 
     /// Takes up a change of users.
     pub fn refresh(&mut self, users: &Users) {
-        let Some(old) = self.user.clone() else { return };
+        let Some(old) = self.user.clone().filter(|_| !self.is_on_sentinel_port) else { return };
         *self = match (users.with_id(old.id), self.repl_state) {
             (None, _) => Login::of(&old, PersistedReplState::Orphan),
             (Some(user), PersistedReplState::Authenticated) => {
@@ -68,6 +93,21 @@ impl Login {
     #[inline]
     pub fn must_authenticate(&self) -> bool {
         matches!(self.repl_state, PersistedReplState::Stranger | PersistedReplState::Orphan)
+    }
+
+    #[inline]
+    pub fn is_on_sentinel_port(&self) -> bool {
+        self.is_on_sentinel_port
+    }
+
+    /// Whether it may make the server hold only a little input and output.
+    #[inline]
+    pub fn is_untrusted(&self) -> bool {
+        self.is_checked && (self.must_authenticate() || self.is_on_sentinel_port)
+    }
+
+    pub fn has_logged_in(&self) -> bool {
+        self.repl_state == PersistedReplState::Authenticated
     }
 
     pub fn is_orphan(&self) -> bool {

@@ -83,6 +83,11 @@ fn hash(password: &[u8]) -> Hash {
     Sha256::digest(password).into()
 }
 
+/// The time that it takes tells nothing of either.
+pub(super) fn is_same_password(known: &[u8], offered: &[u8]) -> bool {
+    hash(known).ct_eq(&hash(offered)).into()
+}
+
 fn parse_hash(text: &[u8]) -> Result<Hash, &'static str> {
     let parsed = hex::FromHex::from_hex(text).ok().filter(|_| !text.iter().any(u8::is_ascii_uppercase));
     parsed.ok_or(

@@ -9,7 +9,7 @@ use bytes::Bytes;
 
 use super::blocking::Block;
 use super::client_state::ClientModes;
-use super::{ClientState, Command, Context, Error, Outcome};
+use super::{ClientState, Command, Context, Error, Lookup, Outcome};
 use crate::access::Session;
 use crate::base::Offset;
 use crate::base::time::{Moment, Now};
@@ -109,6 +109,8 @@ pub enum Next {
     /// Carry another member's calls to the group's thread from now on.
     MemberLink,
     Await(Awaited),
+    /// Block, and reply with who the primary is.
+    Lookup(Lookup),
     /// Shut down, or with `None` give that up.
     Stop(Option<StopRequest>),
 }

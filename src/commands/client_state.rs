@@ -5,8 +5,9 @@ use std::collections::HashSet;
 use bytes::Bytes;
 
 use super::admin::psync::ReplconfOptions;
+use super::admin::sentinel;
 use super::connection::transaction::{Transaction, WatchedKeys};
-use super::{Command, Error, Flags, Handler, Origin, Reach, Refusal};
+use super::{Command, Error, Flags, Handler, Origin, Outcome, Reach, Refusal};
 use crate::access::Session;
 use crate::base::time::Now;
 use crate::control::ServerState;
@@ -67,6 +68,10 @@ impl ClientModes {
         self.subscriptions.iter().any(|names| !names.is_empty())
     }
 
+    pub(super) fn subscriptions(&self) -> impl Iterator<Item = &Bytes> {
+        self.subscriptions.iter().flatten()
+    }
+
     pub fn queued_bytes(&self) -> usize {
         self.transaction.as_ref().map_or(0, Transaction::memory_usage)
     }
@@ -122,16 +127,12 @@ impl ClientState {
         busy: Option<&Error>,
         is_final: bool,
     ) -> Result<&'static Command, Refusal> {
-        let error = if self.session.login.is_checked()
-            && let Err(error) = self.authorize(
-                command,
-                words.after(command.name_words),
-                Origin::Client,
-                (server, *now),
-                is_final,
-            ) {
-            error
-        } else if let Some(busy) = busy.filter(|_| !command.has(Flags::ALLOW_BUSY | Flags::NEVER_BUSY)) {
+        let command = match self.session.login.is_checked() {
+            false => command,
+            true => (self.admit(command, words.after(command.name_words), (server, *now), is_final))
+                .map_err(|error| Refusal { command: Some(command), error })?,
+        };
+        let error = if let Some(busy) = busy.filter(|_| !command.has(Flags::ALLOW_BUSY | Flags::NEVER_BUSY)) {
             busy.clone()
         } else if self.modes.is_subscribed()
             && self.session.protocol == Protocol::Resp2
@@ -144,6 +145,25 @@ impl ClientState {
             return Ok(command);
         };
         Err(Refusal { command: Some(command), error })
+    }
+
+    /// Gives the command as this connection may run it.
+    #[inline(never)]
+    fn admit(
+        &self,
+        command: &'static Command,
+        args: Args,
+        (server, now): (&ServerState, Now),
+        is_final: bool,
+    ) -> Outcome<&'static Command> {
+        match self.session.login.is_on_sentinel_port() {
+            true => sentinel::port::admit(self, command, args, server),
+            false => self.authorize(command, args, Origin::Client, (server, now), is_final).map(|()| command),
+        }
+    }
+
+    pub fn is_for_discovery(&self) -> bool {
+        sentinel::is_for_discovery(&self.session, self.modes.subscriptions())
     }
 
     #[inline]

@@ -22,6 +22,7 @@ mod table;
 mod unsupported;
 
 pub use admin::monitoring::CommandTrace;
+pub use admin::sentinel::{Lookup, events as sentinel_events};
 pub use call::{Awaited, CompoundCall, DataCall, Next, ServerCall, SessionCall};
 pub use client_state::{ClientState, Demand};
 pub use connection::wait::{NO_LOG, write_confirmations};

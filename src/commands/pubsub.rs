@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::row::*;
-use super::{CompoundCall, Error, Outcome};
+use super::{CompoundCall, Error, Outcome, sentinel_events};
 use crate::base::glob::Glob;
 use crate::protocol::Reply;
 use crate::store::{Publication, Topic};
@@ -77,6 +77,10 @@ fn confirm(call: &mut CompoundCall, topic: Topic, name: Option<&[u8]>) {
 }
 
 fn publish(call: &mut CompoundCall, sharded: bool) -> Outcome {
+    // Clients go wherever such a message sends them.
+    if call.context.server.config.group.is_on() && sentinel_events::is_channel(call.args.at(0)) {
+        return Err(Error::quoting("in a group, only the members publish to '", call.args.at(0), "'"));
+    }
     call.client.session.has_said_hello |= call.args.at(0) == b"__sentinel__:hello";
     call.reply.count(call.context.keys.publish(call.args.at(0), call.args.at(1), sharded));
     Ok(())

@@ -1,7 +1,8 @@
 //! The command table: the rows for strings, keys and the server, and the list of each other family's rows.
 
 use super::admin::{
-    access, config, group, info, introspection, monitoring, persistence, psync, replsync, role, server,
+    access, config, group, info, introspection, monitoring, persistence, psync, replsync, role, sentinel,
+    server,
 };
 use super::connection::{client, greeting, transaction, wait};
 use super::data::{
@@ -32,6 +33,7 @@ pub const FAMILIES: &[&[Command]] = &[
     wait::COMMANDS,
     role::COMMANDS,
     group::COMMANDS,
+    sentinel::COMMANDS,
     replsync::COMMANDS,
     psync::COMMANDS,
     unsupported::COMMANDS,

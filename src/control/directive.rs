@@ -11,7 +11,7 @@ pub enum Directive {
         with_error: bool,
     },
     ResetStats,
-    /// All that are not links, each once its output has gone.
+    /// All but links and those that only ask who the primary is, each once its output has gone.
     DisconnectClients,
     /// The same at once, with whatever is held.
     DropClients,

@@ -88,6 +88,7 @@ pub fn view_of(server: &ServerState, offset: Offset, time: UnixMs, host: &str) -
         sync_replicas: config.failover.sync_replicas,
         may_degrade: config.group.may_degrade,
         priority: config.failover.priority,
+        is_hidden: !config.failover.is_announced,
         pledge: match config.persistence.fsync {
             // After a failed sync the kernel may have dropped what was written.
             _ if !config.persistence.is_log_on || server.storage.is_broken => Pledge::Memory,

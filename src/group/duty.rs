@@ -64,6 +64,7 @@ pub struct ServerView {
     pub sync_replicas: usize,
     pub may_degrade: bool,
     pub priority: usize,
+    pub is_hidden: bool,
     /// The most that the settings and the disk allow.
     pub pledge: Pledge,
     pub guards_data: bool,

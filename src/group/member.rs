@@ -18,8 +18,8 @@ use super::takeover::{Outcome, Takeover};
 use super::timing::Timing;
 use super::watch::Watch;
 use super::{
-    Assignment, Duty, Entry, EtcdAnswer, EtcdRequest, Evidence, Gist, Instruction, MAX_MEMBERS, Membership,
-    Obstacle, Order, Outlook, Record, Seat, ServerView, Stance, Status,
+    Assignment, Duty, Entry, Epoch, EtcdAnswer, EtcdRequest, Evidence, Gist, Instruction, MAX_MEMBERS,
+    Membership, Obstacle, Order, Outlook, Record, Seat, ServerView, Stance, Status,
 };
 use crate::base::time::{Moment, UnixMs};
 use crate::base::{Id, MemberId};
@@ -76,7 +76,8 @@ pub struct Member {
     assignment: Option<Assignment>,
     last_primary: Option<Endpoint>,
     gives_up_data: bool,
-    wants_switch_until: Moment,
+    /// The epoch that an operator wants ended, and until when that is asked for.
+    switch_order: Option<(Epoch, Moment)>,
     last_poll: Moment,
     awake_since: Moment,
     rng: fastrand::Rng,
@@ -129,7 +130,7 @@ impl Member {
             assignment: None,
             last_primary: None,
             gives_up_data: false,
-            wants_switch_until: Moment(0),
+            switch_order: None,
             last_poll: now,
             awake_since: Moment(0),
             keeper: Keeper::new(membership, now),
@@ -233,12 +234,19 @@ impl Member {
         self.keeper.end(outcome, now + self.timing.round());
     }
 
+    fn wants_switch(&self, now: Moment) -> bool {
+        let claimed = self.record().map(|record| record.claim.epoch);
+        self.switch_order.is_some_and(|(epoch, until)| Some(epoch) == claimed && now < until)
+    }
+
     pub fn handle_order(&mut self, order: Order, now: Moment) {
         match (order, &mut self.part) {
             (Order::Forget(member), Part::Leading(leadership, _)) => leadership.forget(member),
             (Order::Forget(_), _) => {}
             (Order::Promote, _) => self.candidacy.force(now + self.timing.attempt()),
-            (Order::Switch, _) => self.wants_switch_until = now + self.timing.call(),
+            (Order::Switch, _) => {
+                self.switch_order = self.record().map(|record| (record.claim.epoch, now + self.timing.call()))
+            }
             (Order::Join, _) => {
                 self.gives_up_data = true;
                 if self.aside == Some(Aside::Forgotten)
@@ -444,8 +452,7 @@ impl Member {
             Part::Leading(mut leadership, mut succession) => match leadership.poll(&scene) {
                 Ok(()) if !leadership.is_published() => Part::Leading(leadership, succession),
                 Ok(()) => {
-                    claimant =
-                        succession.poll(&leadership, now < self.wants_switch_until, &scene, instructions);
+                    claimant = succession.poll(&leadership, self.wants_switch(now), &scene, instructions);
                     Part::Leading(leadership, succession)
                 }
                 Err(why) => give_up(why),
@@ -546,7 +553,8 @@ impl Member {
             suspects: self.suspects(now),
             stands_aside: self.aside.is_some(),
             may_lead: self.may_lead(view),
-            wants_switch: now < self.wants_switch_until,
+            wants_switch: self.wants_switch(now),
+            is_hidden: view.is_hidden,
             caught_up: caught_up.map(|link| link.run).collect(),
             complaint: match (&self.part, self.record()) {
                 (Part::Leading(leadership, _), Some(record)) => {

@@ -16,6 +16,8 @@ pub struct Outlook {
     pub members: Vec<MemberOutlook>,
     /// Whether the primary is heard from, and has its lease.
     pub is_primary_up: bool,
+    /// Whether a member has asked for a planned switch, or is taking over.
+    pub is_switching: bool,
     /// Why writes are stopped, or why this member cannot tell.
     pub stoppage: Option<Obstacle>,
     /// Why this member takes no part.
@@ -51,6 +53,7 @@ pub struct Heard {
     pub sentinel_port: u16,
     pub has_amnesia: bool,
     pub may_lead: bool,
+    pub is_hidden: bool,
 }
 
 /// What a member knows of itself besides the scene.
@@ -119,6 +122,7 @@ impl Outlook {
                     sentinel_port: status.sentinel_port,
                     has_amnesia: !status.gist.is_whole,
                     may_lead: status.gist.may_lead,
+                    is_hidden: status.gist.is_hidden,
                 }),
             }
         };
@@ -131,6 +135,9 @@ impl Outlook {
             need: reign.terms.need,
             members: reign.seats.iter().chain(unseated).map(member).collect(),
             is_primary_up: is_serving && !stoppage.as_ref().is_some_and(Obstacle::is_no_lease),
+            is_switching: own.gist.wants_switch
+                || scene.fellows.iter().any(|fellow| fellow.gist.wants_switch)
+                || leader.is_some_and(|leader| leader.gist.stance != Stance::Serving),
             exclusion: exclusion.or_else(|| Obstacle::of_loopback(scene)),
             at_risk: at_risk.cloned().collect(),
             stoppage,

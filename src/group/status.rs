@@ -69,6 +69,8 @@ pub struct Gist {
     pub stands_aside: bool,
     pub may_lead: bool,
     pub wants_switch: bool,
+    /// Clients are not told of it as a replica.
+    pub is_hidden: bool,
     /// From a leader: the runs that have caught up with it.
     pub caught_up: Vec<Id>,
     /// From a leader: why it takes no writes, and the cure.

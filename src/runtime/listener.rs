@@ -29,7 +29,14 @@ pub struct AcceptedSocket {
 struct Listener {
     socket: Socket,
     address: Address,
-    uses_tls: bool,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Plain,
+    Tls,
+    Sentinel { uses_tls: bool },
 }
 
 /// Shown as the list of places. Dropping it removes the Unix socket's file.
@@ -45,31 +52,36 @@ impl Listeners {
         config.tls.load()?;
         let ((limiter, shortage), mut all) = (ConnectionLimiter::fitted(config)?, Vec::new());
         shortage.iter().for_each(|shortage| tracing::warn!("{shortage}"));
-        let mut open_port = |port, uses_tls| {
-            let bound = bind_all(config, port, uses_tls)?;
+        let mut open_port = |port, kind| {
+            let bound = bind_all(config, port, kind)?;
             let port = bound.first().map(|first| first.address.port());
             all.extend(bound);
             Ok::<_, StartError>(port)
         };
-        let plain_port = config.plain_port().map(|port| open_port(port, false)).transpose()?.flatten();
-        let tls_port = config.tls.port.map(|port| open_port(port, true)).transpose()?.flatten();
+        let plain_port = config.plain_port().map(|port| open_port(port, Kind::Plain)).transpose()?.flatten();
+        let tls_port = config.tls.port.map(|port| open_port(port, Kind::Tls)).transpose()?.flatten();
         (config.port, config.tls.port) = (plain_port.unwrap_or(0), tls_port);
         let mut socket_file = None;
         if let Some(path) = &config.unix_socket {
             let (socket, file) = SocketFile::listen(path, config)?;
             let address = Address::Unix(path.display().to_string().leak());
-            all.push(Listener { socket, address, uses_tls: false });
+            all.push(Listener { socket, address, kind: Kind::Plain });
             socket_file = Some(file);
         }
         if all.is_empty() {
             return Err("cannot listen on any address; give --bind an address that this host has".into());
+        }
+        if config.group.sentinel_port != 0 {
+            // As the port to which it sends its clients.
+            let kind = Kind::Sentinel { uses_tls: config.tls.port == Some(config.announced_port()) };
+            all.extend(bind_all(config, config.group.sentinel_port, kind)?);
         }
         Ok(Listeners { all: all.into_iter().map(Arc::new).collect(), limiter, _socket_file: socket_file })
     }
 
     pub fn plain_addresses(&self) -> Vec<SocketAddr> {
         let plain = |listener: &Arc<Listener>| match listener.address {
-            Address::Ip(address) if !listener.uses_tls => Some(address),
+            Address::Ip(address) if listener.kind == Kind::Plain => Some(address),
             _ => None,
         };
         self.all.iter().filter_map(plain).collect()
@@ -88,17 +100,19 @@ impl Listeners {
 
 impl fmt::Display for Listeners {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let place = |listener: &Arc<Listener>| match listener.address {
-            Address::Unix(path) => path.into(),
-            address if listener.uses_tls => format!("{address} (TLS)"),
-            address => address.to_string(),
+        let place = |listener: &Arc<Listener>| match (listener.address, listener.kind) {
+            (Address::Unix(path), _) => path.into(),
+            (address, Kind::Plain) => address.to_string(),
+            (address, Kind::Tls) => format!("{address} (TLS)"),
+            (address, Kind::Sentinel { uses_tls: false }) => format!("{address} (Sentinel)"),
+            (address, Kind::Sentinel { uses_tls: true }) => format!("{address} (Sentinel, TLS)"),
         };
         f.write_str(&self.all.iter().map(place).collect::<Vec<_>>().join(" and "))
     }
 }
 
 /// All on the same port.
-fn bind_all(config: &Config, wanted_port: u16, uses_tls: bool) -> Result<Vec<Listener>, StartError> {
+fn bind_all(config: &Config, wanted_port: u16, kind: Kind) -> Result<Vec<Listener>, StartError> {
     let mut listeners: Vec<Listener> = Vec::new();
     for bind in &config.bind {
         let (ips, mut has_one) = (resolve(bind)?, false);
@@ -113,7 +127,7 @@ fn bind_all(config: &Config, wanted_port: u16, uses_tls: bool) -> Result<Vec<Lis
             match listen(address, config.tcp_backlog) {
                 Ok((socket, bound)) => {
                     mark(&socket, config.socket_mark);
-                    listeners.push(Listener { socket, address: Address::Ip(bound), uses_tls });
+                    listeners.push(Listener { socket, address: Address::Ip(bound), kind });
                     has_one = true;
                 }
                 // A port that the system picked for one address need not be free on another.
@@ -122,7 +136,7 @@ fn bind_all(config: &Config, wanted_port: u16, uses_tls: bool) -> Result<Vec<Lis
                 Err(error) if error.raw_os_error() == Some(libc::EAFNOSUPPORT) => {
                     tracing::warn!("Cannot listen on {address}: {error}");
                 }
-                Err(error) => return Err(cannot_listen(address, &error, uses_tls)),
+                Err(error) => return Err(cannot_listen(address, &error, kind)),
             }
         }
     }
@@ -148,8 +162,12 @@ fn resolve(BindAddress { host, optional }: &BindAddress) -> Result<Vec<SocketAdd
     }
 }
 
-fn cannot_listen(address: SocketAddr, error: &io::Error, uses_tls: bool) -> StartError {
-    let option = if uses_tls { "--tls-port" } else { "--port" };
+fn cannot_listen(address: SocketAddr, error: &io::Error, kind: Kind) -> StartError {
+    let option = match kind {
+        Kind::Plain => "--port",
+        Kind::Tls => "--tls-port",
+        Kind::Sentinel { .. } => "--sentinel-port",
+    };
     let cure = match error.kind() {
         ErrorKind::AddrInUse => {
             format!("stop the program that has the port, or choose another with {option}")
@@ -196,7 +214,8 @@ impl Listener {
                     };
                     // This fails only for a peer that has already gone.
                     if let Ok(peer) = peer {
-                        let (uses_tls, permit) = (self.uses_tls, limiter.permit());
+                        let uses_tls = matches!(self.kind, Kind::Tls | Kind::Sentinel { uses_tls: true });
+                        let permit = limiter.permit();
                         mailbox.post(Mail::Accepted(AcceptedSocket { socket, peer, uses_tls, permit }));
                     }
                 }

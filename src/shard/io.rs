@@ -357,12 +357,12 @@ impl<H: Host> ShardIo<H> {
                 }
             }
             Directive::DisconnectClients => {
-                for socket in clients.sockets_where(|_| true) {
+                for socket in clients.sockets_where(|client| !client.is_for_discovery()) {
                     connections.close_when_flushed(socket, clients, confirmations, &env.server);
                 }
             }
             Directive::DropClients => {
-                for socket in clients.sockets_where(|_| true) {
+                for socket in clients.sockets_where(|client| !client.is_for_discovery()) {
                     connections.disconnect(socket, clients, confirmations, &env.server);
                 }
             }

@@ -18,6 +18,8 @@ pub struct Recipient {
     pub client: ClientId,
     pub shard: ShardId,
     pub socket: usize,
+    /// It is on `sentinel-port`, where no client's message may be heard.
+    pub hears_only_sentinel: bool,
 }
 
 /// Left in a slice for a connection of its shard, which finds it when the slice is back.

@@ -11,4 +11,5 @@ pub(super) mod persistence;
 pub(super) mod psync;
 pub(super) mod replsync;
 pub(super) mod role;
+pub(super) mod sentinel;
 pub(super) mod server;

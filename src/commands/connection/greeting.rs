@@ -13,6 +13,10 @@ pub fn ping(call: &mut SessionCall) -> Outcome {
     if let Some(why) = call.server.storage_fault().filter(|_| !call.server.is_replica()) {
         return Err(Error::cannot_store(why));
     }
+    pong(call)
+}
+
+pub fn pong(call: &mut SessionCall) -> Outcome {
     match call.args.len() {
         0 | 1 if call.reply.protocol == Protocol::Resp2 && call.modes.is_subscribed() => {
             call.reply.bulks([b"pong", call.args.next().unwrap_or_default()]);
@@ -64,20 +68,27 @@ pub fn hello(call: &mut SessionCall) -> Outcome {
     }
     (call.session.protocol, call.reply.protocol) = (protocol, protocol);
     let reply = &mut call.reply;
-    reply.map(7);
+    let is_sentinel = call.session.login.is_on_sentinel_port();
+    reply.map(if is_sentinel { 6 } else { 7 });
     reply.field("server").bulk("redis");
     reply.field("version").bulk(REDIS_VERSION);
     reply.field("proto").integer(protocol as i64);
     reply.field("id").integer(call.session.id.0 as i64);
-    reply.field("mode").bulk("standalone");
-    reply.field("role").bulk(if call.server.is_replica() { "replica" } else { "master" });
+    reply.field("mode").bulk(if is_sentinel { "sentinel" } else { "standalone" });
+    if !is_sentinel {
+        reply.field("role").bulk(if call.server.is_replica() { "replica" } else { "master" });
+    }
     reply.field("modules").array(0);
     Ok(())
 }
 
 pub fn auth(call: &mut SessionCall) -> Outcome {
+    let needs_no_password = match call.session.login.is_on_sentinel_port() {
+        true => call.server.config.group.sentinel_password.is_empty(),
+        false => call.server.config.access.users.default_user().needs_no_password,
+    };
     let (name, password) = match (call.args.word(), call.args.next(), call.args.len()) {
-        (_, None, _) if call.server.config.access.users.default_user().needs_no_password => {
+        (_, None, _) if needs_no_password => {
             return Err(Error::new(
                 "AUTH <password> called without any password configured for the default user. \
                  Are you sure your configuration is correct?",

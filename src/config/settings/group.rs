@@ -8,6 +8,7 @@ use ureq::http::Uri;
 use super::{Setting, row};
 use crate::config::Config;
 use crate::config::values::{self, Parsed};
+use crate::net::Address;
 
 const MAX_NAME_LEN: usize = 200;
 const ETCD_PORT: u16 = 2379;
@@ -22,6 +23,7 @@ pub struct GroupConfig {
     pub may_degrade: bool,
     /// Zero is none.
     pub sentinel_port: u16,
+    pub sentinel_password: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -38,6 +40,10 @@ impl GroupConfig {
     #[inline]
     pub fn is_on(&self) -> bool {
         !self.name.is_empty()
+    }
+
+    pub fn is_sentinel_port(&self, local: Address) -> bool {
+        self.sentinel_port != 0 && local.port() == self.sentinel_port
     }
 
     /// The group's key in etcd.
@@ -116,6 +122,14 @@ pub const ROWS: &[Setting] = &[
     row("group-degrade", "yes|no", "no", "Whether a primary with too few replicas goes on alone. For groups of two.").field(
         |config| values::show_switch(config.group.may_degrade),
         |config, text| values::switch(text).map(|on| config.group.may_degrade = on),
+    ),
+    row("sentinel-port", "PORT", "0", "A port on which this member is a Sentinel and serves no data. 0 opens none.").at_start().field(
+        |config| config.group.sentinel_port.to_string(),
+        |config, text| values::integer(text, 0..=65535).map(|port| config.group.sentinel_port = port as u16),
+    ),
+    row("sentinel-password", "PASSWORD", "", "The password of that port. It gives no right on any other.").secret().field(
+        |config| config.group.sentinel_password.clone(),
+        |config, text| { config.group.sentinel_password = text.into(); Ok(()) },
     ),
 ];
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{Draft, delete_expired};
 use crate::base::time::UnixMs;
 use crate::base::{Fork, Offset};
+use crate::commands::sentinel_events;
 use crate::control::{Directive, LinkState, Role, RoleEvent, ServerState};
 use crate::group::{Assignment, Duty, Handover, Instruction};
 use crate::net::Endpoint;
@@ -127,10 +128,11 @@ fn announce_switch(
     executor: &mut Executor,
     io: &mut ShardIo<impl Host>,
 ) {
-    let message =
-        format!("{} {} {} {} {}", io.env.server.config.group.name, old.host, old.port, new.host, new.port);
+    let events = sentinel_events::of_switch(&io.env.server.config.group.name, old, new);
     executor.in_context(io.env.placement.all(), batch_stamp, io, |context| {
-        context.keys.publish_here(b"+switch-master", message.as_bytes());
+        for (channel, message) in &events {
+            context.keys.publish_as_sentinel(channel.as_bytes(), message.as_bytes());
+        }
         // It gives no write away.
         context.take_dependence();
     });

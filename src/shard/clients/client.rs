@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Holds;
 use crate::access::Session;
 use crate::base::time::Moment;
-use crate::commands::{Awaited, ClientState, Error, Next};
+use crate::commands::{Awaited, ClientState, Error, Lookup, Next};
 use crate::net::{Peer, Sender};
 use crate::order::BlockedSlotsGuard;
 use crate::protocol::{Input, Parser, Reply};
@@ -62,6 +62,10 @@ pub enum State {
     OnKeys(KeyWait),
     OnDisk {
         awaited: Awaited,
+        muted: bool,
+    },
+    OnPrimary {
+        lookup: Lookup,
         muted: bool,
     },
     /// Its next command may not run yet.
@@ -155,10 +159,15 @@ impl Client {
         Reply::new(&mut self.sender.queued, protocol)
     }
 
-    /// Whether it has yet to authenticate.
+    /// Whether it has yet to log in as one of the server's users.
     #[inline]
     pub fn is_stranger(&self) -> bool {
-        self.client_state.as_ref().is_some_and(|client_state| client_state.session.login.must_authenticate())
+        self.client_state.as_ref().is_some_and(|client_state| client_state.session.login.is_untrusted())
+    }
+
+    /// Whether it is how a client hears of a new primary, so that it must outlast a change of primary.
+    pub fn is_for_discovery(&self) -> bool {
+        self.client_state.as_deref().is_some_and(ClientState::is_for_discovery)
     }
 
     pub fn is_paused(&self) -> bool {

@@ -8,6 +8,7 @@ use std::mem;
 use std::time::Duration;
 
 use super::disk_waits::DiskWaits;
+use super::lookups::Lookups;
 use super::paused::{Paused, holds_back, pause_of_input, refusal_to_wait};
 use crate::base::time::Moment;
 use crate::commands::{Awaited, Command, Error, Flags, Handler, Next, Refusal, Resolver, run_session};
@@ -59,6 +60,7 @@ pub struct Sources<'a, H> {
     pub clients: &'a mut Clients,
     pub paused: &'a mut Paused,
     pub disk_waits: &'a mut DiskWaits,
+    pub lookups: &'a mut Lookups,
     pub confirmations: &'a mut Confirmations,
     pub control: &'a mut ControlQueue,
     pub env: &'a mut Env<H>,
@@ -313,6 +315,7 @@ impl Gatherer {
             Ok(Next::Wait { need, timeout }) => {
                 return from.confirmations.wait(socket, client, need, timeout, muted, env);
             }
+            Ok(Next::Lookup(lookup)) => from.lookups.add(socket, lookup, muted, from.clients),
             Ok(Next::Stop(Some(request))) => {
                 from.control.push(ControlEvent::Stop(request));
                 from.disk_waits.add(socket, Awaited::Stop, muted, from.clients);

@@ -35,9 +35,14 @@ impl Limits {
         env: &mut Env<impl Host>,
     ) {
         let (client, access) = (&mut clients[socket], &env.server.config.access);
-        client.client_state_mut().session.login = Login::new(&access.users);
-        let is_protected =
-            access.protected_mode && access.users.default_user().needs_no_password && !client.peer.is_local();
+        let group = &env.server.config.group;
+        let sentinel_password =
+            group.is_sentinel_port(client.peer.local).then_some(&*group.sentinel_password);
+        client.client_state_mut().session.login =
+            sentinel_password.map_or_else(|| Login::new(&access.users), Login::new_on_sentinel_port);
+        let has_no_password =
+            access.users.default_user().needs_no_password && sentinel_password.is_none_or(str::is_empty);
+        let is_protected = access.protected_mode && has_no_password && !client.peer.is_local();
         env.stats.connections += u64::from(has_seat);
         if !has_seat {
             client.reply().error("ERR max number of clients reached");

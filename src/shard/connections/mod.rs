@@ -6,6 +6,7 @@ mod flush;
 mod gather;
 mod key_waits;
 mod limits;
+mod lookups;
 mod monitors;
 mod paused;
 #[cfg(test)]
@@ -20,6 +21,7 @@ use self::flush::Flusher;
 use self::gather::{Gatherer, Sources};
 use self::key_waits::KeyWaits;
 use self::limits::{Limits, check_output};
+use self::lookups::Lookups;
 use self::monitors::feed_monitors;
 use self::paused::{Paused, refusal_to_wait};
 use super::batch::{Batch, Run};
@@ -49,6 +51,7 @@ pub struct Connections {
     paused: Paused,
     key_waits: KeyWaits,
     disk_waits: DiskWaits,
+    lookups: Lookups,
 }
 
 impl Connections {
@@ -62,7 +65,12 @@ impl Connections {
         env: &mut Env<impl Host>,
     ) {
         let session = Session::new(env.shared.new_client_id(), peer, env.now.moment);
-        let recipient = Recipient { client: session.id, shard: env.id, socket };
+        let recipient = Recipient {
+            client: session.id,
+            shard: env.id,
+            socket,
+            hears_only_sentinel: env.server.config.group.is_sentinel_port(peer.local),
+        };
         clients.insert(socket, Client::new(ClientState::new(session, recipient)));
         self.limits.admit(socket, has_seat, clients, env);
     }
@@ -138,8 +146,9 @@ impl Connections {
         if !clients.has_runnable() {
             return None;
         }
-        let Connections { gatherer, paused, disk_waits, .. } = self;
-        gatherer.gather(busy, &mut Sources { clients, paused, disk_waits, confirmations, control, env })
+        let Connections { gatherer, paused, disk_waits, lookups, .. } = self;
+        gatherer
+            .gather(busy, &mut Sources { clients, paused, disk_waits, lookups, confirmations, control, env })
     }
 
     #[inline]
@@ -261,6 +270,7 @@ impl Connections {
     pub fn poll(&mut self, clients: &mut Clients, confirmations: &mut Confirmations, env: &Env<impl Host>) {
         self.paused.poll(clients, confirmations, env);
         self.key_waits.time_out(clients, env);
+        self.lookups.poll(clients, env);
     }
 
     pub fn tick(
@@ -296,6 +306,7 @@ impl Connections {
         [
             self.key_waits.next_deadline(),
             self.flusher.next_deadline(),
+            self.lookups.next_deadline(env.now.moment),
             self.paused.next_deadline(confirmations, env),
         ]
         .into_iter()

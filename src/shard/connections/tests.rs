@@ -49,6 +49,10 @@ fn protected_mode_turns_other_hosts_away_until_there_is_a_password() {
         ("[2001:db8::1]:5000", &[], "-DENIED"),
         ("192.0.2.1:5000", &[("requirepass", "sesame")], "-NOAUTH"),
         ("192.0.2.1:5000", &[("protected-mode", "no")], "+PONG"),
+        ("192.0.2.1:5000", &[("sentinel-port", "5000")], "-DENIED"),
+        ("192.0.2.1:5000", &[("sentinel-port", "5000"), ("requirepass", "sesame")], "+PONG"),
+        ("192.0.2.1:5000", &[("sentinel-port", "5000"), ("sentinel-password", "sesame")], "-NOAUTH"),
+        ("192.0.2.1:5000", &[("sentinel-port", "5001"), ("sentinel-password", "sesame")], "-DENIED"),
         ("127.0.0.1:5000", &[], "+PONG"),
         ("[::ffff:127.0.0.1]:5000", &[], "+PONG"),
     ] {

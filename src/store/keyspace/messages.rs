@@ -2,7 +2,7 @@
 
 use super::Keyspace;
 use crate::store::events::Event;
-use crate::store::{Audience, Effect, EventClass, Notice, Topic};
+use crate::store::{Audience, Effect, EventClass, Notice, Recipient, Topic};
 
 impl Keyspace<'_> {
     /// Announces an event about a key, once the command is over.
@@ -60,9 +60,9 @@ impl Keyspace<'_> {
         self.deliver(&effect)
     }
 
-    /// The same for a message that replicas do not get.
-    pub fn publish_here(&mut self, channel: &[u8], message: &[u8]) {
-        self.fan_out(Topic::Channel, channel, message);
+    /// The same for one of Sentinel's events, which replicas do not get.
+    pub fn publish_as_sentinel(&mut self, channel: &[u8], message: &[u8]) {
+        self.fan_out_to(|_| true, Topic::Channel, channel, message);
     }
 
     pub(super) fn deliver(&mut self, effect: &Effect) -> usize {
@@ -90,10 +90,22 @@ impl Keyspace<'_> {
     }
 
     fn fan_out(&mut self, topic: Topic, channel: &[u8], message: &[u8]) -> usize {
+        self.fan_out_to(|recipient| !recipient.hears_only_sentinel, topic, channel, message)
+    }
+
+    fn fan_out_to(
+        &mut self,
+        may_hear: impl Fn(Recipient) -> bool,
+        topic: Topic,
+        channel: &[u8],
+        message: &[u8],
+    ) -> usize {
         let (channels, mut receivers) = (std::mem::take(&mut self.global_mut().channels), 0);
         channels.publish(topic, channel, message, |recipient, publication| {
-            self.leave_notice(recipient, Notice::Message(publication.clone()));
-            receivers += 1;
+            if may_hear(recipient) {
+                self.leave_notice(recipient, Notice::Message(publication.clone()));
+                receivers += 1;
+            }
         });
         self.global_mut().channels = channels;
         receivers

@@ -9,7 +9,8 @@ fn command_info_has_the_arity_flags_keys_and_categories_of_redis() {
     let names = ours.call("COMMAND LIST");
     assert!(names.items().len() > 80);
     let mut differences = String::new();
-    let is_in_redis = |name: &String| !name.starts_with("replsync") && name != "script|show";
+    let is_our_own = |name: &str| ["replsync", "group", "sentinel"].iter().any(|own| name.starts_with(own));
+    let is_in_redis = |name: &String| !is_our_own(name) && name != "script|show";
     for name in names.items().iter().map(Reply::to_string).filter(is_in_redis) {
         let [theirs, ours] = [&mut theirs, &mut ours].map(|client| {
             let info = client.call(["COMMAND", "INFO", &name]);

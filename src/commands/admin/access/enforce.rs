@@ -4,6 +4,7 @@ use super::check::{Denial, check};
 use crate::access::{Login, Session, UserId, Users};
 use crate::base::ClientId;
 use crate::base::time::Now;
+use crate::commands::admin::sentinel;
 use crate::commands::client_state::ClientModes;
 use crate::commands::connection::client::describe;
 use crate::commands::context::Origin;
@@ -104,6 +105,9 @@ impl ClientState {
         is_final: bool,
     ) -> Outcome {
         let ClientState { session, modes } = self;
+        if session.login.is_on_sentinel_port() {
+            return sentinel::port::admit(self, command, args, server).map(drop);
+        }
         if session.login.must_authenticate() && !command.has(Flags::NO_AUTH) {
             return Err(NO_AUTH);
         }
@@ -135,7 +139,9 @@ impl ClientState {
     pub fn refresh_login(&mut self, users: &Users) -> bool {
         self.session.login.refresh(users);
         let (login, modes) = (&self.session.login, &self.modes);
-        let Some(user) = login.user().filter(|_| login.is_checked()) else { return true };
+        let Some(user) = login.user().filter(|_| login.is_checked() && !login.is_on_sentinel_port()) else {
+            return true;
+        };
         let may_hear = |topic: Topic| {
             modes.subscriptions[topic as usize].iter().all(|name| {
                 user.selectors().iter().any(|selector| selector.allows_channel(name, topic == Topic::Pattern))
@@ -166,7 +172,12 @@ pub fn authorize_retry(
 }
 
 pub fn log_in(call: &mut SessionCall, name: &[u8], password: &[u8]) -> Outcome {
-    let Some(login) = Login::authenticate(&call.server.config.access.users, name, password) else {
+    let config = &call.server.config;
+    let login = match call.session.login.is_on_sentinel_port() {
+        true => Login::authenticate_on_sentinel_port(&config.group.sentinel_password, name, password),
+        false => Login::authenticate(&config.access.users, name, password),
+    };
+    let Some(login) = login else {
         let client = client_info(call.session, call.modes, call.command, call.now);
         log(
             call.server,

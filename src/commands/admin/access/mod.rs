@@ -3,7 +3,6 @@
 mod check;
 mod enforce;
 
-use self::check::check;
 use super::introspection;
 use crate::access::{CATEGORIES, DEFAULT_USER, Selector, category};
 use crate::commands::call::integer;
@@ -11,7 +10,8 @@ use crate::commands::row::*;
 use crate::commands::{Error, Outcome, Refusal, Resolver, ServerCall, SessionCall};
 use crate::protocol::{Reply, parse_integer};
 
-pub use enforce::{authorize_retry, log_in};
+pub use check::check;
+pub use enforce::{NO_AUTH, authorize_retry, log_in};
 
 const MANAGING: Flags = ALWAYS.union(flags!(ADMIN));
 

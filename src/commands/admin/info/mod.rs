@@ -39,10 +39,18 @@ const SECTIONS: &[Section] = &[
 const NEED_REPORTS: [&str; 6] =
     ["Clients", "Persistence", "Stats", "Commandstats", "Errorstats", "Latencystats"];
 
-struct Fields(String);
+pub struct Fields(String);
 
 impl Fields {
-    fn add(&mut self, name: impl Display, value: impl Display) {
+    pub fn titled(title: &str) -> Fields {
+        Fields(format!("# {title}\r\n"))
+    }
+
+    pub fn into_text(self) -> String {
+        self.0
+    }
+
+    pub fn add(&mut self, name: impl Display, value: impl Display) {
         write!(self.0, "{name}:{value}\r\n").expect("a string takes any text");
     }
 }
@@ -57,9 +65,9 @@ pub fn info(call: &mut ServerCall) -> Outcome {
     let is_known = |title: &str| !call.reports.is_empty() || !NEED_REPORTS.contains(&title);
     let sections =
         SECTIONS.iter().filter(|(title, _)| is_wanted(title) && is_known(title)).map(|(title, fill)| {
-            let mut fields = Fields(format!("# {title}\r\n"));
+            let mut fields = Fields::titled(title);
             fill(&mut fields, call);
-            fields.0
+            fields.into_text()
         });
     let text = sections.collect::<Vec<_>>().join("\r\n");
     call.reply.verbatim(&text);
