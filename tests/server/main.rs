@@ -26,6 +26,7 @@ mod eviction;
 mod failover;
 mod failures;
 mod file_systems;
+mod group_clients;
 mod group_sentinel;
 mod groups;
 mod keep_data;
