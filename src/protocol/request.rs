@@ -124,11 +124,10 @@ impl Parser {
     }
 }
 
-/// Refuses the request at `start` if it claims more than a client needs to authenticate. Its other faults
+/// Refuses the request at `start` if it claims more than a client with no login needs. Its other faults
 /// are left to the parser.
 #[cold]
-pub fn check_small(input: &[u8], start: usize) -> Result<(), ProtocolError> {
-    const MAX_WORDS: i64 = 10;
+pub fn check_small(input: &[u8], start: usize, max_words: i64) -> Result<(), ProtocolError> {
     const MAX_WORD_LEN: i64 = 16 * 1024;
     let claim = |at: usize, kind: u8| {
         input.get(at).filter(|&&first| first == kind)?;
@@ -136,7 +135,7 @@ pub fn check_small(input: &[u8], start: usize) -> Result<(), ProtocolError> {
         Some((number.filter(|&number| number >= 0)?, end))
     };
     let Some((count, mut at)) = claim(start, b'*') else { return Ok(()) };
-    if count > MAX_WORDS {
+    if count > max_words {
         return Err(ProtocolError::UnauthenticatedCount);
     }
     for _ in 0..count {

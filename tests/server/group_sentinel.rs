@@ -168,6 +168,8 @@ fn the_sentinel_port_has_its_own_password_and_no_data() {
     stranger.check("AUTH default anything", "OK");
     stranger.check_prefix("SENTINEL FAILOVER orders", "-NOPERM SENTINEL FAILOVER needs a login");
     stranger.check_prefix(["PSUBSCRIBE", &"*".repeat(65)], "-ERR sentinel-port takes at most");
+    let channels = (0..20).map(|number| format!(" +event-{number}")).collect::<String>();
+    Client::connect(ports[0]).check(format!("SUBSCRIBE{channels}"), "[subscribe, +event-0, 1]");
 
     operator.check("CONFIG SET sentinel-password sesame", "OK");
     stranger.check_prefix("SENTINEL FAILOVER orders", "-NOPERM");

@@ -165,6 +165,12 @@ impl Client {
         self.client_state.as_ref().is_some_and(|client_state| client_state.session.login.is_untrusted())
     }
 
+    /// On `sentinel-port` there must be room for the channels that Lettuce subscribes to in one request.
+    #[cold]
+    pub fn max_stranger_words(&self) -> i64 {
+        if self.session().login.must_authenticate() { 10 } else { 64 }
+    }
+
     /// Whether it is how a client hears of a new primary, so that it must outlast a change of primary.
     pub fn is_for_discovery(&self) -> bool {
         self.client_state.as_deref().is_some_and(ClientState::is_for_discovery)

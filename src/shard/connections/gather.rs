@@ -147,8 +147,11 @@ impl Gatherer {
                 break;
             }
             let first_span = batch.spans.len();
-            let is_small =
-                if client.is_stranger() { check_small(&client.input, progress.used) } else { Ok(()) };
+            let is_small = if client.is_stranger() {
+                check_small(&client.input, progress.used, client.max_stranger_words())
+            } else {
+                Ok(())
+            };
             let request = match is_small.and_then(|()| {
                 client.parser.parse(
                     &client.input,

@@ -12,7 +12,7 @@ fn parse_in_pieces(input: &[u8], piece: usize) -> (Requests, Option<ProtocolErro
     let (mut parser, mut requests, mut start, mut arrived) = (Parser::default(), Vec::new(), 0, 0);
     loop {
         let (mut spans, mut unquoted, so_far) = (Vec::new(), Vec::new(), &input[..arrived]);
-        let _ = check_small(so_far, start);
+        let _ = check_small(so_far, start, 10);
         match parser.parse(so_far, start, 1 << 29, &mut spans, &mut unquoted) {
             Ok(Some(request)) => {
                 let args = Args::new(if request.inline { &unquoted } else { so_far }, &spans);
