@@ -1,7 +1,8 @@
 //! A primary's part: publishing itself, its lease, and changing who counts.
 //!
 //! The record is always the more pessimistic. A change that lets more be confirmed is acted on only once etcd and
-//! enough members have it. One that asks for more is acted on first, and recorded once all earlier writes meet it.
+//! enough members have it. One that asks for more is acted on first. It is true once all earlier writes meet it, so
+//! it is then stored here, and goes to etcd like any record that etcd lacks.
 
 use super::quorum::is_anchored;
 use super::scene::Scene;
@@ -35,10 +36,7 @@ enum Step {
     /// Its terms are in force, and its voters have yet to hold what was confirmed without them.
     Narrowing(Reign),
     /// It is sent until it is in etcd, or a claim is. A swap that got no answer may still happen.
-    Swapping {
-        next: Reign,
-        is_in_force: bool,
-    },
+    Swapping(Reign),
     Anchoring {
         next: Reign,
         is_in_force: bool,
@@ -75,9 +73,7 @@ impl Leadership {
     /// Those that the shards go by.
     pub fn terms(&self) -> Option<&Terms> {
         match &self.step {
-            Step::Narrowing(next)
-            | Step::Swapping { next, is_in_force: true }
-            | Step::Anchoring { next, is_in_force: true } => Some(&next.terms),
+            Step::Narrowing(next) | Step::Anchoring { next, is_in_force: true } => Some(&next.terms),
             _ => self.is_published().then_some(&self.settled.terms),
         }
     }
@@ -102,10 +98,20 @@ impl Leadership {
     }
 
     /// What is to be swapped into etcd.
-    pub fn proposal(&self, scene: &Scene) -> Option<&Reign> {
-        let Step::Swapping { next, .. } = &self.step else { return None };
-        let is_unsure = scene.record.reign.is_doubted && self.lease(scene) <= scene.now;
-        (!(is_unsure && next.terms.is_alone() && self.is_published())).then_some(next)
+    pub fn proposal(&self, scene: &Scene) -> Option<Reign> {
+        let Step::Swapping(next) = &self.step else { return None };
+        // Only voters can show that no other primary has gone on alone.
+        let is_sure = match self.is_published() {
+            true => self.lease(scene) > scene.now,
+            false => self.is_forced || !next.terms.is_alone() || self.settled.terms.is_alone(),
+        };
+        let is_doubted = scene.record.reign.is_doubted && !is_sure;
+        (!(is_doubted && next.terms.is_alone())).then(|| Reign { is_doubted, ..next.clone() })
+    }
+
+    /// What its own record is to have from now on.
+    pub fn narrowed(&self) -> Option<&Reign> {
+        if let Step::Anchoring { next, is_in_force: true } = &self.step { Some(next) } else { None }
     }
 
     pub fn awaits_etcd_since(&self) -> Option<Moment> {
@@ -148,6 +154,10 @@ impl Leadership {
 
     /// Gives the reason if it has to give up before it is published.
     pub fn poll(&mut self, scene: &Scene) -> Result<(), &'static str> {
+        let reign = &scene.record.reign;
+        if reign.epoch != self.epoch && reign.version() != self.settled.version() {
+            return Err("it had started from a record that was out of date");
+        }
         let gone = [&scene.gone[..], &self.forgetting].concat();
         let followers = self.followers(scene);
         let has_all = |link: &LinkView| link.acknowledged >= Some(scene.view.assigned_at);
@@ -161,13 +171,13 @@ impl Leadership {
                 } else if scene.is_taken_up
                     && voters().filter(|(_, link)| has_all(link)).count() >= next.terms.need
                 {
-                    Step::Swapping { next, is_in_force: true }
+                    Step::Anchoring { next, is_in_force: true }
                 } else {
                     Step::Narrowing(next)
                 }
             }
-            Step::Swapping { next, is_in_force } if scene.record.reign.version() == next.version() => {
-                Step::Anchoring { next, is_in_force }
+            Step::Swapping(next) if scene.record.reign.version() == next.version() => {
+                Step::Anchoring { next, is_in_force: false }
             }
             Step::Anchoring { next, .. } if self.is_anchored(&next, &gone, scene) => {
                 return self.settle(next, scene);
@@ -227,7 +237,7 @@ impl Leadership {
         }
         match self.step {
             _ if scene.now.since(self.progressed_at) < scene.timing.attempt() => Ok(()),
-            Step::Swapping { .. } => Err("etcd has not taken the new record"),
+            Step::Swapping(_) => Err("etcd has not taken the new record"),
             _ => Err("too few members have stored its data"),
         }
     }
@@ -244,8 +254,11 @@ impl Leadership {
             return Step::Idle;
         }
         let terms = Terms::new(followers.iter().map(|(_, link)| link.member), view.need());
-        let next = Reign { epoch: self.epoch, serial: 0, ..self.next_reign(terms, followers, gone, scene) };
-        Step::Swapping { next, is_in_force: false }
+        Step::Swapping(Reign {
+            epoch: self.epoch,
+            serial: 0,
+            ..self.next_reign(terms, followers, gone, scene)
+        })
     }
 
     /// One step toward terms under which just the followers are voters.
@@ -273,8 +286,10 @@ impl Leadership {
         };
         let next = self.next_reign(wanted, followers, gone, scene);
         let has_doubt = scene.record.reign.is_doubted && self.lease(scene) > scene.now;
-        let is_news =
-            next != Reign { serial: next.serial, is_doubted: next.is_doubted, ..self.settled.clone() };
+        let gist = |reign: &Reign| {
+            (reign.terms.clone(), reign.seats.clone(), reign.forgotten.clone(), reign.is_blank)
+        };
+        let is_news = gist(&next) != gist(&self.settled);
         if !is_news && !has_doubt {
             self.wished_since = None;
             return Step::Idle;
@@ -284,7 +299,7 @@ impl Leadership {
             return Step::Idle;
         }
         (self.wished_since, self.since) = (None, scene.now);
-        if narrows { Step::Narrowing(next) } else { Step::Swapping { next, is_in_force: false } }
+        if narrows { Step::Narrowing(next) } else { Step::Swapping(next) }
     }
 
     fn next_reign(
@@ -312,13 +327,14 @@ impl Leadership {
         });
         let mut forgotten = [&self.settled.forgotten[..], &self.forgetting].concat();
         forgotten.drain(..forgotten.len().saturating_sub(MAX_FORGOTTEN));
-        let is_sure = if self.is_published() { self.lease(scene) > scene.now } else { !terms.is_alone() };
+
         Reign {
             epoch: self.settled.epoch,
             serial: self.settled.serial + 1,
             primary,
             is_blank: self.settled.is_blank && terms.is_alone() && !scene.view.holds_data,
-            is_doubted: scene.record.reign.is_doubted && !is_sure,
+            is_doubted: false,
+            former_terms: self.settled.terms.clone(),
             terms,
             seats,
             forgotten,

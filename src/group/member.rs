@@ -79,6 +79,7 @@ pub struct Member {
     /// The epoch that an operator wants ended, and until when that is asked for.
     switch_order: Option<(Epoch, Moment)>,
     last_poll: Moment,
+    time_at_last_poll: UnixMs,
     awake_since: Moment,
     rng: fastrand::Rng,
 }
@@ -98,6 +99,7 @@ impl Member {
             run,
             pledge: view.pledge,
             timeout: stored.as_ref().map_or(view.timeout, |stored| stored.timeout.max(view.timeout)),
+            primary_lead: stored.as_ref().and_then(|stored| stored.primary_lead),
             has_amnesia: stored.as_ref().is_some_and(|stored| !stored.is_whole(evidence, &boot)),
             record: stored.and_then(|stored| stored.record).filter(is_binding),
             key,
@@ -119,7 +121,7 @@ impl Member {
         Member {
             register: Register::default(),
             peers: Peers::default(),
-            watch: Watch::new(membership.timeout, now),
+            watch: Watch::new(&membership, view.time, now),
             candidacy: Candidacy::new(evidence),
             part: Part::Watching(None),
             status,
@@ -132,6 +134,7 @@ impl Member {
             gives_up_data: false,
             switch_order: None,
             last_poll: now,
+            time_at_last_poll: view.time,
             awake_since: Moment(0),
             keeper: Keeper::new(membership, now),
             rng,
@@ -152,16 +155,20 @@ impl Member {
                 && caller.claimed() == Some(claim.epoch)
                 && caller.member() != self.status.member()
         });
+        let (member, stance) = (caller.member(), caller.gist.stance);
+        self.hear(caller, now);
         let mut grants = None;
-        if let Some(claim) = claim.filter(|_| caller.gist.stance.holds_claim()) {
+        if let Some(claim) = claim.filter(|_| stance.holds_claim()) {
             self.watch.be_patient(now + self.timing.timeout);
-            if caller.gist.stance.leads() {
+            // The call may have been overtaken.
+            if let Some(time) = self.peers.get(member).map(|peer| peer.status.time).filter(|_| stance.leads())
+            {
                 let promised = self.keeper.stored()?.timeout.min(self.timing.timeout);
-                self.watch.hear_heartbeat(claim.epoch, &caller, promised, now);
-                grants = Some(promised);
+                self.watch.hear_heartbeat(claim.epoch, time, promised, now);
+                let own_time = self.time_at_last_poll.0 + now.since(self.last_poll).as_millis() as i64;
+                grants = self.keeper.note_primary_lead(time.0 - own_time).then_some(promised);
             }
         }
-        self.hear(caller, now);
         Some(Status { grants, ..self.status.next() })
     }
 
@@ -205,7 +212,7 @@ impl Member {
         if let Part::Leading(leadership, _) = &self.part {
             tracing::info!("No longer the primary of epoch {}", leadership.epoch.number);
         }
-        self.part = Part::Watching(None);
+        (self.part, self.wants_switch_until) = (Part::Watching(None), Moment(0));
         self.peers.forget_leases();
     }
 
@@ -285,7 +292,7 @@ impl Member {
     }
 
     fn take_in(&mut self, view: &ServerView, now: Moment) {
-        self.timing = Timing { timeout: view.timeout };
+        (self.timing, self.time_at_last_poll) = (Timing { timeout: view.timeout }, view.time);
         if now.since(std::mem::replace(&mut self.last_poll, now)) >= self.timing.call() {
             // The heartbeats that it has missed are about to come.
             self.awake_since = now;
@@ -462,15 +469,22 @@ impl Member {
         let lease = leadership.map_or(Moment(0), |leadership| leadership.lease(&scene));
         let change = match (claimant, leadership.and_then(|leadership| leadership.proposal(&scene))) {
             (Some((member, run)), _) => Some(record.claimed_by(member, run, nonce)),
-            (_, Some(reign)) => Some(Record { reign: reign.clone(), ..Record::clone(record) }),
+            (_, Some(reign)) => Some(Record { reign, ..Record::clone(record) }),
             _ => None,
         };
-        let wanted = self.entry_wanted(record, change, lease > now, suspects);
+        let narrowed = leadership.and_then(|leadership| leadership.narrowed());
+        let narrowed = narrowed
+            .and_then(|reign| record.updated_by(&Record { reign: reign.clone(), ..Record::clone(record) }));
         (self.part, self.candidacy) = (part, candidacy);
+        let wanted = self.entry_wanted(record, change, lease > now, suspects);
+        if let Some(narrowed) = narrowed {
+            self.keeper.current.record = Some(Arc::new(narrowed));
+        }
         (wanted, lease)
     }
 
-    /// What the members hold wins over an etcd that is behind, and is written back before anything else.
+    /// What the members hold wins over an etcd that is behind, and is written back before anything else. While
+    /// there is a primary, that does it.
     fn entry_wanted(
         &self,
         record: &Arc<Record>,
@@ -483,7 +497,9 @@ impl Member {
         let Some(entry) = self.register.value()?.filter(is_current) else {
             let mut restored = Record::clone(record);
             restored.reign.is_doubted |= !has_lease;
-            let is_entitled = self.owns_data || record.reign.primary == self.status.member();
+            let is_entitled = (self.owns_data || record.reign.primary == self.status.member())
+                && (suspects || !matches!(self.part, Part::Watching(Some(_))))
+                && self.keeper.stored_record() == Some(record);
             return is_entitled.then(|| Entry::new(Arc::new(restored), Vec::new()));
         };
         if let Some(change) = change {

@@ -9,6 +9,10 @@ use super::{Record, ServerView};
 use crate::base::time::Moment;
 use crate::base::{Id, MemberId};
 
+/// These keep the jitter of two clocks from causing writes.
+const LEAD_MARGIN_MS: i64 = 50;
+const LEAD_TOLERANCE_MS: i64 = 1000;
+
 /// Where a write is before this member acknowledges or confirms it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -32,6 +36,8 @@ pub struct Membership {
     pub pledge: Pledge,
     /// The longest that it may have promised a primary.
     pub timeout: Duration,
+    /// The most that its primary's clock is ahead of its own, in milliseconds.
+    pub primary_lead: Option<i64>,
     /// It may have lost what it had acknowledged. Only catching up clears this.
     pub has_amnesia: bool,
     pub record: Option<Arc<Record>>,
@@ -85,6 +91,16 @@ impl Keeper {
         if view.timeout >= self.current.timeout || now.since(self.timeout_held_at) > self.current.timeout {
             (self.current.timeout, self.timeout_held_at) = (view.timeout, now);
         }
+    }
+
+    /// Returns whether the disk has as much, so that a restart would not forget how late it is for the primary.
+    pub fn note_primary_lead(&mut self, lead: i64) -> bool {
+        if self.current.primary_lead.is_none_or(|known| !(known - LEAD_TOLERANCE_MS..=known).contains(&lead))
+        {
+            self.current.primary_lead = Some(lead + LEAD_MARGIN_MS);
+        }
+        let covers = |membership: &Membership| membership.primary_lead >= Some(lead);
+        self.stored.as_ref().is_some_and(covers) && self.storing.as_ref().is_none_or(covers)
     }
 
     /// What the shards must keep to, as the next start will count on it.

@@ -120,6 +120,8 @@ pub struct Reign {
     pub serial: u64,
     pub primary: MemberId,
     pub terms: Terms,
+    /// Those before, whose voters may not have heard of this change.
+    pub former_terms: Terms,
     pub seats: Vec<Seat>,
     pub forgotten: Vec<MemberId>,
     /// The founder had no data, and nothing has happened since. So it may give way to a group that etcd had lost.
@@ -154,6 +156,7 @@ impl Record {
             serial: 0,
             primary: seat.member,
             terms: Terms::default(),
+            former_terms: Terms::default(),
             seats: vec![seat.clone()],
             forgotten: Vec::new(),
             is_blank,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::timing::Timing;
-use super::{Epoch, Status};
+use super::{Epoch, Membership};
 use crate::base::time::{Moment, UnixMs};
 
 pub struct Watch {
@@ -17,8 +17,12 @@ pub struct Watch {
 
 impl Watch {
     /// A start counts as a heartbeat, as the last run may just have answered one.
-    pub fn new(promised: Duration, now: Moment) -> Watch {
-        Watch { bound_until: now + promised, patient_until: now + promised, last_heartbeat: None, attempt: 0 }
+    pub fn new(membership: &Membership, time: UnixMs, now: Moment) -> Watch {
+        let (until, claimed) =
+            (now + membership.timeout, membership.record.as_ref().map(|record| record.claim.epoch));
+        let last_heartbeat =
+            claimed.zip(membership.primary_lead).map(|(epoch, lead)| (epoch, UnixMs(time.0 + lead), now));
+        Watch { bound_until: until, patient_until: until, last_heartbeat, attempt: 0 }
     }
 
     pub fn is_free(&self, now: Moment) -> bool {
@@ -34,12 +38,12 @@ impl Watch {
     }
 
     /// For a call from the leader of `epoch`.
-    pub fn hear_heartbeat(&mut self, epoch: Epoch, leader: &Status, promised: Duration, now: Moment) {
+    pub fn hear_heartbeat(&mut self, epoch: Epoch, time: UnixMs, promised: Duration, now: Moment) {
         let is_back =
             self.last_heartbeat.is_some_and(|(last, _, at)| last == epoch && now.since(at) >= promised);
         self.attempt += u64::from(is_back);
         self.bound_until = self.bound_until.max(now + promised);
-        self.last_heartbeat = Some((epoch, leader.time, now));
+        self.last_heartbeat = Some((epoch, time, now));
     }
 
     /// The latest that the clock of a leader since `epoch` can have shown while it still answered.
