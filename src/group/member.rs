@@ -212,7 +212,7 @@ impl Member {
         if let Part::Leading(leadership, _) = &self.part {
             tracing::info!("No longer the primary of epoch {}", leadership.epoch.number);
         }
-        (self.part, self.wants_switch_until) = (Part::Watching(None), Moment(0));
+        self.part = Part::Watching(None);
         self.peers.forget_leases();
     }
 

@@ -146,6 +146,7 @@ impl Shards {
             sync_replicas: world.sync_replicas,
             may_degrade: world.may_degrade,
             priority: machine.priority,
+            is_hidden: false,
             pledge: machine.pledge,
             guards_data: true,
         }

@@ -109,11 +109,11 @@ pub const ROWS: &[Setting] = &[
         |config| config.group.etcd.password.clone(),
         |config, text| { config.group.etcd.password = text.into(); Ok(()) },
     ),
-    row("etcd-ca-cert-file", "FILE", "", "The authorities that etcd's certificate is checked against, in place of the system's.")
+    row("etcd-ca-cert-file", "FILE", "", "The authorities that etcd's certificate is checked against, in place of the system's.").at_start()
         .field(|config| show_path(&config.group.etcd.ca_file), |config, text| set_path(&mut config.group.etcd.ca_file, text)),
-    row("etcd-cert-file", "FILE", "", "The certificate to show etcd.")
+    row("etcd-cert-file", "FILE", "", "The certificate to show etcd.").at_start()
         .field(|config| show_path(&config.group.etcd.cert_file), |config, text| set_path(&mut config.group.etcd.cert_file, text)),
-    row("etcd-key-file", "FILE", "", "Its key.")
+    row("etcd-key-file", "FILE", "", "Its key.").at_start()
         .field(|config| show_path(&config.group.etcd.key_file), |config, text| set_path(&mut config.group.etcd.key_file, text)),
     row("group-timeout", "MILLISECONDS", "2000", "How long a group's primary may be silent before it is replaced.").field(
         |config| config.group.timeout.as_millis().to_string(),
