@@ -57,9 +57,13 @@ fn run() -> Result<(), StartError> {
     watch_signals(events.clone(), &is_starting)
         .map_err(|error| format!("cannot watch for signals: {error}"))?;
 
+    if options.is_group_demo() {
+        is_starting.store(false, Ordering::SeqCst);
+        return demo::group::run(&options, &config, &happenings);
+    }
     let (servers, _scratch) = if options.demo() {
         is_starting.store(false, Ordering::SeqCst);
-        demo::start(&options, config, &events).map(|(servers, scratch)| (servers, Some(scratch)))?
+        demo::pair::start(&options, config, &events).map(|(servers, scratch)| (servers, Some(scratch)))?
     } else {
         (vec![serve(config, &events, &is_starting).inspect_err(|error| process.log_failure(error))?], None)
     };

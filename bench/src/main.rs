@@ -18,7 +18,7 @@ use self::report::Report;
 use self::servers::Contender;
 use self::setup::Setup;
 use self::suites::{
-    churn, growth, log, memory, memtier, replicated, restart, shards, snapshot, standard, waiters,
+    churn, group, growth, log, memory, memtier, replicated, restart, shards, snapshot, standard, waiters,
 };
 
 #[derive(Parser)]
@@ -36,6 +36,8 @@ enum Job {
     Replicated(replicated::Options),
     /// The same through memtier_benchmark.
     Memtier(memtier::Options),
+    /// A group of three against a plain primary with two replicas.
+    Group(group::Options),
     /// One server under redis-benchmark's default tests and a small EVALSHA.
     Standard(standard::Options),
     /// Bytes per key beyond the key and the value.
@@ -71,6 +73,7 @@ fn main() -> Result<()> {
     match job {
         Job::Replicated(options) => compare("replicated", &setup, in_memory()?, options),
         Job::Memtier(options) => compare("memtier", &setup, in_memory()?, options),
+        Job::Group(options) => compare("group", &setup, group::contenders(&setup)?, options),
         Job::Standard(options) => compare("standard", &setup, in_memory()?, options),
         Job::Memory => compare("memory", &setup, in_memory()?, memory::Memory),
         Job::Churn => compare("churn", &setup, setup.contenders(&[1, 2, 4, 8], &[])?, churn::Churn),

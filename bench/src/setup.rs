@@ -82,12 +82,12 @@ impl Setup {
         Ok(contenders.into_iter().map(|contender| self.configure(contender, settings)).collect())
     }
 
-    /// The one server of a profile.
+    /// The one server of a profile, or of a comparison with itself.
     pub fn subject(&self) -> Result<Contender> {
         let builds = self.builds(&[1]);
         ensure!(
             builds.len() == 1 && self.only != Some(Side::Peers),
-            "a profile is of one Quorate: name one program and one shard count"
+            "this takes one Quorate: name one program and one shard count"
         );
         Ok(self.configure(builds[0].clone(), &[]))
     }

@@ -14,11 +14,10 @@ struct Run {
     out: TempDir,
 }
 
-fn redis() -> PathBuf {
-    let installed = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/peers/redis8/bin");
-    let path =
-        std::env::var_os("QUORATE_REDIS8_DIR").map_or_else(installed, PathBuf::from).join("redis-server");
-    assert!(path.exists(), "{} is missing: use tests/run, or set QUORATE_REDIS8_DIR", path.display());
+fn peer(variable: &str, name: &str, program: &str) -> PathBuf {
+    let installed = || Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../target/peers/{name}/bin"));
+    let path = std::env::var_os(variable).map_or_else(installed, PathBuf::from).join(program);
+    assert!(path.exists(), "{} is missing: use tests/run, or set {variable}", path.display());
     path
 }
 
@@ -29,7 +28,8 @@ impl Run {
         let (out, scratch) = (TempDir::new().unwrap(), TempDir::new().unwrap());
         let mut command = Command::new(BENCH);
         command.args(words.split(' ')).args("--keys 1000 --seconds 0.05 --shards 2".split(' '));
-        command.arg("--quorate").arg(quorate).arg("--peer").arg(redis()).arg("--out").arg(out.path());
+        let redis = peer("QUORATE_REDIS8_DIR", "redis8", "redis-server");
+        command.arg("--quorate").arg(quorate).arg("--peer").arg(redis).arg("--out").arg(out.path());
         let output = command.env("TMPDIR", scratch.path()).output().unwrap();
         assert_eq!(fs::read_dir(scratch.path()).unwrap().count(), 0, "it left files behind");
         Run { output, out }
@@ -116,4 +116,11 @@ fn the_suites_on_disk_fill_their_tables() {
     assert_measured(samples(&run("snapshot"), "Peak memory", "during BGSAVE"), 2, 1);
     assert_measured(samples(&run("log --fsync always"), "Median latency", "waitaof 1x1, always"), 2, 1);
     assert_measured(samples(&run("restart"), "Restart time", "10.0k keys, after BGREWRITEAOF"), 2, 1);
+}
+
+#[test]
+fn a_group_is_measured_against_plain_replication() {
+    let etcd = peer("QUORATE_ETCD_DIR", "etcd", "etcd");
+    let run = Run::of(&format!("group set:2x4 --rounds 2 --etcd {}", etcd.display()));
+    assert_measured(samples(&run.results("group"), "Operations per second", "set 2x4"), 2, 2);
 }

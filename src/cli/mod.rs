@@ -69,7 +69,16 @@ impl Options {
     }
 
     pub fn demo(&self) -> bool {
-        self.matches.get_flag(DEMO)
+        self.matches.contains_id(DEMO)
+    }
+
+    pub fn is_group_demo(&self) -> bool {
+        self.matches.get_one::<String>(DEMO).is_some_and(|which| which == "group")
+    }
+
+    /// The settings that were given as options, each as one argument for another server.
+    pub fn setting_words(&self) -> impl Iterator<Item = String> {
+        self.settings.iter().map(|given| format!("--{}", given.line))
     }
 
     pub fn inspection(&self) -> Option<Inspection> {
@@ -104,7 +113,7 @@ impl Options {
 fn command() -> Command {
     let file = "A redis.conf. Options override it. With - as the first or last argument, standard input is read too.";
     let check = "Report what on this host would stop the start or hurt latency, and exit.";
-    let demo = "Start a primary and a replica on loopback, show WAIT at work, and serve until interrupted.";
+    let demo = "Start a primary and a replica on loopback, show WAIT at work, and serve until interrupted. With group, start etcd and three members, and kill the primary under writes.";
     let option = |setting: &Setting| {
         let default = if setting.default.is_empty() {
             String::new()
@@ -132,7 +141,15 @@ fn command() -> Command {
                 .conflicts_with(DEMO)
                 .help(check),
         )
-        .arg(Arg::new(DEMO).long(DEMO).action(ArgAction::SetTrue).conflicts_with(FILE).help(demo))
+        .arg(
+            Arg::new(DEMO)
+                .long(DEMO)
+                .value_name("WHICH")
+                .num_args(0..=1)
+                .value_parser(["pair", "group"])
+                .conflicts_with(FILE)
+                .help(demo),
+        )
         .arg(
             Arg::new(INSPECT)
                 .long(INSPECT)

@@ -9,6 +9,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use serde::Serialize;
 
+pub use self::process::Process;
 pub use self::server::{Info, Pair, Server};
 
 #[derive(Clone, Serialize)]

@@ -62,6 +62,8 @@ impl Server {
         let mut connection = self.connect()?;
         await_until("the data to load", || match redis::cmd("DBSIZE").exec(&mut connection) {
             Err(error) if error.code() == Some("LOADING") => Ok(false),
+            // A member of a group that has no lease yet.
+            Err(error) if error.code() == Some("MASTERDOWN") => Ok(false),
             reply => Ok(reply.map(|()| true)?),
         })
     }

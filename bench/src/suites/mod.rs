@@ -1,6 +1,7 @@
 //! The comparisons, and what they have in common.
 
 pub mod churn;
+pub mod group;
 pub mod growth;
 pub mod log;
 pub mod memory;

@@ -1,8 +1,11 @@
 //! What an operator sees of a group, and may do to it.
 
+use std::path::Path;
+
 use super::{await_counter, await_status, count_up};
 use crate::monitoring::http;
-use crate::support::{Etcd, Group, Server, eventually, fixed_port};
+use crate::support::server::peer_program;
+use crate::support::{Etcd, Group, Process, Server, eventually, fixed_port, quorate};
 
 #[test]
 fn roles_are_not_given_by_hand() {
@@ -97,4 +100,24 @@ fn the_metrics_port_says_who_is_the_primary_and_a_name_stays_text() {
     eventually("the metrics say why", || {
         http(ports[0], "GET /metrics HTTP/1.0\r\n\r\n").contains(r#"topic="stopped",kind="no-lease"} 1"#)
     });
+}
+
+#[test]
+fn the_demo_kills_a_primary_under_writes_and_leaves_nothing_behind() {
+    let demo = |path: &Path| {
+        let mut command = quorate("--demo group --group-timeout 1000 --shards 2 --dir .");
+        command.env("PATH", path);
+        Process::spawn(command)
+    };
+    let etcd = peer_program("QUORATE_ETCD_DIR", "etcd", "etcd");
+    let mut played = demo(Path::new(etcd.get_program()).parent().unwrap());
+    assert!(played.await_exit().success());
+    let output = played.output();
+    assert!(
+        output.contains("Writes were back after") && output.contains("confirmed writes, 0 were lost"),
+        "{output}"
+    );
+    assert_eq!(played.dir.path().read_dir().unwrap().count(), 0);
+    let mut lacking = demo(played.dir.path());
+    assert!(!lacking.await_exit().success() && lacking.output().contains("needs etcd on PATH"));
 }

@@ -4,7 +4,6 @@ mod certificates;
 mod client;
 mod configured;
 mod dump;
-#[allow(dead_code)]
 mod etcd;
 mod group;
 mod load;
@@ -27,7 +26,6 @@ pub use certificates::Authority;
 pub use client::{Client, Request};
 pub use configured::Configured;
 pub use dump::{Dump, Stored, assert_holds, assert_same_data, dump};
-#[allow(unused_imports)]
 pub use etcd::{Etcd, EtcdSetup};
 pub use group::Group;
 pub use load::{fill, populate, while_writing};

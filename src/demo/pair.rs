@@ -1,16 +1,17 @@
 //! `--demo`: a primary and a replica in this process, and a short exchange with them over real sockets.
 
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufReader, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use quorate::config::Config;
 use quorate::net::Endpoint;
-use quorate::protocol::encode_request;
+
 use quorate::runtime::{Event, Server, StartError};
 use tempfile::TempDir;
 
+use super::{ask, check_options, make_scratch};
 use crate::cli::Options;
 
 /// The ports are free ones, unless `--port` names the primary's. The data goes with the directories.
@@ -19,23 +20,11 @@ pub fn start(
     mut config: Config,
     events: &mpsc::Sender<Event>,
 ) -> Result<(Vec<Server>, [TempDir; 2]), StartError> {
-    let network = ["bind", "replicaof", "tls-port", "tls-replication", "unixsocket"];
-    if let Some(setting) = network
-        .into_iter()
-        .chain(["daemonize", "supervised", "pidfile", "logfile"])
-        .find(|setting| options.has(setting))
-    {
-        return Err(format!("--demo runs its own pair of servers on loopback; leave out --{setting}"));
-    }
+    check_options(options, &[])?;
     if !options.has("port") {
         config.port = 0;
     }
-    let parent = if options.has("dir") { config.dir.clone() } else { std::env::temp_dir() };
-    let make = || {
-        TempDir::with_prefix_in("quorate-demo-", &parent)
-            .map_err(|error| format!("cannot write to {}: {error}", parent.display()))
-    };
-    let scratch = [make()?, make()?];
+    let scratch = [make_scratch(options, &config)?, make_scratch(options, &config)?];
     config.dir = scratch[0].path().into();
     let primary = Server::start(config.clone(), events)?;
     config.dir = scratch[1].path().into();
@@ -70,16 +59,4 @@ fn play(primary: SocketAddr, replica: SocketAddr) -> io::Result<()> {
     writeln!(out, "Connect to the primary:  redis-cli -p {}", primary.port())?;
     writeln!(out, "Read from the replica:   redis-cli -p {} GET foo", replica.port())?;
     writeln!(out, "Press Ctrl-C to stop both.")
-}
-
-/// Sends a command that has a one-line reply, and shows that as redis-cli does.
-fn ask(connection: &mut BufReader<TcpStream>, command: &str) -> io::Result<String> {
-    connection.get_mut().write_all(&encode_request(&command.split(' ').collect::<Vec<_>>()))?;
-    let mut line = String::new();
-    connection.read_line(&mut line)?;
-    match line.trim_end().split_at_checked(1) {
-        Some(("+", status)) => Ok(status.into()),
-        Some((":", number)) => Ok(format!("(integer) {number}")),
-        _ => Err(io::Error::other(format!("{command} got the reply {line:?}"))),
-    }
 }
