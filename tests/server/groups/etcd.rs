@@ -25,6 +25,17 @@ fn a_healthy_group_does_without_etcd_even_if_a_replica_fails() {
 }
 
 #[test]
+fn an_etcd_that_hangs_holds_nothing_up() {
+    let group = Group::start(3, "");
+    group.etcd.freeze();
+    group[0].await_info("group_etcd_up", "0");
+    assert_eq!((count_up(&group[0], 3), group[0].number("group_writable")), (3, 1));
+    group.etcd.thaw();
+    group[0].await_info("group_etcd_up", "1");
+    assert_eq!(group[0].number("group_epoch"), 1);
+}
+
+#[test]
 fn a_server_waits_for_an_etcd_that_is_not_up_yet() {
     let mut group = Group::unfounded(Etcd::start(), "--sync-replicas 0");
     group.etcd.kill();
@@ -98,7 +109,7 @@ fn the_members_write_the_record_back_into_a_wiped_etcd() {
     let early = group.add("");
     group[early].await_info("group_primary_up", "1");
     [1, 2].into_iter().for_each(|member| group.restart(member));
-    group[early].await_info("master_link_status", "up");
+    group[early].process.await_output("In step with").unwrap();
     group[early].client().check_eventually("GET counter", "4");
 }
 
