@@ -34,6 +34,8 @@ pub struct ClientModes {
     pub(super) monitor_lines: Vec<u8>,
     /// Whether a command of the running transaction has entered the slow log.
     pub(super) has_slow_part: bool,
+    /// `maxclients` leaves no room for it, so it may only show itself to be another server's link.
+    pub has_no_seat: bool,
 }
 
 /// What a command, or all those of a transaction, need from their batch.
@@ -127,7 +129,7 @@ impl ClientState {
         busy: Option<&Error>,
         is_final: bool,
     ) -> Result<&'static Command, Refusal> {
-        let command = match self.session.login.is_checked() {
+        let command = match self.session.login.is_checked() | self.modes.has_no_seat {
             false => command,
             true => (self.admit(command, words.after(command.name_words), (server, *now), is_final))
                 .map_err(|error| Refusal { command: Some(command), error })?,
@@ -156,6 +158,9 @@ impl ClientState {
         (server, now): (&ServerState, Now),
         is_final: bool,
     ) -> Outcome<&'static Command> {
+        if self.modes.has_no_seat && command.name != "auth" && !command.name.starts_with("replsync|") {
+            return Err(Error::TOO_MANY_CLIENTS);
+        }
         match self.session.login.is_on_sentinel_port() {
             true => sentinel::port::admit(self, command, args, server),
             false => self.authorize(command, args, Origin::Client, (server, now), is_final).map(|()| command),

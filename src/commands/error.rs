@@ -28,6 +28,7 @@ impl Error {
 
     pub const NOT_IN_STEP: Error =
         Error::coded("MASTERDOWN this member is not in step with its group yet; see GROUP STATUS");
+    pub const TOO_MANY_CLIENTS: Error = Error::coded("ERR max number of clients reached");
     pub const NO_LEASE_TO_READ: Error = Error::coded(
         "MASTERDOWN this primary does not hear enough voters, and may have been replaced; see GROUP STATUS",
     );

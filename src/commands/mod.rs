@@ -21,6 +21,7 @@ mod spec;
 mod table;
 mod unsupported;
 
+pub use admin::access::has_revoked_links;
 pub use admin::monitoring::CommandTrace;
 pub use admin::sentinel::{Lookup, events as sentinel_events};
 pub use call::{Awaited, CompoundCall, DataCall, Next, ServerCall, SessionCall};

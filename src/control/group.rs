@@ -80,6 +80,7 @@ pub fn view_of(server: &ServerState, offset: Offset, time: UnixMs, host: &str) -
         handover: group.handover.clone(),
         is_stopping: server.stopping.is_some(),
         is_disk_failing: server.storage_fault().is_some(),
+        is_busy: server.script.is_slow(),
         address: Endpoint {
             host: config.failover.announced_host.as_deref().unwrap_or(host).into(),
             port: config.port_for_peers(),

@@ -444,6 +444,11 @@ impl ServerState {
         }
     }
 
+    /// A member's last files say that it has stopped, so it must.
+    pub fn is_bound_to_stop(&self) -> bool {
+        self.config.group.is_on() && self.stopping.is_some_and(Stopping::is_final)
+    }
+
     /// Nothing beyond this may be confirmed, as a member's files must prove after a crash that they have it all.
     #[inline]
     pub fn pledged_offset(&self) -> Offset {
@@ -459,9 +464,7 @@ impl ServerState {
     pub fn countable_offset(&self) -> Offset {
         match self.group.terms() {
             None => Offset::DISCARDED,
-            Some(terms) if terms.need > self.config.failover.sync_replicas.max(1) => {
-                self.pledged_offset().min(self.confirmed_offset())
-            }
+            Some(terms) if terms.need > 1 => self.pledged_offset().min(self.confirmed_offset()),
             Some(_) => self.pledged_offset(),
         }
     }

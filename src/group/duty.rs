@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Pledge, Terms};
-use crate::base::time::UnixMs;
+use crate::base::time::{Moment, UnixMs};
 use crate::base::{Fork, Id, MemberId, Offset, Position};
 use crate::net::Endpoint;
 
@@ -58,6 +58,8 @@ pub struct ServerView {
     pub handover: Option<Handover>,
     pub is_stopping: bool,
     pub is_disk_failing: bool,
+    /// A slow script keeps the shards from taking up a duty.
+    pub is_busy: bool,
 
     pub address: Endpoint,
     pub timeout: Duration,
@@ -98,6 +100,8 @@ impl LinkView {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Handover {
     pub target: Option<Endpoint>,
+    /// It tells one from the next.
+    pub deadline: Option<Moment>,
     /// No client waits for a reply any longer.
     pub is_settled: bool,
     /// The target is not waited for any longer.

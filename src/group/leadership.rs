@@ -28,6 +28,8 @@ pub struct Leadership {
     /// Since when a change has been wanted. None is begun until etcd has answered after that.
     wished_since: Option<Moment>,
     forgetting: Vec<MemberId>,
+    /// Those that were gone when the step began. The next reign has no seats by which to tell.
+    departed: Vec<MemberId>,
 }
 
 /// Each holds the next reign.
@@ -59,6 +61,7 @@ impl Leadership {
             step: Step::Idle,
             wished_since: None,
             forgetting: Vec::new(),
+            departed: Vec::new(),
         }
     }
 
@@ -158,7 +161,10 @@ impl Leadership {
         if reign.epoch != self.epoch && reign.version() != self.settled.version() {
             return Err("it had started from a record that was out of date");
         }
-        let gone = [&scene.gone[..], &self.forgetting].concat();
+        if matches!(self.step, Step::Idle) {
+            self.departed.clone_from(&scene.gone);
+        }
+        let gone = [&scene.gone[..], &self.forgetting, &self.departed].concat();
         let followers = self.followers(scene);
         let has_all = |link: &LinkView| link.acknowledged >= Some(scene.view.assigned_at);
         self.step = match std::mem::replace(&mut self.step, Step::Idle) {

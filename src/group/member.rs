@@ -74,6 +74,8 @@ pub struct Member {
     /// Counts the changes of status that the others are told at once.
     edition: u64,
     assignment: Option<Assignment>,
+    /// When the shards last had no duty left to take up.
+    taken_up_at: Moment,
     last_primary: Option<Endpoint>,
     gives_up_data: bool,
     /// The epoch that an operator wants ended, and until when that is asked for.
@@ -130,6 +132,7 @@ impl Member {
             aside: None,
             edition: 1,
             assignment: None,
+            taken_up_at: now,
             last_primary: None,
             gives_up_data: false,
             switch_order: None,
@@ -147,8 +150,9 @@ impl Member {
 
     /// `None` until its disk has this run, as a count that a crash could repeat would hide the next run's messages.
     pub fn handle_call(&mut self, caller: Status, now: Moment) -> Option<Status> {
-        self.keeper.stored()?;
+        self.keeper.stored().filter(|_| self.unprobed_seat().is_none())?;
         self.peers.call_back(&caller.seat.address);
+        let is_unreachable = self.peers.occupant(&caller.seat.address).is_some_and(|found| found.is_err());
         self.learn_from(&caller, now);
         let claim = self.record().map(|record| record.claim).filter(|claim| {
             caller.run == claim.run
@@ -158,7 +162,9 @@ impl Member {
         let (member, stance) = (caller.member(), caller.gist.stance);
         self.hear(caller, now);
         let mut grants = None;
-        if let Some(claim) = claim.filter(|_| stance.holds_claim()) {
+        if let Some(claim) = claim.filter(|_| stance.holds_claim())
+            && self.watch.heeds_call(is_unreachable, self.timing, now)
+        {
             self.watch.be_patient(now + self.timing.timeout);
             // The call may have been overtaken.
             if let Some(time) = self.peers.get(member).map(|peer| peer.status.time).filter(|_| stance.leads())
@@ -173,15 +179,48 @@ impl Member {
     }
 
     pub fn handle_answer(&mut self, from: &Endpoint, answer: Result<Status, String>, now: Moment) {
+        let answer = answer.and_then(|status| {
+            match status.key == self.status.key || *from == self.status.seat.address {
+                true => Ok(status),
+                false => Err("a server of another group answers there".into()),
+            }
+        });
         let called_at =
             self.peers.end_call(from, answer.as_ref().map(Status::member).map_err(String::clone), now);
         let Ok(status) = answer else { return };
+        if status.member() == self.status.member()
+            && status.run != self.status.run
+            && self.seat_elsewhere() == Some(from)
+        {
+            tracing::warn!("Joining as a new member: this server's disk is a copy of that of {from}");
+            return self.become_new_member();
+        }
         self.learn_from(&status, now);
         let (member, grants) = (status.member(), status.grants);
         self.hear(status, now);
         if let Some((called_at, promised)) = called_at.zip(grants) {
             self.peers.extend_lease(member, called_at + Timing::lease(promised));
+            self.peers.limit_pause(from, Timing { timeout: promised }.heartbeat());
         }
+    }
+
+    /// Where the record has this member, if that is not where it is. It has moved, or else its disk is a copy.
+    fn seat_elsewhere(&self) -> Option<&Endpoint> {
+        let own = &self.status.seat;
+        Some(&self.record()?.reign.seat(own.member)?.address).filter(|address| **address != own.address)
+    }
+
+    /// Until a call there has ended, it speaks to nobody else, as two servers must never pass for one.
+    fn unprobed_seat(&self) -> Option<&Endpoint> {
+        self.seat_elsewhere().filter(|address| self.peers.occupant(address).is_none())
+    }
+
+    fn become_new_member(&mut self) {
+        self.stand_down();
+        let member = MemberId::random(&mut self.rng);
+        (self.keeper.current.member, self.status.seat.member) = (member, member);
+        // Its own address has answered with the old id.
+        self.peers.forget_occupant(&self.status.seat.address);
     }
 
     fn hear(&mut self, status: Status, now: Moment) {
@@ -259,9 +298,7 @@ impl Member {
                 if self.aside == Some(Aside::Forgotten)
                     || self.register.fault().is_some_and(Obstacle::is_name_taken)
                 {
-                    self.stand_down();
-                    let member = MemberId::random(&mut self.rng);
-                    (self.keeper.current.member, self.status.seat.member) = (member, member);
+                    self.become_new_member();
                     (self.keeper.current.record, self.register) = Default::default();
                 }
             }
@@ -324,6 +361,9 @@ impl Member {
         if self.peers.occupant(&view.address).is_some_and(|found| found.is_ok_and(|found| found != member)) {
             return Some(Aside::AddressTaken);
         }
+        if self.unprobed_seat().is_some() {
+            return Some(Aside::Moved);
+        }
         let reign = &self.record()?.reign;
         let is_foreign = !self.owns_data
             && view.holds_data
@@ -368,6 +408,8 @@ impl Member {
             && self.register.value().is_some()
             && !(view.is_stopping
                 || view.is_disk_failing
+                || view.is_busy
+                || !self.is_taken_up(view) && self.last_poll.since(self.taken_up_at) >= self.timing.call()
                 || self.keeper.fault().is_some()
                 || self.aside.is_some())
     }
@@ -384,19 +426,15 @@ impl Member {
 
     fn scene<'a>(&'a self, record: &'a Record, view: &'a ServerView, now: Moment) -> Scene<'a> {
         let (since, reign) = (now.before(self.timing.silence()), &record.reign);
-        let takes_part = |status: &&Status| {
-            status.record.as_ref().is_some_and(|theirs| theirs.id == record.id)
-                && !status.gist.stands_aside
-                && !reign.forgotten.contains(&status.member())
-        };
+
         Scene {
             own: &self.status.seat,
             is_whole: !self.keeper.current.has_amnesia,
             record,
             stored: self.keeper.stored_record().map(|stored| &**stored),
             peers: &self.peers,
-            fellows: self.peers.in_reach(since).filter(takes_part).collect(),
-            gone: [self.peers.replaced(reign, &self.status.seat, since), reign.forgotten.clone()].concat(),
+            fellows: self.peers.in_reach(since).filter(|status| status.takes_part_in(record)).collect(),
+            gone: [self.peers.replaced(record, &self.status.seat, since), reign.forgotten.clone()].concat(),
             register: &self.register,
             view,
             is_taken_up: self.is_taken_up(view),
@@ -535,6 +573,9 @@ impl Member {
                 .map(|leader| &leader.seat.address),
         };
         self.last_primary = serving.cloned().or(self.last_primary.take());
+        if self.assignment.is_none() || self.is_taken_up(view) {
+            self.taken_up_at = self.last_poll;
+        }
         let last = self.assignment.as_ref();
         let assignment = Assignment {
             serial: last.map_or(1, |last| last.serial + u64::from(last.duty != duty)),
@@ -610,6 +651,7 @@ impl Member {
 
     fn call_peers(&mut self, now: Moment, outside: &mut impl Outside) -> Option<Moment> {
         self.keeper.stored()?;
+        let unprobed = self.unprobed_seat().cloned();
         let Member { peers, status, register, timing, keeper, edition, .. } = self;
         let (own, holds_claim) = (status.seat.address.clone(), status.gist.stance.holds_claim());
         let seats =
@@ -622,7 +664,8 @@ impl Member {
         // It calls its own address too, to find out whether another answers there.
         peers.keep_lines(seats.chain(callers).chain([&own]), *timing, now, &mut dial);
         let pace = |address: &Endpoint| {
-            if holds_claim && *address != own { timing.heartbeat() } else { timing.round() }
+            let is_due = unprobed.as_ref().is_none_or(|unprobed| unprobed == address);
+            is_due.then(|| if holds_claim && *address != own { timing.heartbeat() } else { timing.round() })
         };
         Some(peers.call(*edition, pace, *timing, now, dial))
     }

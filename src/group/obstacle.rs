@@ -28,6 +28,8 @@ pub struct Obstacle {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Aside {
     AddressTaken,
+    /// It has yet to find out whether it is a copy.
+    Moved,
     Forgotten,
     Foreign,
 }
@@ -40,6 +42,7 @@ impl Aside {
                 format!("another server answers at {}, which this one announces", own.seat.address),
                 "give each member an address of its own, with bind or replica-announce-ip and replica-announce-port",
             ),
+            Aside::Moved => Obstacle::new("starting", "this server is calling its former address", WAIT),
             Aside::Forgotten => Obstacle::new(
                 FORGOTTEN,
                 "GROUP FORGET has removed this server",
@@ -180,8 +183,8 @@ impl Obstacle {
         {
             Obstacle::new(
                 "cut-off",
-                "this server does not hear the primary, but another member does",
-                "mend the network",
+                "this server does not hear the primary, and another member has not given up on it",
+                "if this lasts, mend the network",
             )
         } else if verdict == Verdict::NoWitnesses {
             Obstacle::new(
@@ -207,7 +210,7 @@ impl Obstacle {
         } else if let Some(fault) = scene.register.fault() {
             Obstacle::new(&fault.kind, format!("there is no primary, and {}", fault.cause), &fault.cure)
         } else {
-            let cause = "there is no primary, and every member has replica-priority 0 or a failing disk";
+            let cause = "there is no primary, and every member has replica-priority 0, a failing disk or a script that does not end";
             Obstacle::new("no-candidate", cause, "raise replica-priority on one of them")
         }
     }

@@ -8,6 +8,8 @@ use crate::base::{Id, Offset};
 
 #[derive(Clone, Debug, Default)]
 pub struct Outlook {
+    /// False while the member cannot start, and so takes no links.
+    pub has_started: bool,
     /// Zero until it has a record.
     pub epoch: u64,
     /// How many voters a write needs.
@@ -83,7 +85,7 @@ impl Outlook {
         let etcd_fault = etcd_fault.cloned();
         let Some(scene) = scene else {
             let stoppage = exclusion.clone().or(etcd_fault.clone()).or(Some(Obstacle::no_record(is_founder)));
-            return Outlook { stoppage, exclusion, etcd_fault, ..Outlook::default() };
+            return Outlook { has_started: true, stoppage, exclusion, etcd_fault, ..Outlook::default() };
         };
         let leader = Some(own).filter(|own| own.gist.stance.holds_claim());
         let leader =
@@ -131,6 +133,7 @@ impl Outlook {
         let may_have_more = |seat: &&Seat| seat.member == reign.primary || reign.terms.has(seat.member);
         let at_risk = scene.missing().filter(may_have_more).filter(|_| !scene.prospect().has_every_write());
         Outlook {
+            has_started: true,
             epoch: reign.epoch.number,
             need: reign.terms.need,
             members: reign.seats.iter().chain(unseated).map(member).collect(),

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use super::timing::Timing;
-use super::{MAX_MEMBERS, Reign, Seat, Status};
+use super::{MAX_MEMBERS, Record, Seat, Status};
 use crate::base::MemberId;
 use crate::base::time::Moment;
 use crate::net::Endpoint;
@@ -25,6 +25,8 @@ struct Line {
     /// When the call under way was made.
     calling_since: Option<Moment>,
     last_call: Option<Moment>,
+    /// Between heartbeats, as its occupant may have a shorter timeout.
+    longest_pause: Duration,
     /// The edition of this member's status that was last sent.
     told: u64,
     /// Who answered the last call and when, or why nobody did.
@@ -85,8 +87,20 @@ impl Peers {
         }
     }
 
+    pub fn limit_pause(&mut self, address: &Endpoint, pause: Duration) {
+        self.lines
+            .iter_mut()
+            .filter(|line| line.address == *address)
+            .for_each(|line| line.longest_pause = pause);
+    }
+
+    pub fn forget_occupant(&mut self, address: &Endpoint) {
+        self.lines.iter_mut().filter(|line| line.address == *address).for_each(|line| line.outcome = None);
+    }
+
     pub fn forget_leases(&mut self) {
         self.known.iter_mut().for_each(|peer| peer.leased_until = Moment(0));
+        self.lines.iter_mut().for_each(|line| line.longest_pause = Duration::MAX);
     }
 
     /// Who answers at the address. `None` until a call to it has ended.
@@ -105,10 +119,17 @@ impl Peers {
     }
 
     /// The members at whose address another now answers, and which have not been heard from since then.
-    pub fn replaced(&self, reign: &Reign, own: &Seat, since: Moment) -> Vec<MemberId> {
+    pub fn replaced(&self, record: &Record, own: &Seat, since: Moment) -> Vec<MemberId> {
+        // A stranger may only have been given the address.
+        let reign = &record.reign;
+        let takes_part = |other| {
+            other == own.member || self.get(other).is_some_and(|peer| peer.status.takes_part_in(record))
+        };
         // One that has a seat elsewhere has only moved, and so may the other have.
         let is_newcomer = |other, seat: &Seat| {
-            other != seat.member && reign.seat(other).is_none_or(|own| own.address == seat.address)
+            other != seat.member
+                && takes_part(other)
+                && reign.seat(other).is_none_or(|own| own.address == seat.address)
         };
         let is_replaced = |seat: &&Seat| {
             let outcome = self.line(&seat.address).and_then(|line| line.outcome.as_ref());
@@ -142,7 +163,14 @@ impl Peers {
         let mut open = |address: &Endpoint| {
             if lines.iter().all(|line| line.address != *address) {
                 let address = address.clone();
-                lines.push(Line { address, calling_since: None, last_call: None, told: 0, outcome: None });
+                lines.push(Line {
+                    address,
+                    calling_since: None,
+                    last_call: None,
+                    longest_pause: Duration::MAX,
+                    told: 0,
+                    outcome: None,
+                });
             }
         };
         wanted.clone().for_each(&mut open);
@@ -150,10 +178,11 @@ impl Peers {
     }
 
     /// Makes the calls that are due, which a new `edition` of the status is at once. Returns when the next is.
+    /// An address that has no pace is not called.
     pub fn call(
         &mut self,
         edition: u64,
-        pace: impl Fn(&Endpoint) -> Duration,
+        pace: impl Fn(&Endpoint) -> Option<Duration>,
         timing: Timing,
         now: Moment,
         mut dial: impl FnMut(Dial),
@@ -164,10 +193,11 @@ impl Peers {
                 line.outcome = Some(Err("it does not answer".into()));
                 dial(Dial::HangUp(line.address.clone()));
             }
+            let Some(pace) = pace(&line.address) else { continue };
             let pause = match line.outcome {
                 Some(Err(_)) => timing.heartbeat(),
                 _ if line.told < edition => Duration::ZERO,
-                _ => pace(&line.address),
+                _ => pace.min(line.longest_pause),
             };
             let due = line.last_call.map_or(now, |last| last + pause);
             if line.calling_since.is_none() && due <= now {

@@ -92,6 +92,12 @@ impl Status {
         Some(self.record.as_ref()?.claim.epoch)
     }
 
+    pub(super) fn takes_part_in(&self, record: &Record) -> bool {
+        self.record.as_ref().is_some_and(|own| own.id == record.id)
+            && !self.gist.stands_aside
+            && !record.reign.forgotten.contains(&self.member())
+    }
+
     pub fn is_sound(&self) -> bool {
         self.seat.address.is_sound()
             && self.record.as_ref().is_none_or(|record| record.is_sound())

@@ -12,6 +12,7 @@ use crate::base::{Id, MemberId};
 pub struct Succession {
     /// When the planned switch was first seen, and whether it has been called off.
     switch: Option<(Moment, bool)>,
+    switch_deadline: Option<Moment>,
     next_request: Moment,
     disk_failing_since: Option<Moment>,
     has_dropped_clients: bool,
@@ -38,7 +39,11 @@ impl Succession {
             instructions.push(Instruction::HandOver);
         }
         self.disk_failing_since = view.is_disk_failing.then(|| self.disk_failing_since.unwrap_or(now));
-        self.switch = view.handover.as_ref().map(|_| self.switch.unwrap_or((now, false)));
+        // The next may follow so soon that this member never sees the shards without one.
+        let deadline = view.handover.as_ref().and_then(|handover| handover.deadline);
+        let known = self.switch.filter(|_| self.switch_deadline == deadline);
+        (self.switch, self.switch_deadline) =
+            (view.handover.as_ref().map(|_| known.unwrap_or((now, false))), deadline);
         let heir = match (&view.handover, &mut self.switch) {
             (Some(handover), Some((since, is_called_off @ false))) => {
                 choose_heir(handover, *since, leadership, scene).unwrap_or_else(|why| {

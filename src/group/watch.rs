@@ -11,6 +11,8 @@ pub struct Watch {
     bound_until: Moment,
     patient_until: Moment,
     last_heartbeat: Option<(Epoch, UnixMs, Moment)>,
+    /// The first and the last of a series of its calls that could not be returned.
+    unreturned_calls: Option<(Moment, Moment)>,
     /// Counts the times that heartbeats have come back after a silence, which the links may not have outlived.
     pub attempt: u64,
 }
@@ -22,7 +24,7 @@ impl Watch {
             (now + membership.timeout, membership.record.as_ref().map(|record| record.claim.epoch));
         let last_heartbeat =
             claimed.zip(membership.primary_lead).map(|(epoch, lead)| (epoch, UnixMs(time.0 + lead), now));
-        Watch { bound_until: until, patient_until: until, last_heartbeat, attempt: 0 }
+        Watch { bound_until: until, patient_until: until, last_heartbeat, unreturned_calls: None, attempt: 0 }
     }
 
     pub fn is_free(&self, now: Moment) -> bool {
@@ -35,6 +37,14 @@ impl Watch {
 
     pub fn be_patient(&mut self, until: Moment) {
         self.patient_until = self.patient_until.max(until);
+    }
+
+    /// For a call from the holder of the claim. One that can call but cannot be called is of no use, as nobody can follow it.
+    pub fn heeds_call(&mut self, is_unreachable: bool, timing: Timing, now: Moment) -> bool {
+        let series = self.unreturned_calls.filter(|&(_, last)| now.since(last) < timing.call());
+        let first = series.map_or(now, |(first, _)| first);
+        self.unreturned_calls = is_unreachable.then_some((first, now));
+        !is_unreachable || now.since(first) < timing.timeout
     }
 
     /// For a call from the leader of `epoch`.

@@ -73,8 +73,9 @@ impl Exchange {
                 (false, [b'+', status @ ..]) => return Ok(Some(status.into())),
                 (false, line) => {
                     let error = line.strip_prefix(b"-").unwrap_or_default();
-                    let cause =
-                        self.login_error.as_deref().filter(|_| error.starts_with(b"NOAUTH")).unwrap_or(error);
+                    let is_for_stranger = error.starts_with(b"NOAUTH")
+                        || error.starts_with(b"ERR Protocol error: unauthenticated");
+                    let cause = self.login_error.as_deref().filter(|_| is_for_stranger).unwrap_or(error);
                     return Err(Refusal(cause[..cause.len().min(400)].escape_ascii().to_string()));
                 }
             }

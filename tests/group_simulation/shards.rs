@@ -136,11 +136,13 @@ impl Shards {
             links: self.feeds.iter().filter_map(|feed| feed.view.clone()).collect(),
             handover: self.is_switching(world).then_some(Handover {
                 target: None,
+                deadline: self.switch_until.map(Moment),
                 is_settled,
                 is_forced: false,
             }),
             is_stopping: false,
             is_disk_failing: false,
+            is_busy: false,
             address: machine.address.clone(),
             timeout: World::timeout(),
             sync_replicas: world.sync_replicas,

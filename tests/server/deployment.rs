@@ -101,6 +101,21 @@ fn an_entry_script_runs_under_the_seccomp_profile() {
 }
 
 #[test]
+fn a_group_fails_over_under_the_seccomp_profile() {
+    let mut group = Group::unfounded(Etcd::start(), "--replica-announce-ip localhost");
+    for member in 0..3 {
+        let mut command = quorate(&format!("--port {} --shards 1 {}", fixed_port(), group.options));
+        confine(&mut command);
+        group.members.push(Server::run(command));
+        group[member].await_info("group_primary_up", "1");
+    }
+    group.await_voters(0, 2);
+    group[0].check("SET key value", "OK");
+    group[0].terminate();
+    group[group.await_primary(&[1, 2])].check("GET key", "value");
+}
+
+#[test]
 fn the_sample_config_runs_under_the_seccomp_profile() {
     let start = |options: &str| {
         let site = Site::new(

@@ -66,6 +66,9 @@ fn shutdown(call: &mut SessionCall) -> Outcome {
     }
     if aborts {
         call.server.stopping.ok_or_else(|| Error::new("No shutdown in progress."))?;
+        if call.server.is_bound_to_stop() {
+            return Err(Error::new("this member is writing its last files, so its shutdown goes on"));
+        }
         call.reply.ok();
     }
     *call.next = Next::Stop(request);

@@ -196,8 +196,7 @@ fn join(call: &mut SessionCall) -> Outcome {
 }
 
 fn link_members(call: &mut SessionCall) -> Outcome {
-    super::group::outlook_of(call.server)?;
-    if call.server.is_loading() {
+    if !super::group::outlook_of(call.server)?.has_started || call.server.is_loading() {
         return Err(Error::LOADING);
     }
     call.reply.ok();

@@ -103,7 +103,9 @@ fn failover(call: &mut ServerCall) -> Outcome {
     if call.server.config.group.is_on() && matches!(call.server.role(), Role::Primary(_)) {
         require_heir(call.server, target.clone().flatten().as_ref())?;
     }
-    let deadline = timeout.map(|timeout| call.now.moment + timeout);
+    let group = &call.server.config.group;
+    let deadline =
+        timeout.or(group.is_on().then_some(group.timeout)).map(|timeout| call.now.moment + timeout);
     call.change_role(RoleEvent::Failover { target: target.flatten(), deadline, is_forced })?;
     tracing::info!("Writes are held for a failover, as asked by {}", call.session.peer.remote);
     call.reply.ok();

@@ -20,6 +20,7 @@ use super::events::{self, SocketOwner};
 use super::mailbox::Mail;
 use super::{StartError, clock, random_seed};
 use crate::base::time::{Moment, Now};
+use crate::commands::has_revoked_links;
 use crate::config::{Config, EtcdConfig};
 use crate::control::{ServerState, view_of};
 use crate::disk::{read_membership, write_membership};
@@ -171,10 +172,9 @@ impl Agent {
         world.disk.take_done().into_iter().for_each(|outcome| member.handle_stored(outcome, moment));
         std::iter::from_fn(|| server.group.board.take_order())
             .for_each(|order| member.handle_order(order, moment));
-        // After a change of users, whoever still may logs in again.
-        let has_same_users = server.config.access.users.is_same_as(&before.config.access.users);
-        let idle =
-            if has_same_users { server.config.group.timeout * IDLE_LINK_LASTS } else { Duration::ZERO };
+        // When a user loses the right, whoever still has it logs in again.
+        let is_revoked = has_revoked_links(&before.config.access.users, &server.config.access.users);
+        let idle = if is_revoked { Duration::ZERO } else { server.config.group.timeout * IDLE_LINK_LASTS };
         world.links.close_accepted(idle, &mut world.driver, moment);
 
         let view = self.thread.view(&server, &self.host, now);

@@ -170,7 +170,7 @@ fn handover(draft: &mut Draft<impl Host>) -> Option<Handover> {
         return None;
     }
     let is_confirmed = draft.server.confirmed_offset() >= *draft.offset;
-    Some(Handover { target, is_settled: is_confirmed && !draft.awaits_pops(), is_forced: is_late })
+    Some(Handover { target, deadline, is_settled: is_confirmed && !draft.awaits_pops(), is_forced: is_late })
 }
 
 /// Whether the member should look at once, and not only at its own pace.

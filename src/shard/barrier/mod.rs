@@ -121,7 +121,7 @@ fn run_event(event: ControlEvent, draft: &mut Draft<impl Host>) -> Option<Backfi
     match (event.stop_request(&draft.env.server), event) {
         (Some(request), _) => stop::begin(request, draft),
         (_, ControlEvent::Disk(event)) => return storage::run_disk_event(event, draft),
-        (_, ControlEvent::AbortStop) => stop::give_up("a client has sent SHUTDOWN ABORT", draft),
+        (_, ControlEvent::AbortStop) => stop::abort(draft),
         _ => {}
     }
     None

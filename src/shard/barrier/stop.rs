@@ -31,7 +31,13 @@ pub(super) fn begin(request: StopRequest, draft: &mut Draft<impl Host>) {
     }
 }
 
-pub(super) fn give_up(why: &str, draft: &mut Draft<impl Host>) {
+pub(super) fn abort(draft: &mut Draft<impl Host>) {
+    if !draft.server.is_bound_to_stop() {
+        give_up("a client has sent SHUTDOWN ABORT", draft);
+    }
+}
+
+fn give_up(why: &str, draft: &mut Draft<impl Host>) {
     if draft.server.stopping.take_if(|stopping| stopping.phase != StopPhase::Closing).is_some() {
         tracing::error!("The shutdown is given up: {why}");
         draft.barrier.directives.push(Directive::StopFailed);

@@ -11,7 +11,7 @@ use super::Draft;
 use crate::base::{Fork, memory};
 use crate::control::storage_schedule::{is_rewrite_due, is_save_due};
 use crate::control::{
-    DiskEvent, DiskJob, Export, ExportReceiver, LastStop, Recovered, RoleEvent, Running, Start,
+    DiskEvent, DiskJob, Export, ExportReceiver, LastStop, Recovered, RoleEvent, Running, Start, Stopping,
 };
 use crate::group::Evidence;
 use crate::log::{Generation, Log, LogProgress};
@@ -59,7 +59,9 @@ pub(super) fn start_what_is_due(draft: &mut Draft<impl Host>) {
         draft.env.host.start_disk_job(DiskJob::Save {
             receiver,
             log_off_in: (!is_log_on).then_some(draft.server.storage.log_id),
-            is_last: draft.server.stopping.is_some(),
+            // A member takes this as proof that it has acknowledged nothing later, and a stop can fail on its log.
+            is_last: draft.server.stopping.is_some_and(Stopping::is_final)
+                && !(is_log_on && draft.server.config.group.is_on()),
             audience: draft.server.config.persistence.audience,
         });
     }
@@ -194,7 +196,7 @@ fn restore(recovered: Recovered, draft: &mut Draft<impl Host>) -> Backfill {
         stored.map_or((stated.clone(), false), |role| (role.primary, role.is_assigned));
     let (group, is_in_group) = (&mut draft.server.group, draft.server.config.group.is_on());
     group.has_been_member = repl_state.member_run.is_some();
-    group.hides_data = is_in_group && group.has_been_member;
+
     group.evidence = Evidence {
         run: repl_state.member_run,
         is_clean: last_stop != LastStop::Crash,
@@ -204,7 +206,12 @@ fn restore(recovered: Recovered, draft: &mut Draft<impl Host>) -> Backfill {
     };
     let start = match (primary, is_assigned) {
         // A replica goes on following its primary until that has founded the group.
-        (primary, _) if is_in_group && (primary.is_none() || group.has_been_member) => Start::Member,
+        (primary, _) if is_in_group && (primary.is_none() || group.has_been_member) => {
+            // It may be a primary that has lost its files. Data from elsewhere stays readable.
+            group.hides_data =
+                group.has_been_member || draft.space.slices.iter().flatten().all(|slice| slice.is_empty());
+            Start::Member
+        }
         (Some(primary), is_assigned) => Start::Replica { primary, is_assigned },
         (None, _) if is_new => Start::NewPrimary,
         // It forks even after a clean stop, since these files may be a copy that another server has gone on from.

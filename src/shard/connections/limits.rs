@@ -17,11 +17,15 @@ const PROTECTED: &str = "DENIED Redis is running in protected mode: the default 
 
 /// How long a refused connection has to finish a TLS handshake and hear why.
 const REFUSAL_TIME: Duration = Duration::from_secs(1);
+/// For each shard. The oldest makes way, as a member needs only one round trip.
+const MAX_UNSEATED: usize = 16;
 const IDLE_CHECK_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Limits {
     refused: VecDeque<(Moment, SocketId, ClientId)>,
+    /// Those past `maxclients` that may yet turn out to be a member's links, without which a group cannot recover.
+    unseated: VecDeque<(Moment, SocketId, ClientId)>,
     next_idle_check: Moment,
 }
 
@@ -44,7 +48,16 @@ impl Limits {
             access.users.default_user().needs_no_password && sentinel_password.is_none_or(str::is_empty);
         let is_protected = access.protected_mode && has_no_password && !client.peer.is_local();
         env.stats.connections += u64::from(has_seat);
-        if !has_seat {
+        if !has_seat && group.is_on() && !is_protected && sentinel_password.is_none() {
+            client.client_state_mut().modes.has_no_seat = true;
+            self.unseated.push_back((env.now.moment + REFUSAL_TIME, socket, client.session().id));
+            env.stats.rejected_connections += 1;
+            self.unseated.retain(|&(_, socket, id)| is_connected(socket, id, clients));
+            if self.unseated.len() > MAX_UNSEATED {
+                self.unseated.pop_front().into_iter().for_each(|(_, oldest, _)| clients.disconnect(oldest));
+            }
+            return;
+        } else if !has_seat {
             client.reply().error("ERR max number of clients reached");
             self.refused.push_back((env.now.moment + REFUSAL_TIME, socket, client.session().id));
         } else if is_protected {
@@ -58,10 +71,11 @@ impl Limits {
 
     pub fn tick(&mut self, clients: &mut Clients, env: &Env<impl Host>) {
         let (now, timeout) = (env.now.moment, env.server.config.idle_timeout);
-        while let Some((_, socket, id)) = self.refused.pop_front_if(|(deadline, ..)| *deadline <= now) {
-            let client_state = clients.get(socket).and_then(|client| client.client_state.as_ref());
-            if client_state.is_some_and(|client_state| client_state.session.id == id) {
-                clients.disconnect(socket);
+        for queue in [&mut self.refused, &mut self.unseated] {
+            while let Some((_, socket, id)) = queue.pop_front_if(|(deadline, ..)| *deadline <= now) {
+                if is_connected(socket, id, clients) {
+                    clients.disconnect(socket);
+                }
             }
         }
         if timeout.is_zero() || now < self.next_idle_check {
@@ -72,6 +86,11 @@ impl Limits {
             |client: &Client| client.idle_since().is_some_and(|since| now.since(since) > timeout);
         clients.sockets_where(is_overdue).into_iter().for_each(|socket| clients.disconnect(socket));
     }
+}
+
+fn is_connected(socket: SocketId, id: ClientId, clients: &Clients) -> bool {
+    let client_state = clients.get(socket).and_then(|client| client.client_state.as_ref());
+    client_state.is_some_and(|client_state| client_state.session.id == id)
 }
 
 /// `client-output-buffer-limit`.

@@ -4,6 +4,7 @@
 mod etcd;
 mod failovers;
 mod joining;
+mod mishaps;
 mod operators;
 mod voters;
 

@@ -1,7 +1,7 @@
 //! Who counts, and how many must.
 
 use super::{await_counter, await_status, count_up};
-use crate::support::{Group, Server};
+use crate::support::{Group, Server, eventually};
 
 #[test]
 fn a_founder_answers_reads_but_confirms_nothing_until_it_has_a_voter() {
@@ -97,6 +97,11 @@ fn need_follows_the_setting_and_outlives_a_failover() {
 #[test]
 fn a_pair_that_may_degrade_goes_on_alone_and_only_the_newer_one_may_lead() {
     let mut group = Group::start(2, "--group-degrade yes");
+    // etcd is the last to hear of the first voter.
+    eventually("etcd has the voter", || {
+        let entry: serde_json::Value = serde_json::from_str(&group.etcd.get(Group::KEY).unwrap()).unwrap();
+        entry["record"]["reign"]["terms"]["need"] == 1
+    });
     count_up(&group[0], 5);
     group[0].process.kill();
     assert_eq!(group.await_primary(&[1]), 1);

@@ -1,7 +1,9 @@
 //! Refuses what a connection may not do, and records that in the ACL log.
 
+use std::sync::Arc;
+
 use super::check::{Denial, check};
-use crate::access::{Login, Session, UserId, Users};
+use crate::access::{Login, Session, User, UserId, Users};
 use crate::base::ClientId;
 use crate::base::time::Now;
 use crate::commands::admin::sentinel;
@@ -169,6 +171,16 @@ pub fn authorize_retry(
         log(server, now, denial.parts(), &user.name, "toplevel", format!("id={client} cmd={}", command.name));
         denial.error(&user.name, Origin::Client)
     })
+}
+
+/// Whether a user that could open a link between members no longer can. A new password ends no connection.
+pub fn has_revoked_links(before: &Users, after: &Users) -> bool {
+    let may_link = |user: &Arc<User>| {
+        let command = Command::named(b"replsync|group").expect("it is in the table");
+        user.is_enabled && check(user, command, Args::new(&[], &[]), Some(0)).is_ok()
+    };
+    !after.is_same_as(before)
+        && before.all().any(|user| may_link(user) && !after.with_id(user.id).is_some_and(may_link))
 }
 
 pub fn log_in(call: &mut SessionCall, name: &[u8], password: &[u8]) -> Outcome {

@@ -11,7 +11,7 @@ use crate::commands::{Error, Outcome, Refusal, Resolver, ServerCall, SessionCall
 use crate::protocol::{Reply, parse_integer};
 
 pub use check::check;
-pub use enforce::{NO_AUTH, authorize_retry, log_in};
+pub use enforce::{NO_AUTH, authorize_retry, has_revoked_links, log_in};
 
 const MANAGING: Flags = ALWAYS.union(flags!(ADMIN));
 
