@@ -13,7 +13,7 @@ use nix::unistd::Pid;
 use procfs::process::Process as Entry;
 
 /// Dropping it kills it.
-pub struct Process(pub(super) Child);
+pub struct Process(pub Child);
 
 impl Process {
     pub fn id(&self) -> i32 {

@@ -213,3 +213,33 @@ fn nothing_else_changes_a_role() {
         }
     }
 }
+
+#[test]
+fn in_a_group_only_the_member_gives_roles() {
+    let facts = || Facts { is_in_group: true, now: NOW, siblings: &[], catch_up_timeout: PATIENCE };
+    let (waiting, lead) = (
+        Role::standby(None),
+        Duty::Lead { history: Id::NONE, fork: Fork::Promotion, not_before: Default::default(), terms: None },
+    );
+    for role in [primary(), failing_over(), in_step(), waiting.clone()] {
+        for event in [follow(false), follow(true), Promote { by_sentinel: true }, take_over(false, false)] {
+            assert_eq!(role.step(event, facts()), Err(NOT_IN_A_GROUP));
+        }
+        for event in [recruited(false), asked_by(1, true), ReplicaIsAhead { has_other_replica: false }] {
+            assert_eq!(role.step(event, facts()), Ok((role.clone(), vec![])));
+        }
+        let on_leaving = if role.leading().is_some() {
+            vec![DropReplicas, Reconnect, DisconnectClients]
+        } else {
+            vec![Reconnect]
+        };
+        let follows = Duty::Follow { primary: at(3), history: Id::NONE, attempt: 0 };
+        for (duty, expected) in [
+            (Duty::Wait, (waiting.clone(), on_leaving.clone())),
+            (follows, (replica(3, DOWN, true, true), on_leaving)),
+            (lead.clone(), (primary(), vec![Reconnect, BeginEpoch(Id::NONE, Fork::Promotion)])),
+        ] {
+            assert_eq!(role.step(RoleEvent::Assigned(duty), facts()), Ok(expected));
+        }
+    }
+}
