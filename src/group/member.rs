@@ -9,7 +9,7 @@ use super::leadership::Leadership;
 use super::membership::Keeper;
 use super::obstacle::Aside;
 use super::outlook::Standing;
-use super::peers::{Dial, Peers};
+use super::peers::{Dial, Peer, Peers};
 use super::register::Register;
 use super::scene::Scene;
 
@@ -158,6 +158,7 @@ impl Member {
             caller.run == claim.run
                 && caller.claimed() == Some(claim.epoch)
                 && caller.member() != self.status.member()
+                && !self.is_long_overtaken(&caller)
         });
         let (member, stance) = (caller.member(), caller.gist.stance);
         self.hear(caller, now);
@@ -176,6 +177,14 @@ impl Member {
             }
         }
         Some(Status { grants, ..self.status.next() })
+    }
+
+    /// A kernel goes on sending what a partition has held up, even for a process that has died since.
+    fn is_long_overtaken(&self, caller: &Status) -> bool {
+        self.peers.get(caller.member()).is_some_and(|Peer { status: known, .. }| {
+            known.serial > caller.serial
+                && known.time.0 - caller.time.0 >= self.timing.round().as_millis() as i64
+        })
     }
 
     pub fn handle_answer(&mut self, from: &Endpoint, answer: Result<Status, String>, now: Moment) {

@@ -25,6 +25,8 @@ pub struct Register {
     /// When the last request that was answered was made.
     seen_as_of: Option<Moment>,
     asking_since: Option<Moment>,
+    /// When the last request that has ended was made, and when it ended.
+    last_asked: Option<Moment>,
     last_ended: Option<Moment>,
 
     fault: Option<Obstacle>,
@@ -48,13 +50,14 @@ impl Register {
         self.fault.as_ref()
     }
 
+    /// One that was made earlier may have met a fault that is over.
     pub fn has_failed_since(&self, moment: Moment) -> bool {
-        self.fault.is_some() && self.last_ended >= Some(moment)
+        self.fault.is_some() && self.last_asked >= Some(moment)
     }
 
     pub fn handle_answer(&mut self, answer: EtcdAnswer, now: Moment) {
         let asked = self.asking_since.take();
-        self.last_ended = Some(now);
+        (self.last_asked, self.last_ended) = (asked, Some(now));
         match answer {
             Ok(value) => (self.seen, self.seen_as_of, self.fault) = (Some(value), asked, None),
             Err(fault) => self.fault = Some(fault),

@@ -153,7 +153,8 @@ impl Cluster {
                 .into_iter()
                 .all(|member| member == primary || says(member, "master_link_status", "up"))
             && (self.product == Product::Redis
-                || says(primary, "group_voters", "2") && says(primary, "group_writable", "1"));
+                || says(primary, "group_voters", "2")
+                    && ["group_writable", "group_etcd_up"].into_iter().all(|name| says(primary, name, "1")));
         is_whole.then_some(primary)
     }
 
