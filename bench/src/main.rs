@@ -18,7 +18,8 @@ use self::report::Report;
 use self::servers::Contender;
 use self::setup::Setup;
 use self::suites::{
-    churn, group, growth, log, memory, memtier, replicated, restart, shards, snapshot, standard, waiters,
+    churn, commands, deployed, group, growth, log, memory, memtier, replicated, restart, shards, snapshot,
+    standard, stock, waiters,
 };
 
 #[derive(Parser)]
@@ -36,6 +37,12 @@ enum Job {
     Replicated(replicated::Options),
     /// The same through memtier_benchmark.
     Memtier(memtier::Options),
+    /// Three servers with logs: Quorate's confirmed writes against the peers' unconfirmed ones.
+    Deployed(deployed::Options),
+    /// One server with its log under memtier_benchmark's own options.
+    Stock,
+    /// The CPU time of single commands and scripts.
+    Commands(commands::Options),
     /// A group of three against a plain primary with two replicas.
     Group(group::Options),
     /// One server under redis-benchmark's default tests and a small EVALSHA.
@@ -70,9 +77,14 @@ fn main() -> Result<()> {
 
     let in_memory = || setup.contenders(&[1, 2], &[]);
     let logging = || setup.contenders(&[1, 2], &[("appendonly", "yes")]);
+    let cpus = std::thread::available_parallelism()?.get();
+    let by_default = || setup.contenders(&[cpus], &[("appendonly", "yes")]);
     match job {
         Job::Replicated(options) => compare("replicated", &setup, in_memory()?, options),
         Job::Memtier(options) => compare("memtier", &setup, in_memory()?, options),
+        Job::Deployed(options) => compare("deployed", &setup, by_default()?, options),
+        Job::Stock => compare("stock", &setup, by_default()?, stock::Stock),
+        Job::Commands(options) => compare("commands", &setup, setup.contenders(&[1], &[])?, options),
         Job::Group(options) => compare("group", &setup, group::contenders(&setup)?, options),
         Job::Standard(options) => compare("standard", &setup, in_memory()?, options),
         Job::Memory => compare("memory", &setup, in_memory()?, memory::Memory),

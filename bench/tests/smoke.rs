@@ -124,3 +124,17 @@ fn a_group_is_measured_against_plain_replication() {
     let run = Run::of(&format!("group set:2x4 --rounds 2 --etcd {}", etcd.display()));
     assert_measured(samples(&run.results("group"), "Operations per second", "set 2x4"), 2, 2);
 }
+
+#[test]
+fn three_servers_are_measured_as_deployed() {
+    let results = Run::of("deployed sync:2x4 --rounds 2").results("deployed");
+    assert_measured(samples(&results, "Operations per second", "sync 2x4"), 2, 2);
+}
+
+#[test]
+fn single_commands_and_scripts_are_measured() {
+    let results = Run::of("commands limiter job --rounds 1").results("commands");
+    for row in ["limiter", "job"] {
+        assert_measured(samples(&results, "Operations per second of CPU time", row), 2, 1);
+    }
+}

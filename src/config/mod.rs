@@ -59,6 +59,8 @@ pub struct Config {
     pub idle_timeout: Duration,
     pub dir: PathBuf,
     pub shards: usize,
+    /// Whether all of them serve connections, whatever the load.
+    pub always_spreads: bool,
     pub replicaof: Option<Endpoint>,
     pub serve_stale_data: bool,
     pub repl_timeout: Duration,

@@ -22,6 +22,8 @@ const BACKOFF: [(Duration, Duration); 2] = [
 pub struct BusyPoll {
     was_pause_long: bool,
     contended_until: Moment,
+    /// In all.
+    pub watched: Duration,
 }
 
 impl BusyPoll {
@@ -37,6 +39,8 @@ impl BusyPoll {
             }
             std::thread::yield_now();
             let before = std::mem::replace(&mut now, clock::moment());
+            // Anything longer was another thread's time.
+            self.watched += now.since(before).min(BACKOFF[1].0);
             if let Some(&(_, span)) = BACKOFF.iter().find(|(delay, _)| now.since(before) >= *delay) {
                 self.contended_until = now + span;
             }

@@ -36,7 +36,7 @@ use crate::log::LogIo;
 use crate::net::{Endpoint, Network, Peer, SocketId};
 use crate::protocol::Output;
 use crate::replication::Replica;
-use crate::shard::{Host, Message, ShardIo};
+use crate::shard::{Host, Message, Parcel, ShardIo};
 use crate::store::{Garbage, ShardId};
 
 const MAX_SLICES: usize = 64;
@@ -492,6 +492,21 @@ impl Host for Driver {
 
     fn hand_to_group(&mut self, id: SocketId) {
         self.retire(id, SocketState::HandedOver(self.wiring.group_index(), None));
+    }
+
+    fn is_quiet(&self, id: SocketId) -> bool {
+        let Connection { is_receiving, is_sending, is_at_end, outgoing, .. } = &self.sockets[id];
+        !(is_receiving | is_sending | is_at_end) && outgoing.is_empty()
+    }
+
+    fn detach(&mut self, id: SocketId) -> Parcel {
+        assert!(self.is_quiet(id), "the kernel may still use its record");
+        let Connection { permit, socket, tls, outgoing, .. } = self.sockets.remove(id);
+        Box::new(DetachedSocket { permit, socket: socket.expect("it was accepted"), tls, unsent: outgoing })
+    }
+
+    fn attach(&mut self, socket: Parcel) -> SocketId {
+        self.adopt(*socket.downcast().expect("a driver has detached it"))
     }
 
     fn show_group(&mut self, server: &Arc<ServerState>, is_urgent: bool) {

@@ -7,6 +7,7 @@ use super::busy_poll::BusyPoll;
 use super::clock;
 use super::driver::{DetachedSocket, Driver};
 use super::events::{SocketOwner, take_events};
+use super::governor::LoadReporter;
 use super::listener::{self, AcceptedSocket};
 use super::mailbox::Mail;
 
@@ -19,7 +20,7 @@ use crate::net::{Peer, SocketId};
 use crate::protocol::Output;
 use crate::shard::{Shard, ShardIo};
 
-pub async fn run(mut shard: Shard<Driver>) {
+pub async fn run(mut shard: Shard<Driver>, mut load: LoadReporter) {
     memory::tune();
     let (mut busy_poll, mut collector) = (BusyPoll::default(), Collector::default());
     while !shard.io.env.host.is_stopping {
@@ -27,6 +28,7 @@ pub async fn run(mut shard: Shard<Driver>) {
         take_events(&mut shard.io);
         shard.turn();
         collector.poll(shard.io.now().moment);
+        load.poll(busy_poll.watched, shard.io.server().config.always_spreads, shard.io.now().moment);
     }
     shard.io.env.host.ring.enter(None);
     // The kernel may still be sending from its buffers, and freeing the keys would only delay the exit.

@@ -1,4 +1,4 @@
-//! Listening sockets. Each has a plain thread that accepts and deals connections to the shards in turn.
+//! Listening sockets. Each has a plain thread that accepts and deals connections to the serving shards in turn.
 //!
 //! A ring would keep the port open for a moment after the process dies, and fail a quick restart.
 
@@ -17,6 +17,7 @@ use super::mailbox::{Mail, Mailbox};
 use super::unix_socket::SocketFile;
 use crate::config::{BindAddress, Config};
 use crate::net::{Address, Peer};
+use crate::shard::Shared;
 
 /// A connection on its way from a listener to its shard.
 pub struct AcceptedSocket {
@@ -87,12 +88,13 @@ impl Listeners {
         self.all.iter().filter_map(plain).collect()
     }
 
-    pub fn accept_all(&self, mailboxes: &Arc<[Mailbox]>, shards: usize) -> io::Result<()> {
+    pub fn accept_all(&self, mailboxes: &Arc<[Mailbox]>, shared: &Arc<Shared>) -> io::Result<()> {
         for listener in &self.all {
             let (listener, limiter, mailboxes) = (listener.clone(), self.limiter.clone(), mailboxes.clone());
+            let shared = shared.clone();
             thread::Builder::new()
                 .name("accept".into())
-                .spawn(move || listener.serve(&limiter, &mailboxes[..shards]))?;
+                .spawn(move || listener.serve(&limiter, &mailboxes, &shared))?;
         }
         Ok(())
     }
@@ -201,9 +203,9 @@ fn listen(address: SocketAddr, backlog: i32) -> io::Result<(Socket, SocketAddr)>
 }
 
 impl Listener {
-    fn serve(&self, limiter: &Arc<ConnectionLimiter>, mailboxes: &[Mailbox]) {
+    fn serve(&self, limiter: &Arc<ConnectionLimiter>, mailboxes: &[Mailbox], shared: &Shared) {
         let mut is_failing = false;
-        for mailbox in mailboxes.iter().cycle() {
+        for turn in 0_usize.. {
             limiter.await_room();
             match self.socket.accept() {
                 Ok((socket, _)) => {
@@ -216,6 +218,7 @@ impl Listener {
                     if let Ok(peer) = peer {
                         let uses_tls = matches!(self.kind, Kind::Tls | Kind::Sentinel { uses_tls: true });
                         let permit = limiter.permit();
+                        let mailbox = &mailboxes[turn % shared.serving_shards()];
                         mailbox.post(Mail::Accepted(AcceptedSocket { socket, peer, uses_tls, permit }));
                     }
                 }

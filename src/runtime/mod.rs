@@ -8,6 +8,7 @@ mod driver;
 mod event_loop;
 mod events;
 mod executor;
+mod governor;
 mod group;
 mod limiter;
 mod listener;
@@ -29,6 +30,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use self::driver::{Driver, Wiring};
+use self::governor::LoadReporter;
 use self::group::GroupThread;
 use self::listener::Listeners;
 use self::mailbox::{Mail, Mailbox};
@@ -70,6 +72,8 @@ impl Server {
         let shards = config.shards;
         let shared = Arc::new(Shared::new(shards, std::array::from_fn(|_| random_seed())));
         metrics::serve(&config, &shared)?;
+        let loads =
+            governor::start(shared.clone(), shards, config.always_spreads).map_err(cannot_start_shard)?;
         let mut server =
             ServerState::new(config, clock::now().moment, &mut fastrand::Rng::with_seed(random_seed()));
         server.storage.loading = Some(Arc::default());
@@ -88,16 +92,17 @@ impl Server {
         let wiring = Wiring { mailboxes: mailboxes.clone(), disk: disk.clone(), source, garbage, group };
         let start_shard = |id| {
             let (shared, server, wiring) = (shared.clone(), server.clone(), wiring.clone());
+            let load = LoadReporter::new(loads.clone(), id);
             executor::spawn(format!("shard-{id}"), move || {
                 let driver = Driver::new(id, wiring)?;
-                Ok(event_loop::run(Shard::new(id, shared, server, driver, random_seed())))
+                Ok(event_loop::run(Shard::new(id, shared, server, driver, random_seed()), load))
             })
         };
         let threads = (0..shards).map(start_shard).collect::<Result<_, _>>().map_err(cannot_start_shard)?;
         disk.start_loading(server.clone(), shared.hasher().clone()).map_err(cannot_start_shard)?;
         let early = outcome.recv_timeout(QUICK_START).ok();
         if matches!(early, None | Some(StartOutcome::Serving)) {
-            listeners.accept_all(&mailboxes, shards).map_err(cannot_start_shard)?;
+            listeners.accept_all(&mailboxes, &shared).map_err(cannot_start_shard)?;
         }
         let await_outcome = || {
             tracing::info!("Answering LOADING on {listeners}");

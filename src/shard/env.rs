@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
+use crossbeam_utils::CachePadded;
 
 use super::connections::ClientMemory;
 use super::reclaimer::RanOutAt;
@@ -30,6 +31,7 @@ pub struct Shared {
     pub(super) blocked_slots: Arc<BlockedSlots>,
     hasher: KeyHasher,
     last_client_id: AtomicU64,
+    serving_shards: CachePadded<AtomicUsize>,
     pub(super) ran_out_at: RanOutAt,
     pub(super) has_warned_of_hidden_keys: AtomicBool,
     pub(super) backlog_written: Arc<AtomicU64>,
@@ -45,6 +47,7 @@ impl Shared {
             hasher: KeyHasher::new(hash_seed),
             ran_out_at: RanOutAt::default(),
             last_client_id: AtomicU64::new(0),
+            serving_shards: AtomicUsize::new(shards).into(),
             has_warned_of_hidden_keys: AtomicBool::new(false),
             backlog_written: Arc::default(),
             samples: (0..shards).map(|_| ArcSwapOption::empty()).collect(),
@@ -63,6 +66,17 @@ impl Shared {
     /// That of the last ticket.
     pub fn time(&self) -> UnixMs {
         self.sequencer.time()
+    }
+
+    /// The first so many serve connections. The others lend their slices to those, and mostly sleep.
+    #[inline]
+    pub fn serving_shards(&self) -> usize {
+        self.serving_shards.load(Relaxed)
+    }
+
+    /// Connections follow as they are used.
+    pub fn set_serving_shards(&self, count: usize) {
+        self.serving_shards.store(count, Relaxed);
     }
 
     /// By shard. One that has not had its first tick has none.

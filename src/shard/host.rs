@@ -1,5 +1,6 @@
 //! What a shard needs from the world around it.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +13,9 @@ use crate::net::{Network, SocketId};
 use crate::order::Stamp;
 use crate::replication::Replica;
 use crate::store::{Garbage, ShardId};
+
+/// A socket that no shard has at present, in whatever form its host gives it.
+pub type Parcel = Box<dyn Any + Send>;
 
 pub trait Host: Network + Sized {
     /// For `MIGRATE`.
@@ -29,6 +33,20 @@ pub trait Host: Network + Sized {
     /// The same for a link between members, which goes to the group's thread.
     fn hand_to_group(&mut self, socket: SocketId) {
         self.close(socket);
+    }
+
+    /// Whether a socket that is not being read has nothing under way, so that it can be detached.
+    fn is_quiet(&self, _socket: SocketId) -> bool {
+        false
+    }
+
+    fn detach(&mut self, _socket: SocketId) -> Parcel {
+        unreachable!("none is ever quiet")
+    }
+
+    /// It is read from now on.
+    fn attach(&mut self, _socket: Parcel) -> SocketId {
+        unreachable!("none is ever detached")
     }
 
     /// Shows that thread a barrier's outcome, before any shard acts on it.

@@ -16,6 +16,7 @@ use super::downstream::Downstream;
 use super::env::TICK;
 use super::message::{Change, Inbox};
 use super::metrics::Metrics;
+use super::moves::Moves;
 use super::persistence::Persistence;
 use super::upstream::Upstream;
 use super::{Env, Host, Message};
@@ -37,6 +38,7 @@ pub struct ShardIo<H> {
     pub(super) inbox: Inbox,
     pub(super) clients: Clients,
     pub(super) connections: Connections,
+    pub(super) moves: Moves,
     pub(super) confirmations: Confirmations,
     pub(super) downstream: Downstream,
     pub(super) upstream: Upstream,
@@ -106,7 +108,10 @@ impl<H: Host> ShardIo<H> {
     #[inline]
     pub fn handle_sent(&mut self, socket: SocketId) {
         match self.owner_of(socket) {
-            Owner::Client => self.clients.handle_sent(socket),
+            Owner::Client => {
+                self.clients.handle_sent(socket);
+                self.moves.consider(socket, &mut self.clients, &mut self.env);
+            }
             Owner::Downstream => self.downstream.handle_sent(socket, self.env.now.moment),
             Owner::Upstream => self.upstream.handle_sent(socket),
         }
@@ -158,6 +163,7 @@ impl<H: Host> ShardIo<H> {
             inbox: Inbox::default(),
             clients: Clients::default(),
             connections: Connections::default(),
+            moves: Moves::default(),
             confirmations: Confirmations::new(),
             downstream: Downstream::new(&env),
             upstream: Upstream::new(&env),
@@ -191,6 +197,9 @@ impl<H: Host> ShardIo<H> {
         confirmations.poll(clients, env);
         confirmations.keep_stranded_pops(env);
         connections.poll(clients, confirmations, env);
+        if !self.moves.is_empty() {
+            self.moves.give_up_stuck(clients, env);
+        }
         if env.now.moment >= self.next_tick {
             self.tick();
         }
@@ -221,6 +230,7 @@ impl<H: Host> ShardIo<H> {
             self.confirmations.next_deadline(),
             self.downstream.next_deadline(),
             self.control.next_deadline(),
+            self.moves.next_deadline(),
         ];
         deadlines.into_iter().flatten().fold(self.next_tick, Moment::min)
     }
@@ -285,6 +295,7 @@ impl<H: Host> ShardIo<H> {
         let rows = clients.rows(confirmations.stalled_since().is_some()).chain(primary);
         let is_syncing = matches!(env.server.role().link(), LinkState::Syncing { .. });
         Report {
+            serving_shards: env.shared.serving_shards(),
             stats: env.stats,
             commands: connections.command_stats().clone(),
             wait_latencies: waits.latencies().clone(),

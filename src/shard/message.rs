@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::batch::Part;
+use super::moves::Traveller;
 use super::work::{BatchStamp, Work};
 use super::{ControlEvent, Env, Host};
 use crate::base::Offset;
@@ -57,6 +58,8 @@ pub enum Step {
     Lend {
         to: ShardId,
     },
+    /// Takes over a connection.
+    Admit(Traveller),
     /// Lends, and stands still until the slice is back.
     Barrier {
         to: ShardId,

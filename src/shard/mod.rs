@@ -17,6 +17,7 @@ mod host;
 mod io;
 mod message;
 mod metrics;
+mod moves;
 mod persistence;
 mod reclaimer;
 mod scheduler;
@@ -44,7 +45,7 @@ use crate::store::{ShardId, ShardSet, Slice};
 
 pub use control::{ControlEvent, Signal};
 pub use env::{Env, Shared};
-pub use host::Host;
+pub use host::{Host, Parcel};
 pub use io::ShardIo;
 pub use message::Message;
 pub use metrics::{LinkSample, Sample};
@@ -101,6 +102,10 @@ impl<H: Host> Shard<H> {
         });
         self.tend_slice();
         self.io.flush();
+        if !self.io.moves.is_empty() && self.scheduler.may_take_ticket(&self.io.env) {
+            let ShardIo { moves, clients, inbox, env, .. } = &mut self.io;
+            moves.send_ready(clients, inbox, env);
+        }
     }
 
     /// The moment until which it has nothing to do, unless an event comes first. `None` if it is busy.
@@ -151,8 +156,9 @@ impl<H: Host> Shard<H> {
         let Some(plan) = work::plan(&mut work, is_retry, &self.io.env) else { return true };
         let ShardIo { env, inbox, persistence, .. } = &mut self.io;
         persistence.begin_job(plan.advance, env);
-        if let Some(stamp) =
-            self.scheduler.ticket_to_run_alone(plan, work.is_small(), self.executor.slices(), env)
+        // While one shard serves all connections, the others are to stay asleep.
+        let may_borrow = work.is_small() || env.shared.serving_shards() == 1;
+        if let Some(stamp) = self.scheduler.ticket_to_run_alone(plan, may_borrow, self.executor.slices(), env)
         {
             env.stats.batches_alone += 1;
             let batch_stamp = self.settle(&work, plan.advance, stamp);
@@ -301,6 +307,7 @@ impl<H: Host> Shard<H> {
                     );
                 }
                 Step::Lend { to } => self.lend_slice(to, None),
+                Step::Admit(traveller) => traveller.arrive(&mut self.io.clients, &mut self.io.env),
                 Step::Barrier { to, asked } => {
                     let mut report = self.io.report(stamp.offset, asked);
                     self.executor.count_changes(&self.io.env.server);

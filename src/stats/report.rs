@@ -38,6 +38,7 @@ pub struct Stats {
     pub batches_alone: u64,
     pub batches_divided: u64,
     pub batches_joint: u64,
+    pub connections_moved: u64,
     pub shard_messages: u64,
     pub shard_sleeps: u64,
     /// The sleeps that another thread cut short.
@@ -63,6 +64,7 @@ impl AddAssign for Stats {
         self.batches_alone += other.batches_alone;
         self.batches_divided += other.batches_divided;
         self.batches_joint += other.batches_joint;
+        self.connections_moved += other.connections_moved;
         self.shard_messages += other.shard_messages;
         self.shard_sleeps += other.shard_sleeps;
         self.shard_wakeups += other.shard_wakeups;
@@ -242,6 +244,7 @@ impl HeldReport {
 }
 
 pub struct Report {
+    pub serving_shards: usize,
     pub totals: ClientTotals,
     pub stats: Stats,
     pub commands: CommandStats,

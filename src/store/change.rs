@@ -62,6 +62,7 @@ impl Keyspace<'_> {
             Outcome::Changed if !change.breaks_watches() => Outcome::Present,
             outcome => outcome,
         });
+        slice.memos.forget(db, key);
         match change {
             KeyChange::Applied(_) | KeyChange::Edited { .. } => {}
             KeyChange::Emptied => slice.ledgers.note_emptied(db, key),
@@ -89,6 +90,7 @@ impl Slice {
         };
         self.watches.touch_all(db, |key| outcome(self.tables.get(db), key, now));
         self.ledgers.forget_all(db);
+        self.memos.clear();
         self.global.blocked.signal_all(db);
     }
 }

@@ -423,6 +423,16 @@ impl<'a> Keyspace<'a> {
         !expired.is_empty()
     }
 
+    /// What `remember` was last told of the key, unless that has changed since.
+    pub fn recall(&self, key: &[u8]) -> Option<i64> {
+        self.slice(self.shard_of(key)).memos.get(self.db, key)
+    }
+
+    pub fn remember(&mut self, key: &[u8], number: i64) {
+        let db = self.db;
+        self.slice_mut(self.shard_of(key)).memos.insert(db, key, number);
+    }
+
     pub fn watch(&mut self, key: &[u8], watch: &Arc<Watch>) {
         let (db, exists) = (self.db, self.peek(key).is_some());
         self.slice_of(key).watches.add(db, key, exists, watch);

@@ -12,6 +12,7 @@ mod events;
 mod eviction;
 mod global;
 mod keyspace;
+mod memos;
 mod packed;
 mod placement;
 mod pops;

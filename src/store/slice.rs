@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::change::DatabaseChange;
 use super::databases::Databases;
+use super::memos::Memos;
 use super::pops::Ledgers;
 use super::snapshot::Snapshot;
 use super::unconfirmed::Unconfirmed;
@@ -36,6 +37,7 @@ pub struct Slice {
     next_db_to_sweep: usize,
     pub(super) watches: Watches,
     pub(super) ledgers: Ledgers,
+    pub(super) memos: Memos,
     /// Used in the first slice only.
     pub(super) global: GlobalKeyspaceState,
     /// Each with the offset of the write that it depends on, or zero.
@@ -57,6 +59,7 @@ impl Slice {
             next_db_to_sweep: 0,
             watches: Watches::default(),
             ledgers: Ledgers::default(),
+            memos: Memos::default(),
             global: GlobalKeyspaceState::default(),
             notices: Vec::new(),
             unconfirmed: Unconfirmed::default(),

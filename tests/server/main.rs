@@ -1,5 +1,6 @@
 //! Tests of real `quorate` processes over real sockets. `tests/run` installs the Redis that some need.
 
+mod spreading;
 mod support;
 
 mod access;

@@ -19,7 +19,7 @@ use quorate::order::Stamp;
 use quorate::protocol::Output;
 use quorate::replication::Replica;
 use quorate::shard::batch::Run;
-use quorate::shard::{Host, Message, ShardIo};
+use quorate::shard::{Host, Message, Parcel, ShardIo};
 use quorate::store::{Placement, ShardId};
 
 use crate::checks::Ticketed;
@@ -130,6 +130,31 @@ impl Host for SimulatedHost {
         });
     }
 
+    fn is_quiet(&self, socket: SocketId) -> bool {
+        self.with(|world| {
+            let end = &world.ends[world.end_of(self.worker, socket)];
+            !end.is_reading && !end.is_sending
+        })
+    }
+
+    fn detach(&mut self, socket: SocketId) -> Parcel {
+        self.with(|world| {
+            let end = world.end_of(self.worker, socket);
+            world.release(end);
+            Box::new(end)
+        })
+    }
+
+    fn attach(&mut self, socket: Parcel) -> SocketId {
+        let end = *socket.downcast::<usize>().unwrap();
+        self.with(|world| {
+            world.checker.report.reach("connection moved");
+            world.ends[end].worker = Some(self.worker);
+            world.set_reading(end, true);
+            world.adopt(self.worker, end)
+        })
+    }
+
     fn start_log_io(&mut self, io: LogIo) {
         self.with(|world| world.start_log_io(self.worker, io));
     }
@@ -200,6 +225,12 @@ pub fn turn(shared: &SharedWorld, id: WorkerId) {
     world.workers[id].due = None;
     // In the middle of a script, it finds its inbox at the next callback.
     let Some(mut shard) = world.workers[id].shard.take() else { return };
+    if world.moves_connections && world.one_in(30) {
+        let process = world.workers[id].process;
+        let shards = world.processes[process].workers.len();
+        let serving = world.rng.usize(1..=shards);
+        world.processes[process].shared.set_serving_shards(serving);
+    }
     drop(world);
 
     shard.io.env.host.callbacks = Callbacks::default();

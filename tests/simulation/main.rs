@@ -36,6 +36,7 @@ use scenario::{Weather, simulate};
 
 /// What the seeds of each weather must reach between them, or they show less than they seem to.
 const CALM_EVENTS: &[&str] = &[
+    "connection moved",
     "batch borrowed",
     "batch divided",
     "batch lent",
@@ -61,6 +62,7 @@ const CALM_EVENTS: &[&str] = &[
     "message published on a replica",
 ];
 const STORMY_EVENTS: &[&str] = &[
+    "connection moved",
     "batch borrowed",
     "batch divided",
     "batch lent",
@@ -95,6 +97,7 @@ const STORMY_EVENTS: &[&str] = &[
 const HEAVY_EVENTS: &[&str] =
     &["link paused for running ahead", "full sync", "partial sync", "run cut short"];
 const CALM_DISK_EVENTS: &[&str] = &[
+    "connection moved",
     "waitaof confirmed",
     "waitaof confirmed by a replica",
     "reply under always",

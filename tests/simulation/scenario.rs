@@ -106,6 +106,7 @@ fn play(
         rng,
     };
     scenario.world.borrow_mut().hindsight = std::mem::take(hindsight);
+    scenario.world.borrow_mut().moves_connections = seed % 4 == 1 && !matches!(weather, Weather::Failovers);
     // After a cut that it did not know of, the model may meet commands where it cannot make sense of them.
     let played = catch_unwind(AssertUnwindSafe(|| {
         scenario.build();

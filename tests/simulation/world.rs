@@ -36,6 +36,8 @@ pub struct World {
     pub now: Micros,
     /// Whether a message now and then takes far longer than usual, and clocks lag.
     pub is_rough: bool,
+    /// Whether the number of shards that serve connections keeps changing.
+    pub moves_connections: bool,
     /// How many bytes a connection holds before its sender must wait.
     pub window: usize,
     /// The longest gap between a turn and its rest. The longer it is, the less is borrowed.
@@ -63,6 +65,7 @@ impl World {
             rng,
             now: 1000 * MS,
             is_rough: false,
+            moves_connections: false,
             machines: Vec::new(),
             processes: Vec::new(),
             workers: Vec::new(),

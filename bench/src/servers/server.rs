@@ -99,6 +99,12 @@ impl Server {
         self.await_info("aof_rewrite_in_progress", 0)
     }
 
+    pub fn await_replicas(&self, count: u32) -> Result<()> {
+        let (mut connection, mut probe) = (self.connect()?, probe());
+        probe.cmd("WAIT").arg(&[count, 100]);
+        await_until("the replicas to catch up", || Ok(probe.query::<((), u32)>(&mut connection)?.1 == count))
+    }
+
     pub fn bytes_on_disk(&self) -> u64 {
         let files = WalkDir::new(self.dir.path().join("data")).into_iter().flatten();
         files
@@ -163,9 +169,7 @@ impl Pair {
     }
 
     fn await_replica(&self) -> Result<()> {
-        let (mut connection, mut probe) = (self.primary.connect()?, probe());
-        probe.cmd("WAIT").arg(&[1, 100]);
-        await_until("the replica to catch up", || Ok(probe.query::<((), u32)>(&mut connection)?.1 == 1))
+        self.primary.await_replicas(1)
     }
 
     /// Has `run` send the workload in the form that this server needs. Then it lets the replica catch up, so

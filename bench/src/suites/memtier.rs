@@ -13,10 +13,10 @@ use crate::report::{Metric, Report};
 use crate::servers::{Contender, Server};
 use crate::setup::Setup;
 
-const PROGRAM: &str = "memtier_benchmark";
+pub const PROGRAM: &str = "memtier_benchmark";
 /// It does not pad numbers, so only from here on are its keys as long as ours.
 const FIRST_KEY: usize = 1_000_000;
-const COMMAND_P99: Metric = Metric::cost("99th percentile of a single command's latency, ms");
+pub const COMMAND_P99: Metric = Metric::cost("99th percentile of a single command's latency, ms");
 
 #[derive(Args)]
 pub struct Options {

@@ -1,6 +1,8 @@
 //! The comparisons, and what they have in common.
 
 pub mod churn;
+pub mod commands;
+pub mod deployed;
 pub mod group;
 pub mod growth;
 pub mod log;
@@ -11,6 +13,7 @@ pub mod restart;
 pub mod shards;
 pub mod snapshot;
 pub mod standard;
+pub mod stock;
 pub mod waiters;
 
 use std::fmt::Display;

@@ -21,6 +21,10 @@ pub const ROWS: &[Setting] = &[
     )
     .at_start()
     .field(|config| config.shards.to_string(), set_shards),
+    row("always-spread", "yes|no", "no", "Whether every shard serves connections. Otherwise only as many do as the load needs and there are free cores for.").field(
+        |config| values::show_switch(config.always_spreads),
+        |config, text| values::switch(text).map(|on| config.always_spreads = on),
+    ),
     row("busy-reply-threshold", "MILLISECONDS", "5000", "How long a script runs before other clients get BUSY.").alias("lua-time-limit").field(
         |config| config.busy_threshold.as_millis().to_string(),
         |config, text| values::integer(text, 0..=isize::MAX as usize).map(|millis| config.busy_threshold = Duration::from_millis(millis as u64)),

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::Holds;
 use crate::access::Session;
+use crate::base::ClientId;
 use crate::base::time::Moment;
 use crate::commands::{Awaited, ClientState, Error, Lookup, Next};
 use crate::net::{Peer, Sender};
@@ -25,6 +26,7 @@ pub const GIVING_UP: Duration = Duration::from_millis(10);
 pub struct Client {
     /// Out while its commands are being run.
     pub client_state: Option<Box<ClientState>>,
+    pub id: ClientId,
     pub peer: Peer,
     pub state: State,
     pub input: Input<{ 64 * 1024 }>,
@@ -38,6 +40,9 @@ pub struct Client {
     pub paused_since: Option<Moment>,
     /// It has hung up and one of its writes has been refused, so the later ones are too.
     pub refusal: Option<Error>,
+    /// How many shards were serving connections when it was given to this one.
+    pub placed_among: usize,
+    pub is_moving: bool,
     pub(super) last_read: Moment,
     pub(super) is_reading: bool,
     pub(super) is_listed_dirty: bool,
@@ -117,6 +122,7 @@ impl Outflow {
 impl Client {
     pub fn new(client_state: ClientState) -> Client {
         Client {
+            id: client_state.session.id,
             peer: client_state.session.peer,
             last_read: client_state.session.created,
             client_state: Some(Box::new(client_state)),
@@ -129,6 +135,8 @@ impl Client {
             slots_guard: None,
             paused_since: None,
             refusal: None,
+            placed_among: 0,
+            is_moving: false,
             is_reading: true,
             is_listed_dirty: false,
             hung_up: false,
@@ -174,6 +182,30 @@ impl Client {
     /// Whether it is how a client hears of a new primary, so that it must outlast a change of primary.
     pub fn is_for_discovery(&self) -> bool {
         self.client_state.as_deref().is_some_and(ClientState::is_for_discovery)
+    }
+
+    /// Whether it is about to be at rest, and nothing outside its shard's tables knows where it is.
+    pub fn may_move(&self) -> bool {
+        let is_named_elsewhere = |client_state: &ClientState| {
+            let modes = &client_state.modes;
+            modes.is_subscribed() || modes.monitor.is_some() || modes.has_no_seat
+        };
+        matches!(self.state, State::Idle | State::Runnable | State::Running | State::OnCopies { .. })
+            && !(self.is_leaving()
+                || self.hung_up
+                || self.client_state.as_deref().is_some_and(is_named_elsewhere))
+    }
+
+    /// It has no whole command, and all its replies have gone.
+    pub fn is_at_rest(&self) -> bool {
+        matches!(self.state, State::Idle)
+            && self.is_reading
+            && self.sender.unsent() == 0
+            && self.holds.len() == 0
+    }
+
+    pub fn is_reading(&self) -> bool {
+        self.is_reading
     }
 
     pub fn is_paused(&self) -> bool {

@@ -35,17 +35,24 @@ pub struct Clients {
 }
 
 impl Clients {
-    pub fn insert(&mut self, socket: SocketId, client: Client) {
+    pub fn insert(&mut self, socket: SocketId, client: Box<Client>) {
         self.by_socket.resize_with(self.by_socket.len().max(socket + 1), || None);
-        self.by_socket[socket] = Some(Box::new(client));
+        self.by_socket[socket] = Some(client);
         self.len += 1;
+    }
+
+    /// Its socket stays open.
+    pub fn take(&mut self, socket: SocketId) -> Box<Client> {
+        self.len -= 1;
+        let mut client = self.by_socket[socket].take().expect("the socket is a client's");
+        (client.is_listed_dirty, client.outflow.is_listed_corked) = (false, false);
+        client
     }
 
     /// Closes its socket, or hands that over as a replica's link. It must wait for nothing.
     pub fn remove(&mut self, socket: SocketId, env: &mut Env<impl Host>) {
-        let mut client = self.by_socket[socket].take().expect("the socket is a client's");
+        let mut client = self.take(socket);
         client.client_state_mut().modes.end_all(&env.server);
-        self.len -= 1;
         if client.is_member_link() {
             return env.host.hand_to_group(socket);
         }

@@ -89,8 +89,7 @@ impl Limits {
 }
 
 fn is_connected(socket: SocketId, id: ClientId, clients: &Clients) -> bool {
-    let client_state = clients.get(socket).and_then(|client| client.client_state.as_ref());
-    client_state.is_some_and(|client_state| client_state.session.id == id)
+    clients.get(socket).is_some_and(|client| client.id == id)
 }
 
 /// `client-output-buffer-limit`.

@@ -71,7 +71,9 @@ impl Connections {
             socket,
             hears_only_sentinel: env.server.config.group.is_sentinel_port(peer.local),
         };
-        clients.insert(socket, Client::new(ClientState::new(session, recipient)));
+        let mut client = Box::new(Client::new(ClientState::new(session, recipient)));
+        client.placed_among = env.shared.serving_shards().max(env.id + 1);
+        clients.insert(socket, client);
         self.limits.admit(socket, has_seat, clients, env);
     }
 

@@ -34,6 +34,7 @@ impl Keyspace<'_> {
         self.space.journal.effects.truncate(savepoint.effects);
         for (slice, notices) in self.space.slices.iter_mut().flatten().zip(savepoint.notices) {
             slice.notices.truncate(notices);
+            slice.memos.clear();
             slice.end_snapshot(SnapshotId::Savepoint).restore(slice, thresholds, usage);
         }
     }

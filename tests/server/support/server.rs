@@ -43,6 +43,9 @@ pub fn files_in(directory: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
         .collect()
 }
 
+/// A test's load is light, and would otherwise never cross shards.
+const SPREAD: &str = "--always-spread yes";
+
 #[track_caller]
 fn await_port(process: &mut Process) -> u16 {
     let rest = process.await_output("Ready to accept connections on 127.0.0.1:").expect("it starts");
@@ -55,7 +58,7 @@ impl Server {
     }
 
     pub fn start_with(shards: usize, options: &str) -> Server {
-        Server::run(quorate(&format!("--port 0 --shards {shards} {options}")))
+        Server::run(quorate(&format!("--port 0 --shards {shards} {SPREAD} {options}")))
     }
 
     /// A Quorate with just the arguments that `command` has.
@@ -66,13 +69,13 @@ impl Server {
 
     /// On a port that it can take again after a restart.
     pub fn start_at_fixed_port(shards: usize, options: &str) -> Server {
-        Server::run(quorate(&format!("--port {} --shards {shards} {options}", fixed_port())))
+        Server::run(quorate(&format!("--port {} --shards {shards} {SPREAD} {options}", fixed_port())))
     }
 
     /// Kills it if it still runs, and starts it again on the same files: on the same port if that is a fixed one.
     pub fn restart(&mut self, shards: usize, options: &str) {
         let port = if FIXED_PORTS.contains(&self.port) { self.port } else { 0 };
-        self.process.respawn(quorate(&format!("--port {port} --shards {shards} {options}")));
+        self.process.respawn(quorate(&format!("--port {port} --shards {shards} {SPREAD} {options}")));
         self.port = await_port(&mut self.process);
     }
 

@@ -197,6 +197,8 @@ fn stats(fields: &mut Fields, call: &ServerCall) {
     fields.add("batches_alone", total.batches_alone);
     fields.add("batches_divided", total.batches_divided);
     fields.add("batches_joint", total.batches_joint);
+    fields.add("serving_shards", call.reports[0].serving_shards);
+    fields.add("connections_moved", total.connections_moved);
     fields.add("shard_messages", total.shard_messages);
     fields.add("shard_sleeps", total.shard_sleeps);
     fields.add("shard_wakeups", total.shard_wakeups);

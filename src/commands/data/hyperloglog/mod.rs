@@ -90,10 +90,20 @@ fn union(call: &DataCall) -> Outcome<(sketch::Registers, bool)> {
     Ok((registers, any_dense))
 }
 
-/// Unlike Redis's, it does not cache the count in the value: a read has no place in the stream.
+/// Unlike Redis, it caches the count beside the value and not in it: a read has no place in the stream.
+fn count_of(keys: &mut Keyspace, key: &[u8]) -> Outcome<i64> {
+    let Some(sketch) = sketch_in(keys.read(key))? else { return Ok(0) };
+    if let Some(count) = keys.recall(key) {
+        return Ok(count);
+    }
+    let count = sketch.count()?;
+    keys.remember(key, count);
+    Ok(count)
+}
+
 fn pfcount(call: &mut DataCall) -> Outcome {
     let count = match call.args.len() {
-        1 => sketch_in(call.keys.read(call.args.word()))?.map_or(Ok(0), |sketch| sketch.count())?,
+        1 => count_of(call.keys, call.args.word())?,
         _ => count_registers(&union(call)?.0),
     };
     call.reply.integer(count);

@@ -56,9 +56,16 @@ fn pack(registers: &[u8]) -> [u8; 3] {
 }
 
 pub fn count_registers(registers: &Registers) -> i64 {
-    let mut histogram: Histogram = [0; _];
-    registers.iter().for_each(|&value| histogram[usize::from(value)] += 1);
-    cardinality(&histogram)
+    count_groups(registers.as_chunks().0.iter().copied())
+}
+
+/// Neighbours mostly have the same value, so each of four has its own tally, or each would wait for the last.
+fn count_groups(groups: impl Iterator<Item = [u8; 4]>) -> i64 {
+    let mut tallies: [Histogram; 4] = [[0; _]; _];
+    for group in groups {
+        tallies.iter_mut().zip(group).for_each(|(tally, value)| tally[usize::from(value & 0x3f)] += 1);
+    }
+    cardinality(&std::array::from_fn(|value| tallies.iter().map(|tally| tally[value]).sum()))
 }
 
 /// Its header is sound, and so is its length if it is dense.
@@ -115,6 +122,9 @@ impl<Bytes: AsRef<[u8]>> Sketch<Bytes> {
             return Ok(i64::from_le_bytes(
                 *self.bytes()[..HEADER_LEN].last_chunk().expect("it has a header"),
             ));
+        }
+        if self.is_dense() {
+            return Ok(count_groups(self.bytes()[HEADER_LEN..].chunks_exact(3).map(unpack)));
         }
         let mut histogram: Histogram = [0; _];
         self.for_each_run(|run, value| histogram[usize::from(value)] += run.len() as u32)?;
