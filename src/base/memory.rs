@@ -205,11 +205,6 @@ impl Drop for Exempt {
     }
 }
 
-pub fn resident() -> Option<usize> {
-    let pages: usize = std::fs::read_to_string("/proc/self/statm").ok()?.split(' ').nth(1)?.parse().ok()?;
-    Some(pages * rustix::param::page_size())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

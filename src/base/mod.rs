@@ -4,6 +4,7 @@ pub mod fsync;
 pub mod glob;
 mod history;
 mod ids;
+pub mod machine;
 pub mod memory;
 mod redis_position;
 pub mod sync;

@@ -12,6 +12,7 @@ mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use access::Access;
@@ -83,7 +84,7 @@ pub struct Config {
     pub access: Access,
     pub monitoring: Monitoring,
     /// Values of the settings that have no effect, kept for `CONFIG GET`.
-    inert: BTreeMap<&'static str, String>,
+    inert: Arc<BTreeMap<&'static str, String>>,
     /// Those of them that the file or the command line names.
     inert_given: BTreeSet<String>,
     requested: Requested,

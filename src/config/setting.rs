@@ -112,9 +112,9 @@ impl Setting {
             Kind::Repeated { add, .. } | Kind::Verbatim { add } => add(config, &split(value)),
             Kind::Fixed if value.eq_ignore_ascii_case(self.default) => Ok(()),
             Kind::Fixed => Err(self.help.into()),
-            Kind::Inert { check } => {
-                check(value).map(|()| drop(config.inert.insert(self.name, self.usual_form(value))))
-            }
+            Kind::Inert { check } => check(value).map(|()| {
+                drop(std::sync::Arc::make_mut(&mut config.inert).insert(self.name, self.usual_form(value)))
+            }),
         }
     }
 

@@ -136,7 +136,11 @@ impl CommandStats {
     }
 
     pub fn add(&mut self, other: &CommandStats) {
-        for (command, counts) in other.commands.iter().enumerate() {
+        let is_used = |(_, counts): &(usize, &CallCounts)| {
+            counts.calls | counts.rejected | counts.failed | counts.nanos != 0 || counts.timings.is_some()
+        };
+        // From the last, so that room is made once.
+        for (command, counts) in other.commands.iter().enumerate().rev().filter(is_used) {
             let total = self.of(command);
             total.calls += counts.calls;
             total.rejected += counts.rejected;
@@ -146,8 +150,12 @@ impl CommandStats {
                 total.timings.get_or_insert_default().add(timings);
             }
         }
-        self.errors += other.errors;
         self.evicted_scripts += other.evicted_scripts;
+        self.add_errors_of(other);
+    }
+
+    pub fn add_errors_of(&mut self, other: &CommandStats) {
+        self.errors += other.errors;
         other.errors_by_code.iter().for_each(|(code, &count)| self.add_errors(code, count));
     }
 }

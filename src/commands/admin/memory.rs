@@ -1,6 +1,6 @@
 //! The subcommands of `MEMORY` that are about the whole server. They give only figures that are measured.
 
-use crate::base::memory;
+use crate::base::{machine, memory};
 use crate::commands::{Error, Outcome, ServerCall, SessionCall};
 use crate::stats::ClientTotals;
 
@@ -28,7 +28,7 @@ pub fn buffers(call: &ServerCall) -> Option<[usize; 3]> {
 }
 
 pub fn stats(call: &mut ServerCall) -> Outcome {
-    let (used, peak, resident) = (memory::allocated(), memory::peak(), memory::resident());
+    let (used, peak, resident) = (memory::allocated(), memory::peak(), machine::resident_memory());
     let keys: usize = call.keys.all_tables().map(|(_, table)| table.len()).sum();
     let mut sizes = vec![("peak.allocated", peak), ("total.allocated", used)];
     let names = ["replication.backlog", "clients.slaves", "clients.normal"];
@@ -47,7 +47,7 @@ pub fn stats(call: &mut ServerCall) -> Outcome {
 
 pub fn doctor(call: &mut ServerCall) -> Outcome {
     let (used, limit) = (memory::allocated(), call.server.config.maxmemory);
-    let idle = memory::resident().unwrap_or(0).saturating_sub(used);
+    let idle = machine::resident_memory().unwrap_or(0).saturating_sub(used);
     let [_, replicas, clients] = buffers(call).unwrap_or_default();
     let is_large = |bytes: usize, share: usize| bytes > NOTABLE && bytes > used / share;
     let findings = [

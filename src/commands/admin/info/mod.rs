@@ -6,11 +6,10 @@ mod replication;
 
 use std::fmt::{Display, Write};
 use std::path::Path;
-
-use rustix::time::{ClockId, clock_gettime};
+use std::time::Duration;
 
 use super::memory::{buffers, human, ratio};
-use crate::base::memory;
+use crate::base::{machine, memory};
 use crate::commands::{Command, Outcome, ServerCall};
 use crate::control::REDIS_VERSION;
 use crate::stats::{CallCounts, ClientTotals, CommandStats, HeldReport, Reason, Stats, new_latencies};
@@ -63,26 +62,22 @@ pub fn info(call: &mut ServerCall) -> Outcome {
         everything || asks_for(title) || usual && !["Commandstats", "Latencystats"].contains(&title)
     };
     let is_known = |title: &str| !call.reports.is_empty() || !NEED_REPORTS.contains(&title);
-    let sections =
-        SECTIONS.iter().filter(|(title, _)| is_wanted(title) && is_known(title)).map(|(title, fill)| {
-            let mut fields = Fields::titled(title);
-            fill(&mut fields, call);
-            fields.into_text()
-        });
-    let text = sections.collect::<Vec<_>>().join("\r\n");
-    call.reply.verbatim(&text);
+    let mut fields = Fields(String::with_capacity(8 * 1024));
+    for (title, fill) in SECTIONS.iter().filter(|(title, _)| is_wanted(title) && is_known(title)) {
+        let gap = if fields.0.is_empty() { "" } else { "\r\n" };
+        fields.0.extend([gap, "# ", title, "\r\n"]);
+        fill(&mut fields, call);
+    }
+    call.reply.verbatim(&fields.0);
     Ok(())
 }
 
 fn server(fields: &mut Fields, call: &ServerCall) {
-    let (kernel, uptime) = (rustix::system::uname(), call.now.moment.since(call.server.started).as_secs());
+    let uptime = call.now.moment.since(call.server.started).as_secs();
     fields.add("redis_version", REDIS_VERSION);
     fields.add("quorate_version", env!("CARGO_PKG_VERSION"));
     fields.add("redis_mode", "standalone");
-    fields.add(
-        "os",
-        [kernel.sysname(), kernel.release(), kernel.machine()].map(|part| part.to_string_lossy()).join(" "),
-    );
+    fields.add("os", &*machine::KERNEL);
     fields.add("arch_bits", usize::BITS);
     fields.add("multiplexing_api", "io_uring");
     fields.add("process_id", std::process::id());
@@ -94,7 +89,7 @@ fn server(fields: &mut Fields, call: &ServerCall) {
     let path = |path: Option<&Path>| {
         path.map_or(String::new(), |path| path.to_string_lossy().replace(char::is_control, " "))
     };
-    fields.add("executable", path(std::env::current_exe().ok().as_deref()));
+    fields.add("executable", path(machine::EXECUTABLE.as_deref()));
     fields.add("config_file", path(call.server.config.file.as_ref().map(|file| file.path.as_path())));
     fields.add("shards", call.server.config.shards);
 }
@@ -122,13 +117,13 @@ fn clients(fields: &mut Fields, call: &ServerCall) {
 }
 
 fn memory(fields: &mut Fields, call: &ServerCall) {
-    let (used, peak, resident) = (memory::allocated(), memory::peak(), memory::resident());
-    let installed = rustix::system::sysinfo();
+    let (used, peak, resident) = (memory::allocated(), memory::peak(), machine::resident_memory());
+
     for (name, bytes) in [
         ("used_memory", Some(used)),
         ("used_memory_rss", resident),
         ("used_memory_peak", Some(peak)),
-        ("total_system_memory", Some(installed.totalram as usize * installed.mem_unit as usize)),
+        ("total_system_memory", Some(machine::installed_memory())),
     ] {
         let Some(bytes) = bytes else { continue };
         fields.add(name, bytes);
@@ -205,14 +200,19 @@ fn stats(fields: &mut Fields, call: &ServerCall) {
 }
 
 fn cpu(fields: &mut Fields, _: &ServerCall) {
-    let used = clock_gettime(ClockId::ProcessCPUTime);
-    fields.add("used_cpu_total", format_args!("{}.{:06}", used.tv_sec, used.tv_nsec / 1000));
-    // They are the 12th to 15th figures after the program's name, which may hold anything.
-    let stat = std::fs::read_to_string("/proc/self/stat").unwrap_or_default();
-    let ticks = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).flat_map(str::parse::<f64>);
-    for (name, ticks) in ["user", "sys", "user_children", "sys_children"].into_iter().zip(ticks) {
-        let seconds = ticks / rustix::param::clock_ticks_per_second() as f64;
-        fields.add(format_args!("used_cpu_{name}"), format_args!("{seconds:.6}"));
+    let ([user, system], none) = (machine::cpu_times(), Duration::ZERO);
+    // It never starts another process.
+    for (name, time) in [
+        ("total", user + system),
+        ("user", user),
+        ("sys", system),
+        ("user_children", none),
+        ("sys_children", none),
+    ] {
+        fields.add(
+            format_args!("used_cpu_{name}"),
+            format_args!("{}.{:06}", time.as_secs(), time.subsec_micros()),
+        );
     }
 }
 
@@ -233,7 +233,9 @@ fn command_stats(fields: &mut Fields, call: &ServerCall) {
 }
 
 fn error_stats(fields: &mut Fields, call: &ServerCall) {
-    for (code, count) in CommandStats::total(call.reports).errors_by_code {
+    let mut total = CommandStats::default();
+    call.reports.iter().for_each(|report| total.add_errors_of(&report.commands));
+    for (code, count) in total.errors_by_code {
         fields.add(format_args!("errorstat_{code}"), format_args!("count={count}"));
     }
 }
