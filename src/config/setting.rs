@@ -1,6 +1,7 @@
 //! One row of the table of settings, and the ways to build one.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use super::values::{self, Parsed};
 use super::{Config, SETTINGS, file};
@@ -112,9 +113,8 @@ impl Setting {
             Kind::Repeated { add, .. } | Kind::Verbatim { add } => add(config, &split(value)),
             Kind::Fixed if value.eq_ignore_ascii_case(self.default) => Ok(()),
             Kind::Fixed => Err(self.help.into()),
-            Kind::Inert { check } => check(value).map(|()| {
-                drop(std::sync::Arc::make_mut(&mut config.inert).insert(self.name, self.usual_form(value)))
-            }),
+            Kind::Inert { check } => check(value)
+                .map(|()| drop(Arc::make_mut(&mut config.inert).insert(self.name, self.usual_form(value)))),
         }
     }
 

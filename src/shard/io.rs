@@ -14,7 +14,7 @@ use super::connections::Connections;
 use super::control::ControlQueue;
 use super::downstream::Downstream;
 use super::env::TICK;
-use super::message::{Change, Inbox};
+use super::message::{Change, Inbox, Urgent};
 use super::metrics::Metrics;
 use super::moves::Moves;
 use super::persistence::Persistence;
@@ -139,7 +139,13 @@ impl<H: Host> ShardIo<H> {
 
     #[inline]
     pub fn handle_message(&mut self, message: Message) {
-        self.inbox.put(message).into_iter().for_each(|event| self.control.push(event));
+        match self.inbox.put(message) {
+            Some(Urgent::ControlEvent(event)) => self.control.push(event),
+            Some(Urgent::Arrival(traveller)) => {
+                self.moves.handle_arrival(traveller, &mut self.clients, &mut self.env)
+            }
+            None => {}
+        }
     }
 
     /// Whether the last message has brought new settings. A turn must then come before the next new connection, whose
@@ -197,9 +203,7 @@ impl<H: Host> ShardIo<H> {
         confirmations.poll(clients, env);
         confirmations.keep_stranded_pops(env);
         connections.poll(clients, confirmations, env);
-        if !self.moves.is_empty() {
-            self.moves.give_up_stuck(clients, env);
-        }
+
         if env.now.moment >= self.next_tick {
             self.tick();
         }
@@ -266,6 +270,9 @@ impl<H: Host> ShardIo<H> {
         self.downstream.flush(confirmations.waits(), env);
         upstream.flush(env);
         connections.flush(self.downstream.feeds().len(), clients, confirmations, env);
+        if self.moves.has_departures() {
+            self.moves.advance(clients, &mut self.inbox, env);
+        }
         self.count_buffers();
     }
 
@@ -341,6 +348,7 @@ impl<H: Host> ShardIo<H> {
             self.metrics.tick(clients, connections, confirmations, &self.downstream, env);
         }
         change.directives.iter().for_each(|directive| self.obey(directive));
+        self.moves.admit_arrivals(&mut self.clients, &mut self.env);
         before
     }
 

@@ -22,6 +22,7 @@ enum Body {
     /// From outside the shards.
     ControlEvent(ControlEvent),
     Job(JobMessage),
+    Arrival(Claim, Traveller),
 }
 
 pub enum JobMessage {
@@ -58,8 +59,7 @@ pub enum Step {
     Lend {
         to: ShardId,
     },
-    /// Takes over a connection.
-    Admit(Traveller),
+
     /// Lends, and stands still until the slice is back.
     Barrier {
         to: ShardId,
@@ -82,6 +82,18 @@ pub struct Backfill {
     pub frames: Vec<(Offset, Bytes)>,
 }
 
+impl Message {
+    pub(super) fn arrival(claim: Claim, traveller: Traveller) -> Message {
+        Message(Body::Arrival(claim, traveller))
+    }
+}
+
+/// What does not wait for a script.
+pub enum Urgent {
+    ControlEvent(ControlEvent),
+    Arrival(Traveller),
+}
+
 impl From<ControlEvent> for Message {
     fn from(event: ControlEvent) -> Message {
         Message(Body::ControlEvent(event))
@@ -93,10 +105,13 @@ impl From<ControlEvent> for Message {
 pub struct Inbox(VecDeque<JobMessage>);
 
 impl Inbox {
-    /// Gives back an event for the control queue, which does not wait for a script.
-    pub fn put(&mut self, Message(body): Message) -> Option<ControlEvent> {
+    pub fn put(&mut self, Message(body): Message) -> Option<Urgent> {
         match body {
-            Body::ControlEvent(event) => return Some(event),
+            Body::ControlEvent(event) => return Some(Urgent::ControlEvent(event)),
+            Body::Arrival(claim, traveller) => {
+                self.0.push_back(JobMessage::Turn { claim, turn: None });
+                return Some(Urgent::Arrival(traveller));
+            }
             Body::Job(message) => self.0.push_back(message),
         }
         None

@@ -102,10 +102,6 @@ impl<H: Host> Shard<H> {
         });
         self.tend_slice();
         self.io.flush();
-        if !self.io.moves.is_empty() && self.scheduler.may_take_ticket(&self.io.env) {
-            let ShardIo { moves, clients, inbox, env, .. } = &mut self.io;
-            moves.send_ready(clients, inbox, env);
-        }
     }
 
     /// The moment until which it has nothing to do, unless an event comes first. `None` if it is busy.
@@ -307,7 +303,7 @@ impl<H: Host> Shard<H> {
                     );
                 }
                 Step::Lend { to } => self.lend_slice(to, None),
-                Step::Admit(traveller) => traveller.arrive(&mut self.io.clients, &mut self.io.env),
+
                 Step::Barrier { to, asked } => {
                     let mut report = self.io.report(stamp.offset, asked);
                     self.executor.count_changes(&self.io.env.server);

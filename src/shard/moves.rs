@@ -1,13 +1,13 @@
 //! Moves connections to the shards that are to serve them, as the load gathers on few threads or spreads to more.
 //!
-//! A connection that is in use stops being read, and moves once it has all its replies. The move takes a ticket, so
-//! every barrier finds the connection on exactly one shard.
+//! A connection that is in use stops being read, and moves once it has all its replies. The move takes a ticket with a
+//! claim on the other shard, so every barrier finds the connection on exactly one. It needs no slice, so no script delays it.
 
 use std::time::Duration;
 
 use super::clients::{Client, Clients};
 use super::host::Parcel;
-use super::message::{Inbox, JobMessage, Step};
+use super::message::{Inbox, JobMessage, Message};
 use super::{Env, Host};
 use crate::base::ClientId;
 use crate::base::time::Moment;
@@ -24,7 +24,7 @@ pub struct Traveller {
     client: Box<Client>,
 }
 
-struct Move {
+struct Departure {
     socket: SocketId,
     client: ClientId,
     to: ShardId,
@@ -33,9 +33,12 @@ struct Move {
     deadline: Moment,
 }
 
-/// Oldest first.
 #[derive(Default)]
-pub struct Moves(Vec<Move>);
+pub struct Moves {
+    /// Oldest first.
+    departures: Vec<Departure>,
+    arrivals: Vec<Traveller>,
+}
 
 impl Moves {
     /// For a connection that has just been sent replies.
@@ -58,55 +61,79 @@ impl Moves {
         } else {
             client.is_moving = true;
             env.host.set_reading(socket, false);
-            self.0.push(Move { socket, client: client.id, to, among, deadline: env.now.moment + PATIENCE });
+            self.departures.push(Departure {
+                socket,
+                client: client.id,
+                to,
+                among,
+                deadline: env.now.moment + PATIENCE,
+            });
         }
     }
 
     #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    pub fn has_departures(&self) -> bool {
+        !self.departures.is_empty()
     }
 
     #[inline]
     pub fn next_deadline(&self) -> Option<Moment> {
-        self.0.first().map(|oldest| oldest.deadline)
+        self.departures.first().map(|oldest| oldest.deadline)
     }
 
-    /// Reads those again that cannot move after all.
-    pub fn give_up_stuck(&mut self, clients: &mut Clients, env: &mut Env<impl Host>) {
-        self.0.retain(|under_way| {
-            let client = clients.get_mut(under_way.socket);
-            let Some(client) = client.filter(|client| client.id == under_way.client) else { return false };
-            client.is_moving = env.now.moment < under_way.deadline && client.may_move();
-            if !client.is_moving {
-                env.host.set_reading(under_way.socket, client.is_reading());
-            }
-            client.is_moving
-        });
-    }
-
-    /// Sends off those that are ready. The shard must be one that may take a ticket.
-    pub fn send_ready(&mut self, clients: &mut Clients, inbox: &mut Inbox, env: &mut Env<impl Host>) {
-        self.give_up_stuck(clients, env);
-        self.0.retain(|&Move { socket, to, among, .. }| {
-            if !(clients[socket].is_at_rest() && env.host.is_quiet(socket)) {
+    /// Ends a turn: sends off those that are ready, and reads those again that cannot move after all.
+    pub fn advance(&mut self, clients: &mut Clients, inbox: &mut Inbox, env: &mut Env<impl Host>) {
+        self.departures.retain(|departure| {
+            let socket = departure.socket;
+            let Some(client) = clients.get(socket).filter(|client| client.id == departure.client) else {
+                return false;
+            };
+            let may_move = env.now.moment < departure.deadline && client.may_move();
+            if may_move && !(client.is_at_rest() && env.host.is_quiet(socket)) {
                 return true;
             }
-            let claim = env.shared.sequencer.claim(to);
-            let stamp = env.shared.sequencer.take_ticket(env.now.unix_ms(), Advance::Stay, || true);
-            let turn = stamp.map(|stamp| {
-                let mut client = clients.take(socket);
-                (client.is_moving, client.placed_among) = (false, among);
-                (stamp, Step::Admit(Traveller { socket: env.host.detach(socket), client }))
-            });
-            inbox.send(to, JobMessage::Turn { claim, turn }, env);
-            stamp.is_none()
+            if !(may_move && departure.depart(clients, inbox, env)) {
+                clients[socket].is_moving = false;
+                env.host.set_reading(socket, clients[socket].is_reading());
+            }
+            false
         });
+    }
+
+    pub fn handle_arrival(&mut self, traveller: Traveller, clients: &mut Clients, env: &mut Env<impl Host>) {
+        self.arrivals.push(traveller);
+        self.admit_arrivals(clients, env);
+    }
+
+    /// One that has come from a shard which has left a barrier waits until this one has too.
+    pub fn admit_arrivals(&mut self, clients: &mut Clients, env: &mut Env<impl Host>) {
+        if !env.is_at_barrier {
+            self.arrivals.drain(..).for_each(|traveller| traveller.arrive(clients, env));
+        }
+    }
+}
+
+impl Departure {
+    /// Returns false if a barrier is under way.
+    fn depart(&self, clients: &mut Clients, inbox: &mut Inbox, env: &mut Env<impl Host>) -> bool {
+        if env.is_at_barrier {
+            return false;
+        }
+        let claim = env.shared.sequencer.claim(self.to);
+        if env.shared.sequencer.take_ticket(env.now.unix_ms(), Advance::Stay, || true).is_none() {
+            inbox.send(self.to, JobMessage::Turn { claim, turn: None }, env);
+            return false;
+        }
+        let mut client = clients.take(self.socket);
+        (client.is_moving, client.placed_among) = (false, self.among);
+        let traveller = Traveller { socket: env.host.detach(self.socket), client };
+        env.host.post(self.to, Message::arrival(claim, traveller));
+        true
     }
 }
 
 impl Traveller {
-    pub fn arrive(self, clients: &mut Clients, env: &mut Env<impl Host>) {
+    fn arrive(self, clients: &mut Clients, env: &mut Env<impl Host>) {
         let (socket, mut client) = (env.host.attach(self.socket), self.client);
         let recipient = &mut client.client_state_mut().modes.recipient;
         (recipient.shard, recipient.socket) = (env.id, socket);

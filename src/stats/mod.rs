@@ -9,6 +9,6 @@ pub use incidents::{Incidents, Reason, Record, Refused, SPIKE_EVENTS, SlowComman
 pub use monitor::{Monitor, MonitorLease};
 pub use report::{
     CallCounts, ClientKind, ClientRow, ClientTotals, CommandStats, HeldReport, Latencies, Report, Stats,
-    new_latencies,
+    new_latencies, record_latency,
 };
 pub use timing::{Mark, Stopwatch, Timings};

@@ -16,8 +16,15 @@ use crate::store::KeyStats;
 /// In microseconds.
 pub type Latencies = Histogram<u64>;
 
+/// It grows only as far as its longest time, as every barrier copies it.
 pub fn new_latencies() -> Latencies {
-    Histogram::new_with_max(3_600_000_000, 2).expect("the bounds are valid")
+    Histogram::new(2).expect("two digits are within its range")
+}
+
+#[inline]
+pub fn record_latency(latencies: &mut Latencies, micros: u64, count: u64) {
+    const LONGEST: u64 = 3_600_000_000;
+    latencies.record_n(micros.min(LONGEST), count).expect("it grows as needed");
 }
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -132,3 +132,25 @@ fn a_dense_hyperloglog_replicates_only_what_changes_and_keeps_its_deadline() {
     replica.check("PFCOUNT h", "21");
     replica.check("EXPIRETIME h", "99999999999");
 }
+
+#[test]
+fn a_remembered_count_goes_with_any_change_of_its_key() {
+    let primary = Server::start(2);
+    let replica = primary.replica(3);
+    let mut client = primary.client();
+    for (change, expected) in [
+        ("PFADD h a b", "2"),
+        ("PFADD h c", "3"),
+        ("PFADD other x; RENAME other h", "1"),
+        ("PFADD other x y; COPY other h REPLACE", "2"),
+        ("PFADD more p q; PFMERGE h more", "4"),
+        ("PFDEBUG TODENSE h; PFCOUNT h; PFADD h z", "5"),
+        ("SELECT 1; PFADD h a; PFCOUNT h; SELECT 0; SWAPDB 0 1", "1"),
+        ("FLUSHDB; SWAPDB 0 1", "5"),
+        ("PEXPIREAT h 1; PFADD h a b", "2"),
+    ] {
+        client.pipeline(change.split("; "));
+        client.check("WAIT 1 0", "1");
+        [&primary, &replica].into_iter().for_each(|server| server.check("PFCOUNT h", expected));
+    }
+}

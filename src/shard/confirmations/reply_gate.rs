@@ -15,7 +15,7 @@ use crate::shard::batch::Dependent;
 use crate::shard::clients::{Client, Clients, Hold, Holds, Verdict};
 use crate::shard::env::Env;
 use crate::shard::host::Host;
-use crate::stats::{Latencies, SpikeEvent, new_latencies};
+use crate::stats::{Latencies, SpikeEvent, new_latencies, record_latency};
 use crate::store::Pop;
 
 const TIMED_OUT: Error = Error::coded(
@@ -277,7 +277,7 @@ impl ReplyGate {
     #[inline]
     pub fn note_time_held(&mut self, since: Moment, replies: usize, env: &Env<impl Host>) {
         let micros = env.now.moment.since(since).as_micros() as u64;
-        self.latencies.saturating_record_n(micros, replies as u64);
+        record_latency(&mut self.latencies, micros, replies as u64);
         if micros.saturating_mul(1000) >= env.server.config.monitoring.spike_nanos() {
             env.server.incidents.add_spike(
                 SpikeEvent::HeldReply,

@@ -10,7 +10,7 @@ use crate::replication::{Need, Replica, Waiter, Waiters};
 use crate::shard::clients::{Client, Clients, State};
 use crate::shard::env::Env;
 use crate::shard::host::Host;
-use crate::stats::{Latencies, new_latencies};
+use crate::stats::{Latencies, new_latencies, record_latency};
 
 pub struct WaitCommands {
     waiters: Waiters,
@@ -80,7 +80,7 @@ impl WaitCommands {
             need;
         let replicas = server.copies(need, position);
         if replicas >= needed && !matches!(need, Need::SyncedHere { .. }) {
-            self.latencies.saturating_record(0);
+            record_latency(&mut self.latencies, 0, 1);
             if !muted {
                 write_confirmations(
                     &mut client.reply(),
@@ -222,7 +222,7 @@ impl WaitCommands {
         let client = &mut clients[socket];
         let State::OnCopies { waiter, muted } = client.state else { return };
         self.waiters.remove(&waiter);
-        self.latencies.saturating_record(env.now.moment.since(waiter.since).as_micros() as u64);
+        record_latency(&mut self.latencies, env.now.moment.since(waiter.since).as_micros() as u64, 1);
         let mut reply = client.reply();
         match count(waiter.position) {
             _ if muted => {}

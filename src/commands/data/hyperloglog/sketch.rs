@@ -4,8 +4,6 @@
 //! little-endian, whose top bit marks it as stale. The dense form then has six bits for each register,
 //! lowest bits first.
 
-use std::ops::Range;
-
 use super::estimate::{Histogram, cardinality};
 use super::sparse::{self, Run};
 
@@ -47,6 +45,12 @@ impl Observation {
 fn unpack(group: &[u8]) -> [u8; 4] {
     let bits = u32::from_le_bytes([group[0], group[1], group[2], 0]);
     [0, 6, 12, 18].map(|shift| (bits >> shift) as u8 & 0x3f)
+}
+
+fn unpack_eight(&[a, b, c, d, e, f]: &[u8; 6]) -> [u8; 8] {
+    let halves = u64::from_le_bytes([a, b, c, 0, d, e, f, 0]);
+    let pairs = halves & 0x0000_0fff_0000_0fff | (halves & 0x00ff_f000_00ff_f000) << 4;
+    (pairs & 0x003f_003f_003f_003f | (pairs & 0x0fc0_0fc0_0fc0_0fc0) << 2).to_le_bytes()
 }
 
 fn pack(registers: &[u8]) -> [u8; 3] {
@@ -98,18 +102,25 @@ impl<Bytes: AsRef<[u8]>> Sketch<Bytes> {
         Sketch(bytes)
     }
 
-    fn for_each_run(&self, mut visit: impl FnMut(Range<usize>, u8)) -> Result<(), Corrupt> {
+    pub fn merge_into(&self, registers: &mut Registers) -> Result<(), Corrupt> {
         if !self.is_dense() {
-            return sparse::for_each_run(self.bytes(), visit);
+            return sparse::for_each_run(self.bytes(), |run, value| {
+                if value > 0 {
+                    registers[run].iter_mut().for_each(|most| *most = value.max(*most));
+                }
+            });
         }
-        for (group, first) in self.bytes()[HEADER_LEN..].chunks_exact(3).zip((0..).step_by(4)) {
-            (first..).zip(unpack(group)).for_each(|(register, value)| visit(register..register + 1, value));
+        // In blocks, whose greater values are then picked many at a time.
+        let blocks = self.bytes()[HEADER_LEN..].as_chunks::<192>().0;
+        for (block, merged) in blocks.iter().zip(registers.as_chunks_mut::<256>().0) {
+            let mut values = [[0; 8]; 32];
+            values
+                .iter_mut()
+                .zip(block.as_chunks().0)
+                .for_each(|(values, bytes)| *values = unpack_eight(bytes));
+            merged.iter_mut().zip(values.as_flattened()).for_each(|(most, &value)| *most = value.max(*most));
         }
         Ok(())
-    }
-
-    pub fn merge_into(&self, registers: &mut Registers) -> Result<(), Corrupt> {
-        self.for_each_run(|run, value| registers[run].iter_mut().for_each(|most| *most = value.max(*most)))
     }
 
     pub fn registers(&self) -> Result<Registers, Corrupt> {
@@ -127,7 +138,7 @@ impl<Bytes: AsRef<[u8]>> Sketch<Bytes> {
             return Ok(count_groups(self.bytes()[HEADER_LEN..].chunks_exact(3).map(unpack)));
         }
         let mut histogram: Histogram = [0; _];
-        self.for_each_run(|run, value| histogram[usize::from(value)] += run.len() as u32)?;
+        sparse::for_each_run(self.bytes(), |run, value| histogram[usize::from(value)] += run.len() as u32)?;
         Ok(cardinality(&histogram))
     }
 
