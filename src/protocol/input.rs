@@ -13,6 +13,10 @@ pub struct Input<const KEPT: usize> {
     peak: usize,
     /// The server chose to read ahead, so a flood of pipelines must not cost the keys their room.
     room: Exempt,
+    /// Whether bytes have been taken from the present room.
+    is_lent: bool,
+    /// The room that it has outgrown, which the bytes last taken keep allocated. They have gone by the next `take`.
+    outgrown: Exempt,
 }
 
 /// These bytes keep all of a burst's room allocated, so that stays exempt for as long.
@@ -31,7 +35,10 @@ impl<const KEPT: usize> Input<KEPT> {
     #[inline]
     pub fn put(&mut self, bytes: &[u8]) {
         if !self.bytes.try_reclaim(bytes.len()) {
-            self.move_to_room_for(self.bytes.len() + bytes.len().max(self.bytes.len()));
+            let old_room = self.move_to_room_for(self.bytes.len() + bytes.len().max(self.bytes.len()));
+            if std::mem::take(&mut self.is_lent) {
+                self.outgrown = old_room;
+            }
         }
         self.bytes.extend_from_slice(bytes);
         self.peak = self.peak.max(self.bytes.len());
@@ -46,9 +53,10 @@ impl<const KEPT: usize> Input<KEPT> {
     #[inline]
     pub fn take(&mut self, len: usize) -> Bytes {
         let taken = self.bytes.split_to(len).freeze();
+        (self.is_lent, self.outgrown) = (true, Exempt::default());
         if self.peak > KEPT && self.bytes.len() < self.peak / 8 {
             let _room = self.move_to_room_for(self.bytes.len());
-            self.peak = self.bytes.len();
+            (self.peak, self.is_lent) = (self.bytes.len(), false);
             return Bytes::from_owner(LastOfBurst { bytes: taken, _room });
         }
         taken
