@@ -7,7 +7,7 @@ use super::quorum::{Verdict, Voice, judge};
 use super::scene::Scene;
 use super::{Duty, Epoch, Stance, Status};
 use crate::base::time::{Moment, UnixMs};
-use crate::base::{MemberId, Position};
+use crate::base::{Id, MemberId, Position};
 
 pub struct Takeover {
     pub epoch: Epoch,
@@ -16,6 +16,8 @@ pub struct Takeover {
     progressed_at: Moment,
     /// Whether this member itself has been sealed.
     has_begun: bool,
+    /// The run that it has last fetched from.
+    source: Option<Id>,
     pub duty: Duty,
 }
 
@@ -26,7 +28,15 @@ pub enum Outcome {
 
 impl Takeover {
     pub fn new(epoch: Epoch, is_forced: bool, now: Moment) -> Takeover {
-        Takeover { epoch, is_forced, since: now, progressed_at: now, has_begun: false, duty: Duty::Wait }
+        Takeover {
+            epoch,
+            is_forced,
+            since: now,
+            progressed_at: now,
+            has_begun: false,
+            source: None,
+            duty: Duty::Wait,
+        }
     }
 
     pub fn since(&self) -> Moment {
@@ -68,7 +78,11 @@ impl Takeover {
         let rank = |position: &Position| record.id.rank(position);
         let best = sealed.iter().max_by_key(|status| (rank(&status.position), status.member()));
         if let Some(best) = best.filter(|best| rank(&best.position) > rank(&view.position)) {
-            self.duty = Duty::Fetch { source: best.seat.address.clone(), position: best.position.clone() };
+            // A link to a host that has lost power can look alive for long, so it starts again with a new one.
+            self.duty = match self.source.replace(best.run).is_some_and(|run| run != best.run) {
+                true => Duty::Wait,
+                false => Duty::Fetch { source: best.seat.address.clone(), position: best.position.clone() },
+            };
             return None;
         }
         match verdict {

@@ -31,6 +31,7 @@ fn a_planned_switch_keeps_even_unconfirmed_writes_and_closes_the_old_connections
     let group = Group::start(3, "--sync-replicas 0");
     let (mut client, mut blocked) = (group[0].client(), group[0].client());
     blocked.send("BLPOP queue 0");
+    group[0].await_info("blocked_clients", "1");
     let mut requests = vec!["INCR counter".to_string(); 500];
     requests.push(format!("FAILOVER TO 127.0.0.1 {}", group[2].port));
     assert_eq!(client.pipeline(requests).last().unwrap().to_string(), "OK");
