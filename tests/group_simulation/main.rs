@@ -141,3 +141,10 @@ fn each_rule_has_a_planted_fault_that_is_found() {
     }
     assert_eq!(missed, []);
 }
+
+#[test]
+fn a_takeover_outlives_a_power_loss_of_the_member_that_it_fetches_from() {
+    let Report { reached, violation } = scenario::run(Kind::EtcdLoss, 26801, None);
+    assert!(violation.is_none(), "{violation:?}");
+    assert!(reached["fetch before leading"] >= 2, "the seed no longer plays that out");
+}
