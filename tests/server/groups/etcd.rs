@@ -119,11 +119,7 @@ fn a_restored_etcd_does_not_let_a_stale_voter_take_over() {
     let only_voter_is_the_second = group.etcd.snapshot();
     group.add("");
     // Without this, and with the newcomer below, it is the case that docs/guarantees.md rules out.
-    eventually("the second has stored the third", || {
-        let stored = std::fs::read_to_string(group[1].path("quorate-member")).unwrap();
-        let stored: serde_json::Value = serde_json::from_str(&stored).unwrap();
-        stored["membership"]["record"]["reign"]["terms"]["voters"].as_array().unwrap().len() == 2
-    });
+    group.await_stored_voters(1, 2);
     group.await_voters(0, 2);
     group[1].process.kill();
     group.await_voters(0, 1);

@@ -28,7 +28,21 @@ impl Group {
         group[0].await_info("group_primary_up", "1");
         (1..size).for_each(|_| _ = group.add(""));
         group.await_voters(0, size - 1);
+        (0..size).for_each(|member| group.await_stored_voters(member, size - 1));
         group
+    }
+
+    /// The primary is the first to know of a voter. Until others do, they would rightly wait for it if it died.
+    #[track_caller]
+    pub fn await_stored_voters(&self, member: usize, count: usize) {
+        self[member].await_info("group_voters", &count.to_string());
+        poll(|| {
+            // One that stores nothing has no file.
+            let Ok(file) = std::fs::read(self[member].path("quorate-member")) else { return Ok(()) };
+            let file: serde_json::Value = serde_json::from_slice(&file).unwrap();
+            let voters = file["membership"]["record"]["reign"]["terms"]["voters"].as_array().map(Vec::len);
+            if voters == Some(count) { Ok(()) } else { Err(voters) }
+        })
     }
 
     pub fn unfounded(etcd: Etcd, options: &str) -> Group {
