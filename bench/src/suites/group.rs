@@ -72,7 +72,9 @@ impl Options {
         let [clients, peers] = [(); 2].map(|()| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)));
         let [clients, peers] =
             [clients?.local_addr()?, peers?.local_addr()?].map(|address| format!("http://{address}"));
-        let mut command = Command::new(&self.etcd);
+        let missing = || format!("cannot run {}: name etcd with --etcd", self.etcd.display());
+        // It runs in another directory.
+        let mut command = Command::new(std::path::absolute(which::which(&self.etcd).with_context(missing)?)?);
         command.args([
             "--listen-client-urls",
             &clients,
@@ -82,8 +84,7 @@ impl Options {
             &peers,
         ]);
         let child = command.current_dir(&dir).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
-        let child =
-            child.with_context(|| format!("cannot run {}: name etcd with --etcd", self.etcd.display()))?;
+        let child = child.with_context(missing)?;
         Ok(((Process(child), dir), clients))
     }
 }

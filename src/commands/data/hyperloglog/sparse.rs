@@ -38,10 +38,7 @@ impl Run {
 
 /// Each run of a whole value, with the offsets of its code. A code that is cut short reads as padded.
 pub fn runs(bytes: &[u8]) -> impl Iterator<Item = (Range<usize>, Run)> {
-    runs_from(bytes, HEADER_LEN)
-}
-
-fn runs_from(bytes: &[u8], mut end: usize) -> impl Iterator<Item = (Range<usize>, Run)> {
+    let mut end = HEADER_LEN;
     std::iter::from_fn(move || {
         let (start, code) = (end, *bytes.get(end)?);
         end += 1;
@@ -75,35 +72,12 @@ pub fn encode(registers: &Registers, mut out: Vec<u8>) -> Option<Vec<u8>> {
     Some(out)
 }
 
-/// A code close ahead of the register, and how many registers lie between that code's first and it.
-fn approach(bytes: &[u8], register: usize) -> (usize, usize) {
-    const EACH: u64 = u64::MAX / 0xff;
-    let (mut at, mut before) = (HEADER_LEN, register);
-    while let Some(&codes) = bytes[at..].first_chunk::<8>() {
-        let word = u64::from_le_bytes(codes);
-        let (values, long_runs) = (word >> 7 & EACH, word >> 6 & !(word >> 7) & EACH);
-        let (len, covered) = if long_runs == 0 {
-            let lens = (word & (EACH * 0x3f) & !(values * 0x3c)).to_le_bytes();
-            (8, lens.into_iter().map(usize::from).sum::<usize>() + 8)
-        } else {
-            let (span, run) = runs_from(bytes, at).next().expect("there are eight bytes more");
-            (span.len(), run.len)
-        };
-        if covered >= before {
-            break;
-        }
-        (at, before) = (at + len, before - covered);
-    }
-    (at, before)
-}
-
 /// The codes to replace, and their replacement.
 pub type Rewrite = (Range<usize>, Vec<u8>);
 
 /// What raises that register to `value`, if it is lower. `value` is at most `MAX_VALUE`.
 pub fn raising(bytes: &[u8], register: usize, value: u8) -> Result<Option<Rewrite>, Corrupt> {
-    let (start, mut before) = approach(bytes, register);
-    let (mut runs, mut previous) = (runs_from(bytes, start), None);
+    let (mut runs, mut previous, mut before) = (runs(bytes), None, register);
     let (mut span, old) = loop {
         let (span, run) = runs.next().ok_or(Corrupt)?;
         if before < run.len {
