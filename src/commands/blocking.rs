@@ -1,13 +1,14 @@
 //! What blocking commands share. One that finds nothing calls `block`, and is simply run again, in the
 //! batch of whichever write gives one of its keys something to take.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::admin::access::authorize_retry;
 use super::{ClientState, Command, Context, DataCall, Error, Next, Outcome};
 use crate::base::time::UnixMs;
 use crate::protocol::{Args, Output, Protocol, Reply, Words, parse_double, parse_integer};
-use crate::store::{Attempt, Blocked, Entry, Notice, Retry, WakeOn};
+use crate::store::{Attempt, Blocked, Entry, News, Retry, WakeOn};
 
 /// `None` is no limit.
 pub type Timeout = Option<Duration>;
@@ -59,39 +60,35 @@ impl Context<'_> {
         &mut self,
         block: Block,
         command: &'static Command,
+        args: Args,
         client: &ClientState,
         protocol: Protocol,
     ) -> Next {
         let (recipient, user) = (client.modes.recipient, client.session.login.user().map(|user| user.id));
         let retry = Retry { command: command.name, args: block.args, db: self.keys.db, protocol, user };
-        let blocked = self.keys.global_mut().blocked.add(recipient, retry, block.keys, block.wake_on);
+        let blocked = Arc::new(Blocked::new(recipient, retry, block.wake_on, command.spans_slots(args)));
+        block.keys.args().for_each(|key| self.keys.block_on(key, &blocked));
         Next::Block { blocked, timeout: block.timeout }
     }
 
     /// Serves the connections that the last command has made ready, before any other command runs.
     #[inline]
     pub fn serve_blocked(&mut self) {
-        if self.keys.is_whole() && self.keys.global().blocked.has_ready() {
+        if self.keys.has_ready_keys() {
             self.serve_ready_keys();
         }
     }
 
     fn serve_ready_keys(&mut self) {
-        self.keys.global_mut().clear_departed(&self.server.departures);
-        while let Some((db, key)) = self.keys.global_mut().blocked.take_ready() {
+        while let Some((db, key)) = self.keys.take_ready_key() {
             self.keys.db = db;
-            let mut previous = None;
+            let mut place = 0;
             loop {
                 let kind = self.keys.peek(&key).and_then(Entry::any_collection).map(|value| value.kind());
-                let Some(blocked) =
-                    self.keys.global().blocked.next_in_queue(db, &key, kind.is_some(), previous.as_deref())
-                else {
-                    break;
-                };
+                let Some(blocked) = self.keys.next_in_queue(&key, kind.is_some(), &mut place) else { break };
                 if !matches!(blocked.wake_on, WakeOn::Type(wanted) if kind != Some(wanted)) {
                     self.retry(&blocked);
                 }
-                previous = Some(blocked);
             }
         }
         self.seal_notices();
@@ -127,8 +124,8 @@ impl Context<'_> {
             Attempt::Served => {}
         }
         let wrote_at = self.batch_context.writes_at.filter(|_| self.keys.changes() > changes_before);
-        self.keys.global_mut().blocked.remove(blocked);
+
         let pop = self.keys.take_pop();
-        self.keys.leave_notice(blocked.recipient, Notice::Served { reply: output, wrote_at, pop });
+        self.keys.leave_notice(blocked.recipient, News::Served { reply: output, wrote_at, pop });
     }
 }

@@ -91,6 +91,8 @@ pub enum Next {
     #[default]
     Continue,
     Close,
+    /// The command has changed nothing and has no reply, as it needs more slices. It is to be read again.
+    Again,
     /// Block, and reply with the count of copies.
     Wait {
         need: Need,

@@ -7,13 +7,14 @@ use bytes::Bytes;
 use super::admin::psync::ReplconfOptions;
 use super::admin::sentinel;
 use super::connection::transaction::{Transaction, WatchedKeys};
+use super::scripting::ScriptHabits;
 use super::{Command, Error, Flags, Handler, Origin, Outcome, Reach, Refusal};
 use crate::access::Session;
 use crate::base::time::Now;
 use crate::control::ServerState;
 use crate::protocol::{Args, Protocol};
 use crate::stats::{ClientKind, ClientRow, ClientTotals, MonitorLease};
-use crate::store::{Departure, Placement, Recipient, ShardSet, Topic};
+use crate::store::{Placement, Recipient, ShardSet, Topic};
 
 pub struct ClientState {
     pub session: Session,
@@ -36,6 +37,7 @@ pub struct ClientModes {
     pub(super) has_slow_part: bool,
     /// `maxclients` leaves no room for it, so it may only show itself to be another server's link.
     pub has_no_seat: bool,
+    pub scripts: ScriptHabits,
 }
 
 /// What a command, or all those of a transaction, need from their batch.
@@ -44,6 +46,10 @@ pub struct Demand {
     pub shards: ShardSet,
     pub flags: Flags,
     pub barrier: bool,
+    /// Whether its replies have to fit in among messages, as a subscriber's do.
+    pub hears_notices: bool,
+    /// Whether it is likely to compute for long.
+    pub is_heavy: bool,
 }
 
 impl Demand {
@@ -54,13 +60,32 @@ impl Demand {
     }
 
     pub(super) fn add(&mut self, command: &Command, args: Args, placement: Placement) {
-        if command.reach == Reach::AllShards {
+        // A transaction cannot be undone, so a script in it must not stray.
+        if command.reach == Reach::AllShards || command.runs_script() {
             self.shards = placement.all();
         } else {
             command.keys_in(args).for_each(|key| self.shards |= ShardSet::of(placement.shard_of(key)));
         }
-        self.flags |= command.flags;
-        self.barrier |= matches!(command.handler, Some(Handler::Server(_)));
+        self.join(Demand::of(command));
+    }
+
+    #[inline]
+    fn of(command: &Command) -> Demand {
+        Demand {
+            flags: command.flags,
+            barrier: matches!(command.handler, Some(Handler::Server(_))),
+            hears_notices: command.flags.contains(Flags::PUBSUB | Flags::WHILE_SUBSCRIBED),
+            ..Demand::default()
+        }
+    }
+
+    #[inline]
+    pub fn join(&mut self, other: Demand) {
+        self.shards |= other.shards;
+        self.flags |= other.flags;
+        self.barrier |= other.barrier;
+        self.hears_notices |= other.hears_notices;
+        self.is_heavy |= other.is_heavy;
     }
 }
 
@@ -107,7 +132,7 @@ impl ClientModes {
         (self.transaction, self.watching, self.monitor) = (None, None, None);
         for topic in [Topic::Channel, Topic::Pattern, Topic::ShardChannel] {
             for name in std::mem::take(&mut self.subscriptions[topic as usize]) {
-                server.departures.push(Departure::Subscriber(self.recipient, topic, name));
+                server.departures.push((self.recipient, topic, name));
             }
         }
     }
@@ -185,11 +210,7 @@ impl ClientState {
                     self.modes.watching.as_ref().map_or_else(ShardSet::default, |watching| watching.shards);
                 Demand { shards: transaction.demand.shards | watched, ..transaction.demand }
             }
-            _ => Demand {
-                shards: ShardSet::default(),
-                flags: command.flags,
-                barrier: matches!(command.handler, Some(Handler::Server(_))),
-            },
+            _ => Demand::of(command),
         }
     }
 }

@@ -13,7 +13,7 @@ use crate::base::time::{Moment, Now};
 use crate::control::{Admission, Directive, ServerState};
 use crate::protocol::{Args, Reply};
 use crate::stats::{CommandStats, Mark, Report};
-use crate::store::{Keyspace, ShardId};
+use crate::store::{Keyspace, ShardId, ShardSet};
 
 /// What a shard keeps for its commands from one batch to the next.
 pub struct CommandScratch {
@@ -50,6 +50,8 @@ pub struct BatchContext {
     pub tracks_reads: bool,
     /// No reply needs to be held for a write up to here.
     pub released: Offset,
+    /// Those that serving a blocked command with keys in several slots may take.
+    pub linked_shards: ShardSet,
 }
 
 /// Who called a command.
@@ -91,7 +93,7 @@ impl Context<'_> {
         let mut block = None;
         let protocol = reply.protocol;
         let next = self.dispatch(command, args, reply, client, Origin::Client, Some(&mut block))?;
-        Ok(block.map_or(next, |block| self.register(block, command, client, protocol)))
+        Ok(block.map_or(next, |block| self.register(block, command, args, client, protocol)))
     }
 
     /// Runs a command inside a transaction or a script, where nothing blocks.
@@ -218,9 +220,7 @@ impl Context<'_> {
         if self.server.is_monitored() && command.runs_script() {
             trace.show(client);
         }
-        if self.keys.is_whole() {
-            self.keys.global_mut().clear_departed(&self.server.departures);
-        }
+
         (self.keys.db, self.keys.touches) = (client.session.db, !client.session.no_touch);
         if let Some(Handler::Compound(_)) = command.handler {
             self.note_dependence(command, args);
@@ -247,6 +247,9 @@ impl Context<'_> {
             }),
             _ => self.call_data(command, args, reply, block),
         };
+        if let Next::Again = next {
+            return Ok(next);
+        }
         if let Some(Handler::Server(_)) = command.handler
             && !client.refresh_login(&self.server.config.access.users)
         {

@@ -20,8 +20,8 @@ pub const COMMANDS: &[Command] = &[
     compound("unsubscribe", -1, |call| unsubscribe(call, Topic::Channel), SUBSCRIBING, &[], "Stops listening to these channels, or to all."),
     compound("punsubscribe", -1, |call| unsubscribe(call, Topic::Pattern), SUBSCRIBING, &[], "Stops listening to these patterns, or to all."),
     compound("sunsubscribe", -1, |call| unsubscribe(call, Topic::ShardChannel), SUBSCRIBING, &[every(1, "not_key")], "Stops listening to these shard channels, or to all.").all_shards(),
-    compound("publish", 3, |call| publish(call, false), PUBLISHING, &[], "Sends a message to a channel, on replicas too."),
-    compound("spublish", 3, |call| publish(call, true), PUBLISHING, &[key(1, "not_key")], "Sends a message to a shard channel.").all_shards(),
+    compound("publish", 3, |call| publish(call, false), PUBLISHING, &[], "Sends a message to a channel, on replicas too.").any_shard(),
+    compound("spublish", 3, |call| publish(call, true), PUBLISHING, &[key(1, "not_key")], "Sends a message to a shard channel."),
     family("pubsub", &[
         compound("pubsub|channels", -2, |call| channels(call, Topic::Channel), ASKING, &[], "Lists the channels that have subscribers."),
         compound("pubsub|shardchannels", -2, |call| channels(call, Topic::ShardChannel), ASKING, &[], "Lists the shard channels that have subscribers."),
@@ -39,7 +39,7 @@ fn subscribe(call: &mut CompoundCall, topic: Topic) -> Outcome {
     for name in call.args.map(Bytes::copy_from_slice) {
         let modes = &mut call.client.modes;
         if modes.subscriptions[topic as usize].insert(name.clone()) {
-            call.context.keys.global_mut().channels.subscribe(topic, name.clone(), modes.recipient);
+            call.context.keys.registry_mut().channels.subscribe(topic, name.clone(), modes.recipient);
         }
         confirm(call, topic, Some(&name));
     }
@@ -57,7 +57,7 @@ fn unsubscribe(call: &mut CompoundCall, topic: Topic) -> Outcome {
     for name in names {
         let modes = &mut call.client.modes;
         if modes.subscriptions[topic as usize].remove(&name) {
-            call.context.keys.global_mut().channels.unsubscribe(topic, &name, modes.recipient);
+            call.context.keys.registry_mut().channels.unsubscribe(topic, &name, modes.recipient);
         }
         confirm(call, topic, Some(&name));
     }
@@ -102,7 +102,7 @@ fn channels(call: &mut CompoundCall, topic: Topic) -> Outcome {
     if !call.args.is_empty() {
         return Err(Error::subcommand_syntax(call.command));
     }
-    let names = call.context.keys.global().channels.names(topic);
+    let names = call.context.keys.registry().channels.names(topic);
     call.reply.bulks(names.filter(|name| pattern.matches(name)).collect::<Vec<_>>());
     Ok(())
 }
@@ -111,12 +111,12 @@ fn numsub(call: &mut CompoundCall, topic: Topic) -> Outcome {
     call.reply.array(call.args.len() * 2);
     for name in call.args {
         call.reply.bulk(name);
-        call.reply.count(call.context.keys.global().channels.subscribers(topic, name));
+        call.reply.count(call.context.keys.registry().channels.subscribers(topic, name));
     }
     Ok(())
 }
 
 fn numpat(call: &mut CompoundCall) -> Outcome {
-    call.reply.count(call.context.keys.global().channels.names(Topic::Pattern).len());
+    call.reply.count(call.context.keys.registry().channels.names(Topic::Pattern).len());
     Ok(())
 }

@@ -86,6 +86,11 @@ impl Command {
         Command { reach: Reach::EachKey(merge), ..self }
     }
 
+    /// For a command that needs a place in the order, but no slice besides those of its keys.
+    pub(super) const fn any_shard(self) -> Command {
+        Command { reach: Reach::Keys, ..self }
+    }
+
     /// For a command that may touch keys besides those that it names.
     pub(super) const fn all_shards(self) -> Command {
         Command { reach: Reach::AllShards, ..self }

@@ -7,6 +7,7 @@ use super::repeats::HARMLESS_KEYS;
 use super::{CompoundCall, DataCall, Error, Outcome, ServerCall, SessionCall};
 use crate::control::{Admission, Fitness, ServerState};
 use crate::protocol::{Args, parse_integer};
+use crate::store::slot_of;
 
 #[derive(Clone, Copy)]
 pub struct Command {
@@ -157,6 +158,16 @@ impl Command {
     pub fn keys_in<'a>(&self, args: Args<'a>) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         let name_words = self.name_words;
         self.keys.iter().flat_map(move |spec| spec.indexes(args, name_words)).map(move |index| args.at(index))
+    }
+
+    #[inline]
+    pub fn is_data(&self) -> bool {
+        matches!(self.handler, Some(Handler::Data(_)))
+    }
+
+    pub fn spans_slots(&self, args: Args) -> bool {
+        let mut slots = self.keys_in(args).map(slot_of);
+        slots.next().is_some_and(|first| slots.any(|slot| slot != first))
     }
 
     /// How many arguments go with each key, if it can run once for each.

@@ -33,8 +33,7 @@ pub struct Loader {
 impl Loader {
     pub fn new(shards: usize, hasher: &KeyHasher, thresholds: Thresholds, now: UnixMs) -> Loader {
         let slices = (0..shards).map(|_| Some(Box::new(Slice::new(hasher.clone())))).collect();
-        let (space, rules) =
-            (Workspace { slices, ..Workspace::default() }, Rules { thresholds, ..Rules::default() });
+        let (space, rules) = (Workspace::new(slices), Rules { thresholds, ..Rules::default() });
         Loader {
             space,
             rules,

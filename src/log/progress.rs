@@ -134,8 +134,7 @@ impl LogProgress {
     }
 
     fn shards_where(&self, holds: impl Fn(&Lane) -> bool) -> ShardSet {
-        let found = self.lanes.iter().enumerate().filter(|(_, lane)| holds(lane));
-        found.fold(ShardSet::default(), |set, (shard, _)| set | ShardSet::of(shard))
+        (0..self.lanes.len()).filter(|&shard| holds(&self.lanes[shard])).collect()
     }
 
     pub fn add_bytes(&self, bytes: usize) {

@@ -5,9 +5,11 @@
 //! pass through the same batches in the same order, with no lock and no further round between shards.
 
 mod blocked_slots;
+mod open_tickets;
 mod sequencer;
 mod ticket_queue;
 
 pub use blocked_slots::{BlockedSlots, BlockedSlotsGuard};
+pub use open_tickets::OpenTickets;
 pub use sequencer::{Advance, Claim, Sequencer, Stamp, Ticket};
 pub use ticket_queue::TicketQueue;

@@ -24,7 +24,7 @@ const _: () = assert!(AtomicCell::<Option<Box<Slice>>>::is_lock_free());
 
 /// A place in the order. Its upper bits are the batch's time, which runs backwards only at a barrier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ticket(u64);
+pub struct Ticket(pub(super) u64);
 
 impl Ticket {
     pub fn first_at(time: UnixMs) -> Ticket {

@@ -38,9 +38,9 @@ impl<Step> TicketQueue<Step> {
         }
     }
 
-    pub fn pop_ready(&mut self, may_take: impl FnOnce(&Step) -> bool) -> Option<(Stamp, Step)> {
+    pub fn pop_ready(&mut self, may_take: impl FnOnce(Stamp, &Step) -> bool) -> Option<(Stamp, Step)> {
         self.waiting
-            .pop_front_if(|first| first.claims_before <= self.arrived && may_take(&first.step))
+            .pop_front_if(|first| first.claims_before <= self.arrived && may_take(first.stamp, &first.step))
             .map(|first| (first.stamp, first.step))
     }
 

@@ -9,12 +9,13 @@ use arc_swap::ArcSwapOption;
 use crossbeam_utils::CachePadded;
 
 use super::connections::ClientMemory;
+use super::notices::NoticeInbox;
 use super::reclaimer::RanOutAt;
 use super::{Host, Sample};
 use crate::base::time::{Now, UnixMs};
 use crate::base::{ClientId, Offset};
 use crate::control::{Pause, ServerState};
-use crate::order::{BlockedSlots, Sequencer};
+use crate::order::{BlockedSlots, OpenTickets, Sequencer};
 use crate::stats::Stats;
 use crate::store::{KeyHasher, Placement, ShardId, ShardSet};
 
@@ -29,6 +30,8 @@ const TOLERATED_LAG_MS: i64 = 100;
 pub struct Shared {
     pub(super) sequencer: Sequencer,
     pub(super) blocked_slots: Arc<BlockedSlots>,
+    pub(super) open_tickets: OpenTickets,
+    pub(super) notice_inboxes: Vec<NoticeInbox>,
     hasher: KeyHasher,
     last_client_id: AtomicU64,
     serving_shards: CachePadded<AtomicUsize>,
@@ -43,7 +46,9 @@ impl Shared {
     pub fn new(shards: usize, hash_seed: [u64; 4]) -> Shared {
         Shared {
             sequencer: Sequencer::new(shards),
-            blocked_slots: Arc::default(),
+            blocked_slots: Arc::new(BlockedSlots::new(Placement::new(shards))),
+            open_tickets: OpenTickets::new(shards),
+            notice_inboxes: (0..shards).map(|_| NoticeInbox::new()).collect(),
             hasher: KeyHasher::new(hash_seed),
             ran_out_at: RanOutAt::default(),
             last_client_id: AtomicU64::new(0),

@@ -18,7 +18,7 @@ use crate::control::{Directive, ServerState};
 use crate::order::Advance;
 use crate::replication::Delivery;
 use crate::replication::redis::RedisBatch;
-use crate::replication::wire::{Header, Kind};
+use crate::replication::wire::{Frame, Header, Kind};
 use crate::stats::{CommandStats, Report};
 use crate::store::{KeyStats, Keyspace, Rules, Scope, ShardId, ShardSet, Slice, Workspace};
 
@@ -45,10 +45,7 @@ impl Executor {
         let slice_of = |owner| (owner == env.id).then(|| Box::new(Slice::new(env.shared.hasher().clone())));
         Executor {
             id: env.id,
-            space: Workspace {
-                slices: (0..env.placement.shards()).map(slice_of).collect(),
-                ..Workspace::default()
-            },
+            space: Workspace::new((0..env.placement.shards()).map(slice_of).collect()),
             scratch: CommandScratch::new(seed, H::DIALER),
             server: env.server.clone(),
             rules: env.server.config.rules,
@@ -74,12 +71,6 @@ impl Executor {
         (&mut self.space, &mut self.barrier, &mut self.scratch.rng)
     }
 
-    /// Whether the batch that is about to run is to carry its keyspace events to replicas.
-    #[inline]
-    pub fn record_events(&mut self, env: &Env<impl Host>) {
-        self.space.journal.takes_events = env.server.recording && env.has_listeners();
-    }
-
     /// Holding the slices of `shards`.
     #[inline]
     pub fn in_context<T>(
@@ -89,7 +80,9 @@ impl Executor {
         io: &mut ShardIo<impl Host>,
         body: impl FnOnce(&mut Context) -> T,
     ) -> T {
-        let (BatchStamp { stamp, advance, admission }, env) = (batch_stamp, &io.env);
+        let (BatchStamp { stamp, advance, admission, linked_shards, records_events }, env) =
+            (batch_stamp, &io.env);
+        self.space.journal.takes_events = records_events;
         let (offset_before, writes_at) = match advance {
             Advance::Next => (Offset(stamp.offset.0 - 1), Some(stamp.offset)),
             // A barrier takes the next offset afterwards, if it may have written.
@@ -113,12 +106,16 @@ impl Executor {
                 writes_at,
                 tracks_reads,
                 released,
+                linked_shards,
             },
             depends_on: Offset(0),
             scratch: &mut self.scratch,
             barrier: &mut self.barrier,
             service_io: &mut || io.take_turn_in_script(),
         };
+        if context.keys.is_whole() {
+            context.keys.clear_departed(&context.server.departures);
+        }
         let result = body(&mut context);
         context.seal_notices();
         result
@@ -145,7 +142,7 @@ impl Executor {
             let client = &mut io.clients[run.socket];
             (client.client_state, client.sender.queued) = (Some(client_state), output);
             end_run(batch, run, next, &mut runner.dependents, io);
-            self.deliver_notices(io);
+            self.send_notices(io);
         }
         self.dependents = runner.dependents;
     }
@@ -185,16 +182,35 @@ impl Executor {
                 }
             }
             Work::Apply { delivery, .. } => {
-                self.apply(delivery, own, batch_stamp, io);
+                self.apply(delivery, own, batch_stamp, io, Some(part));
                 relay(delivery, own, io);
             }
             _ => unreachable!("no other work is divided"),
         }
     }
 
-    /// Puts the replies of a divided batch together.
-    pub fn merge(&mut self, batch: &Batch, parts: &mut [Part], io: &mut ShardIo<impl Host>) {
+    /// Ends a job that was divided among `shards`.
+    pub fn merge(&mut self, work: &Work, shards: ShardSet, parts: &mut [Part], io: &mut ShardIo<impl Host>) {
+        let mut notices = Vec::new();
+        shards.iter().for_each(|shard| notices.append(&mut parts[shard].notices));
+        notices.sort_by_key(|&(place, _)| place);
+        if let Work::Commands(batch) = work {
+            self.merge_replies(batch, parts, io);
+            notices.retain(|&((op, _), _)| batch.has_run(op as usize));
+        }
+        shards.iter().for_each(|shard| parts[shard].clear());
+        io.send_notices(notices.into_iter().map(|(_, notice)| notice));
+    }
+
+    fn merge_replies(&mut self, batch: &Batch, parts: &mut [Part], io: &mut ShardIo<impl Host>) {
         for run in batch.runs() {
+            if let Some(home) = run.home() {
+                let client = &mut io.clients[run.socket];
+                let mut guest = parts[home].take_guest(&mut client.sender.queued);
+                client.client_state = guest.client_state;
+                end_run(batch, run, guest.next, &mut guest.dependents, io);
+                continue;
+            }
             let (client, stats) = (&mut io.clients[run.socket], io.connections.command_stats());
             let (client_state, server, now) = (
                 client.client_state.as_mut().expect("it has one run at a time"),
@@ -213,31 +229,37 @@ impl Executor {
         }
     }
 
-    /// Applies a primary's frames.
+    /// Applies a primary's frames. With a part, the notices go there.
     pub fn apply(
         &mut self,
         delivery: &Delivery,
         shards: ShardSet,
         batch_stamp: BatchStamp,
         io: &mut ShardIo<impl Host>,
+        mut part: Option<&mut Part>,
     ) {
         let placement = io.env.placement;
-        self.in_context(shards, batch_stamp, io, |context| {
-            if context.keys.is_whole() {
-                context.keys.global_mut().clear_departed(&context.server.departures);
+        let mut collect = |context: &mut Context, place: u32| {
+            if let Some(part) = &mut part {
+                context.seal_notices();
+                context.keys.take_notices(|notice| part.notices.push(((place, 0), notice)));
             }
-            for frame in
-                delivery.frames.iter().filter(|frame| placement.shards_of(frame.header.slots).meets(shards))
-            {
+        };
+        self.in_context(shards, batch_stamp, io, |context| {
+            let is_in_view =
+                |(_, frame): &(u32, &Frame)| placement.shards_of(frame.header.slots).meets(shards);
+            for (place, frame) in (0..).zip(&delivery.frames).filter(is_in_view) {
                 match delivery.reaches {
                     Some(_) => context.keys.replay(frame.effects(), frame.header.slots),
                     None => context.keys.stage(frame.effects(), frame.header.slots),
                 }
+                collect(context, place);
             }
             if context.keys.is_whole() {
                 context.notice_libraries();
             }
             context.serve_blocked();
+            collect(context, u32::MAX);
         });
     }
 
@@ -281,10 +303,19 @@ impl Executor {
     }
 
     #[inline]
-    pub fn deliver_notices(&mut self, io: &mut ShardIo<impl Host>) {
-        if let Some(slice) = self.own_slice() {
-            io.connections.deliver_notices(slice, &mut io.clients, &mut io.confirmations, &io.env);
+    fn send_notices(&mut self, io: &mut ShardIo<impl Host>) {
+        if !self.space.notices.is_empty() {
+            io.send_notices(self.space.notices.drain(..));
         }
+    }
+
+    /// Ends a job that has run here, before the slices of `shards` go back.
+    #[inline]
+    pub fn end_whole(&mut self, shards: ShardSet, io: &mut ShardIo<impl Host>) {
+        if shards == io.env.placement.all() {
+            self.space.share_registry();
+        }
+        self.send_notices(io);
     }
 
     /// Readies the journal, leaving room for the header.
@@ -390,7 +421,7 @@ pub fn relay(delivery: &Delivery, on_behalf_of: ShardSet, io: &mut ShardIo<impl 
         if !on_behalf_of.contains(io.env.placement.shard_of_slot(frame.header.slots.first)) {
             continue;
         }
-        let has_messages = frame.scope == Scope::AllSlices;
+        let has_messages = frame.scope >= Scope::Message;
         if frame.bytes.len() >= SHARED_FRAME * 16 {
             publish_shared(frame.header.offset, frame.bytes.clone(), has_messages, io);
         } else {

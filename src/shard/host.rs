@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::batch::Run;
+use super::batch::{Route, Run};
 use super::{Message, ShardIo};
 use crate::commands::Dialer;
 use crate::control::{DiskJob, ServerState};
@@ -77,5 +77,5 @@ pub trait Host: Network + Sized {
     fn take_events(_shard: &mut ShardIo<Self>) {}
 
     /// Shows the order as it is decided, so that a simulation can hold replies against a serial model.
-    fn witness(&mut self, _server: &ServerState, _stamp: Stamp, _runs: &[Run]) {}
+    fn witness(&mut self, _server: &ServerState, _stamp: Stamp, _runs: &[Run], _route: Route) {}
 }

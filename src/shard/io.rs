@@ -17,6 +17,7 @@ use super::env::TICK;
 use super::message::{Change, Inbox, Urgent};
 use super::metrics::Metrics;
 use super::moves::Moves;
+use super::notices::Notices;
 use super::persistence::Persistence;
 use super::upstream::Upstream;
 use super::{Env, Host, Message};
@@ -29,9 +30,10 @@ use crate::control::storage_schedule::is_storage_work_due;
 use crate::control::{Directive, LinkState, ServerState};
 use crate::log::LogIo;
 use crate::net::{Peer, SocketId};
+use crate::order::Ticket;
 use crate::replication::Replica;
 use crate::stats::{ClientKind, ClientRow, Report};
-use crate::store::Slice;
+use crate::store::{Notice, Slice};
 
 pub struct ShardIo<H> {
     pub env: Env<H>,
@@ -39,6 +41,7 @@ pub struct ShardIo<H> {
     pub(super) clients: Clients,
     pub(super) connections: Connections,
     pub(super) moves: Moves,
+    pub(super) notices: Notices,
     pub(super) confirmations: Confirmations,
     pub(super) downstream: Downstream,
     pub(super) upstream: Upstream,
@@ -92,12 +95,7 @@ impl<H: Host> ShardIo<H> {
         match owner {
             Owner::Client => {
                 if !self.clients.handle_bytes(socket, bytes, &mut self.env) {
-                    self.connections.disconnect(
-                        socket,
-                        &mut self.clients,
-                        &mut self.confirmations,
-                        &self.env.server,
-                    );
+                    self.connections.disconnect(socket, &mut self.clients, &mut self.confirmations);
                 }
             }
             Owner::Downstream => self.downstream.handle_bytes(socket, bytes, self.env.now.moment),
@@ -170,6 +168,7 @@ impl<H: Host> ShardIo<H> {
             clients: Clients::default(),
             connections: Connections::default(),
             moves: Moves::default(),
+            notices: Notices::new(env.placement.shards()),
             confirmations: Confirmations::new(),
             downstream: Downstream::new(&env),
             upstream: Upstream::new(&env),
@@ -207,11 +206,44 @@ impl<H: Host> ShardIo<H> {
         if env.now.moment >= self.next_tick {
             self.tick();
         }
+        self.deliver_due_notices();
         self.control.poll(&mut self.env);
         if let Some(kind) = self.env.server.script.busy_with() {
             let batch = self.gather(Some(&Error::busy(kind)));
             assert!(batch.is_none(), "a command that is allowed while busy needs a ticket");
         }
+    }
+
+    /// Those of later tickets wait for the outcome of a barrier.
+    #[inline]
+    pub(super) fn deliver_due_notices(&mut self) {
+        while !self.env.is_at_barrier
+            && self.notices.has_waiting(&self.env)
+            && let Some(notices) = self.notices.take_due(&self.env)
+        {
+            self.deliver(notices);
+        }
+    }
+
+    /// Returns whether that is all of them. If not, the shard is woken when it may be.
+    pub(super) fn deliver_notices_before(&mut self, ticket: Ticket) -> bool {
+        let have_all_come = self.notices.have_come_up_to(ticket, &self.env);
+        while have_all_come && let Some(notices) = self.notices.take_before(ticket) {
+            self.deliver(notices);
+        }
+        have_all_come
+    }
+
+    /// Takes what the shard's own job has left, and delivers what need not wait for its end.
+    pub(super) fn send_notices(&mut self, notices: impl Iterator<Item = Notice>) {
+        notices.for_each(|notice| self.notices.add(notice));
+        while let Some(notices) = self.notices.take_own(&self.env) {
+            self.deliver(notices);
+        }
+    }
+
+    pub(super) fn deliver(&mut self, notices: Vec<Notice>) {
+        self.connections.deliver(notices, &mut self.clients, &mut self.confirmations, &self.env);
     }
 
     fn tick(&mut self) {
@@ -244,6 +276,7 @@ impl<H: Host> ShardIo<H> {
     pub(super) fn gather(&mut self, busy: Option<&Error>) -> Option<Batch> {
         self.connections.gather(
             busy,
+            &self.notices,
             &mut self.clients,
             &mut self.confirmations,
             &mut self.control,
@@ -330,7 +363,7 @@ impl<H: Host> ShardIo<H> {
         let next = &change.server;
         slice.unconfirmed.begin(None, confirmations.leave_role(next, clients, env));
         if next.is_replica() && !env.server.is_replica() && next.dataset_id == env.server.dataset_id {
-            connections.evict_blocked(clients, &env.server);
+            connections.evict_blocked(clients);
         }
         let before = mem::replace(&mut env.server, next.clone());
         self.persistence.adopt(&before, change.offset, slice, env);
@@ -358,7 +391,7 @@ impl<H: Host> ShardIo<H> {
             Directive::Kill(ids) => {
                 let is_named = |id| ids.binary_search(&id).is_ok();
                 for socket in clients.sockets_of(is_named) {
-                    connections.disconnect(socket, clients, confirmations, &env.server);
+                    connections.disconnect(socket, clients, confirmations);
                 }
                 if upstream.session().is_some_and(|session| is_named(session.id)) {
                     upstream.drop_link("CLIENT KILL");
@@ -377,12 +410,12 @@ impl<H: Host> ShardIo<H> {
             }
             Directive::DisconnectClients => {
                 for socket in clients.sockets_where(|client| !client.is_for_discovery()) {
-                    connections.close_when_flushed(socket, clients, confirmations, &env.server);
+                    connections.close_when_flushed(socket, clients, confirmations);
                 }
             }
             Directive::DropClients => {
                 for socket in clients.sockets_where(|client| !client.is_for_discovery()) {
-                    connections.disconnect(socket, clients, confirmations, &env.server);
+                    connections.disconnect(socket, clients, confirmations);
                 }
             }
             Directive::StopFailed => connections.fail_shutdowns(clients, env),

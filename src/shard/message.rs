@@ -14,7 +14,7 @@ use crate::commands::Flags;
 use crate::control::{Directive, ServerState};
 use crate::order::{Claim, Stamp};
 use crate::stats::Report;
-use crate::store::{ShardId, Slice};
+use crate::store::{Notice, ShardId, Slice};
 
 pub struct Message(Body);
 
@@ -42,22 +42,19 @@ pub enum JobMessage {
     },
     Return {
         slice: Box<Slice>,
-        change: Option<Arc<Change>>,
+        /// From a barrier, with the notices that it has left for the shard.
+        change: Option<(Arc<Change>, Vec<Notice>)>,
     },
 }
 
 /// What a shard does when a ticket comes up in its line.
 pub enum Step {
     /// `frames` is how many shards send a frame for the batch.
-    Run {
-        origin: ShardId,
-        work: Arc<Work>,
-        part: Part,
-        frames: usize,
-        batch_stamp: BatchStamp,
-    },
+    Run { origin: ShardId, work: Arc<Work>, part: Part, frames: usize, batch_stamp: BatchStamp },
     Lend {
         to: ShardId,
+        /// Whether the shard must first have told its connections of all earlier tickets.
+        awaits_notices: bool,
     },
 
     /// Lends, and stands still until the slice is back.

@@ -18,6 +18,7 @@ mod io;
 mod message;
 mod metrics;
 mod moves;
+mod notices;
 mod persistence;
 mod reclaimer;
 mod scheduler;
@@ -36,12 +37,12 @@ use self::executor::{Executor, note_writes, relay};
 use self::message::{Change, JobMessage, Step};
 use self::reclaimer::Reclaimer;
 use self::scheduler::{Ready, Scheduler, give_back};
-use self::work::{BatchStamp, Work};
+use self::work::{BatchStamp, Plan, Work};
 use crate::base::time::Moment;
 use crate::control::ServerState;
 use crate::order::{Advance, Stamp};
 use crate::stats::Report;
-use crate::store::{ShardId, ShardSet, Slice};
+use crate::store::{Notice, ShardId, ShardSet, Slice};
 
 pub use control::{ControlEvent, Signal};
 pub use env::{Env, Shared};
@@ -149,15 +150,29 @@ impl<H: Host> Shard<H> {
             postponed => postponed.or_else(|| self.next_work()),
         };
         let Some(mut work) = work else { return had_runnable || is_retry };
-        let Some(plan) = work::plan(&mut work, is_retry, &self.io.env) else { return true };
-        let ShardIo { env, inbox, persistence, .. } = &mut self.io;
+        let Some(mut plan) = work::plan(&mut work, is_retry, &self.io.env) else { return true };
+        if plan.route.joint
+            && self.io.env.placement.shards() > 1
+            && !is_retry
+            && let Work::Commands(batch) = &mut work
+            && let Some(joint) = batch.split_off_joint(plan.route)
+        {
+            self.io.connections.paused_mut().resume_later(joint);
+            plan = work::plan(&mut work, false, &self.io.env).expect("commands do not lapse");
+        }
+        let ShardIo { env, inbox, persistence, notices, .. } = &mut self.io;
         persistence.begin_job(plan.advance, env);
+        notices.prepare_job(env);
         // While one shard serves all connections, the others are to stay asleep.
         let may_borrow = work.is_small() || env.shared.serving_shards() == 1;
         if let Some(stamp) = self.scheduler.ticket_to_run_alone(plan, may_borrow, self.executor.slices(), env)
         {
             env.stats.batches_alone += 1;
-            let batch_stamp = self.settle(&work, plan.advance, stamp);
+            notices.begin_job(stamp.ticket, plan.awaits_notices, env);
+            if plan.awaits_notices {
+                self.io.deliver_notices_before(stamp.ticket);
+            }
+            let batch_stamp = self.settle(&work, &plan, stamp);
             self.run_whole(&work, plan.route.shards, batch_stamp);
             give_back(plan.route.shards, self.executor.slices(), &mut self.io.env);
             self.finish(work);
@@ -165,17 +180,23 @@ impl<H: Host> Shard<H> {
         }
         match self.scheduler.book(&work, plan, inbox, env) {
             Ok(booking) => {
-                let batch_stamp = self.settle(&work, plan.advance, booking.stamp);
-                if let (true, Advance::Next, Work::Commands(batch)) =
-                    (booking.is_divided, plan.advance, &work)
-                {
-                    note_writes(batch, booking.stamp.offset, &mut self.io);
+                notices.begin_job(booking.stamp.ticket, false, env);
+                let batch_stamp = self.settle(&work, &plan, booking.stamp);
+                if let (true, Work::Commands(batch)) = (booking.is_divided, &work) {
+                    if plan.advance == Advance::Next {
+                        note_writes(batch, booking.stamp.offset, &mut self.io);
+                    }
+                    for guest in self.scheduler.parts().iter_mut().flat_map(|part| &mut part.guests) {
+                        guest.client_state =
+                            self.io.clients[batch.runs()[guest.run].socket].client_state.take();
+                    }
                 }
                 self.scheduler.dispatch(work, booking, batch_stamp, &mut self.io.inbox, &mut self.io.env);
                 true
             }
             Err(must_plan_again) => {
                 persistence.end_job();
+                notices.end_job(env);
                 self.scheduler.postpone(work);
                 must_plan_again
             }
@@ -236,13 +257,13 @@ impl<H: Host> Shard<H> {
 
     /// Decides, with the ticket, what the work is allowed.
     #[inline]
-    fn settle(&mut self, work: &Work, advance: Advance, stamp: Stamp) -> BatchStamp {
+    fn settle(&mut self, work: &Work, plan: &Plan, stamp: Stamp) -> BatchStamp {
         let env = &mut self.io.env;
         if let Work::Commands(batch) = work {
-            env.host.witness(&env.server, stamp, batch.runs());
+            env.host.witness(&env.server, stamp, batch.runs(), plan.route);
         }
-        self.executor.record_events(env);
-        BatchStamp { stamp, advance, admission: self.reclaimer.admission(env) }
+        let Plan { advance, linked_shards, records_events, .. } = *plan;
+        BatchStamp { stamp, advance, admission: self.reclaimer.admission(env), linked_shards, records_events }
     }
 
     /// Runs all of the work here, holding the slices of `shards`.
@@ -252,7 +273,7 @@ impl<H: Host> Shard<H> {
         match work {
             Work::Commands(batch) => executor.run_batch(batch, shards, batch_stamp, io),
             Work::Apply { delivery, .. } => {
-                executor.apply(delivery, shards, batch_stamp, io);
+                executor.apply(delivery, shards, batch_stamp, io, None);
                 relay(delivery, io.env.placement.all(), io);
             }
             Work::RedisBatch { redis_batch, .. } => executor.run_redis_batch(redis_batch, batch_stamp, io),
@@ -272,12 +293,16 @@ impl<H: Host> Shard<H> {
         if batch_stamp.advance == Advance::Next {
             executor.emit_frame(batch_stamp.stamp.offset, 1, shards, io);
         }
-        executor.deliver_notices(io);
+        executor.end_whole(shards, io);
     }
 
     #[inline]
     fn finish(&mut self, work: Work) {
         self.io.persistence.end_job();
+        if self.io.notices.end_job(&mut self.io.env) {
+            self.scheduler.owe_fairness_round();
+        }
+        self.io.deliver_due_notices();
         match work {
             Work::Commands(batch) => self.io.connections.recycle(batch),
             Work::Apply { generation, .. } | Work::Transition { generation, .. } => {
@@ -291,7 +316,9 @@ impl<H: Host> Shard<H> {
     #[inline]
     fn serve_queue(&mut self) {
         self.receive_messages();
-        while let Some((stamp, step)) = self.scheduler.next_step() {
+        while let Some((stamp, step)) =
+            self.scheduler.next_step(|ticket| self.io.deliver_notices_before(ticket))
+        {
             match step {
                 Step::Run { origin, work, mut part, frames, batch_stamp } => {
                     self.executor.run_part(&work, &mut part, frames, batch_stamp, &mut self.io);
@@ -302,7 +329,7 @@ impl<H: Host> Shard<H> {
                         &mut self.io.env,
                     );
                 }
-                Step::Lend { to } => self.lend_slice(to, None),
+                Step::Lend { to, .. } => self.lend_slice(to, None),
 
                 Step::Barrier { to, asked } => {
                     let mut report = self.io.report(stamp.offset, asked);
@@ -320,16 +347,13 @@ impl<H: Host> Shard<H> {
         while let Some(message) = self.io.inbox.take() {
             match self.scheduler.receive(message, self.executor.slices(), &self.io.env) {
                 Some(Ready::Merge { work, shards }) => {
-                    if let Work::Commands(batch) = &work {
-                        self.executor.merge(batch, self.scheduler.parts(), &mut self.io);
-                        shards.iter().for_each(|shard| self.scheduler.parts()[shard].clear());
-                    }
+                    self.executor.merge(&work, shards, self.scheduler.parts(), &mut self.io);
                     self.finish(work);
                 }
                 Some(Ready::Joint { work, batch_stamp, shards, reports }) => {
                     self.run_joint(work, batch_stamp, shards, reports)
                 }
-                Some(Ready::Returned { slice, change }) => self.take_back(slice, change.as_deref()),
+                Some(Ready::Returned { slice, change }) => self.take_back(slice, change),
                 None => {}
             }
         }
@@ -338,21 +362,20 @@ impl<H: Host> Shard<H> {
     /// Runs the work on the slices that have been lent for it, and returns them.
     fn run_joint(&mut self, work: Work, batch_stamp: BatchStamp, shards: ShardSet, reports: Vec<Report>) {
         let change = if batch_stamp.advance == Advance::CloseGate {
-            Some(Arc::new(barrier::run(&work, batch_stamp, reports, &mut self.executor, &mut self.io)))
+            let change = barrier::run(&work, batch_stamp, reports, &mut self.executor, &mut self.io);
+            self.executor.end_whole(shards, &mut self.io);
+            Some(Arc::new(change))
         } else {
             self.run_whole(&work, shards, batch_stamp);
             None
         };
         for owner in shards.iter() {
             let slice = self.executor.slices()[owner].take().expect("every loan has arrived");
+            let change = change.clone().map(|change| (change, self.io.notices.take_outgoing(owner)));
             if owner == self.io.env.id {
-                self.take_back(slice, change.as_deref());
+                self.take_back(slice, change);
             } else {
-                self.io.inbox.send(
-                    owner,
-                    JobMessage::Return { slice, change: change.clone() },
-                    &mut self.io.env,
-                );
+                self.io.inbox.send(owner, JobMessage::Return { slice, change }, &mut self.io.env);
             }
         }
         self.finish(work);
@@ -367,16 +390,17 @@ impl<H: Host> Shard<H> {
 
     /// `change` comes with it from a barrier.
     #[inline]
-    fn take_back(&mut self, slice: Box<Slice>, change: Option<&Change>) {
+    fn take_back(&mut self, slice: Box<Slice>, change: Option<(Arc<Change>, Vec<Notice>)>) {
         self.scheduler.take_back(slice, self.executor.slices(), &mut self.io.env);
-        self.executor.deliver_notices(&mut self.io);
-        let Some((change, slice)) = change.zip(self.executor.own_slice()) else { return };
-        let before = self.io.adopt(change, slice);
-        self.executor.adopt(change);
+        let Some(((change, notices), slice)) = change.zip(self.executor.own_slice()) else { return };
+        self.io.deliver(notices);
+        let before = self.io.adopt(&change, slice);
+        self.executor.adopt(&change);
         self.reclaimer.adopt(&before, &self.io.env);
         if !change.server.config.access.users.is_same_as(&before.config.access.users) {
             self.scheduler.postponed_batch().into_iter().for_each(Batch::check_again);
         }
+        self.io.deliver_due_notices();
     }
 
     /// Takes one step of each snapshot, which needs no ticket, and clears out the garbage.

@@ -14,9 +14,9 @@ use super::message::{Change, Inbox, JobMessage, Step};
 use super::work::{BatchStamp, Plan, Work};
 use super::{Env, Host, Shared};
 use crate::commands::Flags;
-use crate::order::{Advance, Claim, Stamp, TicketQueue};
+use crate::order::{Advance, Claim, Stamp, Ticket, TicketQueue};
 use crate::stats::Report;
-use crate::store::{MAX_SHARDS, ShardId, ShardSet, Slice};
+use crate::store::{MAX_SHARDS, Notice, ShardId, ShardSet, Slice};
 
 type Slices = [Option<Box<Slice>>];
 
@@ -51,13 +51,14 @@ pub enum Ready {
     /// Every slice has come. With `reports`, it is a barrier.
     Joint { work: Work, batch_stamp: BatchStamp, shards: ShardSet, reports: Vec<Report> },
     /// Its own slice is back.
-    Returned { slice: Box<Slice>, change: Option<Arc<Change>> },
+    Returned { slice: Box<Slice>, change: Option<(Arc<Change>, Vec<Notice>)> },
 }
 
 /// A ticket, and this job's place in the queue of each shard that it needs.
 pub struct Booking {
     pub stamp: Stamp,
     pub is_divided: bool,
+    awaits_notices: bool,
     shards: ShardSet,
     claims: ArrayVec<(ShardId, Claim), MAX_SHARDS>,
 }
@@ -125,6 +126,11 @@ impl Scheduler {
         }
     }
 
+    /// Has it hear from every shard before its next job.
+    pub fn owe_fairness_round(&mut self) {
+        self.owes_fairness_round = true;
+    }
+
     #[inline]
     pub fn fairness_round(&mut self) -> Option<Work> {
         mem::take(&mut self.owes_fairness_round).then_some(Work::FairnessRound)
@@ -145,7 +151,7 @@ impl Scheduler {
     #[inline]
     pub fn ticket_to_run_alone(
         &mut self,
-        Plan { route, advance, version }: Plan,
+        Plan { route, advance, version, awaits_notices, .. }: Plan,
         may_borrow: bool,
         slices: &mut Slices,
         env: &mut Env<impl Host>,
@@ -157,7 +163,7 @@ impl Scheduler {
         {
             return None;
         }
-        let Shared { sequencer, blocked_slots, .. } = &*env.shared;
+        let Shared { sequencer, blocked_slots, open_tickets, .. } = &*env.shared;
         slices[env.id].as_mut()?.claims_served = self.queue.settled()?;
         let has_all = others.iter().all(|owner| {
             slices[owner] = sequencer.borrow(owner);
@@ -170,6 +176,7 @@ impl Scheduler {
             is_current(env.id)
                 && others.iter().all(is_current)
                 && version.is_none_or(|version| version == blocked_slots.version())
+                && !(awaits_notices && open_tickets.has_any_besides(env.id))
         };
         let stamp = has_all.then(|| sequencer.take_ticket(env.now.unix_ms(), advance, may_proceed)).flatten();
         if stamp.is_none() {
@@ -182,7 +189,7 @@ impl Scheduler {
     pub fn book(
         &mut self,
         work: &Work,
-        Plan { route, advance, version }: Plan,
+        Plan { route, advance, version, awaits_notices, .. }: Plan,
         inbox: &mut Inbox,
         env: &mut Env<impl Host>,
     ) -> Result<Booking, bool> {
@@ -197,7 +204,7 @@ impl Scheduler {
             shards.iter().map(|shard| (shard, sequencer.claim(shard))).collect();
         let plan_holds = || version.is_none_or(|version| version == blocked_slots.version());
         if let Some(stamp) = sequencer.take_ticket(env.now.unix_ms(), advance, plan_holds) {
-            return Ok(Booking { stamp, is_divided, shards, claims });
+            return Ok(Booking { stamp, is_divided, awaits_notices, shards, claims });
         }
         let must_plan_again = !plan_holds();
         claims
@@ -211,7 +218,7 @@ impl Scheduler {
     pub fn dispatch(
         &mut self,
         work: Work,
-        Booking { stamp, is_divided, shards, claims }: Booking,
+        Booking { stamp, is_divided, awaits_notices, shards, claims }: Booking,
         batch_stamp: BatchStamp,
         inbox: &mut Inbox,
         env: &mut Env<impl Host>,
@@ -231,7 +238,7 @@ impl Scheduler {
             for (shard, claim) in claims {
                 let step = match batch_stamp.advance {
                     Advance::CloseGate => Step::Barrier { to: origin, asked },
-                    _ => Step::Lend { to: origin },
+                    _ => Step::Lend { to: origin, awaits_notices: awaits_notices && shard == origin },
                 };
                 inbox.send(shard, JobMessage::Turn { claim, turn: Some((stamp, step)) }, env);
             }
@@ -240,15 +247,17 @@ impl Scheduler {
         }
     }
 
-    /// The step that is due, if the slice is at home.
+    /// The step that is due, if the slice is at home. `deliver_before` tells whether all earlier jobs have ended.
     #[inline]
-    pub fn next_step(&mut self) -> Option<(Stamp, Step)> {
+    pub fn next_step(&mut self, deliver_before: impl FnOnce(Ticket) -> bool) -> Option<(Stamp, Step)> {
         if !self.is_slice_home() {
             return None;
         }
-        // The replies of an earlier batch must be held, or not, by the rules that it ran under.
-        let awaits_parts = matches!(self.job, Some(Job::Divided { .. }));
-        self.queue.pop_ready(|step| !matches!(step, Step::Barrier { .. }) || !awaits_parts)
+        // The replies and notices of an earlier batch must be held, or not, by the rules that it ran under.
+        self.queue.pop_ready(|stamp, step| {
+            !matches!(step, Step::Barrier { .. } | Step::Lend { awaits_notices: true, .. })
+                || deliver_before(stamp.ticket)
+        })
     }
 
     pub fn receive(
@@ -339,8 +348,8 @@ impl Scheduler {
 pub fn give_back(borrowed: ShardSet, slices: &mut Slices, env: &mut Env<impl Host>) {
     for owner in borrowed.without(env.id).iter() {
         let Some(slice) = slices[owner].take() else { continue };
-        let has_news = !slice.notices.is_empty() || !slice.garbage.is_empty();
-        if env.shared.sequencer.park(owner, slice) || has_news {
+        let has_garbage = !slice.garbage.is_empty();
+        if env.shared.sequencer.park(owner, slice) || has_garbage {
             env.host.wake(owner);
         }
     }

@@ -45,6 +45,7 @@ pub struct Stats {
     pub batches_alone: u64,
     pub batches_divided: u64,
     pub batches_joint: u64,
+    pub scripts_run_again: u64,
     pub connections_moved: u64,
     pub shard_messages: u64,
     pub shard_sleeps: u64,
@@ -71,6 +72,7 @@ impl AddAssign for Stats {
         self.batches_alone += other.batches_alone;
         self.batches_divided += other.batches_divided;
         self.batches_joint += other.batches_joint;
+        self.scripts_run_again += other.scripts_run_again;
         self.connections_moved += other.connections_moved;
         self.shard_messages += other.shard_messages;
         self.shard_sleeps += other.shard_sleeps;

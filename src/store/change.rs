@@ -43,6 +43,21 @@ impl KeyChange<'_> {
     }
 }
 
+/// Those consequences of a change that cannot be taken back.
+#[derive(Clone, Copy)]
+pub(super) struct Verdict {
+    /// If the key is watched.
+    outcome: Option<Outcome>,
+    pops: Pops,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Pops {
+    MayGoBack,
+    MayGoBackUntilDeadline,
+    AreVoid,
+}
+
 #[derive(Clone, Copy)]
 pub(super) enum DatabaseChange {
     /// Flushed or swapped, at that time.
@@ -52,33 +67,62 @@ pub(super) enum DatabaseChange {
 }
 
 impl Keyspace<'_> {
+    /// For a key that is deleted while it is missing.
+    pub(super) fn void_pops(&mut self, key: &[u8]) {
+        let (db, verdict) = (self.db, Verdict { outcome: None, pops: Pops::AreVoid });
+        match self.is_tentative {
+            true => self.space.undo_log.put_off(db, key, verdict),
+            false => self.slice_of(key).carry_out(db, key, verdict),
+        }
+    }
+
     /// Call once the data has changed. `shard` owns the key.
     // Inlined, so that a `SET` pays for no test of the kind of change.
     #[inline(always)]
     pub(super) fn key_changed(&mut self, shard: ShardId, db: usize, key: &[u8], change: KeyChange) {
         let now = self.now;
+        let is_tentative = self.is_tentative;
         let slice = self.slice_mut(shard);
-        slice.watches.touch(db, key, || match outcome(slice.tables.get(db), key, now) {
-            Outcome::Changed if !change.breaks_watches() => Outcome::Present,
-            outcome => outcome,
-        });
         slice.memos.forget(db, key);
-        match change {
-            KeyChange::Applied(_) | KeyChange::Edited { .. } => {}
-            KeyChange::Emptied => slice.ledgers.note_emptied(db, key),
-            KeyChange::Deleted | KeyChange::Replaced | KeyChange::Expired => slice.ledgers.forget(db, key),
-        }
         if !matches!(change, KeyChange::Expired) {
             slice.note_unconfirmed(db, key);
         }
-        // A batch that could concern a blocked connection always has every shard in view.
-        if self.is_whole() && !matches!(change, KeyChange::Edited { wakes_blocked: false, .. }) {
-            self.global_mut().blocked.signal(db, key);
+        let is_ready = !matches!(change, KeyChange::Edited { wakes_blocked: false, .. })
+            && slice.blocked.signal(db, key);
+        let outcome = slice.watches.has(db, key).then(|| match outcome(slice.tables.get(db), key, now) {
+            Outcome::Changed if !change.breaks_watches() => Outcome::Present,
+            outcome => outcome,
+        });
+        let pops = match change {
+            KeyChange::Applied(_) | KeyChange::Edited { .. } => Pops::MayGoBack,
+            KeyChange::Emptied => Pops::MayGoBackUntilDeadline,
+            KeyChange::Deleted | KeyChange::Replaced | KeyChange::Expired => Pops::AreVoid,
+        };
+        let verdict = Verdict { outcome, pops };
+        if !is_tentative {
+            slice.carry_out(db, key, verdict);
+        } else if outcome.is_some() || pops != Pops::MayGoBack {
+            self.space.undo_log.put_off(db, key, verdict);
+        }
+        if is_ready {
+            self.space.ready_keys.push_back((db, key.into()));
         }
     }
 }
 
 impl Slice {
+    #[inline(always)]
+    pub(super) fn carry_out(&mut self, db: usize, key: &[u8], Verdict { outcome, pops }: Verdict) {
+        if let Some(outcome) = outcome {
+            self.watches.touch(db, key, outcome);
+        }
+        match pops {
+            Pops::MayGoBack => {}
+            Pops::MayGoBackUntilDeadline => self.ledgers.note_emptied(db, key),
+            Pops::AreVoid => self.ledgers.forget(db, key),
+        }
+    }
+
     /// Call on each slice, once the database has another table there.
     pub(super) fn database_changed(&mut self, db: usize, change: DatabaseChange) {
         let now = match change {
@@ -91,7 +135,6 @@ impl Slice {
         self.watches.touch_all(db, |key| outcome(self.tables.get(db), key, now));
         self.ledgers.forget_all(db);
         self.memos.clear();
-        self.global.blocked.signal_all(db);
     }
 }
 
@@ -108,8 +151,8 @@ mod tests {
     use crate::base::Offset;
     use crate::store::types::list::{End, List, ListEdit};
     use crate::store::{
-        Eviction, KeyHasher, Kind, Recipient, Retry, Rules, ShardSet, SlotRange, Stored, Taken, WakeOn,
-        Watch, Workspace,
+        Blocked, Eviction, KeyHasher, Kind, Recipient, Retry, Rules, ShardSet, SlotRange, Stored, Taken,
+        WakeOn, Watch, Workspace,
     };
 
     const KEY: &[u8] = b"key";
@@ -120,7 +163,7 @@ mod tests {
         let eviction = Eviction { policy: "allkeys-random".parse().unwrap(), ..Eviction::default() };
         let rules = Rules { eviction, ..Rules::default() };
         let slices = vec![Some(Box::new(Slice::new(KeyHasher::new([7; 4]))))];
-        let mut space = Workspace { slices, ..Workspace::default() };
+        let mut space = Workspace::new(slices);
         let mut keys = Keyspace::new(&mut space, ShardSet::of(0), UnixMs(0), &rules);
         push(&mut keys, true, true);
         keys.set_deadline(KEY, Some(DEADLINE));
@@ -131,8 +174,10 @@ mod tests {
         let pop = keys.take_pop().unwrap();
         let retry =
             Retry { command: "blpop", args: <_>::default(), db: 0, protocol: <_>::default(), user: None };
-        let (awaited, wake_on) = ([KEY].into_iter().collect(), WakeOn::Type(Kind::List));
-        keys.global_mut().blocked.add(Recipient::default(), retry, awaited, wake_on);
+        keys.block_on(
+            KEY,
+            &Arc::new(Blocked::new(Recipient::default(), retry, WakeOn::Type(Kind::List), false)),
+        );
         keys.slice_mut(0).unconfirmed.begin(Some(Offset(7)), Offset(0));
 
         change(&mut keys);
@@ -140,7 +185,7 @@ mod tests {
         let seen = [
             (watch.is_broken(), "breaks"),
             (keys.last_write_to(KEY) == Offset(7), "holds"),
-            (keys.global().blocked.has_ready(), "wakes"),
+            (keys.has_ready_keys(), "wakes"),
             (ledger.is_none(), "forgets"),
             (ledger == Some(true), "empties"),
         ];
@@ -151,6 +196,23 @@ mod tests {
         let mut list = keys.edit::<List>(KEY, "").unwrap();
         (list.breaks_watches, list.wakes_blocked) = (breaks_watches, wakes_blocked);
         list.apply(ListEdit::Push(End::Back, b"item"));
+    }
+
+    #[test]
+    fn the_lasting_consequences_of_a_tentative_change_wait_for_its_commit() {
+        let committed = |keys: &mut Keyspace| {
+            let checkpoint = keys.checkpoint();
+            keys.delete(KEY);
+            keys.commit(checkpoint);
+        };
+        let undone = |keys: &mut Keyspace| {
+            let checkpoint = keys.checkpoint();
+            keys.delete(KEY);
+            keys.remove(KEY);
+            keys.undo(checkpoint);
+            assert_eq!(keys.peek(KEY).unwrap().deadline(), Some(DEADLINE));
+        };
+        assert_eq!([consequences(committed), consequences(undone)], ["breaks holds wakes forgets", "holds"]);
     }
 
     #[test]
@@ -193,7 +255,7 @@ mod tests {
             ("flush", |keys| keys.write(Effect::Flush { db: 0 }), all),
             ("swap", |keys| keys.write(Effect::Swap { db: 1, other: 0 }), all),
             ("swap with itself", |keys| keys.write(Effect::Swap { db: 0, other: 0 }), "holds"),
-            ("full sync", |keys| drop(keys.slice_mut(0).adopt_incoming()), "breaks wakes forgets"),
+            ("full sync", |keys| drop(keys.slice_mut(0).adopt_incoming()), "breaks forgets"),
         ];
         for (name, change, expected) in cases {
             assert_eq!(consequences(change), expected, "{name}");

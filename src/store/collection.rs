@@ -54,6 +54,11 @@ pub trait Collection: Stored + Clone + Default + Send + Sync + 'static {
     /// Returns whether anything changed. It must bear any edit in any state without a panic.
     fn apply(&mut self, edit: &Self::Edit<'_>, thresholds: &Thresholds) -> bool;
 
+    /// Emits the edits that would take `edit` back, unless a copy of the collection is the better way. Returns which.
+    fn reverse(&self, _edit: &Self::Edit<'_>, _emit: &mut impl FnMut(Self::Edit<'_>)) -> bool {
+        false
+    }
+
     /// Emits the next hundred or so of the edits that turn an empty collection into this one.
     fn rebuild(&self, cursor: Self::Cursor, emit: &mut impl FnMut(Self::Edit<'_>)) -> Option<Self::Cursor>;
 

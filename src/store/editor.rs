@@ -48,6 +48,9 @@ impl<'e, 'k, T: Collection> Editor<'e, 'k, T> {
     pub fn apply(&mut self, edit: T::Edit<'_>) -> bool {
         let (db, key, thresholds) = (self.keys.db, self.key, &self.keys.rules.thresholds);
         let is_new = !self.changed && self.keys.is_new(db, key);
+        if self.keys.is_tentative {
+            self.keys.save_before_edit::<T>(key, &edit);
+        }
         if !self.keys.slice_of(key).edit(db, key, |collection: &mut T| collection.apply(&edit, thresholds)) {
             return false;
         }

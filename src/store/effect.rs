@@ -52,6 +52,8 @@ pub enum Scope {
     /// Each slice can apply it alone.
     #[default]
     OneSlice,
+    /// It is for subscribers, whom any one slice can tell.
+    Message,
     /// It reads one key to write another.
     TwoKeys,
     AllSlices,
@@ -90,11 +92,8 @@ impl<'a> Effect<'a> {
     pub fn scope(&self) -> Scope {
         match self {
             Effect::Copy { key, to_key, .. } if key != to_key => Scope::TwoKeys,
-            Effect::Publish { .. }
-            | Effect::Notify { .. }
-            | Effect::Library { .. }
-            | Effect::FlushLibraries
-            | Effect::Bookmark(_) => Scope::AllSlices,
+            Effect::Publish { .. } | Effect::Notify { .. } => Scope::Message,
+            Effect::Library { .. } | Effect::FlushLibraries | Effect::Bookmark(_) => Scope::AllSlices,
             _ => Scope::OneSlice,
         }
     }

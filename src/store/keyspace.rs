@@ -16,12 +16,14 @@ use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 
+use super::blocked::ReadyKeys;
 use super::change::KeyChange;
 use super::effect::OpenEdit;
 use super::events::Event;
+use super::undo::UndoLog;
 use super::{
-    Collection, Editor, Effect, Entry, EventClass, Eviction, GlobalKeyspaceState, Journal, Placement, Pop,
-    ShardId, ShardSet, Slice, Table, Thresholds, Use, Value, Watch, WrongType,
+    Collection, Departures, Editor, Effect, Entry, EventClass, Eviction, Journal, Libraries, Notice,
+    Placement, Pop, Registry, ShardId, ShardSet, Slice, Table, Thresholds, Use, Value, Watch, WrongType,
 };
 use crate::base::time::UnixMs;
 
@@ -45,6 +47,16 @@ pub struct Workspace {
     pub slices: Vec<Option<Box<Slice>>>,
     pub journal: Journal,
     pub stats: KeyStats,
+    /// Those that the job has left so far.
+    pub notices: Vec<Notice>,
+    pub(super) ready_keys: ReadyKeys,
+    pub(super) undo_log: UndoLog,
+}
+
+impl Workspace {
+    pub fn new(slices: Vec<Option<Box<Slice>>>) -> Workspace {
+        Workspace { slices, ..Workspace::default() }
+    }
 }
 
 /// The settings that the store follows.
@@ -63,12 +75,13 @@ pub struct Keyspace<'a> {
     /// Set when there is one shard in view, which saves working out each key's slot.
     only: Option<ShardId>,
     is_whole: bool,
+    /// Whether its changes may yet be undone.
+    pub(super) is_tentative: bool,
     /// The classes of event that are published here or passed on to replicas.
     announced: EventClass,
     events: RefCell<Vec<Event>>,
-    has_new_notices: bool,
-    hits: Cell<u64>,
-    misses: Cell<u64>,
+    pub(super) hits: Cell<u64>,
+    pub(super) misses: Cell<u64>,
     pub now: UnixMs,
     /// What deadlines are held against. It is `now`, unless another server decides when keys expire.
     pub expiry_clock: UnixMs,
@@ -107,9 +120,10 @@ impl<'a> Keyspace<'a> {
             shards,
             only: shards.iter().next().filter(|_| shards.len() == 1),
             is_whole,
-            announced: if is_whole { announced } else { EventClass::empty() },
+            is_tentative: false,
+            announced,
             events: RefCell::default(),
-            has_new_notices: false,
+
             hits: Cell::new(0),
             misses: Cell::new(0),
             now,
@@ -127,7 +141,7 @@ impl<'a> Keyspace<'a> {
     }
 
     #[inline]
-    fn slice(&self, shard: ShardId) -> &Slice {
+    pub(super) fn slice(&self, shard: ShardId) -> &Slice {
         self.space.slices[shard].as_ref().expect("the command table names every key's shard")
     }
 
@@ -152,15 +166,43 @@ impl<'a> Keyspace<'a> {
         self.is_whole
     }
 
-    pub fn global(&self) -> &GlobalKeyspaceState {
-        assert!(self.is_whole, "the command table says that it needs every shard");
-        &self.slice(0).global
+    #[inline]
+    pub fn shards(&self) -> ShardSet {
+        self.shards
     }
 
     #[inline]
-    pub fn global_mut(&mut self) -> &mut GlobalKeyspaceState {
+    pub fn has_in_view(&self, key: &[u8]) -> bool {
+        self.shards.contains(self.placement.shard_of(key))
+    }
+
+    #[inline]
+    fn first_slice(&self) -> &Slice {
+        self.slice(self.shards.first().expect("a view has a slice"))
+    }
+
+    #[inline]
+    pub fn registry(&self) -> &Registry {
+        self.first_slice().registry()
+    }
+
+    pub fn registry_mut(&mut self) -> &mut Registry {
         assert!(self.is_whole, "the command table says that it needs every shard");
-        &mut self.slice_mut(0).global
+        self.space.registry_mut()
+    }
+
+    /// They change through `Effect::Library` and `Effect::FlushLibraries`.
+    #[inline]
+    pub fn libraries(&self) -> &Libraries {
+        if self.is_whole { &self.slice(0).libraries } else { &self.registry().libraries }
+    }
+
+    /// Needs every slice.
+    #[inline]
+    pub fn clear_departed(&mut self, departures: &Departures) {
+        while let Some((recipient, topic, name)) = departures.pop() {
+            self.registry_mut().channels.unsubscribe(topic, &name, recipient);
+        }
     }
 
     pub fn thresholds(&self) -> &'a Thresholds {
@@ -314,8 +356,7 @@ impl<'a> Keyspace<'a> {
             self.notify(EventClass::GENERIC, "del", key);
         } else {
             // It may be missing only because of pops.
-            let db = self.db;
-            self.slice_of(key).ledgers.forget(db, key);
+            self.void_pops(key);
         }
         exists
     }
@@ -363,25 +404,41 @@ impl<'a> Keyspace<'a> {
             }
             (_, Some((db, key))) => {
                 let shard = self.shard_of(key);
+                if self.is_tentative {
+                    self.save_before(effect, db, key);
+                }
                 self.slice_mut(shard).apply(effect, thresholds, usage);
                 self.key_changed(shard, db, key, KeyChange::Applied(effect));
             }
             (Effect::Publish { .. } | Effect::Notify { .. }, _) => _ = self.deliver(effect),
             (Effect::Library { .. } | Effect::FlushLibraries | Effect::Bookmark(_), _) => {
-                self.slice_mut(0).apply(effect, thresholds, usage)
+                self.slice_mut(0).apply(effect, thresholds, usage);
+                self.shards.iter().for_each(|shard| self.slice_mut(shard).unconfirmed.add_everything());
             }
-            _ => self.shards.iter().for_each(|shard| self.slice_mut(shard).apply(effect, thresholds, usage)),
+            _ => {
+                self.shards.iter().for_each(|shard| self.slice_mut(shard).apply(effect, thresholds, usage));
+                self.signal_databases(|changed| match *effect {
+                    Effect::Swap { db, other } => db != other && (changed == db || changed == other),
+                    flush => flush == Effect::Flush { db: changed },
+                });
+            }
         }
     }
 
     fn apply_delete(&mut self, db: usize, key: &[u8], change: KeyChange) {
         let (shard, thresholds, usage) = (self.shard_of(key), self.thresholds(), self.usage());
+        if self.is_tentative {
+            self.save_entry(db, key);
+        }
         self.slice_mut(shard).apply(&Effect::Delete { db, key }, thresholds, usage);
         self.key_changed(shard, db, key, change);
     }
 
     fn replace(&mut self, db: usize, key: &[u8], entry: Option<Entry>) {
         let (shard, usage) = (self.shard_of(key), self.usage());
+        if self.is_tentative {
+            self.save_entry(db, key);
+        }
         self.slice_mut(shard).insert(db, key, entry, usage);
         self.key_changed(shard, db, key, KeyChange::Replaced);
     }

@@ -2,10 +2,10 @@
 
 use std::ops::{BitOr, BitOrAssign};
 
-use crc::{CRC_16_XMODEM, Crc};
+use crc::{CRC_16_XMODEM, Crc, Table};
 
 pub const SLOTS: usize = 16384;
-static CRC16: Crc<u16> = Crc::<u16>::new(&CRC_16_XMODEM);
+static CRC16: Crc<u16, Table<16>> = Crc::<u16, Table<16>>::new(&CRC_16_XMODEM);
 
 pub const MAX_SHARDS: usize = u128::BITS as usize;
 
@@ -25,6 +25,15 @@ impl ShardSet {
 
     pub fn contains(self, shard: ShardId) -> bool {
         self.0 >> shard & 1 == 1
+    }
+
+    #[inline]
+    pub fn first(self) -> Option<ShardId> {
+        self.iter().next()
+    }
+
+    pub fn covers(self, other: ShardSet) -> bool {
+        other.0 & !self.0 == 0
     }
 
     pub fn meets(self, other: ShardSet) -> bool {
@@ -50,6 +59,12 @@ impl ShardSet {
             rest &= rest - 1;
             Some(shard)
         })
+    }
+}
+
+impl FromIterator<ShardId> for ShardSet {
+    fn from_iter<I: IntoIterator<Item = ShardId>>(shards: I) -> ShardSet {
+        shards.into_iter().map(ShardSet::of).fold(ShardSet::default(), BitOr::bitor)
     }
 }
 
@@ -125,11 +140,22 @@ impl Placement {
 
 #[inline]
 pub fn slot_of(key: &[u8]) -> u16 {
+    let (mut checksum, mut has_brace) = (0, false);
+    if key.len() <= 16 {
+        // Each byte has a table for its distance from the end, so no lookup waits for another.
+        for (table, &byte) in CRC16.table().iter().zip(key.iter().rev()) {
+            (checksum, has_brace) = (checksum ^ table[usize::from(byte)], has_brace | (byte == b'{'));
+        }
+    }
+    (if has_brace || key.len() > 16 { checksum_of_tag(key) } else { checksum }) % SLOTS as u16
+}
+
+fn checksum_of_tag(key: &[u8]) -> u16 {
     let tag = memchr::memchr(b'{', key)
         .map(|open| &key[open + 1..])
         .and_then(|rest| memchr::memchr(b'}', rest).map(|close| &rest[..close]))
         .filter(|tag| !tag.is_empty());
-    CRC16.checksum(tag.unwrap_or(key)) % SLOTS as u16
+    CRC16.checksum(tag.unwrap_or(key))
 }
 
 #[cfg(test)]
@@ -142,6 +168,9 @@ mod tests {
         assert_eq!(slot_of(b"foo"), 12182);
         assert_eq!(slot_of(b"a{foo}{b}"), 12182);
         assert_ne!(slot_of(b"{}{foo}"), 12182);
+        for key in (0..40).map(|len| (1..=len).map(|at: u8| at.wrapping_mul(37) & !1).collect::<Vec<_>>()) {
+            assert_eq!(slot_of(&key), Crc::<u16>::new(&CRC_16_XMODEM).checksum(&key) % SLOTS as u16);
+        }
     }
 
     #[test]

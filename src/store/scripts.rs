@@ -1,5 +1,8 @@
 //! The scripts that `EVALSHA` can name. They are not data: they reach no replica and no snapshot.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
 use ahash::AHashMap;
 
 /// A SHA-1 in lower-case hexadecimal.
@@ -12,9 +15,16 @@ const MAX_UNPINNED: usize = 500;
 pub struct ScriptCache {
     /// From `SCRIPT LOAD`.
     pinned: AHashMap<Sha, Box<[u8]>>,
-    /// From `EVAL`, each with the count of `uses` at its last use.
-    unpinned: AHashMap<Sha, (Box<[u8]>, u64)>,
-    uses: u64,
+    /// From `EVAL`.
+    unpinned: AHashMap<Sha, Unpinned>,
+    additions: u64,
+}
+
+/// Its age is counted in additions, so that shards which use it at once seldom write to it.
+struct Unpinned {
+    source: Box<[u8]>,
+    added: u64,
+    last_use: AtomicU64,
 }
 
 impl ScriptCache {
@@ -27,18 +37,19 @@ impl ScriptCache {
     }
 
     pub fn source(&self, sha: &Sha) -> Option<&[u8]> {
-        self.pinned.get(sha).or_else(|| Some(&self.unpinned.get(sha)?.0)).map(|source| &source[..])
+        self.pinned.get(sha).or_else(|| Some(&self.unpinned.get(sha)?.source)).map(|source| &source[..])
     }
 
     /// `source`, counted as a use.
     #[inline]
-    pub fn touch(&mut self, sha: &Sha) -> Option<&[u8]> {
+    pub fn touch(&self, sha: &Sha) -> Option<&[u8]> {
         if let Some(source) = self.pinned.get(sha) {
             return Some(source);
         }
-        let (source, last_use) = self.unpinned.get_mut(sha)?;
-        self.uses += 1;
-        *last_use = self.uses;
+        let Unpinned { source, last_use, .. } = self.unpinned.get(sha)?;
+        if last_use.load(Relaxed) <= self.additions {
+            last_use.store(self.additions + 1, Relaxed);
+        }
         Some(source)
     }
 
@@ -48,13 +59,18 @@ impl ScriptCache {
             self.unpinned.remove(sha);
             self.pinned.entry(*sha).or_insert_with(|| source.into());
         } else if self.touch(sha).is_none() {
-            self.uses += 1;
-            self.unpinned.insert(*sha, (source.into(), self.uses));
+            self.additions += 1;
+            let added = self.additions;
+            self.unpinned.insert(*sha, Unpinned { source: source.into(), added, last_use: added.into() });
         }
         if self.unpinned.len() <= MAX_UNPINNED {
             return 0;
         }
-        let oldest = self.unpinned.iter().min_by_key(|(_, (_, last_use))| last_use).map(|(sha, _)| *sha);
+        let oldest = self
+            .unpinned
+            .iter()
+            .min_by_key(|(_, script)| (script.last_use.load(Relaxed), script.added))
+            .map(|(sha, _)| *sha);
         self.unpinned.remove(&oldest.expect("it is full"));
         1
     }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
 
+use super::blocked::BlockedClients;
 use super::change::DatabaseChange;
 use super::databases::Databases;
 use super::memos::Memos;
@@ -11,10 +12,7 @@ use super::pops::Ledgers;
 use super::snapshot::Snapshot;
 use super::unconfirmed::Unconfirmed;
 use super::watches::Watches;
-use super::{
-    Collection, Effect, Entry, GlobalKeyspaceState, KeyHasher, Libraries, Notice, Recipient, SnapshotId,
-    Table, Thresholds, Use,
-};
+use super::{Collection, Effect, Entry, KeyHasher, Libraries, Registry, SnapshotId, Table, Thresholds, Use};
 use crate::base::Offset;
 use crate::base::memory::Exempt;
 use crate::base::time::UnixMs;
@@ -38,10 +36,11 @@ pub struct Slice {
     pub(super) watches: Watches,
     pub(super) ledgers: Ledgers,
     pub(super) memos: Memos,
-    /// Used in the first slice only.
-    pub(super) global: GlobalKeyspaceState,
-    /// Each with the offset of the write that it depends on, or zero.
-    pub notices: Vec<(Recipient, Notice, Offset)>,
+    pub(super) blocked: BlockedClients,
+    pub(super) registry: Option<Arc<Registry>>,
+    /// Only the first slice has these two.
+    pub(super) libraries: Libraries,
+    bookmark: Vec<u8>,
     pub unconfirmed: Unconfirmed,
     pub garbage: Vec<Garbage>,
     /// How many of its shard's claims it has served; see `order::Sequencer`.
@@ -60,8 +59,10 @@ impl Slice {
             watches: Watches::default(),
             ledgers: Ledgers::default(),
             memos: Memos::default(),
-            global: GlobalKeyspaceState::default(),
-            notices: Vec::new(),
+            blocked: BlockedClients::default(),
+            registry: Some(Arc::default()),
+            libraries: Libraries::default(),
+            bookmark: Vec::new(),
             unconfirmed: Unconfirmed::default(),
             garbage: Vec::new(),
             claims_served: 0,
@@ -84,15 +85,20 @@ impl Slice {
     }
 
     pub fn libraries(&self) -> &Libraries {
-        &self.global.libraries
+        &self.libraries
+    }
+
+    #[inline]
+    pub(super) fn registry(&self) -> &Registry {
+        self.registry.as_ref().expect("it was shared after the last change")
     }
 
     pub fn bookmark(&self) -> &[u8] {
-        &self.global.bookmark
+        &self.bookmark
     }
 
     pub fn is_empty(&self) -> bool {
-        self.tables().all(|(_, table)| table.is_empty()) && self.global.libraries.is_empty()
+        self.tables().all(|(_, table)| table.is_empty()) && self.libraries.is_empty()
     }
 
     #[inline]
@@ -158,26 +164,18 @@ impl Slice {
                 }
             }
             Effect::Library { name, code } => {
-                let mut libraries = (*self.global.libraries).clone();
+                let mut libraries = (*self.libraries).clone();
                 match code {
                     [] => libraries.remove(name),
                     _ => libraries.insert(name.into(), code.into()),
                 };
-                self.set_libraries(Arc::new(libraries));
+                self.libraries = Arc::new(libraries);
             }
-            Effect::FlushLibraries => self.set_libraries(Arc::default()),
-            Effect::Bookmark(bookmark) => {
-                bookmark.clone_into(&mut self.global.bookmark);
-                self.unconfirmed.add_everything();
-            }
+            Effect::FlushLibraries => self.libraries = Arc::default(),
+            Effect::Bookmark(bookmark) => bookmark.clone_into(&mut self.bookmark),
             // These reach beyond one slice, so the keyspace sees to them.
             Effect::Copy { .. } | Effect::Publish { .. } | Effect::Notify { .. } => {}
         }
-    }
-
-    fn set_libraries(&mut self, libraries: Libraries) {
-        self.global.libraries = libraries;
-        self.unconfirmed.add_everything();
     }
 
     pub(super) fn insert(&mut self, db: usize, key: &[u8], entry: Option<Entry>, usage: Use) {
@@ -219,7 +217,7 @@ impl Slice {
     }
 
     #[inline]
-    fn dispose(&mut self, entry: Option<Entry>) {
+    pub(super) fn dispose(&mut self, entry: Option<Entry>) {
         // Garbage waits for the end of the batch, and one batch can make a huge string again and again.
         let room = |entry: &Entry| if entry.any_collection().is_some() { 1024 } else { 4 };
         if let Some(entry) = entry.filter(|entry| entry.is_bulky() && self.garbage.len() < room(entry)) {
@@ -263,7 +261,7 @@ impl Slice {
     }
 
     pub fn start_snapshot(&mut self, id: SnapshotId) {
-        self.snapshots.push(Snapshot::new(id, &self.tables, &self.hasher, self.global.libraries.clone()));
+        self.snapshots.push(Snapshot::new(id, &self.tables, &self.hasher, self.libraries.clone()));
     }
 
     /// Appends effects until `out` is `len` bytes long. Returns whether the snapshot is complete.
@@ -299,12 +297,10 @@ impl Slice {
     /// Swaps in what the full sync brought. Returns the tables that it had, by database.
     pub fn adopt_incoming(&mut self) -> BTreeMap<usize, Arc<Table>> {
         let mut tables = mem::take(&mut self.incoming().tables);
-        self.global.libraries = self.incoming().global.libraries.clone();
-        self.global.bookmark = mem::take(&mut self.incoming().global.bookmark);
+        self.libraries = self.incoming().libraries.clone();
+        self.bookmark = mem::take(&mut self.incoming().bookmark);
         self.incoming = None;
-        // A client may be blocked on a key of another slice, in a database that this one has no table for.
-        let in_use = self.tables.iter().chain(tables.iter()).map(|(db, _)| db);
-        let in_use: BTreeSet<_> = in_use.chain(self.global.blocked.databases()).collect();
+        let in_use: BTreeSet<_> = self.tables.iter().chain(tables.iter()).map(|(db, _)| db).collect();
         in_use
             .into_iter()
             .map(|db| (db, self.replace_table(db, tables.replace(db, None), DatabaseChange::Synced)))

@@ -141,7 +141,7 @@ impl Snapshot {
         for (db, entry) in &self.set_aside {
             slice.insert(*db, entry.key(), Some(entry.clone()), usage);
         }
-        slice.global.libraries = self.libraries.expect("they have not been read");
+        slice.libraries = self.libraries.expect("they have not been read");
     }
 
     /// Appends effects until `out` is `len` bytes long. Returns whether the snapshot is complete.

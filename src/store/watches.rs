@@ -91,9 +91,13 @@ impl Watches {
     }
 
     #[inline]
-    pub fn touch(&mut self, db: usize, key: &[u8], outcome: impl FnOnce() -> Outcome) {
-        if let Some(keys) = self.by_db.get_mut(db).filter(|keys| !keys.is_empty())
-            && keys.get_mut(key).is_some_and(|watchers| !watchers.settle(outcome()))
+    pub fn has(&self, db: usize, key: &[u8]) -> bool {
+        self.by_db.get(db).is_some_and(|keys| !keys.is_empty() && keys.contains_key(key))
+    }
+
+    pub fn touch(&mut self, db: usize, key: &[u8], outcome: Outcome) {
+        if let Some(keys) = self.by_db.get_mut(db)
+            && keys.get_mut(key).is_some_and(|watchers| !watchers.settle(outcome))
         {
             keys.remove(key);
         }

@@ -1,5 +1,6 @@
 //! Tests of real `quorate` processes over real sockets. `tests/run` installs the Redis that some need.
 
+mod side_by_side;
 mod spreading;
 mod support;
 

@@ -18,9 +18,9 @@ use quorate::net::{Network, SocketId};
 use quorate::order::Stamp;
 use quorate::protocol::Output;
 use quorate::replication::Replica;
-use quorate::shard::batch::Run;
+use quorate::shard::batch::{Route, Run};
 use quorate::shard::{Host, Message, Parcel, ShardIo};
-use quorate::store::{Placement, ShardId};
+use quorate::store::{Placement, ShardId, ShardSet};
 
 use crate::checks::Ticketed;
 use crate::cluster::{EPOCH, Input, WorkerId, machine_at, peer_on, unix_ms};
@@ -66,16 +66,6 @@ impl SimulatedHost {
         if self.path_by_message.take().is_some() {
             self.with(|world| world.checker.report.reach("batch borrowed"));
         }
-    }
-
-    fn path_of(&self, commands: &[Command], placement: Placement) -> Option<&'static str> {
-        let homes = |command: &Command| command.keys().map(|key| placement.shard_of(key)).collect::<Vec<_>>();
-        let is_joint = |command: &Command| {
-            matches!(command.name(), "FLUSHALL" | "PUBLISH" | "EVAL" | "EVAL_RO")
-                || command.joins_keys() && homes(command).windows(2).any(|pair| pair[0] != pair[1])
-        };
-        let leaves_home = commands.iter().flat_map(homes).any(|home| self.first_worker + home != self.worker);
-        leaves_home.then(|| if commands.iter().any(is_joint) { "batch lent" } else { "batch divided" })
     }
 }
 
@@ -178,17 +168,29 @@ impl Host for SimulatedHost {
         }
     }
 
-    fn witness(&mut self, state: &ServerState, stamp: Stamp, runs: &[Run]) {
+    fn witness(&mut self, state: &ServerState, stamp: Stamp, runs: &[Run], route: Route) {
         self.note_borrowing();
         if state.storage.loading.is_some() {
             return;
         }
+        let placement = Placement::new(state.config.shards);
         let (commands, sibling) = self.with(|world| {
             let process = world.workers[self.worker].process;
             let mut clients = Vec::new();
             for run in runs {
-                let (end, len) = (other(world.end_of(self.worker, run.socket)), world.hindsight.len_of(run));
-                world.checker.report.reach_if(len < run.ops.len(), "run cut short");
+                let end = other(world.end_of(self.worker, run.socket));
+                let home = run.home().filter(|_| !route.joint);
+                let first_stray =
+                    world.checker.first_stray(end, run, home.map_or(route.shards, ShardSet::of), placement);
+                let len = world.hindsight.len_of(run, first_stray);
+                world.checker.report.reach_if(
+                    len < run.ops.len(),
+                    if first_stray == Some(len) { "script undone" } else { "run cut short" },
+                );
+                world.checker.report.reach_if(
+                    home.is_some_and(|home| self.first_worker + home != self.worker),
+                    "run sent to another shard",
+                );
                 let has_left = world.ends[end].is_cut;
                 clients.extend(world.ends[end].is_client.then_some(Ticketed { id: end, run, len, has_left }));
             }
@@ -213,7 +215,9 @@ impl Host for SimulatedHost {
             world.checker.report.reach_if(runs_now, "turn during another shard's ticket");
             (commands, runs_now.then_some(sibling))
         });
-        self.path_by_message = self.path_of(&commands, Placement::new(state.config.shards));
+        self.path_by_message = (route.shards != ShardSet::of(self.worker - self.first_worker)
+            && !commands.is_empty())
+        .then_some(if route.joint { "batch lent" } else { "batch divided" });
         if let Some(sibling) = sibling {
             turn(&self.shared(), sibling);
         }

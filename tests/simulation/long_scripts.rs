@@ -107,7 +107,7 @@ impl Scenario {
         self.world.borrow_mut().checker.is_script_alone = true;
         (0..3).for_each(|_| self.tell(0, &["WAIT 9 4".into()]));
         advance(&self.world, 2 * MS);
-        self.tell(machine, &[scripts::line("EVAL", &steps)]);
+        self.tell(machine, &[scripts::line("EVAL", &[], &steps)]);
         self.run_until("the busy script", |world| world.reply_to_kill.is_none() && is_answered(world));
         let checker = &mut self.world.borrow_mut().checker;
         checker.is_script_alone = false;

@@ -50,6 +50,8 @@ const CALM_EVENTS: &[&str] = &[
     "wait after a write that changed nothing",
     "script",
     "script on a replica",
+    "script undone",
+    "run sent to another shard",
     "bytes during a script",
     "shard's message during a script",
     "acknowledgement during a script",

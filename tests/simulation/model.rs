@@ -61,11 +61,6 @@ impl Command {
         self.0[1..].iter().step_by(step).take(count)
     }
 
-    /// Whether what it does to one key depends on another.
-    pub fn joins_keys(&self) -> bool {
-        matches!(self.name(), "RENAME" | "COPY" | "MSETNX")
-    }
-
     fn option(&self, name: &str) -> Option<usize> {
         (3..self.0.len()).find(|&index| self.0[index] == name)
     }

@@ -1,9 +1,10 @@
-//! The one script that clients send, and its model. Its arguments are its program, so it declares no keys.
+//! The one script that clients send, and its model. Its arguments are its program, whatever keys it declares.
 //!
 //! Each step is a command and ends with `;`. A `$` stands for the last string that a step replied with, which
 //! carries data from one shard to another. `SPIN n` only takes time.
 
 use bytes::Bytes;
+use quorate::store::{Placement, ShardSet};
 
 use crate::model::Command;
 
@@ -13,7 +14,7 @@ for _, word in ipairs(ARGV) do
   if word ~= ';' then
     words[#words + 1] = word == '$' and last or word
   elseif words[1] == 'SPIN' then
-    for _ = 1, tonumber(words[2]) do redis.call('EXISTS', 'spin') end
+    for _ = 1, tonumber(words[2]) do redis.call('ECHO', 'spin') end
     words = {}
   else
     local reply = redis.pcall(unpack(words))
@@ -28,19 +29,36 @@ return replies";
 pub const UNTIL_KILLED: i64 = 2000;
 
 /// `name` is `EVAL` or `EVAL_RO`. The source is filled in when it is sent.
-pub fn line(name: &str, steps: &[String]) -> String {
-    format!("{name} script 0 {} ;", steps.join(" ; "))
+pub fn line(name: &str, keys: &[String], steps: &[String]) -> String {
+    let words =
+        [&[name.into(), "script".into(), keys.len().to_string()], keys, &[steps.join(" ; "), ";".into()]]
+            .concat();
+    words.join(" ")
+}
+
+fn steps(script: &Command) -> impl Iterator<Item = Command> {
+    let steps = script.0[3 + script.number(2) as usize..].split(|word| word == ";");
+    steps.filter(|words| !words.is_empty()).map(|words| Command(words.to_vec()))
+}
+
+/// Whether it is sure to be undone if it runs on `shards`. It may be for other reasons too.
+pub fn must_stray(script: &Command, shards: ShardSet, placement: Placement) -> bool {
+    let strays = |step: Command| match step.name() {
+        "SPIN" => step.number(1) > 100,
+        "FLUSHALL" => true,
+        _ => step.keys().any(|key| !shards.contains(placement.shard_of(key))),
+    };
+    shards != placement.all() && steps(script).any(strays)
 }
 
 pub fn is_to_be_killed(script: &Command) -> bool {
-    script.0[3] == "SPIN" && script.number(4) == UNTIL_KILLED
+    steps(script).next().is_some_and(|first| first.name() == "SPIN" && first.number(1) == UNTIL_KILLED)
 }
 
 /// Returns the script's reply, given those of its steps.
 pub fn run(script: &Command, mut run_step: impl FnMut(Command) -> Vec<u8>) -> Vec<u8> {
     let (mut replies, mut last) = (Vec::new(), Bytes::from("none"));
-    let steps = script.0[3..].split(|word| word == ";");
-    for words in steps.filter(|words| words.first().is_some_and(|name| name != "SPIN")) {
+    for Command(words) in steps(script).filter(|step| step.name() != "SPIN") {
         let words = words.iter().map(|word| if word == "$" { &last } else { word });
         let reply = run_step(Command(words.cloned().collect()));
         if reply[0] == b'$' && reply[1] != b'-' {

@@ -101,7 +101,8 @@ impl Workload {
     }
 
     fn script(&mut self, may_write: bool) -> String {
-        let mut steps: Vec<_> = (0..self.rng.usize(1..6))
+        let most = if self.rng.bool() { 2 } else { 5 };
+        let mut steps: Vec<_> = (0..self.rng.usize(1..=most))
             .map(|_| match self.rng.u8(..if may_write { 8 } else { 2 }) {
                 0 | 1 => self.read_of_keys(),
                 2 | 3 => format!("GET {} ; SET {} $", self.key(), self.key()),
@@ -110,9 +111,18 @@ impl Workload {
             })
             .collect();
         if self.rng.u8(..3) == 0 {
-            steps.insert(self.rng.usize(..=steps.len()), format!("SPIN {}", self.rng.usize(10..100)));
+            steps.insert(self.rng.usize(..=steps.len()), format!("SPIN {}", self.rng.usize(10..80)));
         }
-        scripts::line(if may_write { "EVAL" } else { "EVAL_RO" }, &steps)
+        let commands: Vec<_> = steps
+            .join(" ; ")
+            .split(" ; ")
+            .filter(|step| !step.starts_with("SPIN"))
+            .map(Command::parse)
+            .collect();
+        let keys =
+            commands.iter().flat_map(Command::keys).map(|key| String::from_utf8_lossy(key).into_owned());
+        let declared: Vec<_> = keys.take([0, 1, usize::MAX, usize::MAX][self.rng.usize(..4)]).collect();
+        scripts::line(if may_write { "EVAL" } else { "EVAL_RO" }, &declared, &steps)
     }
 
     /// It goes without a timeout only when that many replicas are sure to answer.
@@ -175,7 +185,17 @@ impl Workload {
         match self.rng.u8(..8) {
             0 | 1 => vec![format!("WATCH guard{} guard{}", self.rng.usize(..FEW), self.rng.usize(..FEW))],
             2..5 => [self.transaction(), vec![self.wait(steady_replicas)]].concat(),
+            5 if self.rng.bool() => vec![format!("BLPOP {} 0", self.list())],
             5 => vec![format!("BLPOP {} {} 0", self.list(), self.list())],
+            6 if self.rng.bool() => {
+                let (list, value) = (self.list(), self.value());
+                let steps = [
+                    format!("RPUSH {list} {value}"),
+                    format!("SET guard{} {value}", self.rng.usize(..FEW)),
+                    self.publish(),
+                ];
+                vec![scripts::line("EVAL", &[list], &steps[..self.rng.usize(1..=3)])]
+            }
             _ => vec![self.wait(steady_replicas), self.push(), format!("LPOP {}", self.list())],
         }
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::base::time::{Moment, UnixMs};
 use crate::commands::row::*;
 use crate::commands::{
-    ClientState, CompoundCall, Demand, Error, Next, Origin, Outcome, Reach, Refusal, SessionCall,
+    ClientState, CompoundCall, Demand, Error, Next, Origin, Outcome, Refusal, SessionCall,
 };
 use crate::control::ServerState;
 use crate::protocol::{Args, Words};
@@ -21,7 +21,7 @@ const CONTROL: Flags = ALWAYS.union(flags!(TRANSACTION NOT_QUEUED));
 pub const COMMANDS: &[Command] = &[
     session("multi", 1, multi, CONTROL.union(flags!(FAST ALLOW_BUSY)), "Starts queueing commands for EXEC."),
     session("discard", 1, discard, CONTROL.union(flags!(FAST ALLOW_BUSY)), "Forgets the queued commands."),
-    Command { reach: Reach::Keys, ..compound("exec", 1, exec, CONTROL.union(flags!(ALONE)), &[], "Runs the queued commands as one step.") },
+    compound("exec", 1, exec, CONTROL.union(flags!(ALONE)), &[], "Runs the queued commands as one step.").any_shard(),
     compound("watch", -2, watch, CONTROL.union(flags!(FAST)), &[every(1, "RO")], "Makes the next EXEC fail if a key changes first."),
     session("unwatch", 1, unwatch, ALWAYS.union(flags!(TRANSACTION FAST ALLOW_BUSY)), "Stops watching keys."),
 ];

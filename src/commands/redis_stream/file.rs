@@ -15,7 +15,7 @@ use crate::config::Config;
 use crate::control::{Admission, ServerState};
 use crate::net::{Address, Peer};
 use crate::protocol::{Args, Words};
-use crate::store::Keyspace;
+use crate::store::{Keyspace, ShardSet};
 
 pub struct FileRunner<'a> {
     primary: Primary<'a>,
@@ -53,6 +53,7 @@ impl<'a> FileRunner<'a> {
     ) -> Result<(), String> {
         keys.expiry_clock = UnixMs(i64::MIN);
         let batch_context = BatchContext {
+            linked_shards: ShardSet::default(),
             shard: 0,
             now: Now::default(),
             admission: Admission::default(),

@@ -103,7 +103,7 @@ impl Context<'_> {
         let has_transaction =
             batch.corrections.is_some() || (0..batch.steps()).any(|step| batch.commands_of(step).len() > 1);
         let (mut steps, mut stop) = (batch.steps(), None);
-        self.keys.global_mut().clear_departed(&self.server.departures);
+
         self.keys.expiry_clock = UnixMs(i64::MIN);
         loop {
             let savepoint = has_transaction.then(|| self.keys.savepoint());

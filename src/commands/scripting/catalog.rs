@@ -56,7 +56,7 @@ impl Catalog {
 impl Context<'_> {
     /// Brings the counts of `FUNCTION STATS` up to date, after libraries may have come from a primary.
     pub fn notice_libraries(&mut self) {
-        if self.scratch.lua.is_some() || !self.keys.global().libraries().is_empty() {
+        if self.scratch.lua.is_some() || !self.keys.libraries().is_empty() {
             let mut engine = Engine::take(self);
             engine.refresh_catalog(self, Vec::new());
             engine.put_back(self);
@@ -67,10 +67,10 @@ impl Context<'_> {
 }
 
 impl Engine {
-    /// Makes the catalog match the global state. `ready` holds libraries that need not be compiled again.
+    /// Makes the catalog match the stored libraries. `ready` holds libraries that need not be compiled again.
     #[inline]
     pub(super) fn refresh_catalog(&mut self, context: &mut Context, ready: Vec<Library>) {
-        let current = context.keys.global().libraries();
+        let current = context.keys.libraries();
         if !ready.is_empty()
             || !self.catalog.mirrored.as_ref().is_some_and(|known| Arc::ptr_eq(known, current))
         {

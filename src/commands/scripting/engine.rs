@@ -1,4 +1,4 @@
-//! A shard's interpreter, with what it has compiled. What exists is decided by the global state: this is a cache.
+//! A shard's interpreter, with what it has compiled. What exists is decided by the registry: this is a cache.
 
 use ahash::AHashMap;
 
@@ -9,7 +9,7 @@ use super::run::{Call, Purpose, Run, Scratch};
 use super::sandbox::Sandbox;
 use super::shebang::{ScriptFlags, parse_script};
 use super::vm::{Index, Kept, Lua, Vm};
-use crate::commands::{CompoundCall, Context, Error, Flags, Outcome};
+use crate::commands::{CompoundCall, Context, Error, Flags, Next, Outcome};
 use crate::control::ScriptKind;
 use crate::protocol::{Args, Output};
 use crate::store::{ScriptCache, Sha};
@@ -62,6 +62,12 @@ pub fn with_engine<T>(call: &mut CompoundCall, body: impl FnOnce(&mut Engine, &m
     let result = body(&mut engine, call);
     engine.put_back(call.context);
     result
+}
+
+/// Has the script's connection send it again, with every slice.
+pub fn run_again(call: &mut CompoundCall) {
+    call.client.modes.scripts.note_attempt(true);
+    *call.next = Next::Again;
 }
 
 impl Engine {
@@ -146,10 +152,13 @@ impl Engine {
         let Engine { vm, sandbox, scratch, draft, error_handler, .. } = self;
         let (command, kind, reply) = (call.command, invocation.kind, &mut call.reply);
         let purpose = Purpose::Call(Call { client: call.client, kind, command, args: call.args, flags });
+        let checkpoint = (!call.context.keys.is_whole()).then(|| call.context.keys.checkpoint());
+        scratch.called.clear();
         let mut run = Run::new(call.context, scratch, purpose);
         let failure = vm.enter(&mut run, |lua| {
             lua.push_kept(*error_handler);
             let outcome = start(lua, sandbox, program, &invocation);
+            let outcome = outcome.and_then(|()| lua.with_run(|run| run.check_view()));
             let failure = outcome.and_then(|()| convert::write_result(lua, reply, draft));
             failure.unwrap_or_else(|fault| {
                 fault.push(lua);
@@ -162,8 +171,20 @@ impl Engine {
             })
         });
         sandbox.clean_up(vm, run.has_tuned);
+        let (has_strayed, ticks) = (run.has_strayed, run.ticks);
         drop(run);
         (call.context.batch_context.admission, call.client.session.db) = (admission, db);
+        call.client.modes.scripts.note_ticks(ticks);
+        match checkpoint {
+            Some(checkpoint) if has_strayed => {
+                call.context.keys.undo(checkpoint);
+                scratch.called.iter().for_each(|&id| call.context.scratch.stats.of(id).calls -= 1);
+                run_again(call);
+                return Ok(());
+            }
+            Some(checkpoint) => call.client.modes.scripts.note_attempt(call.context.keys.commit(checkpoint)),
+            None => {}
+        }
         match failure {
             Some(failure) if !failure.is_counted => return Err(Error::from_bytes(failure.text)),
             Some(failure) => {

@@ -51,7 +51,7 @@ pub fn load(call: &mut CompoundCall) -> Outcome {
         return Err(Error::quoting("Unknown option given: ", option, ""));
     }
     let (name, _) = parse_library(source)?;
-    if policy == Policy::Append && call.context.keys.global().libraries().contains_key(&name) {
+    if policy == Policy::Append && call.context.keys.libraries().contains_key(&name) {
         return Err(Error::quoting("Library '", &name, "' already exists"));
     }
     with_catalog(call, |engine, call| install(engine, call.context, &[source], policy))?;
@@ -60,7 +60,7 @@ pub fn load(call: &mut CompoundCall) -> Outcome {
 }
 
 pub fn dump(call: &mut CompoundCall) -> Outcome {
-    call.reply.bulk(rdb::dump_libraries(call.context.keys.global().libraries().values()));
+    call.reply.bulk(rdb::dump_libraries(call.context.keys.libraries().values()));
     Ok(())
 }
 
@@ -142,7 +142,7 @@ fn check_names(engine: &Engine, added: &[Library], policy: Policy) -> Outcome {
 
 pub fn delete(call: &mut CompoundCall) -> Outcome {
     let name = call.args.word();
-    if !call.context.keys.global().libraries().contains_key(name) {
+    if !call.context.keys.libraries().contains_key(name) {
         return Err(Error::new("Library not found"));
     }
     remove(call, Effect::Library { name, code: b"" })

@@ -1,7 +1,7 @@
 //! Lua scripts and functions.
 //!
-//! A script runs on its connection's shard with every slice in view, which makes it atomic. The commands
-//! that it calls record their effects like any others, so no replica ever runs it.
+//! A script runs on the slices of its declared keys. If it strays to another, it is undone and its connection sends it
+//! again with every slice. The commands that it calls record their effects like any others, so no replica ever runs it.
 
 mod api;
 mod catalog;
@@ -9,6 +9,7 @@ mod convert;
 mod engine;
 mod fault;
 mod functions;
+mod habits;
 mod library;
 mod run;
 mod sandbox;
@@ -22,6 +23,7 @@ use super::spec::KeySpec;
 use crate::control::ScriptKind;
 
 pub use engine::Engine;
+pub use habits::ScriptHabits;
 
 /// `None` if the source is not that of a Lua library.
 pub fn library_name(source: &[u8]) -> Option<Box<[u8]>> {
@@ -38,12 +40,12 @@ const ONLY_READS: &[KeySpec] = &[counted_keys(2, "RO access")];
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
-    compound("eval", -3, scripts::eval, RUNNING, ANY_USE, "Runs a Lua script as one step.").all_shards(),
-    compound("evalsha", -3, scripts::evalsha, RUNNING, ANY_USE, "Runs the cached script that has this SHA-1.").all_shards(),
-    compound("eval_ro", -3, scripts::eval, READING, ONLY_READS, "Runs a Lua script that may not write.").all_shards(),
-    compound("evalsha_ro", -3, scripts::evalsha, READING, ONLY_READS, "Runs a cached script that may not write.").all_shards(),
-    compound("fcall", -3, functions::fcall, RUNNING, ANY_USE, "Runs a library's function as one step.").all_shards(),
-    compound("fcall_ro", -3, functions::fcall, READING, ONLY_READS, "Runs a function that has the no-writes flag.").all_shards(),
+    compound("eval", -3, scripts::eval, RUNNING, ANY_USE, "Runs a Lua script as one step."),
+    compound("evalsha", -3, scripts::evalsha, RUNNING, ANY_USE, "Runs the cached script that has this SHA-1."),
+    compound("eval_ro", -3, scripts::eval, READING, ONLY_READS, "Runs a Lua script that may not write."),
+    compound("evalsha_ro", -3, scripts::evalsha, READING, ONLY_READS, "Runs a cached script that may not write."),
+    compound("fcall", -3, functions::fcall, RUNNING, ANY_USE, "Runs a library's function as one step."),
+    compound("fcall_ro", -3, functions::fcall, READING, ONLY_READS, "Runs a function that has the no-writes flag."),
     family("script", &[
         compound("script|load", 3, scripts::load, MANAGING.union(flags!(STALE)), &[], "Caches a script for good, and gives its SHA-1."),
         compound("script|exists", -3, scripts::exists, MANAGING, &[], "Says which of these SHA-1s are cached."),

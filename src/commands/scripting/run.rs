@@ -6,11 +6,15 @@ use super::catalog::Function;
 use super::fault::{Fallible, Fault};
 use super::shebang::ScriptFlags;
 use crate::base::time::{Moment, script_clock};
-use crate::commands::{ClientState, Command, Context, Error, Flags, Origin, Outcome, Refusal};
+use crate::commands::{ClientState, Command, Context, Error, Flags, Origin, Outcome, Reach, Refusal};
 use crate::control::{RunningScript, ScriptKind};
 use crate::protocol::{Args, Output, Protocol, Reply, Words};
 
 const SERVICE_IO_EVERY: Duration = Duration::from_millis(1);
+/// A longer script runs again with every slice, so that at most one is ever busy.
+const LONGEST_ATTEMPT: Duration = Duration::from_millis(250);
+/// No client sees it.
+const STRAYED: Error = Error::coded("ERR the script needs more slices");
 
 /// What is kept from one run to the next.
 #[derive(Default)]
@@ -19,6 +23,8 @@ pub struct Scratch {
     pub request: Words,
     pub reply: Output,
     pub random: u64,
+    /// The commands that have been counted for a script which may yet be undone.
+    pub called: Vec<usize>,
 }
 
 pub enum Purpose<'a> {
@@ -48,6 +54,9 @@ pub struct Run<'a, 'k> {
     pub failed_at: Option<(String, u32)>,
     /// Whether it has changed a setting of the interpreter.
     pub has_tuned: bool,
+    /// Whether it must be undone, and run again with every slice.
+    pub has_strayed: bool,
+    pub ticks: u32,
     has_written: bool,
     /// When it first looked at the clock, and when it last served the sockets.
     times: Option<(Instant, Instant)>,
@@ -74,6 +83,8 @@ impl<'a, 'k> Run<'a, 'k> {
             protocol: Protocol::Resp2,
             failed_at: None,
             has_tuned: false,
+            has_strayed: false,
+            ticks: 0,
             has_written: false,
             times: None,
             is_slow: false,
@@ -86,6 +97,7 @@ impl<'a, 'k> Run<'a, 'k> {
     #[inline]
     pub fn tick(&mut self) -> Fallible {
         if self.stopped_by.is_none() {
+            self.ticks = self.ticks.saturating_add(1);
             let now = script_clock();
             let (started, serviced) = *self.times.get_or_insert((now, now));
             if now - serviced >= SERVICE_IO_EVERY {
@@ -94,6 +106,17 @@ impl<'a, 'k> Run<'a, 'k> {
             }
         }
         self.stopped_by.clone().map_or(Ok(()), |error| Err(Fault::Reply(error)))
+    }
+
+    /// Fails if it has strayed, even where it has caught that error.
+    #[inline]
+    pub fn check_view(&self) -> Fallible {
+        if self.has_strayed { Err(Fault::Reply(STRAYED)) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn stray(&mut self) {
+        (self.has_strayed, self.stopped_by) = (true, Some(STRAYED));
     }
 
     #[cold]
@@ -106,11 +129,19 @@ impl<'a, 'k> Run<'a, 'k> {
                 return;
             }
         };
+        let threshold = self.context.server.config.busy_threshold;
+        if self.context.keys.is_tentative() {
+            (self.context.service_io)();
+            if elapsed >= LONGEST_ATTEMPT || !threshold.is_zero() && elapsed >= threshold / 2 {
+                self.stray();
+            }
+            return;
+        }
         if !std::mem::replace(&mut self.is_slow, true) {
             self.context.server.script.set_slow(self.has_written);
         }
         let now = (self.context.service_io)();
-        let (monitor, threshold) = (&self.context.server.script, self.context.server.config.busy_threshold);
+        let monitor = &self.context.server.script;
         if !self.is_busy && !threshold.is_zero() && elapsed >= threshold {
             self.is_busy = true;
             tracing::warn!("A script has run for {} ms: other clients get BUSY", elapsed.as_millis());
@@ -128,11 +159,15 @@ impl<'a, 'k> Run<'a, 'k> {
     pub fn call_command(&mut self, unknown: &'static str, misused: &'static str) -> Outcome {
         let renames = &self.context.server.config.access.renames;
         let outcome = match self.context.scratch.resolver.resolve(self.scratch.request.args(), renames) {
+            Ok(command) if self.context.keys.is_tentative() => self.attempt(command),
             Ok(command) => self.call_resolved(command),
             Err(Refusal { command: None, .. }) => Err(Error::coded(unknown)),
             Err(Refusal { command: Some(command), .. }) => Err(self.reject(command, Error::coded(misused))),
         };
-        outcome.inspect_err(|error| self.context.scratch.stats.count_error(error.as_ref()))
+        if let (Err(error), false) = (&outcome, self.has_strayed) {
+            self.context.scratch.stats.count_error(error.as_ref());
+        }
+        outcome
     }
 
     /// Whether the script's user may run these words. `None` if they are no command.
@@ -151,6 +186,29 @@ impl<'a, 'k> Run<'a, 'k> {
     fn reject(&mut self, command: &Command, error: Error) -> Error {
         self.context.scratch.stats.of(command.id).rejected += 1;
         error
+    }
+
+    /// For a script that does not hold every slice.
+    fn attempt(&mut self, command: &'static Command) -> Outcome {
+        let (args, keys) = (self.scratch.request.args().after(command.name_words), &self.context.keys);
+        let is_known = command.reach != Reach::AllShards
+            && (!command.is_data() || command.keys_in(args).next().is_some());
+        let is_in_view = is_known && command.keys_in(args).all(|key| keys.has_in_view(key));
+        if is_in_view || command.has(Flags::NOSCRIPT) {
+            let calls = self.context.scratch.stats.of(command.id).calls;
+            let outcome = self.call_resolved(command);
+            // A read-only loop may go on for a long time.
+            if self.context.scratch.stats.of(command.id).calls > calls && self.scratch.called.len() < 1 << 16
+            {
+                self.scratch.called.push(command.id);
+            }
+            let keys = &self.context.keys;
+            if keys.shards().covers(self.context.batch_context.linked_shards) || !keys.may_wake_linked() {
+                return outcome;
+            }
+        }
+        self.stray();
+        Err(STRAYED)
     }
 
     #[inline]

@@ -1,6 +1,6 @@
 //! `EVAL` and `SCRIPT`.
 
-use super::engine::{Engine, Invocation, Program, with_engine};
+use super::engine::{Engine, Invocation, Program, run_again, with_engine};
 use crate::commands::call::{integer, keyword};
 use crate::commands::{CompoundCall, Context, Error, Outcome, SessionCall};
 use crate::control::{KillRefusal, ScriptKind};
@@ -25,10 +25,12 @@ fn admit(
     source: &[u8],
     is_pinned: bool,
 ) -> Outcome<Program> {
-    let cache = &mut context.keys.global_mut().scripts;
-    engine.prune(cache);
+    engine.prune(&context.keys.registry().scripts);
     let program = engine.script(sha, source)?;
-    context.scratch.stats.evicted_scripts += cache.add(sha, source, is_pinned);
+    if is_pinned || context.keys.registry().scripts.touch(sha).is_none() {
+        context.scratch.stats.evicted_scripts +=
+            context.keys.registry_mut().scripts.add(sha, source, is_pinned);
+    }
     Ok(program)
 }
 
@@ -36,6 +38,10 @@ pub fn eval(call: &mut CompoundCall) -> Outcome {
     let (source, keys) = (call.args.at(0), integer(call.args.at(1))?);
     let sha = sha_of(source);
     let invocation = Invocation::new(ScriptKind::Eval, &sha, keys, call.args.after(2))?;
+    if !call.context.keys.is_whole() && call.context.keys.registry().scripts.source(&sha).is_none() {
+        run_again(call);
+        return Ok(());
+    }
     with_engine(call, |engine, call| {
         let program = admit(engine, call.context, &sha, source, false)?;
         engine.run(call, program, invocation)
@@ -46,7 +52,7 @@ pub fn evalsha(call: &mut CompoundCall) -> Outcome {
     let sha = parse_sha(call.args.at(0)).ok_or(NO_SCRIPT)?;
     let invocation = Invocation::new(ScriptKind::Eval, &sha, integer(call.args.at(1))?, call.args.after(2))?;
     with_engine(call, |engine, call| {
-        let cache = &mut call.context.keys.global_mut().scripts;
+        let cache = &call.context.keys.registry().scripts;
         engine.prune(cache);
         let program = engine.script(&sha, cache.touch(&sha).ok_or(NO_SCRIPT)?)?;
         engine.run(call, program, invocation)
@@ -62,7 +68,7 @@ pub fn load(call: &mut CompoundCall) -> Outcome {
 }
 
 pub fn exists(call: &mut CompoundCall) -> Outcome {
-    let cache = &call.context.keys.global().scripts;
+    let cache = &call.context.keys.registry().scripts;
     call.reply.array(call.args.len());
     for word in call.args {
         call.reply.integer(parse_sha(word).is_some_and(|sha| cache.source(&sha).is_some()).into());
@@ -71,7 +77,7 @@ pub fn exists(call: &mut CompoundCall) -> Outcome {
 }
 
 pub fn show(call: &mut CompoundCall) -> Outcome {
-    let cache = &call.context.keys.global().scripts;
+    let cache = &call.context.keys.registry().scripts;
     let source = parse_sha(call.args.word()).and_then(|sha| cache.source(&sha));
     call.reply.bulk(source.ok_or(Error::coded("NOSCRIPT No matching script."))?);
     Ok(())
@@ -85,7 +91,7 @@ pub fn flush(call: &mut CompoundCall) -> Outcome {
     if call.args.len() > 1 || !call.args.all(is_flush_mode) {
         return Err(Error::new("SCRIPT FLUSH only support SYNC|ASYNC option"));
     }
-    let cache = &mut call.context.keys.global_mut().scripts;
+    let cache = &mut call.context.keys.registry_mut().scripts;
     *cache = Default::default();
     if let Some(engine) = &mut call.context.scratch.lua {
         engine.prune(cache);

@@ -175,9 +175,12 @@ impl Assembler {
                 }
                 break;
             }
+            let first = delivery.frames.len();
             for link in &mut self.links {
                 (0..link.parts_of(next).count()).for_each(|_| link.deliver_first(&mut delivery));
             }
+            // Messages are in the order of their frames' slots.
+            delivery.frames[first..].sort_by_key(|frame| frame.header.slots.first);
             (self.delivered, delivery.reaches) = (next, Some(next));
         }
         Ok((delivery.len > 0).then_some(delivery))

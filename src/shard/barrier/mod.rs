@@ -104,6 +104,7 @@ pub fn run(
     if server.dataset_id != io.env.server.dataset_id {
         executor.in_context(io.env.placement.all(), batch_stamp, io, |context| {
             context.notice_libraries();
+            context.keys.signal_databases(|_| true);
             context.serve_blocked();
         });
     }

@@ -7,6 +7,7 @@ use arrayvec::ArrayVec;
 
 use super::meter::METER_STEP;
 use super::{Batch, Dependent, Op, Part, Run};
+use crate::base::Offset;
 use crate::base::time::script_clock;
 use crate::commands::{ClientState, CommandTrace, Context, Error, Flags, Next, Origin};
 use crate::protocol::{Args, Output, Reply};
@@ -23,6 +24,8 @@ pub struct BatchRunner {
     /// Those of the last run.
     pub dependents: Vec<Dependent>,
     scripts_began: Option<Instant>,
+    /// Whether the other runs may have keys that are not in view.
+    is_guest: bool,
 }
 
 impl BatchRunner {
@@ -39,11 +42,12 @@ impl BatchRunner {
         context.keys.touches = !client_state.session.no_touch;
         context.scratch.stats.stopwatch.start();
         self.metered = output.len();
+        let ops_in_view = if self.is_guest { run.ops.end } else { batch.len() };
         for index in run.ops.clone() {
             if index > run.ops.start && self.meter(batch, index - 1, output, false).is_some() {
                 return next;
             }
-            self.look_ahead(&context.keys, index, (index..batch.len()).map(|index| batch.call(index)));
+            self.look_ahead(&context.keys, index, (index..ops_in_view).map(|index| batch.call(index)));
             let (op, args) = batch.call(index);
             let output = if op.muted { &mut self.unheard } else { &mut *output };
             let start = output.len();
@@ -67,6 +71,11 @@ impl BatchRunner {
             };
             if let Err(error) = outcome {
                 report(context, error, op, output, true);
+            }
+            if let Next::Again = next {
+                context.depends_on = Offset(0);
+                run.meter.cut_at(index);
+                return next;
             }
             let pop = context.keys.take_pop();
             if let Some(offset) = context.take_dependence().filter(|_| !op.muted) {
@@ -115,8 +124,17 @@ impl BatchRunner {
 
     pub fn run_part(&mut self, context: &mut Context, batch: &Batch, part: &mut Part) {
         context.scratch.stats.stopwatch.start();
-        let mut put_off = 0..0;
+        let (mut put_off, mut guests_run) = (0..0, 0);
+        let mut host = BatchRunner { is_guest: true, ..BatchRunner::default() };
         for index in 0..part.tasks.len() {
+            while part
+                .guests
+                .get(guests_run)
+                .is_some_and(|guest| batch.runs[guest.run].ops.start < part.tasks[index].op as usize)
+            {
+                host.run_guest(context, batch, part, guests_run);
+                (guests_run, self.metered) = (guests_run + 1, part.replies.len());
+            }
             self.look_ahead(
                 &context.keys,
                 index,
@@ -141,10 +159,36 @@ impl BatchRunner {
             if op.muted {
                 self.unheard.clear();
             }
-            if let Some(rest) = self.meter(batch, task.op as usize, &part.replies, true) {
+            let place = (task.op, task.key.unwrap_or(0));
+            context.keys.take_notices(|notice| part.notices.push((place, notice)));
+            if context.keys.has_ready_keys()
+                && part.tasks.get(index + 1).is_none_or(|next| next.op != place.0)
+            {
+                context.serve_blocked();
+                context.keys.take_notices(|notice| part.notices.push(((place.0, u32::MAX), notice)));
+            }
+
+            if let Some(rest) = self.meter(batch, place.0 as usize, &part.replies, true) {
                 put_off = rest;
             }
         }
+        (guests_run..part.guests.len()).for_each(|guest| host.run_guest(context, batch, part, guest));
+    }
+
+    fn run_guest(&mut self, context: &mut Context, batch: &Batch, part: &mut Part, index: usize) {
+        let (guest, before) = (&mut part.guests[index], part.replies.len());
+        let (run, client_state) =
+            (&batch.runs[guest.run], guest.client_state.as_mut().expect("it came with the ticket"));
+        self.prefetched = 0;
+        guest.next = self.run_whole(context, batch, run, client_state, &mut part.replies);
+        guest.reply_len = part.replies.len() - before;
+        guest.dependents.extend(
+            self.dependents
+                .drain(..)
+                .map(|dependent| Dependent { start: dependent.start - before, ..dependent }),
+        );
+        context.seal_notices();
+        context.keys.take_notices(|notice| part.notices.push(((run.ops.start as u32, 0), notice)));
     }
 
     #[inline]

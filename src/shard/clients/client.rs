@@ -24,7 +24,7 @@ const PAUSED_HIGH_WATER: usize = 64 << 20;
 pub const GIVING_UP: Duration = Duration::from_millis(10);
 
 pub struct Client {
-    /// Out while its commands are being run.
+    /// Out while its commands are being run, here or on the shard of their keys.
     pub client_state: Option<Box<ClientState>>,
     pub id: ClientId,
     pub peer: Peer,
@@ -165,6 +165,11 @@ impl Client {
     pub fn reply(&mut self) -> Reply<'_> {
         let protocol = self.session().protocol;
         Reply::new(&mut self.sender.queued, protocol)
+    }
+
+    /// The commands of one that is run on no other shard, and nothing is delivered to it in the middle of one.
+    pub fn is_subscribed(&self) -> bool {
+        self.client_state.as_ref().is_some_and(|client_state| client_state.modes.is_subscribed())
     }
 
     /// Whether it has yet to log in as one of the server's users.

@@ -15,12 +15,13 @@ use crate::commands::{Awaited, Command, Error, Flags, Handler, Next, Refusal, Re
 use crate::control::Pause;
 use crate::net::SocketId;
 use crate::protocol::{Args, Output, Reply, check_small};
-use crate::shard::batch::{Batch, COPIES_BEFORE_WRITE, may_copy_much};
+use crate::shard::batch::{Batch, COPIES_BEFORE_WRITE, Source, may_copy_much};
 use crate::shard::clients::{Client, Clients, OUTPUT_HIGH_WATER, State};
 use crate::shard::confirmations::Confirmations;
 use crate::shard::control::{ControlEvent, ControlQueue};
 use crate::shard::env::Env;
 use crate::shard::host::Host;
+use crate::shard::notices::Notices;
 use crate::stats::CommandStats;
 
 /// These bound the time between two looks at the sockets, and one connection's share of it.
@@ -57,6 +58,7 @@ pub struct Gatherer {
 
 /// The connections, and each place where one may have to wait.
 pub struct Sources<'a, H> {
+    pub notices: &'a Notices,
     pub clients: &'a mut Clients,
     pub paused: &'a mut Paused,
     pub disk_waits: &'a mut DiskWaits,
@@ -216,8 +218,17 @@ impl Gatherer {
                 progress.used = request.end;
                 continue;
             }
+            let is_subscribed = may_divide && client_state.modes.is_subscribed();
+            // A subscriber's `PING` must not overtake a message.
+            let awaits_notices = |command: &Command| {
+                is_subscribed
+                    && command.has(Flags::WHILE_SUBSCRIBED)
+                    && busy.is_none()
+                    && !from.notices.is_up_to_date(env)
+            };
             let needs_ticket = |command: &&Command| {
-                !matches!(command.handler, Some(Handler::Session(_))) && !client_state.queues(command)
+                (!matches!(command.handler, Some(Handler::Session(_))) || awaits_notices(command))
+                    && !client_state.queues(command)
             };
             let Some(command) = resolved.as_ref().ok().copied().filter(needs_ticket) else {
                 let goes_on =
@@ -229,9 +240,17 @@ impl Gatherer {
                 progress.used = request.end;
                 if goes_on { continue } else { return Stop::Held }
             };
-            let (demand, args) = (client_state.demand(command), words.after(command.name_words));
-            let (is_alone, may_block) =
-                (demand.barrier || command.has(Flags::ALONE), command.may_block(args));
+            let (mut demand, args) = (client_state.demand(command), words.after(command.name_words));
+            let is_script = may_divide && command.runs_script();
+            // Only a run whose keys are all on one shard can go there.
+            demand.is_heavy =
+                is_script && client_state.modes.scripts.are_heavy() && env.shared.serving_shards() > 1;
+            demand.hears_notices |= is_subscribed;
+            let is_alone = demand.barrier
+                || demand.is_heavy
+                || command.has(Flags::ALONE)
+                || matches!(command.handler, Some(Handler::Session(_)));
+            let may_block = command.may_block(args);
             if is_alone && has_ops || demand.barrier && !batch.is_empty() {
                 batch.spans.truncate(first_span);
                 return if has_ops { Stop::Yielded } else { Stop::NeedsBarrier };
@@ -247,13 +266,20 @@ impl Gatherer {
                 batch.spans.truncate(first_span);
                 return Stop::NoWholeCommand;
             }
-            if may_block && may_divide {
+            if is_script && client_state.modes.scripts.take_whole_run() {
+                demand.shards = env.placement.all();
+            }
+            if may_block && may_divide && command.spans_slots(args) {
                 client.slots_guard = Some(env.shared.blocked_slots.declare(command.keys_in(args)));
             }
-            progress.used = request.end;
             env.stats.commands += 1;
             client_state.session.last_command = command.name;
-            batch.push(command, first_span, request, may_block, demand, &mut client_state.session);
+            let source = Source {
+                first_span,
+                start: mem::replace(&mut progress.used, request.end),
+                is_inline: request.inline,
+            };
+            batch.push(command, source, may_block, demand, &mut client_state.session);
             if is_alone || may_block {
                 return if demand.barrier { Stop::AtBarrier } else { Stop::Yielded };
             }

@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 use std::{iter, mem};
 
-use crate::base::Offset;
 use crate::base::time::Moment;
 use crate::commands::{Error, Next, write_publication};
-use crate::control::ServerState;
+
 use crate::net::SocketId;
 use crate::protocol::Reply;
 use crate::shard::batch::Dependent;
@@ -14,7 +13,7 @@ use crate::shard::clients::{Client, Clients, KeyWait, State};
 use crate::shard::confirmations::Confirmations;
 use crate::shard::env::Env;
 use crate::shard::host::Host;
-use crate::store::{Departure, Notice, Recipient};
+use crate::store::{News, Notice};
 
 #[derive(Default)]
 pub struct KeyWaits {
@@ -31,36 +30,30 @@ impl KeyWaits {
         self.by_deadline.first().map(|&(deadline, _)| deadline)
     }
 
-    pub fn block(&mut self, socket: SocketId, wait: KeyWait, clients: &mut Clients, server: &ServerState) {
+    pub fn block(&mut self, socket: SocketId, wait: KeyWait, clients: &mut Clients) {
         self.by_deadline.insert((wait.deadline, socket));
         let client = &mut clients[socket];
         client.state = State::OnKeys(wait);
         if client.has_hung_up() || client.is_leaving() {
-            self.abandon(socket, client, server);
+            self.abandon(socket, client);
             client.leave_after(Next::Close);
         }
         clients.mark_dirty(socket);
     }
 
     #[inline]
-    pub fn time_out(&mut self, clients: &mut Clients, env: &Env<impl Host>) {
+    pub fn time_out(&mut self, clients: &mut Clients, now: Moment) {
         while let Some(&(deadline, socket)) =
-            self.by_deadline.first().filter(|(deadline, _)| *deadline <= env.now.moment)
+            self.by_deadline.first().filter(|(deadline, _)| *deadline <= now)
         {
             self.by_deadline.remove(&(deadline, socket));
-            self.give_up(socket, None, clients, &env.server);
+            self.give_up(socket, None, clients);
         }
     }
 
     /// Answers as for a timeout, or with `error`. If it is being served just now, that reply stands.
-    pub fn give_up(
-        &mut self,
-        socket: SocketId,
-        error: Option<Error>,
-        clients: &mut Clients,
-        server: &ServerState,
-    ) {
-        let Some(wait) = self.abandon(socket, &mut clients[socket], server) else { return };
+    pub fn give_up(&mut self, socket: SocketId, error: Option<Error>, clients: &mut Clients) {
+        let Some(wait) = self.abandon(socket, &mut clients[socket]) else { return };
         let mut reply = Reply::new(&mut clients[socket].sender.queued, wait.blocked.retry.protocol);
         match error {
             _ if wait.muted => {}
@@ -71,25 +64,20 @@ impl KeyWaits {
     }
 
     /// The server is about to be a replica.
-    pub fn evict_all(&mut self, clients: &mut Clients, server: &ServerState) {
+    pub fn evict_all(&mut self, clients: &mut Clients) {
         for (_, socket) in self.by_deadline.clone() {
             clients[socket].leave_after(Next::Close);
-            self.give_up(socket, Some(Error::DEMOTED), clients, server);
+            self.give_up(socket, Some(Error::DEMOTED), clients);
         }
     }
 
     /// Ends its wait with no reply, unless a notice is on its way.
-    pub fn abandon(
-        &mut self,
-        socket: SocketId,
-        client: &mut Client,
-        server: &ServerState,
-    ) -> Option<KeyWait> {
+    pub fn abandon(&mut self, socket: SocketId, client: &mut Client) -> Option<KeyWait> {
         let State::OnKeys(wait) = &client.state else { return None };
         if !wait.blocked.abandon() {
             return None;
         }
-        server.departures.push(Departure::Blocked(wait.blocked.clone()));
+
         self.end(socket, client)
     }
 
@@ -109,30 +97,27 @@ impl KeyWaits {
 
     pub fn deliver(
         &mut self,
-        (recipient, mut notice, depends_on): (Recipient, Notice, Offset),
+        Notice { recipient, mut news, depends_on }: Notice,
         clients: &mut Clients,
         confirmations: &mut Confirmations,
         env: &Env<impl Host>,
     ) {
         let socket = recipient.socket;
-        let mut pop = if let Notice::Served { pop, .. } = &mut notice { pop.take() } else { None };
+        let mut pop = if let News::Served { pop, .. } = &mut news { pop.take() } else { None };
         let is_there = |client: &&mut Client| {
-            client.session().id == recipient.client
-                && !(pop.is_some() && (client.has_hung_up() || client.is_deaf()))
+            client.id == recipient.client && !(pop.is_some() && (client.has_hung_up() || client.is_deaf()))
         };
         let Some(client) = clients.get_mut(socket).filter(is_there) else {
             return pop.into_iter().for_each(|pop| confirmations.add_unsent_pop(*pop));
         };
-        let (start, is_push) = (client.sender.queued.len(), matches!(notice, Notice::Message(_)));
-        match notice {
-            Notice::Message(publication)
-                if client.client_state().modes.is_subscribed() && !client.is_leaving() =>
-            {
+        let (start, is_push) = (client.sender.queued.len(), matches!(news, News::Message(_)));
+        match news {
+            News::Message(publication) if client.is_subscribed() && !client.is_leaving() => {
                 write_publication(&mut client.reply(), &publication);
                 clients.mark_dirty(socket);
             }
-            Notice::Message(_) => return,
-            Notice::Served { mut reply, wrote_at, .. } => {
+            News::Message(_) => return,
+            News::Served { mut reply, wrote_at, .. } => {
                 let Some(wait) = self.end(socket, client) else { return };
                 if wait.muted {
                     pop = None;

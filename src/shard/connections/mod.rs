@@ -12,7 +12,6 @@ mod paused;
 #[cfg(test)]
 mod tests;
 
-use std::mem;
 use std::time::Duration;
 
 use self::client_memory::clients_to_evict;
@@ -28,6 +27,7 @@ use super::batch::{Batch, Run};
 use super::clients::{Client, Clients, KeyWait, OUTPUT_HIGH_WATER, State};
 use super::confirmations::Confirmations;
 use super::control::ControlQueue;
+use super::notices::Notices;
 use super::{Env, Host};
 use crate::access::Session;
 use crate::base::time::Moment;
@@ -36,7 +36,7 @@ use crate::control::ServerState;
 use crate::net::{Peer, Sender, SocketId};
 use crate::protocol::Parser;
 use crate::stats::CommandStats;
-use crate::store::{Recipient, Slice};
+use crate::store::{Notice, Recipient};
 
 pub use client_memory::ClientMemory;
 
@@ -95,7 +95,7 @@ impl Connections {
         if client.is_paused() {
             clients.resume(socket);
         } else if matches!(client.state, State::Idle) || client.blocked_since().is_some() {
-            self.close_when_flushed(socket, clients, confirmations, &env.server);
+            self.close_when_flushed(socket, clients, confirmations);
         }
         clients.mark_dirty(socket);
     }
@@ -106,32 +106,19 @@ impl Connections {
         socket: SocketId,
         clients: &mut Clients,
         confirmations: &mut Confirmations,
-        server: &ServerState,
     ) {
         clients.close_when_flushed(socket);
-        self.end_waits(socket, &mut clients[socket], confirmations, server);
+        self.end_waits(socket, &mut clients[socket], confirmations);
     }
 
     /// The same for `Clients::disconnect`.
-    pub fn disconnect(
-        &mut self,
-        socket: SocketId,
-        clients: &mut Clients,
-        confirmations: &mut Confirmations,
-        server: &ServerState,
-    ) {
+    pub fn disconnect(&mut self, socket: SocketId, clients: &mut Clients, confirmations: &mut Confirmations) {
         clients.disconnect(socket);
-        self.end_waits(socket, &mut clients[socket], confirmations, server);
+        self.end_waits(socket, &mut clients[socket], confirmations);
     }
 
-    fn end_waits(
-        &mut self,
-        socket: SocketId,
-        client: &mut Client,
-        confirmations: &mut Confirmations,
-        server: &ServerState,
-    ) {
-        self.key_waits.abandon(socket, client, server);
+    fn end_waits(&mut self, socket: SocketId, client: &mut Client, confirmations: &mut Confirmations) {
+        self.key_waits.abandon(socket, client);
         confirmations.forget_waiter(client);
     }
 
@@ -140,6 +127,7 @@ impl Connections {
     pub fn gather(
         &mut self,
         busy: Option<&Error>,
+        notices: &Notices,
         clients: &mut Clients,
         confirmations: &mut Confirmations,
         control: &mut ControlQueue,
@@ -149,8 +137,10 @@ impl Connections {
             return None;
         }
         let Connections { gatherer, paused, disk_waits, lookups, .. } = self;
-        gatherer
-            .gather(busy, &mut Sources { clients, paused, disk_waits, lookups, confirmations, control, env })
+        gatherer.gather(
+            busy,
+            &mut Sources { notices, clients, paused, disk_waits, lookups, confirmations, control, env },
+        )
     }
 
     #[inline]
@@ -202,7 +192,12 @@ impl Connections {
                 let (since, muted) = (env.now.moment, muted());
                 let wait =
                     KeyWait { blocked, since, deadline: since + timeout.unwrap_or(Duration::MAX), muted };
-                self.key_waits.block(socket, wait, clients, &env.server);
+                self.key_waits.block(socket, wait, clients);
+            }
+            Next::Again => {
+                env.stats.scripts_run_again += 1;
+                client.slots_guard = None;
+                clients.resume(socket);
             }
             Next::Await(awaited) => self.disk_waits.add(socket, awaited, muted(), clients),
             next => {
@@ -213,20 +208,14 @@ impl Connections {
         }
     }
 
-    /// Must come before anything else runs on the slice, so that a connection hears things in order.
-    #[inline]
-    pub fn deliver_notices(
+    pub fn deliver(
         &mut self,
-        slice: &mut Slice,
+        notices: Vec<Notice>,
         clients: &mut Clients,
         confirmations: &mut Confirmations,
         env: &Env<impl Host>,
     ) {
-        if !slice.notices.is_empty() {
-            mem::take(&mut slice.notices)
-                .into_iter()
-                .for_each(|notice| self.key_waits.deliver(notice, clients, confirmations, env));
-        }
+        notices.into_iter().for_each(|notice| self.key_waits.deliver(notice, clients, confirmations, env));
     }
 
     /// `CLIENT UNBLOCK`.
@@ -239,7 +228,7 @@ impl Connections {
         env: &Env<impl Host>,
     ) {
         confirmations.unblock(socket, error.clone(), clients, env);
-        self.key_waits.give_up(socket, error, clients, &env.server);
+        self.key_waits.give_up(socket, error, clients);
     }
 
     pub fn fail_shutdowns(&mut self, clients: &mut Clients, env: &Env<impl Host>) {
@@ -247,8 +236,8 @@ impl Connections {
     }
 
     /// The server is about to be a replica.
-    pub fn evict_blocked(&mut self, clients: &mut Clients, server: &ServerState) {
-        self.key_waits.evict_all(clients, server);
+    pub fn evict_blocked(&mut self, clients: &mut Clients) {
+        self.key_waits.evict_all(clients);
     }
 
     /// After a change of users.
@@ -262,7 +251,7 @@ impl Connections {
             let client = &mut clients[socket];
             // The connection that made the change is leaving already, once it has its reply.
             if !client.client_state_mut().refresh_login(&server.config.access.users) && !client.is_leaving() {
-                self.disconnect(socket, clients, confirmations, server);
+                self.disconnect(socket, clients, confirmations);
             }
         }
     }
@@ -271,7 +260,7 @@ impl Connections {
     #[inline]
     pub fn poll(&mut self, clients: &mut Clients, confirmations: &mut Confirmations, env: &Env<impl Host>) {
         self.paused.poll(clients, confirmations, env);
-        self.key_waits.time_out(clients, env);
+        self.key_waits.time_out(clients, env.now.moment);
         self.lookups.poll(clients, env);
     }
 
@@ -299,7 +288,7 @@ impl Connections {
         }
         self.limits.tick(clients, env);
         for socket in clients_to_evict(clients, env) {
-            self.disconnect(socket, clients, confirmations, &env.server);
+            self.disconnect(socket, clients, confirmations);
         }
     }
 
@@ -347,7 +336,7 @@ impl Connections {
         check_output(socket, clients, env);
         let client = &mut clients[socket];
         if client.is_leaving() {
-            self.end_waits(socket, client, confirmations, &env.server);
+            self.end_waits(socket, client, confirmations);
         }
         if client.is_deaf() {
             client.sender = Sender::default();

@@ -24,7 +24,7 @@ pub struct Paused {
     sockets: VecDeque<(Moment, SocketId)>,
     /// Commands that had been gathered, but had no ticket yet, when the pause began.
     batches: Vec<Batch>,
-    /// Those of them that it has let go of since.
+    /// Those of them that it has let go of since, and others that are next in line.
     resumed: Vec<Batch>,
     /// The widest pause that any of them has met.
     by: Pause,
@@ -109,6 +109,11 @@ impl Paused {
             self.by = self.by.max(pause);
         }
         (!batch.is_empty()).then_some(batch)
+    }
+
+    /// For commands that have been left out of a batch.
+    pub fn resume_later(&mut self, batch: Batch) {
+        self.resumed.push(batch);
     }
 
     #[inline]

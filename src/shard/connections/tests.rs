@@ -4,6 +4,7 @@ use crate::shard::batch::Batch;
 use crate::shard::clients::Clients;
 use crate::shard::confirmations::Confirmations;
 use crate::shard::control::ControlQueue;
+use crate::shard::notices::Notices;
 use crate::shard::test_host::{TestHost, at_ms, envs, peer};
 
 /// One connection, and no keys.
@@ -26,7 +27,14 @@ impl Bench {
     fn receive(&mut self, bytes: &[u8]) -> Option<Batch> {
         let Bench { connections, clients, confirmations, env } = self;
         assert!(clients.handle_bytes(0, bytes, env));
-        let batch = connections.gather(None, clients, confirmations, &mut ControlQueue::default(), env);
+        let batch = connections.gather(
+            None,
+            &Notices::new(1),
+            clients,
+            confirmations,
+            &mut ControlQueue::default(),
+            env,
+        );
         self.flush();
         batch
     }

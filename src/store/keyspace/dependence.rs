@@ -2,7 +2,7 @@
 
 use super::Keyspace;
 use crate::base::Offset;
-use crate::store::{Notice, Recipient, ShardId};
+use crate::store::{News, Notice, Recipient};
 
 /// In place of an offset, until the command that left the notice has ended.
 const NOT_KNOWN_YET: Offset = Offset(u64::MAX);
@@ -21,24 +21,29 @@ impl Keyspace<'_> {
     }
 
     pub fn last_write_to_libraries(&self) -> Offset {
-        self.slice(0).unconfirmed.last_sweeping_write()
+        self.first_slice().unconfirmed.last_sweeping_write()
     }
 
-    pub fn leave_notice(&mut self, recipient: Recipient, notice: Notice) {
-        self.slice_mut(recipient.shard).notices.push((recipient, notice, NOT_KNOWN_YET));
-        self.has_new_notices = true;
+    pub fn leave_notice(&mut self, recipient: Recipient, news: News) {
+        self.space.notices.push(unsealed(recipient, news));
     }
 
     /// Says which write the notices since the last call depend on.
     #[inline]
     pub fn seal_notices(&mut self, depends_on: Offset) {
-        if std::mem::take(&mut self.has_new_notices) {
-            self.shards.iter().for_each(|shard| self.seal_notices_of(shard, depends_on));
-        }
-    }
-
-    fn seal_notices_of(&mut self, shard: ShardId, depends_on: Offset) {
-        let offsets = self.slice_mut(shard).notices.iter_mut().rev().map(|(_, _, offset)| offset);
+        let offsets = self.space.notices.iter_mut().rev().map(|notice| &mut notice.depends_on);
         offsets.take_while(|offset| **offset == NOT_KNOWN_YET).for_each(|offset| *offset = depends_on);
     }
+
+    /// All that the job has left, once they are sealed.
+    #[inline]
+    pub fn take_notices(&mut self, take: impl FnMut(Notice)) {
+        if !self.space.notices.is_empty() {
+            self.space.notices.drain(..).for_each(take);
+        }
+    }
+}
+
+pub(super) fn unsealed(recipient: Recipient, news: News) -> Notice {
+    Notice { recipient, news, depends_on: NOT_KNOWN_YET }
 }

@@ -81,7 +81,7 @@ mod tests {
         let eviction = Eviction { policy: "allkeys-lru".parse().unwrap(), samples: 5, ..Eviction::default() };
         let (rules, mut rng) = (Rules { eviction, ..Rules::default() }, fastrand::Rng::with_seed(6));
         let slices = vec![Some(Box::new(Slice::new(KeyHasher::new([7; 4]))))];
-        let mut space = Workspace { slices, ..Workspace::default() };
+        let mut space = Workspace::new(slices);
         let mut keys = Keyspace::new(&mut space, ShardSet::of(0), UnixMs(0), &rules);
         for millis in 0..1000u16 {
             keys.now = UnixMs(1_800_000_000_000 + i64::from(millis));
@@ -99,7 +99,7 @@ mod tests {
             let eviction = Eviction { policy: policy.parse().unwrap(), samples: 5, ..Eviction::default() };
             let (rules, mut rng) = (Rules { eviction, ..Rules::default() }, fastrand::Rng::with_seed(6));
             let slices = vec![Some(Box::new(Slice::new(KeyHasher::new([7; 4]))))];
-            let mut space = Workspace { slices, ..Workspace::default() };
+            let mut space = Workspace::new(slices);
             let mut keys = Keyspace::new(&mut space, ShardSet::of(0), UnixMs(1 << 40), &rules);
             for key in 0..20_000u32 {
                 keys.put(&key.to_be_bytes(), b"", None);

@@ -1,8 +1,9 @@
 //! Pub/sub messages and keyspace notifications, which reach replicas in the stream like any effect.
 
 use super::Keyspace;
+use super::dependence::unsealed;
 use crate::store::events::Event;
-use crate::store::{Audience, Effect, EventClass, Notice, Recipient, Topic};
+use crate::store::{Audience, Effect, EventClass, News, Recipient, Topic};
 
 impl Keyspace<'_> {
     /// Announces an event about a key, once the command is over.
@@ -100,14 +101,13 @@ impl Keyspace<'_> {
         channel: &[u8],
         message: &[u8],
     ) -> usize {
-        let (channels, mut receivers) = (std::mem::take(&mut self.global_mut().channels), 0);
-        channels.publish(topic, channel, message, |recipient, publication| {
+        let (first, space) = (self.shards.first().expect("a view has a slice"), &mut *self.space);
+        let (slice, before) = (space.slices[first].as_ref().expect("it is held"), space.notices.len());
+        slice.registry().channels.publish(topic, channel, message, |recipient, publication| {
             if may_hear(recipient) {
-                self.leave_notice(recipient, Notice::Message(publication.clone()));
-                receivers += 1;
+                space.notices.push(unsealed(recipient, News::Message(publication.clone())));
             }
         });
-        self.global_mut().channels = channels;
-        receivers
+        space.notices.len() - before
     }
 }

@@ -6,7 +6,7 @@ use super::Keyspace;
 use crate::store::{Effect, Effects, SlotRange};
 
 impl Keyspace<'_> {
-    /// Applies those effects that fall in this view. Their keys all lie in `slots`.
+    /// Applies those effects that fall in this view. Their keys all lie in `slots`, and messages go with the first of those.
     pub fn replay(&mut self, effects: &[u8], slots: SlotRange) {
         let is_event = |effect| matches!(effect, Effect::Notify { .. });
         if !self.announced.is_empty() && !Effects(effects).any(is_event) {
@@ -47,8 +47,11 @@ impl Keyspace<'_> {
     ) -> impl Iterator<Item = Effect<'e>> + use<'e> {
         let (placement, shards) = (self.placement, self.shards);
         let all_ours = self.is_whole || self.only.is_some() && placement.shards_of(slots) == shards;
-        Effects(effects).filter(move |effect| {
-            all_ours || effect.target().is_none_or(|(_, key)| shards.contains(placement.shard_of(key)))
+        let has_first_slot = shards.contains(placement.shard_of_slot(slots.first));
+        Effects(effects).filter(move |effect| match effect.target() {
+            _ if all_ours => true,
+            Some((_, key)) => shards.contains(placement.shard_of(key)),
+            None => has_first_slot || !effect.is_message(),
         })
     }
 }

@@ -1,4 +1,4 @@
-//! Takes back the writes of a batch. A snapshot that is never read sets aside all that this needs.
+//! Takes back the writes of a batch, whatever they are. A snapshot that is never read sets aside all that this needs.
 
 use super::Keyspace;
 use crate::store::{Effect, SnapshotId};
@@ -7,18 +7,14 @@ use crate::store::{Effect, SnapshotId};
 #[must_use]
 pub struct Savepoint {
     effects: usize,
-    notices: Vec<usize>,
+    notices: usize,
 }
 
 impl Keyspace<'_> {
     pub fn savepoint(&mut self) -> Savepoint {
         assert!(self.is_whole, "any key may be written");
-        let slices = self.space.slices.iter_mut().flatten();
-        let notices = slices.map(|slice| {
-            slice.start_snapshot(SnapshotId::Savepoint);
-            slice.notices.len()
-        });
-        Savepoint { notices: notices.collect(), effects: self.space.journal.effects.len() }
+        self.space.slices.iter_mut().flatten().for_each(|slice| slice.start_snapshot(SnapshotId::Savepoint));
+        Savepoint { notices: self.space.notices.len(), effects: self.space.journal.effects.len() }
     }
 
     pub fn release(&mut self, _: Savepoint) {
@@ -32,8 +28,8 @@ impl Keyspace<'_> {
         let (thresholds, usage) = (self.thresholds(), self.usage());
         self.events.get_mut().clear();
         self.space.journal.effects.truncate(savepoint.effects);
-        for (slice, notices) in self.space.slices.iter_mut().flatten().zip(savepoint.notices) {
-            slice.notices.truncate(notices);
+        self.space.notices.truncate(savepoint.notices);
+        for slice in self.space.slices.iter_mut().flatten() {
             slice.memos.clear();
             slice.end_snapshot(SnapshotId::Savepoint).restore(slice, thresholds, usage);
         }

@@ -115,6 +115,14 @@ impl Collection for Hash {
         true
     }
 
+    fn reverse(&self, edit: &HashEdit, emit: &mut impl FnMut(HashEdit)) -> bool {
+        let (Hash::Large(_), &(HashEdit::Set { field, .. } | HashEdit::Remove(field))) = (self, edit) else {
+            return false;
+        };
+        emit(self.get(field).map_or(HashEdit::Remove(field), |value| HashEdit::Set { field, value }));
+        true
+    }
+
     fn rebuild(&self, cursor: u64, emit: &mut impl FnMut(HashEdit)) -> Option<u64> {
         self.walk(cursor, 100, |field, value| emit(HashEdit::Set { field, value }))
     }

@@ -199,6 +199,14 @@ impl Collection for Set {
         }
     }
 
+    fn reverse(&self, edit: &SetEdit, emit: &mut impl FnMut(SetEdit)) -> bool {
+        let (Set::Large(_), &(SetEdit::Add(member) | SetEdit::Remove(member))) = (self, edit) else {
+            return false;
+        };
+        emit(if self.contains(member) { SetEdit::Add(member) } else { SetEdit::Remove(member) });
+        true
+    }
+
     fn rebuild(&self, cursor: u64, emit: &mut impl FnMut(SetEdit)) -> Option<u64> {
         self.walk(cursor, 100, |member| emit(SetEdit::Add(&member)))
     }

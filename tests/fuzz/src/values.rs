@@ -33,7 +33,7 @@ impl Store {
     pub fn new() -> Store {
         thread_local!(static RULES: Rules = quorate::config::Config::new().rules);
         let slices = (0..2).map(|_| Some(Box::new(Slice::new(hasher())))).collect();
-        Store { space: Workspace { slices, ..Workspace::default() }, rules: RULES.with(|rules| *rules) }
+        Store { space: Workspace::new(slices), rules: RULES.with(|rules| *rules) }
     }
 
     fn keys(&mut self) -> Keyspace<'_> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use quorate_loom::base::time::UnixMs;
 use quorate_loom::order::{Advance, BlockedSlots, Sequencer};
-use quorate_loom::store::slot_of;
+use quorate_loom::store::{Placement, slot_of};
 
 use crate::{model_with_preemptions, spawn, ticket};
 
@@ -14,7 +14,7 @@ const KEY: &[u8] = &[1];
 /// `earlier_key` is that of another connection, which stops blocking meanwhile.
 fn check(earlier_key: Option<&'static [u8]>) {
     model_with_preemptions(4, move || {
-        let shared = Rc::new((Sequencer::new(0), Arc::new(BlockedSlots::default())));
+        let shared = Rc::new((Sequencer::new(0), Arc::new(BlockedSlots::new(Placement::new(1)))));
         let earlier = earlier_key.map(|key| shared.1.declare([key].into_iter()));
         let leaver = earlier.map(|guard| loom::thread::spawn(|| drop(guard)));
         let blocker = spawn(&shared, |(sequencer, slots)| {
@@ -23,7 +23,7 @@ fn check(earlier_key: Option<&'static [u8]>) {
         });
         let writer = spawn(&shared, |(sequencer, slots)| {
             let version = slots.version();
-            let is_whole = slots.any() && slots.covers(slot_of(KEY));
+            let is_whole = !slots.shards().is_empty() && slots.covers(slot_of(KEY));
             (sequencer.take_ticket(UnixMs(0), Advance::Next, || version == slots.version()), is_whole)
         });
 
@@ -34,7 +34,7 @@ fn check(earlier_key: Option<&'static [u8]>) {
         );
         leaver.into_iter().for_each(|leaver| leaver.join().unwrap());
         drop(guard);
-        assert!(!shared.1.any() && !shared.1.covers(slot_of(KEY)));
+        assert!(shared.1.shards().is_empty() && !shared.1.covers(slot_of(KEY)));
     });
 }
 

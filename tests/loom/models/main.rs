@@ -3,6 +3,7 @@
 
 mod blocked_slots;
 mod log_progress;
+mod open_tickets;
 mod sleep;
 mod slices;
 mod tickets;

@@ -24,7 +24,7 @@ pub mod base {
 
 pub mod store {
     use crate::order::Ticket;
-    pub use crate::placement::{ShardId, ShardSet};
+    pub use crate::placement::{Placement, ShardId, ShardSet};
 
     /// Loom tracks every atomic in every run, and there is one for each slot.
     pub const SLOTS: usize = 2;

@@ -15,6 +15,7 @@ use quorate::control::{Fitness, LinkState, ServerState};
 use quorate::log::LogProgress;
 use quorate::order::{Stamp, Ticket};
 use quorate::shard::batch::Run;
+use quorate::store::{Placement, ShardSet};
 
 use crate::cluster::{MAX_CLOCK_LAG, MachineId, ProcessId, machine_at, unix_ms};
 use crate::histories::{Histories, Position};
@@ -22,6 +23,7 @@ use crate::model::{Command, NOTHING, OK, View, batch, integer};
 use crate::network::EndId;
 use crate::promises::{GroupPromises, Promises, Shows, Terms};
 use crate::report::{Broken, Report};
+use crate::scripts;
 use crate::sessions::{Blocked, Transaction};
 use crate::subscribers::Channels;
 use crate::waits::Wait;
@@ -255,6 +257,13 @@ impl Checker {
             let (at, shows, terms) = (server.position, Shows::Nothing, server.terms);
             connection.unanswered.push_back(Ordered { command, sent_at, at, expected, shows, terms });
         }
+    }
+
+    /// Which of the run's commands is a script that cannot finish on `shards`.
+    pub fn first_stray(&self, id: EndId, run: &Run, shards: ShardSet, placement: Placement) -> Option<usize> {
+        let mut commands = self.connections.get(&id)?.unordered.iter().take(run.ops.len());
+        commands
+            .position(|(command, _)| command.is_script() && scripts::must_stray(command, shards, placement))
     }
 
     /// Returns the data commands and scripts.

@@ -104,7 +104,7 @@ fn clients(fields: &mut Fields, call: &ServerCall) {
         "oldest_held_write_ms",
         HeldReport::oldest_age(held(), call.server.stalled_since(), call.now.moment).as_millis(),
     );
-    let awaited_keys = || call.keys.global().blocked.awaited_keys();
+    let awaited_keys = || call.keys.awaited_keys();
     fields.add("total_blocking_keys", awaited_keys().count());
     fields
         .add("total_blocking_keys_on_nokey", awaited_keys().filter(|&minds_deletion| minds_deletion).count());
@@ -141,7 +141,7 @@ fn memory(fields: &mut Fields, call: &ServerCall) {
         .for_each(|(name, bytes)| fields.add(name, bytes));
     fields.add("maxmemory_human", human(call.server.config.maxmemory));
     let (libraries, functions) = call.server.script.library_counts();
-    fields.add("number_of_cached_scripts", call.keys.global().scripts.len());
+    fields.add("number_of_cached_scripts", call.keys.registry().scripts.len());
     fields.add("number_of_functions", functions);
     fields.add("number_of_libraries", libraries);
     fields.add("maxmemory", call.server.config.maxmemory);
@@ -175,7 +175,7 @@ fn stats(fields: &mut Fields, call: &ServerCall) {
         ("pubsub_patterns", Topic::Pattern),
         ("pubsubshard_channels", Topic::ShardChannel),
     ] {
-        fields.add(name, call.keys.global().channels.names(topic).len());
+        fields.add(name, call.keys.registry().channels.names(topic).len());
     }
     fields.add("keyspace_hits", total.keys.hits);
     fields.add("keyspace_misses", total.keys.misses);
@@ -192,6 +192,7 @@ fn stats(fields: &mut Fields, call: &ServerCall) {
     fields.add("batches_alone", total.batches_alone);
     fields.add("batches_divided", total.batches_divided);
     fields.add("batches_joint", total.batches_joint);
+    fields.add("scripts_run_again", total.scripts_run_again);
     fields.add("serving_shards", call.reports[0].serving_shards);
     fields.add("connections_moved", total.connections_moved);
     fields.add("shard_messages", total.shard_messages);

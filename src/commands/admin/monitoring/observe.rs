@@ -29,7 +29,8 @@ pub struct CommandTrace<'a> {
 }
 
 impl Command {
-    pub(in crate::commands) fn runs_script(&self) -> bool {
+    #[inline]
+    pub fn runs_script(&self) -> bool {
         self.has(Flags::SCRIPTING) && !self.keys.is_empty()
     }
 }

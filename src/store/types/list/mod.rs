@@ -214,6 +214,20 @@ impl Collection for List {
         !matches!(edit, ListEdit::Remove { .. }) || self.len() < len
     }
 
+    fn reverse(&self, edit: &ListEdit, emit: &mut impl FnMut(ListEdit)) -> bool {
+        match *edit {
+            // It might change its form.
+            _ if self.chunk_count() < 4 => return false,
+            ListEdit::Push(end, _) => emit(ListEdit::Trim(end, 1)),
+            ListEdit::Trim(end, count) if count < self.len() / 2 => {
+                let items: Vec<_> = self.inwards(end).take(count).collect();
+                items.into_iter().rev().for_each(|item| emit(ListEdit::Push(end, item)));
+            }
+            _ => return false,
+        }
+        true
+    }
+
     fn rebuild(&self, at: usize, emit: &mut impl FnMut(ListEdit)) -> Option<usize> {
         self.chunk(at).iter().for_each(|item| emit(ListEdit::Push(End::Back, item)));
         Some(at + 1).filter(|&next| next < self.chunk_count())

@@ -277,6 +277,19 @@ impl Collection for Zset {
         }
     }
 
+    fn reverse(&self, edit: &ZsetEdit, emit: &mut impl FnMut(ZsetEdit)) -> bool {
+        match *edit {
+            _ if matches!(self, Zset::Small(_)) => return false,
+            ZsetEdit::Set { member, .. } | ZsetEdit::Remove(member) => emit(
+                self.score(member).map_or(ZsetEdit::Remove(member), |score| ZsetEdit::Set { member, score }),
+            ),
+            ZsetEdit::RemoveRanks { start, end } => {
+                self.range(start..end).for_each(|(member, score)| emit(ZsetEdit::Set { member, score }))
+            }
+        }
+        true
+    }
+
     fn rebuild(&self, start: usize, emit: &mut impl FnMut(ZsetEdit)) -> Option<usize> {
         let end = start + 128;
         self.range(start..end).for_each(|(member, score)| emit(ZsetEdit::Set { member, score }));
