@@ -18,8 +18,8 @@ use self::report::Report;
 use self::servers::Contender;
 use self::setup::Setup;
 use self::suites::{
-    churn, commands, deployed, group, growth, log, memory, memtier, replicated, restart, shards, snapshot,
-    standard, stock, waiters,
+    churn, commands, deployed, group, growth, log, memory, memtier, queues, replicated, restart, scripts,
+    shards, sizes, snapshot, standard, stock, waiters,
 };
 
 #[derive(Parser)]
@@ -43,6 +43,12 @@ enum Job {
     Stock,
     /// The CPU time of single commands and scripts.
     Commands(commands::Options),
+    /// Scripts that compute, on one shard and on two.
+    Scripts,
+    /// BullMQ and Sidekiq with a replica: Quorate confirms their writes, and the peers do not.
+    Queues(queues::Options),
+    /// Bytes per key in a snapshot and in a full sync.
+    Sizes,
     /// A group of three against a plain primary with two replicas.
     Group(group::Options),
     /// One server under redis-benchmark's default tests and a small EVALSHA.
@@ -85,6 +91,9 @@ fn main() -> Result<()> {
         Job::Deployed(options) => compare("deployed", &setup, by_default()?, options),
         Job::Stock => compare("stock", &setup, by_default()?, stock::Stock),
         Job::Commands(options) => compare("commands", &setup, setup.contenders(&[1], &[])?, options),
+        Job::Scripts => compare("scripts", &setup, in_memory()?, scripts::Scripts),
+        Job::Queues(options) => compare("queues", &setup, by_default()?, options),
+        Job::Sizes => compare("sizes", &setup, in_memory()?, sizes::Sizes),
         Job::Group(options) => compare("group", &setup, group::contenders(&setup)?, options),
         Job::Standard(options) => compare("standard", &setup, in_memory()?, options),
         Job::Memory => compare("memory", &setup, in_memory()?, memory::Memory),

@@ -18,7 +18,7 @@ pub struct Setup {
     /// The Quorate program to measure. Repeat it to compare builds.
     #[arg(long, global = true, value_name = "PROGRAM", default_value = "target/release/quorate")]
     quorate: Vec<PathBuf>,
-    /// The shard counts to run it with. [default: 1,2; in deployed and stock one for each CPU; in commands 1; in churn 1,2,4,8; in shards 1,2,4,8,16]
+    /// The shard counts to run it with. [default: 1,2; in deployed, stock and queues one for each CPU; in commands 1; in churn 1,2,4,8; in shards 1,2,4,8,16]
     #[arg(long, global = true, value_name = "N,…", value_delimiter = ',')]
     shards: Vec<usize>,
     /// A server to compare with. May be repeated.

@@ -101,10 +101,16 @@ fn a_wrong_reply_fails_the_run_and_keeps_the_earlier_rows() {
 fn the_suites_in_memory_fill_their_tables() {
     let run = |words: &str| Run::of(&format!("{words} --rounds 1")).results(words.split(' ').next().unwrap());
     assert_eq!(samples(&run("memory"), "Resident", "64-byte values, mean").concat().len(), 2);
+    assert_measured(samples(&run("scripts"), "Operations per second", "beside listeners"), 2, 1);
+    assert_measured(samples(&run("sizes"), "Bytes per key", "full sync"), 2, 1);
     assert_measured(samples(&run("churn"), "Resident", "peak"), 2, 1);
     assert_measured(samples(&run("growth"), "Longest trip", "up to 10.0k keys"), 2, 1);
     assert_measured(samples(&run("waiters 5 20"), "CPU time per waiter", "20 waiters"), 2, 1);
-    assert_measured(samples(&run("shards set:8x128 --only quorate"), "Messages", "set 8x128"), 1, 1);
+    assert_measured(
+        samples(&run("shards set:8x128 --per-shard --only quorate"), "Messages", "set 8x128"),
+        1,
+        1,
+    );
 }
 
 #[test]
@@ -129,6 +135,14 @@ fn a_group_is_measured_against_plain_replication() {
 fn three_servers_are_measured_as_deployed() {
     let results = Run::of("deployed sync:2x4 --rounds 2").results("deployed");
     assert_measured(samples(&results, "Operations per second", "sync 2x4"), 2, 2);
+}
+
+#[test]
+fn job_queues_are_measured() {
+    let results = Run::of("queues --jobs 50 --rounds 1 --clients ../target/clients").results("queues");
+    for row in ["BullMQ", "Sidekiq"] {
+        assert_measured(samples(&results, "Jobs per second", row), 2, 1);
+    }
 }
 
 #[test]

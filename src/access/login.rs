@@ -13,13 +13,13 @@ static SENTINEL_USER: LazyLock<Arc<User>> = LazyLock::new(|| Arc::new(User::new(
 #[derive(Clone, Default)]
 pub struct Login {
     user: Option<Arc<User>>,
-    repl_state: PersistedReplState,
+    status: Status,
     is_checked: bool,
     is_on_sentinel_port: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum PersistedReplState {
+enum Status {
     #[default]
     Authenticated,
     /// It has not logged in, and the default user has since been opened to all.
@@ -32,34 +32,32 @@ enum PersistedReplState {
 impl Login {
     /// For a new connection.
     pub fn new(users: &Users) -> Login {
-        let repl_state =
-            if users.are_open() { PersistedReplState::Authenticated } else { PersistedReplState::Stranger };
-        Login::of(users.default_user(), repl_state)
+        let status = if users.are_open() { Status::Authenticated } else { Status::Stranger };
+        Login::of(users.default_user(), status)
     }
 
-    fn of(user: &Arc<User>, repl_state: PersistedReplState) -> Login {
-        let is_checked = matches!(repl_state, PersistedReplState::Stranger | PersistedReplState::Orphan)
-            || !user.is_unrestricted();
-        Login { user: Some(user.clone()), repl_state, is_checked, is_on_sentinel_port: false }
+    fn of(user: &Arc<User>, status: Status) -> Login {
+        let is_checked = matches!(status, Status::Stranger | Status::Orphan) || !user.is_unrestricted();
+        Login { user: Some(user.clone()), status, is_checked, is_on_sentinel_port: false }
     }
 
     /// For a new connection to `sentinel-port`. An empty `password` is none.
     pub fn new_on_sentinel_port(password: &str) -> Login {
         Login::on_sentinel_port(match password {
-            "" => PersistedReplState::Tolerated,
-            _ => PersistedReplState::Stranger,
+            "" => Status::Tolerated,
+            _ => Status::Stranger,
         })
     }
 
-    fn on_sentinel_port(repl_state: PersistedReplState) -> Login {
-        Login { is_on_sentinel_port: true, ..Login::of(&SENTINEL_USER, repl_state) }
+    fn on_sentinel_port(status: Status) -> Login {
+        Login { is_on_sentinel_port: true, ..Login::of(&SENTINEL_USER, status) }
     }
 
     pub fn authenticate_on_sentinel_port(password: &str, name: &[u8], offered: &[u8]) -> Option<Login> {
         let is_accepted = password.is_empty() || is_same_password(password.as_bytes(), offered);
         (is_accepted && name == DEFAULT_USER).then(|| match password {
             "" => Login::new_on_sentinel_port(password),
-            _ => Login::on_sentinel_port(PersistedReplState::Authenticated),
+            _ => Login::on_sentinel_port(Status::Authenticated),
         })
     }
 
@@ -68,19 +66,17 @@ impl Login {
         // The password is hashed whether or not the user exists, so that the time does not tell.
         let user = known.unwrap_or(users.default_user());
         let is_accepted = (user.has_password(password) || user.needs_no_password) && user.is_enabled;
-        (is_accepted && known.is_some()).then(|| Login::of(user, PersistedReplState::Authenticated))
+        (is_accepted && known.is_some()).then(|| Login::of(user, Status::Authenticated))
     }
 
     /// Takes up a change of users.
     pub fn refresh(&mut self, users: &Users) {
         let Some(old) = self.user.clone().filter(|_| !self.is_on_sentinel_port) else { return };
-        *self = match (users.with_id(old.id), self.repl_state) {
-            (None, _) => Login::of(&old, PersistedReplState::Orphan),
-            (Some(user), PersistedReplState::Authenticated) => {
-                Login::of(user, PersistedReplState::Authenticated)
-            }
-            (Some(user), _) if users.are_open() => Login::of(user, PersistedReplState::Tolerated),
-            (Some(user), _) => Login::of(user, PersistedReplState::Stranger),
+        *self = match (users.with_id(old.id), self.status) {
+            (None, _) => Login::of(&old, Status::Orphan),
+            (Some(user), Status::Authenticated) => Login::of(user, Status::Authenticated),
+            (Some(user), _) if users.are_open() => Login::of(user, Status::Tolerated),
+            (Some(user), _) => Login::of(user, Status::Stranger),
         };
     }
 
@@ -92,7 +88,7 @@ impl Login {
 
     #[inline]
     pub fn must_authenticate(&self) -> bool {
-        matches!(self.repl_state, PersistedReplState::Stranger | PersistedReplState::Orphan)
+        matches!(self.status, Status::Stranger | Status::Orphan)
     }
 
     #[inline]
@@ -107,11 +103,11 @@ impl Login {
     }
 
     pub fn has_logged_in(&self) -> bool {
-        self.repl_state == PersistedReplState::Authenticated
+        self.status == Status::Authenticated
     }
 
     pub fn is_orphan(&self) -> bool {
-        self.repl_state == PersistedReplState::Orphan
+        self.status == Status::Orphan
     }
 
     pub fn user(&self) -> Option<&User> {

@@ -28,6 +28,7 @@ pub struct ExportReceiver {
     pub repl_state: Box<PersistedReplState>,
     /// What must be kept before this snapshot takes the place of older files.
     pub discards: Vec<Arc<Discard>>,
+    pub compresses: bool,
     export: Arc<Export>,
     pieces: mpsc::Receiver<Piece>,
     unfinished_shards: usize,
@@ -83,6 +84,7 @@ impl Export {
             ExportReceiver {
                 repl_state: Box::new(repl_state),
                 discards: Vec::new(),
+                compresses: true,
                 export,
                 pieces,
                 unfinished_shards: shards,

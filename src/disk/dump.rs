@@ -57,6 +57,7 @@ pub fn write_snapshot<W: Write>(
     withheld: Option<&SegQueue<Withheld>>,
     wake_shards: impl Fn(),
 ) -> io::Result<W> {
+    writer.set_compression(receiver.compresses);
     while let Some(piece) = receiver.next_piece(&wake_shards) {
         piece.libraries.values().for_each(|source| writer.library(source));
         writer.records(&piece.records)?;

@@ -22,8 +22,7 @@ pub type EtcdAnswer = Result<Option<Entry>, Obstacle>;
 pub struct Register {
     /// `None` until etcd has answered.
     seen: Option<Option<Entry>>,
-    /// When the last request that was answered was made.
-    seen_as_of: Option<Moment>,
+
     asking_since: Option<Moment>,
     /// When the last request that has ended was made, and when it ended.
     last_asked: Option<Moment>,
@@ -43,7 +42,7 @@ impl Register {
     }
 
     pub fn has_answered_since(&self, moment: Moment) -> bool {
-        self.fault.is_none() && self.seen_as_of >= Some(moment)
+        self.fault.is_none() && self.last_asked >= Some(moment)
     }
 
     pub fn fault(&self) -> Option<&Obstacle> {
@@ -56,10 +55,9 @@ impl Register {
     }
 
     pub fn handle_answer(&mut self, answer: EtcdAnswer, now: Moment) {
-        let asked = self.asking_since.take();
-        (self.last_asked, self.last_ended) = (asked, Some(now));
+        (self.last_asked, self.last_ended) = (self.asking_since.take(), Some(now));
         match answer {
-            Ok(value) => (self.seen, self.seen_as_of, self.fault) = (Some(value), asked, None),
+            Ok(value) => (self.seen, self.fault) = (Some(value), None),
             Err(fault) => self.fault = Some(fault),
         }
     }

@@ -1,20 +1,26 @@
 //! Writes a whole RDB file as a stream, holding little of it in memory.
 
 use std::io::{self, Write};
+use std::ops::Range;
 
 use crc::{Digest, Table};
 
 use super::payload::CHECKSUM;
+use super::primitives::{StringWriter, write_short};
 use super::write::{Audience, Dialect, tag_in, write_in_steps};
 use super::{opcodes, write_length, write_string};
 use crate::store::Entry;
 
 const BUFFER: usize = 256 * 1024;
+/// A longer string is written as it is, without a copy.
+const LONGEST_COMPRESSED: usize = 16 << 20;
 
 /// Records that are encoded away from the file, and can be put anywhere in it.
 #[derive(Default)]
 pub struct Records {
     bytes: Vec<u8>,
+    /// The values that are left for the writer to encode, as compressing them would hold up a shard.
+    bare_values: Vec<Range<usize>>,
     db: Option<usize>,
 }
 
@@ -27,7 +33,12 @@ impl Records {
     #[inline]
     pub fn add_text(&mut self, db: usize, entry: &Entry) {
         self.begin(db, entry, super::tags::STRING);
-        write_string(&mut self.bytes, entry.value());
+        let (start, value) = (self.bytes.len(), entry.value());
+        if value.len() < StringWriter::WORTH_COMPRESSING {
+            return write_short(&mut self.bytes, value);
+        }
+        self.bytes.extend_from_slice(value);
+        self.bare_values.push(start..self.bytes.len());
     }
 
     #[inline]
@@ -49,6 +60,7 @@ pub struct FileWriter<W> {
     sink: Checksummed<W>,
     pending: Records,
     dialect: Dialect,
+    strings: StringWriter,
     pub audience: Audience,
 }
 
@@ -75,10 +87,15 @@ impl<W: Write> FileWriter<W> {
         let bytes = format!("REDIS{:04}", dialect as u16).into_bytes();
         FileWriter {
             sink: Checksummed { out, digest: CHECKSUM.digest() },
-            pending: Records { bytes, db: None },
+            pending: Records { bytes, ..Records::default() },
             dialect,
+            strings: StringWriter::new(true),
             audience: Audience::default(),
         }
+    }
+
+    pub fn set_compression(&mut self, is_on: bool) {
+        self.strings = StringWriter::new(is_on);
     }
 
     pub fn field(&mut self, name: &str, value: &str) {
@@ -93,21 +110,27 @@ impl<W: Write> FileWriter<W> {
     }
 
     pub fn records(&mut self, records: &Records) -> io::Result<()> {
-        self.sink.drain(&mut self.pending.bytes)?;
+        let (out, mut copied) = (&mut self.pending.bytes, 0);
+        for value in &records.bare_values {
+            out.extend_from_slice(&records.bytes[copied..value.start]);
+            self.strings.write(out, &records.bytes[value.clone()]);
+            copied = value.end;
+        }
+        out.extend_from_slice(&records.bytes[copied..]);
         self.pending.db = records.db.or(self.pending.db);
-        self.sink.put(&records.bytes)
+        self.sink.drain(&mut self.pending.bytes)
     }
 
     pub fn entry(&mut self, db: usize, entry: &Entry) -> io::Result<()> {
         self.pending.begin(db, entry, tag_in(self.dialect, entry));
         let (sink, bytes) = (&mut self.sink, &mut self.pending.bytes);
-        if entry.value().len() > BUFFER {
+        if entry.value().len() > LONGEST_COMPRESSED {
             write_length(bytes, entry.value().len() as u64);
             sink.drain(bytes)?;
             return sink.put(entry.value());
         }
         let mut outcome = Ok(());
-        write_in_steps(bytes, entry, self.dialect, self.audience, &mut |bytes| {
+        write_in_steps(bytes, entry, self.dialect, self.audience, &mut self.strings, &mut |bytes| {
             if outcome.is_err() {
                 bytes.clear();
             } else if bytes.len() >= BUFFER {

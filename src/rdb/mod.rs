@@ -49,7 +49,14 @@ pub fn dump(entry: &crate::store::Entry) -> Vec<u8> {
 
 pub fn dump_for(audience: Audience, entry: &crate::store::Entry) -> Vec<u8> {
     let mut payload = vec![write::tag_in(Dialect::Redis70, entry)];
-    write::write_in_steps(&mut payload, entry, Dialect::Redis70, audience, &mut |_| {});
+    write::write_in_steps(
+        &mut payload,
+        entry,
+        Dialect::Redis70,
+        audience,
+        &mut primitives::StringWriter::default(),
+        &mut |_| {},
+    );
     seal(&mut payload);
     payload
 }

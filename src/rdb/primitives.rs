@@ -4,7 +4,9 @@ use std::borrow::Cow;
 
 use bytes::BufMut;
 
+use super::lzf::Compressor;
 use super::{Error, Result, ensure};
+use crate::protocol::parse_integer;
 use crate::store::MAX_VALUE_LEN;
 
 const LENGTH_14: u8 = 0x40;
@@ -36,6 +38,49 @@ pub fn write_length(out: &mut Vec<u8>, length: u64) {
 pub fn write_string(out: &mut Vec<u8>, string: &[u8]) {
     write_length(out, string.len() as u64);
     out.extend_from_slice(string);
+}
+
+/// Writes strings in their shortest form, or all plainly.
+#[derive(Default)]
+pub struct StringWriter(Option<(Compressor, Vec<u8>)>);
+
+impl StringWriter {
+    /// Shorter strings gain nothing from LZF.
+    pub const WORTH_COMPRESSING: usize = 21;
+
+    pub fn new(compresses: bool) -> StringWriter {
+        StringWriter(compresses.then(Default::default))
+    }
+
+    pub fn write(&mut self, out: &mut Vec<u8>, string: &[u8]) {
+        let Some((compressor, compressed)) =
+            self.0.as_mut().filter(|_| string.len() >= Self::WORTH_COMPRESSING)
+        else {
+            return if self.0.is_some() { write_short(out, string) } else { write_string(out, string) };
+        };
+        compressed.clear();
+        compressor.compress(string, compressed);
+        if compressed.len() + 4 > string.len() {
+            return write_string(out, string);
+        }
+        out.push(LZF);
+        [compressed.len(), string.len()].into_iter().for_each(|len| write_length(out, len as u64));
+        out.extend_from_slice(compressed);
+    }
+}
+
+/// As a number, if it is one.
+#[inline]
+pub fn write_short(out: &mut Vec<u8>, string: &[u8]) {
+    let number = parse_integer(string).and_then(|number| i32::try_from(number).ok());
+    let (tag, width) = match number {
+        None => return write_string(out, string),
+        Some(-0x80..0x80) => (INT_8, 1),
+        Some(-0x8000..0x8000) => (INT_16, 2),
+        Some(_) => (INT_32, 4),
+    };
+    out.push(tag);
+    out.extend(number.iter().flat_map(|number| number.to_le_bytes()).take(width));
 }
 
 /// Holds the input that is still to be read.
@@ -113,6 +158,25 @@ mod tests {
             write_length(&mut bytes, length);
             assert_eq!(Reader(&bytes).length(), Ok(length));
             assert_eq!(Reader(&bytes[..bytes.len() - 1]).length(), Err(Error::Truncated));
+        }
+    }
+
+    #[test]
+    fn each_string_takes_its_shortest_form() {
+        let (mut writer, long) = (StringWriter::new(true), "x".repeat(64));
+        for (string, len) in [
+            ("-128", 2),
+            ("128", 3),
+            ("-32769", 5),
+            ("2147483648", 11),
+            ("007", 4),
+            ("-0", 3),
+            (&long, 9),
+            ("the quick brown fox jumps", 26),
+        ] {
+            let mut bytes = Vec::new();
+            writer.write(&mut bytes, string.as_bytes());
+            assert_eq!((Reader(&bytes).string(), bytes.len()), (Ok(string.as_bytes().into()), len));
         }
     }
 

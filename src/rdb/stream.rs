@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::item::Items;
+use super::primitives::StringWriter;
 use super::{Audience, Dialect, Error, Reader, Result, ensure, listpack, tags, write_length, write_string};
 use crate::store::types::stream::{Group, MAX_NAME_LEN, Run, Stream, StreamEdit, StreamEntry, StreamId};
 use crate::store::{Collection, Entry, Thresholds};
@@ -69,11 +70,12 @@ pub fn write(
     stream: &Stream,
     dialect: Dialect,
     audience: Audience,
+    strings: &mut StringWriter,
     step: &mut impl FnMut(&mut Vec<u8>),
 ) {
     write_length(out, stream.entries.chunks().map(|chunk| chunk.len().div_ceil(NODE_ENTRIES) as u64).sum());
     for chunk in stream.entries.chunks() {
-        chunk.chunks(NODE_ENTRIES).for_each(|entries| write_node(out, entries, audience));
+        chunk.chunks(NODE_ENTRIES).for_each(|entries| write_node(out, entries, audience, strings));
         step(out);
     }
     write_length(out, stream.len() as u64);
@@ -87,7 +89,7 @@ pub fn write(
     }
 }
 
-fn write_node(out: &mut Vec<u8>, entries: &[StreamEntry], audience: Audience) {
+fn write_node(out: &mut Vec<u8>, entries: &[StreamEntry], audience: Audience, strings: &mut StringWriter) {
     let (mut node, base) = (listpack::Writer::new(audience), entries[0].id);
     let names: Vec<_> = entries[0].words().step_by(2).collect();
     [entries.len(), 0, names.len()].into_iter().for_each(|count| node.integer(count as i64));
@@ -109,7 +111,7 @@ fn write_node(out: &mut Vec<u8>, entries: &[StreamEntry], audience: Audience) {
         }
     }
     write_string(out, &raw(base));
-    write_string(out, &node.finish());
+    strings.write(out, &node.finish());
 }
 
 fn write_group(out: &mut Vec<u8>, group: &Group, dialect: Dialect) {

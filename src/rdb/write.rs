@@ -1,6 +1,7 @@
 //! Writes values in the plainest encodings, which the loader makes compact by its own thresholds.
 
-use super::{stream, tags, write_length, write_string};
+use super::primitives::StringWriter;
+use super::{stream, tags, write_length};
 use crate::store::{Entry, Value};
 
 /// An RDB version that we write.
@@ -50,13 +51,14 @@ pub fn write_in_steps(
     entry: &Entry,
     dialect: Dialect,
     audience: Audience,
+    strings: &mut StringWriter,
     step: &mut impl FnMut(&mut Vec<u8>),
 ) {
     if let Some(value) = entry.any_collection().filter(|value| !matches!(value, Value::Stream(_))) {
         write_length(out, value.items() as u64);
     }
     let mut item = |text: &[u8], suffix: &[u8]| {
-        write_string(out, text);
+        strings.write(out, text);
         out.extend_from_slice(suffix);
         step(out);
     };
@@ -68,6 +70,6 @@ pub fn write_in_steps(
         Some(Value::List(list)) => list.iter().for_each(|text| item(text, &[])),
         Some(Value::Set(set)) => set.iter().for_each(|member| item(&member, &[])),
         Some(Value::Zset(zset)) => zset.iter().for_each(|(member, score)| item(member, &score.to_le_bytes())),
-        Some(Value::Stream(stream)) => stream::write(out, stream, dialect, audience, step),
+        Some(Value::Stream(stream)) => stream::write(out, stream, dialect, audience, strings, step),
     }
 }

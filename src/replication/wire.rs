@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::{Buf, BufMut, Bytes};
 
 use crate::base::Offset;
-use crate::store::{Scope, SlotRange};
+use crate::store::{Effects, Scope, SlotRange};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -20,6 +20,8 @@ pub enum Kind {
     SyncRequest = 5,
     /// The addresses of the other replicas. A list with a higher `offset` is newer.
     Siblings = 6,
+    /// A `SnapshotChunk` as the length of its effects (u32) and an LZ4 block. Only for a replica that has asked.
+    CompressedChunk = 7,
 }
 
 /// Starts each message from a primary. `len` bytes of effects follow it.
@@ -64,6 +66,7 @@ impl Header {
             Kind::Heartbeat,
             Kind::SyncRequest,
             Kind::Siblings,
+            Kind::CompressedChunk,
         ];
         let header = Header {
             kind: *kinds.get(usize::from(bytes.get_u8()).checked_sub(1)?)?,
@@ -89,9 +92,30 @@ pub struct Frame {
 }
 
 impl Frame {
+    /// For a `CompressedChunk`. `None` if it is malformed.
+    pub fn expanded(&self) -> Option<Frame> {
+        const LZ4_BEST_RATIO: usize = 255;
+        let (len, block) = lz4_flex::block::uncompressed_size(self.effects()).ok()?;
+        let header = Header { kind: Kind::SnapshotChunk, len, ..self.header };
+        let mut bytes = header.encode().to_vec();
+        bytes.resize(Header::LEN + Some(len).filter(|&len| len <= block.len() * LZ4_BEST_RATIO)?, 0);
+        lz4_flex::block::decompress_into(block, &mut bytes[Header::LEN..])
+            .ok()
+            .filter(|&found| found == len)?;
+        Some(Frame { header, scope: Effects(&bytes[Header::LEN..]).validate().ok()?, bytes: bytes.into() })
+    }
+
     pub fn effects(&self) -> &[u8] {
         &self.bytes[Header::LEN..]
     }
+}
+
+/// The `CompressedChunk` for a whole `SnapshotChunk`, if that is shorter by a tenth.
+pub fn compress_chunk(header: Header, effects: &[u8]) -> Option<Vec<u8>> {
+    // One huge key or item can make a chunk of any size.
+    let block = (effects.len() <= 16 << 20).then(|| lz4_flex::block::compress_prepend_size(effects))?;
+    let header = Header { kind: Kind::CompressedChunk, len: block.len(), ..header };
+    (block.len() < effects.len() / 10 * 9).then(|| [&header.encode()[..], &block].concat())
 }
 
 /// Asks for keyspace events in the stream. It is sent in place of an `Ack`, and repeated for as long as it holds.

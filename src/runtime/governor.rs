@@ -110,7 +110,7 @@ struct Policy {
 }
 
 impl Policy {
-    /// `work` is in cores. Where the host does not say how many are free, all count as free .
+    /// `work` is in cores. Where the host does not say how many are free, all count as free.
     fn adjust(&mut self, work: f64, free_cores: Option<f64>, shards: usize) {
         let serving = self.serving as f64;
         let is_saturated = work >= serving * SATURATED;

@@ -1,6 +1,6 @@
 //! Scripts, transactions, blocking commands and messages hold only the slices of their keys.
 
-use crate::support::{Client, Request, Server, assert_same_data, eventually, key_on};
+use crate::support::{Client, Request, Server, assert_holds, assert_same_data, dump, eventually, key_on};
 
 fn eval(client: &mut Client, source: &str, keys: &[&str], args: &[&str]) -> String {
     let count = keys.len().to_string();
@@ -53,7 +53,7 @@ fn a_script_that_strays_leaves_no_trace_of_its_first_run() {
     subscriber.expect("[message, news, once]");
     subscriber.check("PING", "[pong, ]");
     assert_same_data(&server, &replica);
-    assert_same_data(&server, &redis);
+    assert_holds(&server, &dump(&redis));
 }
 
 #[test]

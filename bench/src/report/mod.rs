@@ -59,7 +59,7 @@ struct Cell {
     /// One for each round.
     samples: Vec<f64>,
     spread: Option<Spread>,
-    /// To the better peer.
+    /// To the better peer, or with none to the first contender.
     ratio: Option<Spread>,
 }
 
@@ -82,11 +82,13 @@ impl Report {
         let cells = &mut find_or_add(&mut table.rows, |row| row.name == name, blank).cells;
         cells[column].samples.push(sample);
 
-        let peers = cells.iter().zip(&self.contenders).filter(|(_, contender)| contender.is_peer);
-        let best = metric.better.pick(peers.map(|(cell, _)| &cell.samples[..])).unwrap_or_default().to_vec();
-        for (cell, contender) in cells.iter_mut().zip(&self.contenders) {
+        // Without a peer, the first stands in for one.
+        let count = self.contenders.iter().filter(|contender| contender.is_peer).count().max(1);
+        let peers = cells.iter().take(count);
+        let best = metric.better.pick(peers.map(|cell| &cell.samples[..])).unwrap_or_default().to_vec();
+        for (column, cell) in cells.iter_mut().enumerate() {
             cell.spread = Spread::of(cell.samples.iter().copied());
-            cell.ratio = Spread::of_ratios(&cell.samples, &best).filter(|_| !contender.is_peer);
+            cell.ratio = Spread::of_ratios(&cell.samples, &best).filter(|_| column >= count);
         }
     }
 
@@ -115,7 +117,7 @@ impl Display for Report {
         writeln!(f, "{}.", self.machine)?;
         writeln!(
             f,
-            "A cell is the median of the rounds, then the least and the most. In bold: the ratio to the better peer."
+            "A cell is the median of the rounds, then the least and the most. In bold: the ratio to the better peer, or with none to the first column."
         )?;
         for Table { metric, rows } in &self.tables {
             let has_samples = |&column: &usize| rows.iter().any(|row| row.cells[column].spread.is_some());

@@ -49,6 +49,12 @@ impl Server {
         Ok(server)
     }
 
+    pub fn start_replica(&self) -> Result<Server> {
+        Server::start(
+            &self.contender.clone().with("replicaof", &format!("127.0.0.1 {}", self.target.address.port())),
+        )
+    }
+
     /// Kills it, and returns how long a new process took to serve the data.
     pub fn restart(&mut self) -> Result<Duration> {
         self.process.kill();
@@ -160,8 +166,7 @@ impl Pair {
     pub fn start(contender: &Contender, keys: Range<usize>) -> Result<Pair> {
         say(format_args!("starting {} and its replica with {} keys", contender.name, keys.len()));
         let primary = Server::start(contender)?;
-        let address = format!("127.0.0.1 {}", primary.target.address.port());
-        let pair = Pair { replica: Server::start(&contender.clone().with("replicaof", &address))?, primary };
+        let pair = Pair { replica: primary.start_replica()?, primary };
         pair.await_replica()?;
         load::fill(&pair.primary.target, keys, VALUE_SIZE)?;
         pair.await_replica()?;

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use clap::Args;
 
-use super::{CPU, Suite, add_speed, with_cpu};
-use crate::load::{self, Generator, Load, Mode, VALUE_SIZE, Workload};
+use super::{Suite, measure_primary};
+use crate::load::{self, Mode, VALUE_SIZE, Workload};
 use crate::report::Report;
 use crate::servers::{Contender, Server};
 use crate::setup::Setup;
@@ -21,11 +21,7 @@ impl Suite for Options {
         let primaries = contenders.iter().map(Server::start).collect::<Result<Vec<_>>>()?;
         let mut replicas = Vec::new();
         for primary in &primaries {
-            let replica = primary
-                .contender
-                .clone()
-                .with("replicaof", &format!("127.0.0.1 {}", primary.target.address.port()));
-            replicas.push([Server::start(&replica)?, Server::start(&replica)?]);
+            replicas.push([primary.start_replica()?, primary.start_replica()?]);
             primary.await_replicas(2)?;
             load::fill(&primary.target, 0..setup.keys, VALUE_SIZE)?;
         }
@@ -40,11 +36,7 @@ impl Suite for Options {
                     let needed = if workload.mode == Mode::Sync { "1" } else { "0" };
                     primary.call::<()>(&["CONFIG", "SET", "sync-replicas", needed])?;
                 }
-                let mut generator = Generator::connect(Load::random(workload, setup.keys), &primary.target)?;
-                let (outcome, cpu) =
-                    with_cpu(primary, || generator.closed_loop(|elapsed| elapsed < setup.length()))?;
-                add_speed(report, workload, column, &outcome);
-                report.add(CPU, workload, column, outcome.micros_each(cpu));
+                measure_primary(setup, primary, workload, column, report)?;
             }
         }
         Ok(())

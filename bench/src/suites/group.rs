@@ -8,9 +8,8 @@ use anyhow::{Context, Result};
 use clap::Args;
 use tempfile::TempDir;
 
-use super::{CPU, Suite, add_speed, with_cpu};
-use crate::load::{self, Generator, Load, VALUE_SIZE, Workload};
-use crate::progress::await_until;
+use super::{Suite, measure_primary};
+use crate::load::{self, VALUE_SIZE, Workload};
 use crate::report::Report;
 use crate::servers::{Contender, Process, Server};
 use crate::setup::Setup;
@@ -48,18 +47,14 @@ impl Suite for Options {
             .collect::<Result<Vec<_>>>()?;
         let primaries = [plain, founder];
         for primary in &primaries {
-            await_replicas(primary)?;
+            primary.await_replicas(2)?;
             load::fill(&primary.target, 0..setup.keys, VALUE_SIZE)?;
-            await_replicas(primary)?;
+            primary.await_replicas(2)?;
         }
         for &workload in &self.workloads {
             for (column, primary) in setup.turns(workload, &primaries) {
-                let mut generator = Generator::connect(Load::random(workload, setup.keys), &primary.target)?;
-                let (outcome, cpu) =
-                    with_cpu(primary, || generator.closed_loop(|elapsed| elapsed < setup.length()))?;
-                add_speed(report, workload, column, &outcome);
-                report.add(CPU, workload, column, outcome.micros_each(cpu));
-                await_replicas(primary)?;
+                measure_primary(setup, primary, workload, column, report)?;
+                primary.await_replicas(2)?;
             }
         }
         Ok(())
@@ -87,8 +82,4 @@ impl Options {
         let child = child.with_context(missing)?;
         Ok(((Process(child), dir), clients))
     }
-}
-
-fn await_replicas(primary: &Server) -> Result<()> {
-    await_until("both replicas to catch up", || Ok(primary.call::<u32>(&["WAIT", "2", "100"])? == 2))
 }

@@ -8,9 +8,12 @@ pub mod growth;
 pub mod log;
 pub mod memory;
 pub mod memtier;
+pub mod queues;
 pub mod replicated;
 pub mod restart;
+pub mod scripts;
 pub mod shards;
+pub mod sizes;
 pub mod snapshot;
 pub mod standard;
 pub mod stock;
@@ -61,11 +64,26 @@ fn add_speed(report: &mut Report, row: impl Display, column: usize, outcome: &Ou
     }
 }
 
-/// One closed-loop run on a primary with its replica. The primary's counters start anew with it.
+/// One closed-loop run.
+fn measure_primary(
+    setup: &Setup,
+    primary: &Server,
+    workload: Workload,
+    column: usize,
+    report: &mut Report,
+) -> Result<()> {
+    let mut generator = Generator::connect(Load::random(workload, setup.keys), &primary.target)?;
+    let (outcome, cpu) = with_cpu(primary, || generator.closed_loop(|elapsed| elapsed < setup.length()))?;
+    add_speed(report, workload, column, &outcome);
+    report.add(CPU, workload, column, outcome.micros_each(cpu));
+    Ok(())
+}
+
+/// One closed-loop run on a primary with its replica. The primary's counters start anew with it. The figures go under `row`.
 fn measure_pair(
     setup: &Setup,
     pair: &Pair,
-    workload: Workload,
+    (row, workload): (Workload, Workload),
     column: usize,
     report: &mut Report,
 ) -> Result<Outcome> {
@@ -78,14 +96,9 @@ fn measure_pair(
         let (outcome, cpu) = with_cpu(primary, || generator.closed_loop(|elapsed| elapsed < setup.length()))?;
         Ok((outcome, cpu, replica_before))
     })?;
-    add_speed(report, workload, column, &outcome);
-    report.add(CPU, workload, column, outcome.micros_each(cpu));
-    report.add(
-        REPLICA_CPU,
-        workload,
-        column,
-        outcome.micros_each(replica.process.cpu_time()? - replica_before),
-    );
+    add_speed(report, row, column, &outcome);
+    report.add(CPU, row, column, outcome.micros_each(cpu));
+    report.add(REPLICA_CPU, row, column, outcome.micros_each(replica.process.cpu_time()? - replica_before));
     Ok(outcome)
 }
 

@@ -45,7 +45,7 @@ impl Suite for Options {
                 (vec![Histogram::new(3)?; pairs.len()], vec![Vec::new(); pairs.len()]);
             let step = format!("{workload} ({} of {})", index + 1, self.workloads.len());
             for (column, pair) in setup.turns(step, &pairs) {
-                let outcome = measure_pair(setup, pair, workload, column, report)?;
+                let outcome = measure_pair(setup, pair, (workload, workload), column, report)?;
                 latencies[column].add(&outcome.latencies)?;
                 rates[column].push(outcome.rate());
             }

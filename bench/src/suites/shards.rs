@@ -31,6 +31,9 @@ pub struct Options {
     /// As for the replicated suite.
     #[arg(default_values = ["set:50x32", "get:50x32", "mset:50x8", "pairs:50x16", "wait:50x1"])]
     workloads: Vec<Workload>,
+    /// Multiply the connections by the shards.
+    #[arg(long)]
+    per_shard: bool,
 }
 
 impl Suite for Options {
@@ -40,8 +43,10 @@ impl Suite for Options {
             for (column, pair) in setup.turns(workload, &pairs) {
                 let thread_times =
                     || [&pair.primary, &pair.replica].map(|server| server.process.thread_cpu_times());
+                let factor = if self.per_shard { pair.primary.info()?.get("shards").unwrap_or(1) } else { 1 };
+                let sent = Workload { connections: workload.connections * factor, ..workload };
                 let before = thread_times();
-                let outcome = measure_pair(setup, pair, workload, column, report)?;
+                let outcome = measure_pair(setup, pair, (workload, sent), column, report)?;
                 for ((metric, before), after) in BUSIEST.into_iter().zip(before).zip(thread_times()) {
                     report.add(metric, workload, column, outcome.micros_each(busiest(&before?, &after?)));
                 }

@@ -28,7 +28,8 @@ pub const COMMANDS: &[Command] = &[
 ];
 
 fn open(call: &mut ServerCall) -> Outcome {
-    let Open { caller, intent, is_assigned, effects, member } = Open::parse(call.args).map_err(Error::new)?;
+    let Open { caller, intent, is_assigned, effects, member, takes_lz4 } =
+        Open::parse(call.args).map_err(Error::new)?;
     let address = caller.address(call.session.peer.remote.ip());
     if call.server.storage.loading.is_some() {
         return Err(Error::LOADING);
@@ -103,6 +104,7 @@ fn open(call: &mut ServerCall) -> Outcome {
         start,
     );
     (replica.effects, replica.member, replica.opened_at) = (effects, member, call.offset);
+    replica.takes_lz4 = takes_lz4 && call.server.config.persistence.compresses;
     let (token, links, start) = (replica.token, call.reports.len(), Position { offset: start, ..own });
     call.reply.status(Grant { sync, token, links, link: call.shard, start }.to_string());
     register(call, Arc::new(replica));

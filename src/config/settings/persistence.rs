@@ -22,6 +22,7 @@ pub struct Persistence {
     pub redis_log_name: String,
     pub redis_log_directory: String,
     pub loads_truncated: bool,
+    pub compresses: bool,
     /// Whom `DUMP` and dumps are written for.
     pub audience: Audience,
     pub shutdown_timeout: Duration,
@@ -166,7 +167,10 @@ pub const ROWS: &[Setting] = &[
         |config, text| stop_request(text).map(|request| config.persistence.on_sigint = request),
     )
     .caveat(|config| config.persistence.on_sigint.caveat()),
-    row("rdbcompression", "yes|no", "no", "It has no effect: dumps are never compressed.").inert(any_switch),
+    row("rdbcompression", "yes|no", "yes", "Whether dumps, the log's base and full syncs are compressed.").field(
+        |config| values::show_switch(config.persistence.compresses),
+        |config, text| values::switch(text).map(|on| config.persistence.compresses = on),
+    ),
     row("rdbchecksum", "yes|no", "yes", "It has no effect: dumps always have a checksum.").inert(any_switch),
     row("rdb-del-sync-files", "yes|no", "no", "It has no effect: a full sync leaves no file.").inert(any_switch),
     row("rdb-save-incremental-fsync", "yes|no", "yes", "It has no effect: a dump is always synced as it grows.").inert(any_switch),

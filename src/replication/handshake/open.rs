@@ -27,6 +27,8 @@ pub struct Open {
     pub effects: EffectsVersion,
     /// Set if it follows as a member of the group, whose acknowledgements may count.
     pub member: Option<MemberId>,
+    /// Whether a snapshot may come compressed.
+    pub takes_lz4: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +55,7 @@ const INTENTS: [(&str, Intent); 5] = [
 
 const ASSIGNED: &str = "assigned";
 const EFFECTS: &str = "effects=";
+const LZ4: &str = "lz4";
 const MEMBER: &str = "member=";
 
 impl Open {
@@ -61,6 +64,7 @@ impl Open {
         let mut words = vec![name_of(&INTENTS, self.intent)];
         words.extend(self.is_assigned.then_some(ASSIGNED));
         words.push(&effects);
+        words.extend(self.takes_lz4.then_some(LZ4));
         let member = self.member.map(|member| format!("{MEMBER}{member}"));
         words.extend(member.as_deref());
         self.caller.encode("OPEN", &words)
@@ -69,10 +73,17 @@ impl Open {
     pub fn parse(args: Args) -> Result<Open, String> {
         Caller::parse(args, |caller, mut rest| {
             let intent = named(&INTENTS, rest.next()?)?;
-            let mut open =
-                Open { caller, intent, is_assigned: false, effects: EffectsVersion::FIRST, member: None };
+            let mut open = Open {
+                caller,
+                intent,
+                is_assigned: false,
+                effects: EffectsVersion::FIRST,
+                member: None,
+                takes_lz4: false,
+            };
             for word in rest {
                 open.is_assigned |= word == ASSIGNED.as_bytes();
+                open.takes_lz4 |= word == LZ4.as_bytes();
                 if let Some(version) = word.strip_prefix(EFFECTS.as_bytes()) {
                     open.effects = EffectsVersion(number(version)?);
                 }

@@ -17,7 +17,7 @@ use crate::net::{Network, SocketId};
 use crate::protocol::Output;
 use crate::replication::heartbeat::Heartbeat;
 use crate::replication::local::PrimaryNews;
-use crate::replication::wire::{Header, Kind};
+use crate::replication::wire::{Header, Kind, compress_chunk};
 use crate::replication::{Actors, Backlog, EffectsVersion, Replica};
 use crate::store::{Slice, SlotRange, SnapshotId};
 
@@ -173,6 +173,8 @@ impl Feed {
         let header = Header { slots, len: chunk.len() - Header::LEN, ..Header::bare(Kind::SnapshotChunk) };
         chunk[..Header::LEN].copy_from_slice(&header.encode());
         self.sync_bytes += chunk.len();
+        let compressed = self.replica.takes_lz4.then(|| compress_chunk(header, &chunk[Header::LEN..]));
+        let chunk = compressed.flatten().unwrap_or(chunk);
         self.link.sender.queued.put_shared(chunk.into());
         if let Some(mut frames) = self.behind_snapshot.take_if(|_| complete) {
             self.link.sender.queued.put(&Header::bare(Kind::SnapshotEnd).encode());

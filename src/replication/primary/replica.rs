@@ -35,6 +35,7 @@ pub struct Replica {
     pub redis: Option<Box<RedisStream>>,
     /// The newest that both ends know.
     pub effects: EffectsVersion,
+    pub takes_lz4: bool,
     /// Set once a write has needed a newer one.
     outdated: OnceLock<Outdated>,
     /// One more than the highest offset acknowledged; zero until it has finished its sync.
@@ -70,6 +71,7 @@ impl Replica {
             member: None,
             redis: None,
             effects: EffectsVersion::NEWEST,
+            takes_lz4: false,
             outdated: OnceLock::new(),
             acknowledged: AtomicU64::new(0),
             synced: AtomicU64::new(0),

@@ -10,7 +10,7 @@ use crate::net::Endpoint;
 use crate::protocol::Input;
 use crate::replication::SyncKind;
 use crate::replication::wire::{Frame, Header, Kind};
-use crate::store::Effects;
+use crate::store::{Effects, Scope};
 
 /// A link that is this far ahead of the others is not read until they catch up.
 const LINK_BUFFER: usize = 4 << 20;
@@ -60,7 +60,9 @@ impl Inbound {
     }
 
     fn starts_with_chunk(&self) -> bool {
-        self.frames.front().is_some_and(|frame| frame.header.kind == Kind::SnapshotChunk)
+        self.frames
+            .front()
+            .is_some_and(|frame| matches!(frame.header.kind, Kind::SnapshotChunk | Kind::CompressedChunk))
     }
 
     fn parts_of(&self, offset: Offset) -> impl Iterator<Item = &Frame> {
@@ -132,14 +134,17 @@ impl Assembler {
                     link.in_snapshot = false;
                     continue;
                 }
-                (Kind::SnapshotChunk, true) => {}
+                (Kind::SnapshotChunk | Kind::CompressedChunk, true) => {}
                 (Kind::Frame, false) if header.offset >= link.newest.max(self.delivered.next()) => {
                     link.newest = header.offset
                 }
                 _ => return Err("it sent a message out of order"),
             }
-            let scope =
-                Effects(&bytes[Header::LEN..]).validate().map_err(|_| "it sent a malformed effect")?;
+            let scope = match header.kind {
+                // It waits as it came, which bounds the memory that it takes.
+                Kind::CompressedChunk => Scope::default(),
+                _ => Effects(&bytes[Header::LEN..]).validate().map_err(|_| "it sent a malformed effect")?,
+            };
             link.frames_len += bytes.len();
             link.frames.push_back(Frame { header, bytes, scope });
         }
@@ -152,12 +157,16 @@ impl Assembler {
         link.frames_len < LINK_BUFFER || !link.starts_with_chunk() && link.newest <= self.delivered.next()
     }
 
-    pub fn poll_snapshot(&mut self) -> Option<Delivery> {
+    pub fn poll_snapshot(&mut self) -> Result<Option<Delivery>, &'static str> {
         let mut delivery = Delivery::default();
         for link in self.links.iter_mut().filter(|link| link.starts_with_chunk()) {
             link.deliver_first(&mut delivery);
         }
-        (delivery.len > 0).then_some(delivery)
+        for chunk in delivery.frames.iter_mut().filter(|chunk| chunk.header.kind == Kind::CompressedChunk) {
+            *chunk = chunk.expanded().ok_or("it sent a malformed piece of its snapshot")?;
+        }
+        delivery.len = delivery.frames.iter().map(|chunk| chunk.bytes.len()).sum();
+        Ok((delivery.len > 0).then_some(delivery))
     }
 
     pub fn is_past_snapshot(&self) -> bool {

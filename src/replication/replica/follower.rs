@@ -128,8 +128,14 @@ impl Follower {
         };
         let caller = Caller::new(server, position);
         let member = server.member.map(|(member, _)| member).filter(|_| !self.is_source);
-        let open =
-            Open { caller, intent, is_assigned: server.is_assigned, effects: EffectsVersion::NEWEST, member };
+        let open = Open {
+            caller,
+            intent,
+            is_assigned: server.is_assigned,
+            effects: EffectsVersion::NEWEST,
+            member,
+            takes_lz4: true,
+        };
         self.may_be_redis = server.expected_history.is_none();
         self.attempt = Some(Attempt::dial(&self.primary, server, &open, new_client_id(), network, now));
     }

@@ -83,7 +83,7 @@ impl Stream {
             Phase::Joining if grant.sync == SyncKind::Full => (Phase::Loading, Transition::LoadStarted),
             Phase::Joining => (Phase::Following, Transition::Resumed(grant.start.history.clone())),
             Phase::Loading if !assembler.is_past_snapshot() => {
-                return Ok(assembler.poll_snapshot().map(FollowerTask::Apply));
+                return Ok(assembler.poll_snapshot()?.map(FollowerTask::Apply));
             }
             Phase::Loading => (Phase::Following, Transition::Loaded(grant.start.clone())),
             Phase::Following => return Ok(assembler.poll_batches()?.map(FollowerTask::Apply)),

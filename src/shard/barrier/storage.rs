@@ -82,6 +82,7 @@ pub(super) fn start_export(draft: &mut Draft<impl Host>) -> (Arc<Export>, Export
         draft.server.repl_state(*draft.offset),
     );
     receiver.discards.clone_from(&draft.server.storage.discards);
+    receiver.compresses = draft.server.config.persistence.compresses;
     draft.server.storage.exports.push(export.clone());
     (export, receiver)
 }

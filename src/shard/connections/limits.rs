@@ -6,6 +6,7 @@ use std::time::Duration;
 use crate::access::Login;
 use crate::base::ClientId;
 use crate::base::time::Moment;
+use crate::commands::Error;
 use crate::net::SocketId;
 use crate::shard::clients::{Client, Clients};
 use crate::shard::env::Env;
@@ -58,7 +59,7 @@ impl Limits {
             }
             return;
         } else if !has_seat {
-            client.reply().error("ERR max number of clients reached");
+            client.reply().error(Error::TOO_MANY_CLIENTS);
             self.refused.push_back((env.now.moment + REFUSAL_TIME, socket, client.session().id));
         } else if is_protected {
             client.reply().error(PROTECTED);

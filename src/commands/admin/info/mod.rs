@@ -38,15 +38,17 @@ const SECTIONS: &[Section] = &[
 const NEED_REPORTS: [&str; 6] =
     ["Clients", "Persistence", "Stats", "Commandstats", "Errorstats", "Latencystats"];
 
+#[derive(Default)]
 pub struct Fields(String);
 
 impl Fields {
-    pub fn titled(title: &str) -> Fields {
-        Fields(format!("# {title}\r\n"))
+    pub fn begin_section(&mut self, title: &str) {
+        let gap = if self.0.is_empty() { "" } else { "\r\n" };
+        self.0.extend([gap, "# ", title, "\r\n"]);
     }
 
-    pub fn into_text(self) -> String {
-        self.0
+    pub fn text(&self) -> &str {
+        &self.0
     }
 
     pub fn add(&mut self, name: impl Display, value: impl Display) {
@@ -64,11 +66,10 @@ pub fn info(call: &mut ServerCall) -> Outcome {
     let is_known = |title: &str| !call.reports.is_empty() || !NEED_REPORTS.contains(&title);
     let mut fields = Fields(String::with_capacity(8 * 1024));
     for (title, fill) in SECTIONS.iter().filter(|(title, _)| is_wanted(title) && is_known(title)) {
-        let gap = if fields.0.is_empty() { "" } else { "\r\n" };
-        fields.0.extend([gap, "# ", title, "\r\n"]);
+        fields.begin_section(title);
         fill(&mut fields, call);
     }
-    call.reply.verbatim(&fields.0);
+    call.reply.verbatim(fields.text());
     Ok(())
 }
 

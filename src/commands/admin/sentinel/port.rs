@@ -84,13 +84,12 @@ fn info(call: &mut SessionCall) -> Outcome {
         let is_named = |name: &str| call.args.clone().any(|word| word.eq_ignore_ascii_case(name.as_bytes()));
         call.args.is_empty() || [title, "default", "all", "everything"].into_iter().any(is_named)
     };
-    let texts = SECTIONS.into_iter().filter(|(title, _)| is_wanted(title)).map(|(title, fill)| {
-        let mut fields = Fields::titled(title);
+    let mut fields = Fields::default();
+    for (title, fill) in SECTIONS.into_iter().filter(|(title, _)| is_wanted(title)) {
+        fields.begin_section(title);
         fill(&mut fields, call);
-        fields.into_text()
-    });
-    let text = texts.collect::<Vec<_>>().join("\r\n");
-    call.reply.verbatim(&text);
+    }
+    call.reply.verbatim(fields.text());
     Ok(())
 }
 

@@ -97,7 +97,9 @@ impl<Bytes: AsRef<[u8]>> Sketch<Bytes> {
 
     /// A copy to change, whose cached count is marked as stale.
     pub fn draft(&self) -> Sketch<Vec<u8>> {
-        let mut bytes = self.bytes().to_vec();
+        // With room for the codes that a few elements add.
+        let mut bytes = Vec::with_capacity(self.bytes().len() + 32);
+        bytes.extend_from_slice(self.bytes());
         bytes[STALE_AT] |= STALE;
         Sketch(bytes)
     }

@@ -38,7 +38,11 @@ impl Run {
 
 /// Each run of a whole value, with the offsets of its code. A code that is cut short reads as padded.
 pub fn runs(bytes: &[u8]) -> impl Iterator<Item = (Range<usize>, Run)> {
-    let mut end = HEADER_LEN;
+    runs_from(bytes, HEADER_LEN)
+}
+
+#[inline]
+fn runs_from(bytes: &[u8], mut end: usize) -> impl Iterator<Item = (Range<usize>, Run)> {
     std::iter::from_fn(move || {
         let (start, code) = (end, *bytes.get(end)?);
         end += 1;
@@ -72,12 +76,52 @@ pub fn encode(registers: &Registers, mut out: Vec<u8>) -> Option<Vec<u8>> {
     Some(out)
 }
 
+/// Where a code starts that lies shortly before the register, and how many registers lie between. It takes the codes in
+/// blocks, with no branch for each, so the compiler does many at once.
+fn skip_towards(bytes: &[u8], mut register: usize) -> (usize, usize) {
+    const BLOCK: usize = 32;
+    let is_long = |code: u8| code >> 6 == 1;
+    // Each block is seen with the two bytes before it, so the first codes are taken one by one.
+    let mut start = HEADER_LEN;
+    for (span, run) in runs(bytes) {
+        if start >= HEADER_LEN + 2 || run.len >= register {
+            break;
+        }
+        (start, register) = (span.end, register - run.len);
+    }
+    let mut at = start;
+    while let Some(window) = bytes[at - 2..].first_chunk::<{ BLOCK + 2 }>().filter(|_| at >= HEADER_LEN + 2) {
+        let (mut low, mut high, mut is_unclear) = (0u16, 0u16, false);
+        for ((&before_last, &last), &code) in window.iter().zip(&window[1..]).zip(&window[2..]) {
+            // Of two bytes in a row that look like the start of a long code, the second is its end. Three are not made.
+            let is_second = is_long(last) & !is_long(before_last);
+            is_unclear |= is_long(before_last) & is_long(last) & is_long(code);
+            let (own_low, own_high) = match (is_second, is_long(code)) {
+                (true, _) => (u16::from(code) + 1, 0),
+                (false, true) => (0, u16::from(code & 0x3f)),
+                (false, false) => (u16::from(if code >= 0x80 { code & 3 } else { code }) + 1, 0),
+            };
+            (low, high) = (low + own_low, high + own_high);
+        }
+        let covered = usize::from(low) + (usize::from(high) << 8);
+        if is_unclear || covered >= register {
+            break;
+        }
+        (at, register) = (at + BLOCK, register - covered);
+    }
+    match at > start && is_long(bytes[at - 1]) && !is_long(bytes[at - 2]) {
+        true => (at - 1, register + (usize::from(bytes[at - 1] & 0x3f) << 8)),
+        false => (at, register),
+    }
+}
+
 /// The codes to replace, and their replacement.
 pub type Rewrite = (Range<usize>, Vec<u8>);
 
 /// What raises that register to `value`, if it is lower. `value` is at most `MAX_VALUE`.
 pub fn raising(bytes: &[u8], register: usize, value: u8) -> Result<Option<Rewrite>, Corrupt> {
-    let (mut runs, mut previous, mut before) = (runs(bytes), None, register);
+    let (start, mut before) = skip_towards(bytes, register);
+    let (mut runs, mut previous) = (runs_from(bytes, start), None);
     let (mut span, old) = loop {
         let (span, run) = runs.next().ok_or(Corrupt)?;
         if before < run.len {
@@ -103,4 +147,26 @@ pub fn raising(bytes: &[u8], register: usize, value: u8) -> Result<Option<Rewrit
         .iter()
         .for_each(|run| run.encode(&mut codes));
     Ok(Some((span, codes)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn skipping_lands_on_a_code_before_the_register_whatever_the_bytes() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..5000 {
+            let long_share = rng.choice([1, 10, 50]).unwrap();
+            let mut code =
+                |_| if rng.u8(..100) < long_share { 0x40 + rng.u8(..2) } else { rng.u8(..) & !0x40 };
+            let bytes: Vec<u8> = (0..HEADER_LEN + 500).map(&mut code).collect();
+            let register = rng.usize(..REGISTERS);
+            let (start, rest) = skip_towards(&bytes, register);
+            let skipped: Vec<_> = runs(&bytes).take_while(|(span, _)| span.start < start).collect();
+            assert_eq!(skipped.last().map_or(HEADER_LEN, |(span, _)| span.end), start);
+            assert_eq!(skipped.iter().map(|(_, run)| run.len).sum::<usize>() + rest, register);
+            assert!(rest > 0 || start == HEADER_LEN);
+        }
+    }
 }
