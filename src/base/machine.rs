@@ -19,6 +19,9 @@ pub fn installed_memory() -> usize {
     figures.totalram as usize * figures.mem_unit as usize
 }
 
+/// It is first read after any fork.
+pub static PROCESS_ID: LazyLock<u32> = LazyLock::new(std::process::id);
+
 pub fn resident_memory() -> Option<usize> {
     static STATM: LazyLock<Option<File>> = LazyLock::new(|| File::open("/proc/self/statm").ok());
     let mut line = [0; 128];

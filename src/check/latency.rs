@@ -15,7 +15,6 @@ pub fn examine(root: &Path, shards: usize) -> Vec<(&'static str, Finding)> {
         ("CPU quota", host.quota()),
         ("CPU governor", host.governor()),
         ("clock", host.clock()),
-        ("huge pages", host.huge_pages()),
         ("swap", host.swap()),
         ("accept queue", host.accept_queue()),
         ("idle links", host.idle_links()),
@@ -90,20 +89,6 @@ impl Host<'_> {
         )
     }
 
-    /// The allocator asks for huge pages, so `madvise` means for it what `always` does.
-    fn huge_pages(&self) -> Option<Finding> {
-        let chosen = |name| {
-            let choices = self.read(format!("sys/kernel/mm/transparent_hugepage/{name}"))?;
-            choices.split(['[', ']']).nth(1).map(String::from)
-        };
-        let (enabled, defrag) = (chosen("enabled")?, chosen("defrag")?);
-        judge(
-            enabled == "never" || ["defer", "never"].contains(&defrag.as_str()),
-            format!("enabled is {enabled} and defrag is {defrag}"),
-            &format!("so a write can wait while memory is compacted; {APPLY}"),
-        )
-    }
-
     fn swap(&self) -> Option<Finding> {
         if self.field("proc/meminfo", "SwapTotal:")?.starts_with("0 ") {
             return Some(Fine("none".into()));
@@ -149,7 +134,6 @@ mod tests {
             "powersave",
         ),
         ("clock", "sys/devices/system/clocksource/clocksource0/current_clocksource", "tsc", "hpet"),
-        ("huge pages", "sys/kernel/mm/transparent_hugepage/defrag", "always [defer] never", "[always] defer"),
         ("swap", "proc/sys/vm/swappiness", "1", "60"),
         ("accept queue", "proc/sys/net/core/somaxconn", "65535", "128"),
         ("idle links", "proc/sys/net/ipv4/tcp_slow_start_after_idle", "0", "1"),
@@ -166,7 +150,7 @@ mod tests {
         };
         write("proc/meminfo", "SwapTotal:   1024 kB");
         write("sys/fs/cgroup/tight/cpu.max", "1000 100000");
-        write("sys/kernel/mm/transparent_hugepage/enabled", "always [madvise] never");
+
         FILES.iter().for_each(|(_, path, good, _)| write(path, good));
         for &(topic, path, good, bad) in FILES {
             write(path, bad);

@@ -75,6 +75,8 @@ bitflags::bitflags! {
 
         /// Needs every shard's list of clients.
         const LISTS_CLIENTS = 1 << 32;
+        /// Needs every shard's counts and timings of each command.
+        const READS_CALLS = 1 << 38;
         /// Needs every shard's backlog.
         const READS_BACKLOG = 1 << 31;
         /// Replies even after `CLIENT REPLY OFF`.

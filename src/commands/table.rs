@@ -109,7 +109,7 @@ const COMMANDS: &[Command] = &[
     family("client", CLIENT, "Inspects and manages connections."),
 
 
-    server("info", -1, info::info, flags!(LOADING STALE DANGEROUS), "Describes the server's state."),
+    server("info", -1, info::info, flags!(LOADING STALE DANGEROUS READS_CALLS), "Describes the server's state."),
     family("config", CONFIG, "Reads and changes settings."),
     Command { subcommands: COMMAND, ..session("command", -1, introspection::info, ABOUT_COMMANDS, "Describes the commands.") },
     session("time", 1, server::time, flags!(LOADING STALE FAST), "Gives the server's clock."),

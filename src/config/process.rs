@@ -14,6 +14,7 @@ pub struct ProcessConfig {
     pub logfile: PathBuf,
     pub pidfile: PathBuf,
     pub daemonize: bool,
+    pub shuns_huge_pages: bool,
     pub supervision: Supervision,
 }
 

@@ -29,6 +29,8 @@ pub struct ExportReceiver {
     /// What must be kept before this snapshot takes the place of older files.
     pub discards: Vec<Arc<Discard>>,
     pub compresses: bool,
+    /// What that has spared, once it is written.
+    pub bytes_saved: u64,
     export: Arc<Export>,
     pieces: mpsc::Receiver<Piece>,
     unfinished_shards: usize,
@@ -85,6 +87,7 @@ impl Export {
                 repl_state: Box::new(repl_state),
                 discards: Vec::new(),
                 compresses: true,
+                bytes_saved: 0,
                 export,
                 pieces,
                 unfinished_shards: shards,

@@ -31,5 +31,6 @@ pub use script_monitor::{KillRefusal, RunningScript, ScriptKind, ScriptMonitor};
 pub use stall::Stall;
 pub use state::{Admission, REDIS_VERSION, RoleChange, ServerState, SyncCounts};
 pub use storage::{
-    BackgroundJob, DiskEvent, DiskJob, LastStop, Loading, Pipe, Recovered, Running, Storage, StorageFault,
+    BackgroundJob, BaseSize, DiskEvent, DiskJob, LastStop, Loading, Pipe, Recovered, Running, Storage,
+    StorageFault,
 };

@@ -17,6 +17,13 @@ use crate::replication::LogMarks;
 use crate::replication::redis::Import;
 use crate::store::{ShardId, Slice};
 
+#[derive(Clone, Copy, Default)]
+pub struct BaseSize {
+    pub stored: u64,
+    /// Without compression, as the log is. After a start it is not known, and the same as `stored`.
+    pub plain: u64,
+}
+
 #[derive(Clone, Default)]
 pub struct Storage {
     /// Set from the start until the server may serve its data.
@@ -43,7 +50,7 @@ pub struct Storage {
     pub changes: Arc<AtomicU64>,
     pub changes_when_saved: u64,
     pub last_saved: UnixMs,
-    pub base_size: u64,
+    pub base_size: BaseSize,
     /// The memory in use when the base was taken.
     pub base_memory: usize,
     /// The size of the log's files, less `LogProgress::bytes`.
@@ -166,7 +173,7 @@ impl Storage {
     pub fn size(&self) -> u64 {
         let logged =
             self.log.as_ref().map_or(0, |log| log.progress.bytes().saturating_add_signed(self.log_size_bias));
-        self.base_size + logged
+        self.base_size.stored + logged
     }
 }
 
@@ -223,7 +230,7 @@ pub enum DiskEvent {
     /// With the size of the base.
     Rebased {
         log_id: LogId,
-        outcome: Result<u64, String>,
+        outcome: Result<BaseSize, String>,
     },
     Saved(Result<(), String>),
     /// What a full sync has discarded is in this file.

@@ -31,7 +31,8 @@ pub fn is_rewrite_due(server: &ServerState, now: Now) -> bool {
         return settings.is_log_on && storage.rewrite.may_start(now.moment, Duration::from_secs(2));
     }
     let (size, percent) = (storage.size(), settings.rewrite_growth_percent as u64);
-    let has_grown = size - storage.base_size >= (storage.base_size / 100).saturating_mul(percent);
+    let has_grown =
+        size - storage.base_size.stored >= (storage.base_size.plain / 100).saturating_mul(percent);
     let has_data_shrunk = memory::allocated() < storage.base_memory / 2;
     let is_too_large = size > settings.rewrite_min_size as u64 && (has_grown || has_data_shrunk);
     percent > 0

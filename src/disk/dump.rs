@@ -75,6 +75,7 @@ pub fn write_snapshot<W: Write>(
         // Where there are fewer cores than busy threads, a shard would otherwise wait out this one's time slice.
         std::thread::yield_now();
     }
+    receiver.bytes_saved = writer.bytes_saved();
     if receiver.is_cancelled() { Err(io::Error::other("it is no longer wanted")) } else { writer.finish() }
 }
 

@@ -14,7 +14,7 @@ use super::manifest::{self, Listed};
 use super::{Result, discarded, recovery};
 use crate::base::{History, Id, LogId};
 use crate::config::Config;
-use crate::control::{Discard, DiskEvent, DiskJob, ExportReceiver, Loading, Pipe, Recovered};
+use crate::control::{BaseSize, Discard, DiskEvent, DiskJob, ExportReceiver, Loading, Pipe, Recovered};
 use crate::log::{Generation, PersistedReplState};
 use crate::rdb::{Audience, Dialect};
 use crate::store::ShardId;
@@ -160,7 +160,7 @@ impl DiskWorker {
         Ok(generation)
     }
 
-    fn rebase(&self, number: u64, mut receiver: ExportReceiver) -> Result<u64> {
+    fn rebase(&self, number: u64, mut receiver: ExportReceiver) -> Result<BaseSize> {
         self.keep(&receiver.discards)?;
         let (path, repl_state) = (
             self.directory().log().join(manifest::base_name(number)),
@@ -179,7 +179,7 @@ impl DiskWorker {
         let stale = directory.unlisted_files();
         drop(directory);
         stale.iter().for_each(|path| _ = fs::remove_file(path));
-        Ok(size)
+        Ok(BaseSize { stored: size, plain: size + receiver.bytes_saved })
     }
 
     fn save(

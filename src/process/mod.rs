@@ -41,6 +41,11 @@ impl Process {
             .map_err(|error| format!("cannot enter {}: {error}; give dir another", config.dir.display()))?;
         logging::start(settings)?;
         config.log_inert_settings();
+        if settings.shuns_huge_pages
+            && let Err(error) = rustix::thread::disable_transparent_huge_pages(true)
+        {
+            tracing::warn!("Cannot turn huge pages off: {error}");
+        }
         // Log rotation and closing terminals send it, and Redis lives through it.
         signal_hook::flag::register(SIGHUP, Arc::default())
             .map_err(|error| format!("cannot watch for signals: {error}"))?;

@@ -98,6 +98,10 @@ impl<W: Write> FileWriter<W> {
         self.strings = StringWriter::new(is_on);
     }
 
+    pub fn bytes_saved(&self) -> u64 {
+        self.strings.saved
+    }
+
     pub fn field(&mut self, name: &str, value: &str) {
         self.pending.bytes.push(opcodes::FIELD);
         write_string(&mut self.pending.bytes, name.as_bytes());

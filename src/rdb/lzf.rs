@@ -31,12 +31,7 @@ impl Compressor {
                 at += 1 + (at - plain_from) / 64;
                 continue;
             };
-            let len = input[from..]
-                .iter()
-                .zip(&input[at..])
-                .take(MAX_MATCH)
-                .take_while(|(old, new)| old == new)
-                .count();
+            let len = common_len(&input[from..], &input[at..input.len().min(at + MAX_MATCH)]);
             put_plain(&input[plain_from..at], out);
             let (extra, [high, low]) = (len - 2, ((at - from - 1) as u16).to_be_bytes());
             match extra {
@@ -49,6 +44,13 @@ impl Compressor {
         put_plain(&input[plain_from..], out);
         self.start += input.len();
     }
+}
+
+#[inline]
+fn common_len(one: &[u8], other: &[u8]) -> usize {
+    let words = one.as_chunks::<8>().0.iter().zip(other.as_chunks::<8>().0);
+    let start = 8 * words.take_while(|(one, other)| one == other).count();
+    start + one[start..].iter().zip(&other[start..]).take_while(|(one, other)| one == other).count()
 }
 
 fn put_plain(bytes: &[u8], out: &mut Vec<u8>) {

@@ -42,27 +42,37 @@ pub fn write_string(out: &mut Vec<u8>, string: &[u8]) {
 
 /// Writes strings in their shortest form, or all plainly.
 #[derive(Default)]
-pub struct StringWriter(Option<(Compressor, Vec<u8>)>);
+pub struct StringWriter {
+    compressor: Option<Compressor>,
+    compressed: Vec<u8>,
+    /// How many bytes LZF has spared.
+    pub saved: u64,
+}
 
 impl StringWriter {
     /// Shorter strings gain nothing from LZF.
     pub const WORTH_COMPRESSING: usize = 21;
 
     pub fn new(compresses: bool) -> StringWriter {
-        StringWriter(compresses.then(Default::default))
+        StringWriter { compressor: compresses.then(Compressor::default), ..StringWriter::default() }
     }
 
     pub fn write(&mut self, out: &mut Vec<u8>, string: &[u8]) {
-        let Some((compressor, compressed)) =
-            self.0.as_mut().filter(|_| string.len() >= Self::WORTH_COMPRESSING)
+        let Some(compressor) = self.compressor.as_mut().filter(|_| string.len() >= Self::WORTH_COMPRESSING)
         else {
-            return if self.0.is_some() { write_short(out, string) } else { write_string(out, string) };
+            return if self.compressor.is_some() {
+                write_short(out, string)
+            } else {
+                write_string(out, string)
+            };
         };
+        let compressed = &mut self.compressed;
         compressed.clear();
         compressor.compress(string, compressed);
         if compressed.len() + 4 > string.len() {
             return write_string(out, string);
         }
+        self.saved += (string.len() - compressed.len()) as u64;
         out.push(LZF);
         [compressed.len(), string.len()].into_iter().for_each(|len| write_length(out, len as u64));
         out.extend_from_slice(compressed);

@@ -41,7 +41,9 @@ pub struct LoadReporter {
 
 impl LoadReporter {
     pub fn new(loads: Arc<Loads>, shard: ShardId) -> LoadReporter {
-        LoadReporter { loads, shard, due: Moment(0) }
+        // One shard has no governor.
+        let due = Moment(if loads.worked.len() > 1 { 0 } else { u64::MAX });
+        LoadReporter { loads, shard, due }
     }
 
     #[inline]

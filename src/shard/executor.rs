@@ -19,7 +19,7 @@ use crate::order::Advance;
 use crate::replication::Delivery;
 use crate::replication::redis::RedisBatch;
 use crate::replication::wire::{Frame, Header, Kind};
-use crate::stats::{CommandStats, Report};
+use crate::stats::CommandStats;
 use crate::store::{KeyStats, Keyspace, Rules, Scope, ShardId, ShardSet, Slice, Workspace};
 
 /// From this size on, the log, the backlog and the feeds share one copy of a frame.
@@ -363,9 +363,12 @@ impl Executor {
         server.storage.changes.fetch_add(changes - mem::replace(&mut self.counted_changes, changes), Relaxed);
     }
 
-    pub fn add_counts(&self, report: &mut Report) {
-        report.stats.keys = self.space.stats;
-        report.commands.add(&self.scratch.stats);
+    pub fn command_stats(&self) -> &CommandStats {
+        &self.scratch.stats
+    }
+
+    pub fn key_stats(&self) -> KeyStats {
+        self.space.stats
     }
 
     pub fn adopt(&mut self, change: &Change) {

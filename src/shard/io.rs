@@ -32,7 +32,7 @@ use crate::log::LogIo;
 use crate::net::{Peer, SocketId};
 use crate::order::Ticket;
 use crate::replication::Replica;
-use crate::stats::{ClientKind, ClientRow, Report};
+use crate::stats::{ClientKind, ClientRow, CommandStats, Report};
 use crate::store::{Notice, Slice};
 
 pub struct ShardIo<H> {
@@ -337,7 +337,7 @@ impl<H: Host> ShardIo<H> {
         Report {
             serving_shards: env.shared.serving_shards(),
             stats: env.stats,
-            commands: connections.command_stats().clone(),
+            commands: CommandStats::default(),
             wait_latencies: waits.latencies().clone(),
             totals,
             connected: clients.len(),

@@ -39,6 +39,7 @@ use self::reclaimer::Reclaimer;
 use self::scheduler::{Ready, Scheduler, give_back};
 use self::work::{BatchStamp, Plan, Work};
 use crate::base::time::Moment;
+use crate::commands::Flags;
 use crate::control::ServerState;
 use crate::order::{Advance, Stamp};
 use crate::stats::Report;
@@ -334,7 +335,13 @@ impl<H: Host> Shard<H> {
                 Step::Barrier { to, asked } => {
                     let mut report = self.io.report(stamp.offset, asked);
                     self.executor.count_changes(&self.io.env.server);
-                    self.executor.add_counts(&mut report);
+                    for stats in [self.io.connections.command_stats(), self.executor.command_stats()] {
+                        match asked.contains(Flags::READS_CALLS) {
+                            true => report.commands.add(stats),
+                            false => report.commands.add_totals_of(stats),
+                        }
+                    }
+                    report.stats.keys = self.executor.key_stats();
                     self.lend_slice(to, Some(report));
                 }
             }

@@ -234,7 +234,7 @@ impl Scheduler {
             env.stats.batches_divided += 1;
             self.job = Some(Job::Divided { work, shards, missing: shards });
         } else {
-            let asked = if let Work::Commands(batch) = &work { batch.demand.flags } else { Flags::empty() };
+            let asked = if let Work::Commands(batch) = &work { batch.asks_for() } else { Flags::empty() };
             for (shard, claim) in claims {
                 let step = match batch_stamp.advance {
                     Advance::CloseGate => Step::Barrier { to: origin, asked },

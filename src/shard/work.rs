@@ -13,6 +13,8 @@ use crate::store::{Scope, ShardSet};
 /// Up to these sizes, running a batch alone is quicker than waking other shards for it.
 const SMALL_BATCH_COMMANDS: usize = 256;
 const SMALL_BATCH_BYTES: usize = 64 * 1024;
+/// The shard that reads a primary's links has more to do than any other already.
+const SMALL_DELIVERY: usize = 4096;
 
 pub enum Work {
     Commands(Batch),
@@ -50,7 +52,7 @@ impl Work {
                     && batch.bytes <= SMALL_BATCH_BYTES
                     && !batch.demand.is_heavy
             }
-            Work::Apply { delivery, .. } => delivery.len <= SMALL_BATCH_BYTES,
+            Work::Apply { delivery, .. } => delivery.len <= SMALL_DELIVERY,
             Work::RedisBatch { redis_batch, .. } => {
                 redis_batch.len_of(redis_batch.steps()) <= SMALL_BATCH_BYTES
             }

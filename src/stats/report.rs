@@ -159,11 +159,12 @@ impl CommandStats {
                 total.timings.get_or_insert_default().add(timings);
             }
         }
-        self.evicted_scripts += other.evicted_scripts;
-        self.add_errors_of(other);
+        self.add_totals_of(other);
     }
 
-    pub fn add_errors_of(&mut self, other: &CommandStats) {
+    /// Those that are not by command.
+    pub fn add_totals_of(&mut self, other: &CommandStats) {
+        self.evicted_scripts += other.evicted_scripts;
         self.errors += other.errors;
         other.errors_by_code.iter().for_each(|(code, &count)| self.add_errors(code, count));
     }

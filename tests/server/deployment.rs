@@ -146,8 +146,6 @@ const HOST: &[(&str, &str, &str)] = &[
     ("proc/sys/net/ipv4/tcp_max_syn_backlog", "65536", "65536"),
     ("proc/sys/vm/swappiness", "60", "1"),
     ("proc/sys/net/core/busy_poll", "0", "50"),
-    ("sys/kernel/mm/transparent_hugepage/enabled", "always [madvise] never", "always [madvise] never"),
-    ("sys/kernel/mm/transparent_hugepage/defrag", "always", "defer"),
     ("sys/devices/system/cpu/cpufreq/policy0/scaling_governor", "powersave", "performance"),
     ("sys/devices/system/cpu/cpufreq/policy1/scaling_governor", "ondemand", "performance"),
     ("sys/class/net/eth0/device/msi_irqs/31", "msix", "msix"),

@@ -12,8 +12,23 @@ pub fn human(bytes: usize) -> String {
     let unit = [('T', 40), ('G', 30), ('M', 20), ('K', 10)].into_iter().find(|(_, shift)| bytes >> shift > 0);
     unit.map_or_else(
         || format!("{bytes}B"),
-        |(letter, shift)| format!("{:.2}{letter}", bytes as f64 / (1u64 << shift) as f64),
+        |(letter, shift)| format!("{}{letter}", Hundredths::of(bytes, 1 << shift)),
     )
+}
+
+/// A ratio to two places, which is far quicker to write than a float.
+pub struct Hundredths(u128);
+
+impl Hundredths {
+    pub fn of(part: usize, whole: usize) -> Hundredths {
+        Hundredths((part as u128 * 200 / whole.max(1) as u128).div_ceil(2))
+    }
+}
+
+impl std::fmt::Display for Hundredths {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}.{:02}", (self.0 / 100) as u64, (self.0 % 100) as u8)
+    }
 }
 
 pub fn ratio(part: usize, whole: usize) -> f64 {

@@ -87,7 +87,7 @@ pub const ROWS: &[Setting] = &[
     text("bgsave-cpulist", "", HOST).alias("bgsave_cpulist"),
     text("oom-score-adj", "no", HOST),
     text("oom-score-adj-values", "0 200 800", HOST),
-    switch("disable-thp", "yes", HOST),
+    
     switch("set-proc-title", "yes", HOST),
     text("proc-title-template", "{title} {listen-addr} {server-mode}", HOST),
 

@@ -22,6 +22,10 @@ pub const ROWS: &[Setting] = &[
         |config| values::show_switch(config.process.daemonize),
         |config, text| values::switch(text).map(|on| config.process.daemonize = on),
     ),
+    row("disable-thp", "yes|no", "yes", "Whether the process does without transparent huge pages, each of which can take milliseconds to get.").at_start().field(
+        |config| values::show_switch(config.process.shuns_huge_pages),
+        |config, text| values::switch(text).map(|on| config.process.shuns_huge_pages = on),
+    ),
     row("supervised", "no|systemd|auto", "no", "Whether systemd is told when the server is ready and when it stops.").at_start().field(
         |config| config.process.supervision.name().into(),
         |config, text| Supervision::parse(text).map(|supervision| config.process.supervision = supervision),

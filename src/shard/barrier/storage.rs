@@ -11,7 +11,8 @@ use super::Draft;
 use crate::base::{Fork, memory};
 use crate::control::storage_schedule::{is_rewrite_due, is_save_due};
 use crate::control::{
-    DiskEvent, DiskJob, Export, ExportReceiver, LastStop, Recovered, RoleEvent, Running, Start, Stopping,
+    BaseSize, DiskEvent, DiskJob, Export, ExportReceiver, LastStop, Recovered, RoleEvent, Running, Start,
+    Stopping,
 };
 use crate::group::Evidence;
 use crate::log::{Generation, Log, LogProgress};
@@ -118,7 +119,7 @@ pub(super) fn run_disk_event(event: DiskEvent, draft: &mut Draft<impl Host>) -> 
             storage.log.as_mut().expect("it goes only with its epoch").has_base = true;
             (storage.base_size, storage.log_size_bias) = (size, -(running.mark as i64));
             (storage.is_broken, storage.lacks_synced_data, storage.generations) = (false, false, 1);
-            tracing::info!("The log has been rewritten, with a base of {size} bytes");
+            tracing::info!("The log has been rewritten, with a base of {} bytes", size.stored);
         }
         DiskEvent::Kept(path) => {
             (storage.discarded_files, storage.last_discarded_file) = (storage.discarded_files + 1, Some(path))
@@ -188,7 +189,8 @@ fn restore(recovered: Recovered, draft: &mut Draft<impl Host>) -> Backfill {
         && generation.as_ref().is_none_or(|generation| generation.files[0].is_stand_in);
     storage.log = generation.map(|generation| Log { progress, generation, has_base: true });
     (storage.loading, storage.last_saved) = (None, now.unix_ms());
-    (storage.base_size, storage.base_memory) = (base_size, base_size as usize);
+    (storage.base_size, storage.base_memory) =
+        (BaseSize { stored: base_size, plain: base_size }, base_size as usize);
     (storage.log_size_bias, storage.generations) = (log_size as i64, generations);
     draft.server.config.failover.inherit(repl_state.sync_replicas);
     let stated = draft.server.config.replicaof.clone();

@@ -103,6 +103,12 @@ impl Batch {
         &self.runs
     }
 
+    /// The flags that say what the shards' reports must have.
+    pub fn asks_for(&self) -> Flags {
+        let is_bare_info = self.ops[0].command.name == "info" && self.ops[0].spans.is_empty();
+        self.demand.flags - if is_bare_info { Flags::READS_CALLS } else { Flags::empty() }
+    }
+
     pub fn writes(&self) -> bool {
         self.runs.iter().any(|run| run.writes)
     }

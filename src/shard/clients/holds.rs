@@ -22,6 +22,8 @@ pub struct Holds {
     origin: usize,
     /// How many of them are of pops.
     pops: usize,
+    /// Whether what may be sent has been held.
+    has_released: bool,
 }
 
 pub struct Hold {
@@ -71,11 +73,18 @@ impl Holds {
     #[inline]
     pub fn note_sent(&mut self, len: usize) {
         self.origin = self.origin.wrapping_add(len);
+        self.has_released &= len == 0;
     }
 
     #[inline]
     pub fn first_since(&self) -> Option<Moment> {
         self.queue.front().map(|first| first.since)
+    }
+
+    /// `first_since`, unless what lies ahead of that hold has waited for another already.
+    #[inline]
+    pub fn first_wait_since(&self) -> Option<Moment> {
+        self.first_since().filter(|_| !self.has_released && self.sendable() > 0)
     }
 
     #[inline]
@@ -97,7 +106,9 @@ impl Holds {
 
     #[inline]
     pub fn release_up_to(&mut self, offset: Offset) {
-        while self.pop_first_if(|hold| hold.offset <= offset).is_some() {}
+        while self.pop_first_if(|hold| hold.offset <= offset).is_some() {
+            self.has_released = true;
+        }
     }
 
     /// For output that will never be sent.

@@ -113,6 +113,11 @@ impl Confirmations {
         self.gate.hold(socket, &mut clients[socket].holds, output, is_push, env);
     }
 
+    #[inline]
+    pub fn has_holds(&self) -> bool {
+        self.gate.has_holds()
+    }
+
     /// For a connection to which nothing more is sent.
     pub fn drop_holds(&mut self, socket: SocketId, client: &mut Client, env: &Env<impl Host>) {
         self.gate.drop_holds(socket, mem::take(&mut client.holds), env);

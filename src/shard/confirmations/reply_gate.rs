@@ -78,6 +78,11 @@ impl ReplyGate {
         }
     }
 
+    #[inline]
+    pub fn has_holds(&self) -> bool {
+        !self.by_first_offset.is_empty()
+    }
+
     /// Nothing up to here needs to be held.
     #[inline]
     pub fn released(&self) -> Offset {

@@ -1,7 +1,7 @@
 //! Sends the connections' output at the end of a turn.
 //!
-//! A write costs far more than a command. So the replies ahead of a `WAIT` that is likely to end soon are
-//! corked, and go out with its own; and a pipeline that keeps getting past its `WAIT`s is answered in one go.
+//! A write costs far more than a command. So the replies ahead of a `WAIT` or of a held reply that is likely to end soon
+//! are corked, and go out with that; and a pipeline that keeps getting past its `WAIT`s is answered in one go.
 
 use std::mem;
 use std::time::Duration;
@@ -15,7 +15,10 @@ use crate::shard::host::Host;
 
 /// Corks are looked at this often, and come out once a `WAIT` has been blocked for as long.
 const CORK_STEP: Duration = Duration::from_micros(500);
-const LONGEST_CORK: Duration = Duration::from_millis(5);
+/// A round of many waiters takes longer, and so would writing to each. The step grows by this much for every one.
+const PER_WAITER: Duration = Duration::from_micros(5);
+const LONGEST_STEP: Duration = Duration::from_millis(5);
+const MOST_STEPS: u32 = 10;
 const LARGEST_CORK: usize = 16 * 1024;
 
 #[derive(Default)]
@@ -23,6 +26,8 @@ pub struct Flusher {
     /// It may name some that have gone.
     corked: Vec<SocketId>,
     uncork_at: Option<Moment>,
+    /// The most waiters since the corks were last looked at.
+    crowd: usize,
 }
 
 impl Flusher {
@@ -33,10 +38,12 @@ impl Flusher {
 
     /// Has the corked connections looked at again, if it is time or nobody waits any more.
     #[inline]
-    pub fn review_corks(&mut self, has_waiters: bool, clients: &mut Clients, now: Moment) {
-        if self.uncork_at.take_if(|at| *at <= now || !has_waiters).is_none() {
+    pub fn review_corks(&mut self, waiters: usize, has_holds: bool, clients: &mut Clients, now: Moment) {
+        self.crowd = self.crowd.max(waiters);
+        if self.uncork_at.take_if(|at| *at <= now || waiters == 0 && !has_holds).is_none() {
             return;
         }
+        self.crowd = self.corked.len().max(waiters);
         while let Some(socket) = self.corked.pop() {
             if let Some(client) = clients.get_mut(socket) {
                 client.outflow.is_listed_corked = false;
@@ -55,11 +62,13 @@ impl Flusher {
         env: &mut Env<impl Host>,
     ) -> bool {
         let now = env.now.moment;
-        if is_worth_corking(client, replicas, now) {
-            client.outflow.corked_since.get_or_insert(now);
+        let step = (CORK_STEP + PER_WAITER * self.crowd as u32).min(LONGEST_STEP);
+        let is_moving = is_worth_corking(client, replicas, step, now);
+        if is_moving || awaits_hold(client, now) {
+            client.outflow.corked_since = client.outflow.corked_since.or(is_moving.then_some(now));
             if !mem::replace(&mut client.outflow.is_listed_corked, true) {
                 self.corked.push(socket);
-                self.uncork_at.get_or_insert(now + CORK_STEP);
+                self.uncork_at.get_or_insert(now + step);
             }
             return false;
         }
@@ -73,16 +82,23 @@ impl Flusher {
 }
 
 #[inline]
-fn is_worth_corking(client: &Client, replicas: usize, now: Moment) -> bool {
+fn is_worth_corking(client: &Client, replicas: usize, step: Duration, now: Moment) -> bool {
     let corked_since = client.outflow.corked_since;
     let is_moving = match client.state {
         State::OnCopies { waiter, .. } => {
-            waiter.need <= Need::Applied(replicas) && now.since(waiter.since) < CORK_STEP
+            waiter.need <= Need::Applied(replicas) && now.since(waiter.since) < step
         }
         State::Runnable | State::Running => corked_since.is_some() && !client.is_leaving(),
+
         _ => false,
     };
     is_moving
         && (1..LARGEST_CORK).contains(&client.sender.queued.len())
-        && corked_since.is_none_or(|since| now.since(since) < LONGEST_CORK)
+        && corked_since.is_none_or(|since| now.since(since) < step * MOST_STEPS)
+}
+
+#[inline]
+fn awaits_hold(client: &Client, now: Moment) -> bool {
+    let is_young = client.holds.first_wait_since().is_some_and(|since| now.since(since) < CORK_STEP);
+    is_young && client.holds.sendable() < LARGEST_CORK && !client.is_leaving()
 }

@@ -318,7 +318,12 @@ impl Connections {
         if env.server.is_monitored() {
             feed_monitors(clients, env);
         }
-        self.flusher.review_corks(!confirmations.waits().waiters().is_empty(), clients, env.now.moment);
+        self.flusher.review_corks(
+            confirmations.waits().waiters().len(),
+            confirmations.has_holds(),
+            clients,
+            env.now.moment,
+        );
         clients.for_each_dirty(|clients, socket| {
             self.flush_client(socket, replicas, clients, confirmations, env)
         });

@@ -10,7 +10,9 @@ use crate::base::time::Moment;
 use crate::shard::env::Env;
 use crate::shard::host::Host;
 
+/// For each serving shard, so that a replica gets about as many writes from all as it would from one.
 const PACE: Duration = Duration::from_micros(200);
+const SLOWEST_PACE: Duration = Duration::from_millis(1);
 /// A connection that has just waited is likely to do so after its next write too.
 const EAGER_FOR: Duration = Duration::from_micros(300);
 const WORTH_A_WRITE: usize = 16 * 1024;
@@ -46,7 +48,7 @@ impl Coalescer {
                 .for_each(|shard| env.host.wake(shard));
         }
 
-        let due = self.last_sent + PACE;
+        let due = self.last_sent + SLOWEST_PACE.min(PACE * env.shared.serving_shards() as u32);
         let would_wait = (1..WORTH_A_WRITE).contains(&queued) && (self.eager_until..due).contains(&now);
         // Announced before the look at the others, so that a new waiter either is seen or sees this.
         sequencer.announce_pacing(env.id, would_wait);

@@ -1,19 +1,21 @@
 //! `INFO`. Clients parse it by section and field name, so those are Redis's.
 
+mod fields;
 pub mod group;
 mod persistence;
 mod replication;
 
-use std::fmt::{Display, Write};
 use std::path::Path;
 use std::time::Duration;
 
-use super::memory::{buffers, human, ratio};
+use super::memory::{Hundredths, buffers, human};
 use crate::base::{machine, memory};
 use crate::commands::{Command, Outcome, ServerCall};
 use crate::control::REDIS_VERSION;
 use crate::stats::{CallCounts, ClientTotals, CommandStats, HeldReport, Reason, Stats, new_latencies};
 use crate::store::Topic;
+
+pub use fields::Fields;
 
 type Section = (&'static str, fn(&mut Fields, &ServerCall));
 
@@ -38,24 +40,6 @@ const SECTIONS: &[Section] = &[
 const NEED_REPORTS: [&str; 6] =
     ["Clients", "Persistence", "Stats", "Commandstats", "Errorstats", "Latencystats"];
 
-#[derive(Default)]
-pub struct Fields(String);
-
-impl Fields {
-    pub fn begin_section(&mut self, title: &str) {
-        let gap = if self.0.is_empty() { "" } else { "\r\n" };
-        self.0.extend([gap, "# ", title, "\r\n"]);
-    }
-
-    pub fn text(&self) -> &str {
-        &self.0
-    }
-
-    pub fn add(&mut self, name: impl Display, value: impl Display) {
-        write!(self.0, "{name}:{value}\r\n").expect("a string takes any text");
-    }
-}
-
 pub fn info(call: &mut ServerCall) -> Outcome {
     let asks_for = |title: &str| call.args.clone().any(|word| word.eq_ignore_ascii_case(title.as_bytes()));
     let (everything, usual) =
@@ -64,7 +48,7 @@ pub fn info(call: &mut ServerCall) -> Outcome {
         everything || asks_for(title) || usual && !["Commandstats", "Latencystats"].contains(&title)
     };
     let is_known = |title: &str| !call.reports.is_empty() || !NEED_REPORTS.contains(&title);
-    let mut fields = Fields(String::with_capacity(8 * 1024));
+    let mut fields = Fields::with_room(8 * 1024);
     for (title, fill) in SECTIONS.iter().filter(|(title, _)| is_wanted(title) && is_known(title)) {
         fields.begin_section(title);
         fill(&mut fields, call);
@@ -81,7 +65,7 @@ fn server(fields: &mut Fields, call: &ServerCall) {
     fields.add("os", &*machine::KERNEL);
     fields.add("arch_bits", usize::BITS);
     fields.add("multiplexing_api", "io_uring");
-    fields.add("process_id", std::process::id());
+    fields.add("process_id", *machine::PROCESS_ID);
     fields.add("run_id", call.server.run_id);
     fields.add("tcp_port", call.server.config.plain_port().or(call.server.config.tls.port).unwrap_or(0));
     fields.add("server_time_usec", call.now.since_epoch.as_micros());
@@ -130,9 +114,9 @@ fn memory(fields: &mut Fields, call: &ServerCall) {
         fields.add(name, bytes);
         fields.add(format_args!("{name}_human"), human(bytes));
     }
-    fields.add("used_memory_peak_perc", format_args!("{:.2}%", ratio(used, peak) * 100.0));
+    fields.add("used_memory_peak_perc", format_args!("{}%", Hundredths::of(used * 100, peak)));
     if let Some(resident) = resident {
-        fields.add("mem_fragmentation_ratio", format_args!("{:.2}", ratio(resident, used)));
+        fields.add("mem_fragmentation_ratio", format_args!("{}", Hundredths::of(resident, used)));
         fields.add("mem_fragmentation_bytes", resident as i64 - used as i64);
     }
     let names = ["mem_replication_backlog", "mem_clients_slaves", "mem_clients_normal"];
@@ -146,7 +130,7 @@ fn memory(fields: &mut Fields, call: &ServerCall) {
     fields.add("number_of_functions", functions);
     fields.add("number_of_libraries", libraries);
     fields.add("maxmemory", call.server.config.maxmemory);
-    fields.add("maxmemory_policy", call.server.config.rules.eviction.policy);
+    fields.add("maxmemory_policy", format_args!("{}", call.server.config.rules.eviction.policy));
     fields.add("mem_not_counted_for_evict", memory::exempt());
     fields.add("mem_allocator", "mimalloc");
 }
@@ -236,7 +220,7 @@ fn command_stats(fields: &mut Fields, call: &ServerCall) {
 
 fn error_stats(fields: &mut Fields, call: &ServerCall) {
     let mut total = CommandStats::default();
-    call.reports.iter().for_each(|report| total.add_errors_of(&report.commands));
+    call.reports.iter().for_each(|report| total.add_totals_of(&report.commands));
     for (code, count) in total.errors_by_code {
         fields.add(format_args!("errorstat_{code}"), format_args!("count={count}"));
     }

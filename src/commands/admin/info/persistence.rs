@@ -38,7 +38,7 @@ pub(super) fn fill(fields: &mut Fields, call: &ServerCall) {
         let offsets =
             storage.usable_log().map(|log| [log.written(), log.synced()].map(|offset| offset.0 as i64));
         fields.add("aof_current_size", storage.size());
-        fields.add("aof_base_size", storage.base_size);
+        fields.add("aof_base_size", storage.base_size.stored);
         fields.add("aof_written_offset", offsets.map_or(-1, |[written, _]| written));
         fields.add("aof_synced_offset", offsets.map_or(-1, |[_, synced]| synced));
     }
@@ -51,6 +51,6 @@ pub(super) fn fill(fields: &mut Fields, call: &ServerCall) {
         fields.add("loading_loaded_perc", format_args!("{:.2}", loaded as f64 * 100.0 / total.max(1) as f64));
         let left =
             if loaded == 0 { 1.0 } else { took.as_secs_f64() * (total - loaded) as f64 / loaded as f64 };
-        fields.add("loading_eta_seconds", left.ceil());
+        fields.add("loading_eta_seconds", left.ceil() as u64);
     }
 }

@@ -24,7 +24,7 @@ pub const COMMANDS: &[Command] = &[
         help("slowlog|help"),
     ], "Inspects the log of slow commands."),
     family("latency", &[
-        server("latency|histogram", -2, latency::histogram, OPERATOR, "Gives the spread of these commands' times, or of all."),
+        server("latency|histogram", -2, latency::histogram, OPERATOR.union(Flags::READS_CALLS), "Gives the spread of these commands' times, or of all."),
         session("latency|latest", 2, latency::latest, OPERATOR, "Gives each event's latest and worst spike."),
         session("latency|history", 3, latency::history, OPERATOR, "Gives an event's spikes, oldest first."),
         session("latency|graph", 3, latency::graph, OPERATOR, "Draws an event's spikes."),
