@@ -140,3 +140,14 @@ fn strangers_cannot_fill_the_log_and_scripts_reach_it_at_every_level() {
     eventually("the script's line is logged", || server.process.output().contains("the least"));
     assert_eq!(server.process.output().matches("HTTP request").count(), 1);
 }
+
+#[test]
+fn huge_pages_are_refused_unless_asked_for() {
+    let is_allowed = |options| {
+        let server = Server::start_with(1, options);
+        let status = std::fs::read_to_string(format!("/proc/{}/status", server.info("process_id"))).unwrap();
+        status.contains("THP_enabled:\t1")
+    };
+    let host_allows = std::fs::read_to_string("/proc/self/status").unwrap().contains("THP_enabled:\t1");
+    assert_eq!([is_allowed(""), is_allowed("--disable-thp no")], [false, host_allows]);
+}

@@ -180,3 +180,16 @@ fn no_change_to_a_file_makes_the_reader_panic_or_pass_it() {
         }
     }
 }
+
+#[test]
+fn dumps_and_full_syncs_are_compressed_unless_that_is_turned_off() {
+    let sizes = ["yes", "no"].map(|switch| {
+        let server = Server::start_with(2, &format!("--rdbcompression {switch}"));
+        server.client().pipeline((0..5000).map(|i| format!("SET key:{i} {}", "x".repeat(200))));
+        let replica = server.replica(3);
+        assert_same_data(&server, &replica);
+        (saved(&server).len() as i64, replica.number("total_net_repl_input_bytes"))
+    });
+    let [(small_file, short_sync), (file, sync)] = sizes;
+    assert!(small_file * 4 < file && short_sync * 4 < sync, "{sizes:?}");
+}

@@ -144,6 +144,9 @@ impl Scenario {
         if self.rng.u8(..3) == 0 {
             config.backlog_size = 1 << self.rng.usize(4..13);
         }
+        if self.rng.u8(..6) == 0 {
+            config.rules.events = "KEA".parse().unwrap();
+        }
         config.persistence.fsync = [Fsync::Always, Fsync::EverySecond, Fsync::WhenAsked][self.rng.usize(..3)];
         match self.weather {
             Weather::CalmDisks if machine == 0 => {

@@ -59,7 +59,7 @@ fn replconf(call: &mut SessionCall) -> Outcome {
                 options.takes_new_id |= value.eq_ignore_ascii_case(b"psync2");
             }
             b"rdb-only" => options.wants_only_file = integer(value)? != 0,
-            // Every version loads what is sent, and none of it is compressed.
+            // Hints that save the replica time. Every version loads what is sent.
             b"version" | b"rdb-no-compress" | b"rdb-no-checksum" => {}
             b"rdb-filter-only" if value.is_empty() => {}
             _ => return Err(Error::quoting("Unrecognized REPLCONF option: ", option, "")),
