@@ -45,6 +45,9 @@ fn run() -> Result<(), StartError> {
     if options.check() {
         return check::run(&config);
     }
+    if let Some(source) = options.source_to_check() {
+        return check::source::run(&config, source);
+    }
     if let Some(inspection) = options.inspection() {
         return inspect(&config, inspection);
     }

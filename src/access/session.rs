@@ -27,6 +27,13 @@ pub struct Session {
     pub lib_version: String,
     pub no_evict: bool,
     pub no_touch: bool,
+    /// Set by `CLIENT CAPA redirect`.
+    pub follows_redirects: bool,
+    /// Set by `READONLY`.
+    pub reads_from_replica: bool,
+    pub commands: u64,
+    pub bytes_in: u64,
+    pub bytes_out: u64,
     /// Whether it has published one of Sentinel's hellos.
     pub has_said_hello: bool,
     pub created: Moment,
@@ -50,6 +57,11 @@ impl Session {
             lib_version: String::new(),
             no_evict: false,
             no_touch: false,
+            follows_redirects: false,
+            reads_from_replica: false,
+            commands: 0,
+            bytes_in: 0,
+            bytes_out: 0,
             has_said_hello: false,
             created: now,
             last_active: now,

@@ -1,6 +1,7 @@
 //! `--check`: what on this host would stop the start or hurt latency, and the cure. It changes nothing.
 
 mod latency;
+pub mod source;
 mod start;
 
 use std::io::{self, Write};

@@ -13,6 +13,7 @@ use self::words::{Given, Words};
 use crate::process::command_line;
 
 const CHECK: &str = "check";
+const CHECK_SOURCE: &str = "check-source";
 const COMMANDS: &str = "commands";
 const DEMO: &str = "demo";
 const INSPECT: &str = "inspect";
@@ -66,6 +67,10 @@ impl Options {
 
     pub fn check(&self) -> bool {
         self.matches.get_flag(CHECK)
+    }
+
+    pub fn source_to_check(&self) -> Option<&String> {
+        self.matches.get_one(CHECK_SOURCE)
     }
 
     pub fn demo(&self) -> bool {
@@ -141,6 +146,8 @@ fn command() -> Command {
                 .conflicts_with(DEMO)
                 .help(check),
         )
+        .arg(Arg::new(CHECK_SOURCE).long(CHECK_SOURCE).value_name("HOST:PORT|FILE").conflicts_with_all([CHECK, DEMO, INSPECT, SALVAGE])
+            .help("List what of a running Redis or an RDB file would not carry over, and estimate the memory that it needs."))
         .arg(
             Arg::new(DEMO)
                 .long(DEMO)

@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use super::admin::psync::ReplconfOptions;
 use super::admin::sentinel;
+use super::connection::tracking::{Redirections, Tracking};
 use super::connection::transaction::{Transaction, WatchedKeys};
 use super::scripting::ScriptHabits;
 use super::{Command, Error, Flags, Handler, Origin, Outcome, Reach, Refusal};
@@ -38,6 +39,8 @@ pub struct ClientModes {
     /// `maxclients` leaves no room for it, so it may only show itself to be another server's link.
     pub has_no_seat: bool,
     pub scripts: ScriptHabits,
+    pub tracking: Option<Box<Tracking>>,
+    pub redirections: Redirections,
 }
 
 /// What a command, or all those of a transaction, need from their batch.
@@ -50,6 +53,8 @@ pub struct Demand {
     pub hears_notices: bool,
     /// Whether it is likely to compute for long.
     pub is_heavy: bool,
+    /// Whether its reads are tracked, so that they must run beside their connection.
+    pub is_tracked: bool,
 }
 
 impl Demand {
@@ -95,6 +100,12 @@ impl ClientModes {
         self.subscriptions.iter().any(|names| !names.is_empty())
     }
 
+    /// Whether notices may come for it at any time, so that other shards know where it is.
+    #[inline]
+    pub fn is_listening(&self) -> bool {
+        self.is_subscribed() || self.tracking.is_some() || self.redirections.has_been_asked()
+    }
+
     pub(super) fn subscriptions(&self) -> impl Iterator<Item = &Bytes> {
         self.subscriptions.iter().flatten()
     }
@@ -108,6 +119,8 @@ impl ClientModes {
         ClientTotals {
             subscribers: self.is_subscribed().into(),
             watchers: self.watching.is_some().into(),
+            trackers: self.tracking.is_some().into(),
+            watched_keys: self.watching.as_ref().map_or(0, WatchedKeys::len),
             buffered: input + input_room + output + self.queued_bytes(),
             longest_input: input,
             longest_output: output,
@@ -121,6 +134,9 @@ impl ClientModes {
             queued_bytes: self.queued_bytes(),
             is_watch_broken: self.watching.as_ref().is_some_and(WatchedKeys::is_broken),
             is_monitor: self.monitor.is_some(),
+            watched_keys: self.watching.as_ref().map_or(0, WatchedKeys::len),
+            tracking: self.tracking.as_deref().map(Tracking::row),
+            recipient: self.recipient,
             ..ClientRow::new(
                 session,
                 if self.is_subscribed() { ClientKind::Subscriber } else { ClientKind::Normal },
@@ -129,7 +145,7 @@ impl ClientModes {
     }
 
     pub fn end_all(&mut self, server: &ServerState) {
-        (self.transaction, self.watching, self.monitor) = (None, None, None);
+        (self.transaction, self.watching, self.monitor, self.tracking) = (None, None, None, None);
         for topic in [Topic::Channel, Topic::Pattern, Topic::ShardChannel] {
             for name in std::mem::take(&mut self.subscriptions[topic as usize]) {
                 server.departures.push((self.recipient, topic, name));
@@ -154,11 +170,12 @@ impl ClientState {
         busy: Option<&Error>,
         is_final: bool,
     ) -> Result<&'static Command, Refusal> {
-        let command = match self.session.login.is_checked() | self.modes.has_no_seat {
-            false => command,
-            true => (self.admit(command, words.after(command.name_words), (server, *now), is_final))
-                .map_err(|error| Refusal { command: Some(command), error })?,
-        };
+        let command =
+            match self.session.login.is_checked() | self.modes.has_no_seat | self.session.follows_redirects {
+                false => command,
+                true => (self.admit(command, words.after(command.name_words), (server, *now), is_final))
+                    .map_err(|error| Refusal { command: Some(command), error })?,
+            };
         let error = if let Some(busy) = busy.filter(|_| !command.has(Flags::ALLOW_BUSY | Flags::NEVER_BUSY)) {
             busy.clone()
         } else if self.modes.is_subscribed()
@@ -188,8 +205,23 @@ impl ClientState {
         }
         match self.session.login.is_on_sentinel_port() {
             true => sentinel::port::admit(self, command, args, server),
-            false => self.authorize(command, args, Origin::Client, (server, now), is_final).map(|()| command),
+            false => {
+                if self.session.login.is_checked() {
+                    self.authorize(command, args, Origin::Client, (server, now), is_final)?;
+                }
+                self.redirection(command, server).map_or(Ok(command), Err)
+            }
         }
+    }
+
+    /// For a client that has asked to be sent from a replica to its primary.
+    fn redirection(&self, command: &Command, server: &ServerState) -> Option<Error> {
+        let flags = self.demand(command).flags;
+        let is_for_primary = flags.contains(Flags::WRITE)
+            || flags.contains(Flags::READONLY) && !self.session.reads_from_replica;
+        let primary =
+            (self.session.follows_redirects && is_for_primary).then(|| server.shown_primary())??;
+        Some(Error::from_bytes(format!("REDIRECT {}:{}", primary.host, primary.port)))
     }
 
     pub fn is_for_discovery(&self) -> bool {

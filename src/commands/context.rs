@@ -35,6 +35,10 @@ impl CommandScratch {
             lua: None,
         }
     }
+
+    pub fn lua_memory(&self) -> usize {
+        self.lua.as_ref().map_or(0, |engine| engine.memory())
+    }
 }
 
 /// Where a batch stands, and what was decided with its ticket.
@@ -90,6 +94,7 @@ impl Context<'_> {
         reply: Reply,
         client: &mut ClientState,
     ) -> Outcome<Next> {
+        self.keys.author = client.modes.tracking.as_ref().map(|_| client.session.id);
         let mut block = None;
         let protocol = reply.protocol;
         let next = self.dispatch(command, args, reply, client, Origin::Client, Some(&mut block))?;
@@ -247,6 +252,12 @@ impl Context<'_> {
             }),
             _ => self.call_data(command, args, reply, block),
         };
+        if let Some(tracker) = client.modes.tracking.as_ref().and_then(|tracking| tracking.for_reads())
+            && command.is_data()
+            && command.has(Flags::READONLY)
+        {
+            command.keys_in(args).for_each(|key| self.keys.track(key, tracker));
+        }
         if let Next::Again = next {
             return Ok(next);
         }
@@ -331,6 +342,13 @@ fn finish(
     client: &mut ClientState,
 ) {
     count(stats, trace.command, outcome);
+    if let Some(tracking) = &mut client.modes.tracking
+        && trace.origin == Origin::Client
+        && client.modes.transaction.is_none()
+        && !trace.command.name.starts_with("client|")
+    {
+        tracking.is_next_excepted = false;
+    }
     let nanos = stats.stopwatch.since(began);
     if stats.add_time(trace.command, nanos, trace.server) {
         trace.observe(nanos, client, stats);

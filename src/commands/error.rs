@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt::Display;
 
 use super::Command;
+use super::unsupported::left_out_feature;
 use crate::base::glob::TooComplex;
 use crate::control::{ScriptKind, StorageFault};
 use crate::store::WrongType;
@@ -103,8 +104,11 @@ impl Error {
             let Some(room @ 1..) = MAX_QUOTED.checked_sub(listed.len()) else { break };
             listed.extend([b"'", clip(arg, room), b"' "].concat());
         }
-        let Error(start) = Error::quoting("unknown command '", name, "', with args beginning with: ");
-        Error([&start[..], &listed].concat().into())
+        let (Error(start), feature) =
+            (Error::quoting("unknown command '", name, "'"), left_out_feature(name));
+        let with_args: &[u8] = if listed.is_empty() { b"" } else { b", with args beginning with: " };
+        let why = feature.map_or_else(String::new, |feature| format!(" (Quorate does not have {feature})"));
+        Error([&start[..], why.as_bytes(), with_args, &listed].concat().into())
     }
 }
 

@@ -35,3 +35,4 @@ pub use redis_stream::{FileRunner, Stop, footprint};
 pub use registry::{Refusal, Resolver};
 pub use scripting::library_name;
 pub use spec::{Command, Flags, Handler, Merge, Reach};
+pub use unsupported::left_out_feature;

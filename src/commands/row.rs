@@ -112,7 +112,12 @@ pub const fn every(step: usize, access: Text) -> KeySpec {
 
 /// The word at `position` says how many keys follow it.
 pub const fn counted_keys(position: usize, access: Text) -> KeySpec {
-    KeySpec { find: FindKeys::Counted(position), access }
+    KeySpec { find: FindKeys::Counted { at: position, step: 1 }, access }
+}
+
+/// The same where each key has a value after it.
+pub const fn counted_pairs(position: usize, access: Text) -> KeySpec {
+    KeySpec { find: FindKeys::Counted { at: position, step: 2 }, access }
 }
 
 /// `search` takes the arguments after the name, and gives indexes among them.

@@ -55,6 +55,7 @@ bitflags::bitflags! {
         const NO_MULTI = 1 << 12;
         const MOVABLEKEYS = 1 << 13;
         const NO_MANDATORY_KEYS = 1 << 14;
+const ASKING = 1 << 15;
 
         // ACL categories that do not follow from the flags above.
         const KEYSPACE = 1 << 16;
@@ -128,7 +129,7 @@ pub enum FindKeys {
     /// A negative `last` counts from the end.
     Range { first: usize, last: isize, step: usize },
     /// The word at this position says how many keys follow it.
-    Counted(usize),
+    Counted { at: usize, step: usize },
     /// Takes the arguments after the name, and gives indexes among them.
     Search(fn(Args) -> Range<usize>),
 }
@@ -144,10 +145,10 @@ impl KeySpec {
             FindKeys::Range { first, last, step } => {
                 (first - name_words..last as usize + 1 - name_words, step)
             }
-            FindKeys::Counted(at) => {
+            FindKeys::Counted { at, step } => {
                 let (first, count) =
                     (at + 1 - name_words, parse_integer(args.at(at - name_words)).unwrap_or(0));
-                (first..first + count.max(0) as usize, 1)
+                (first..first.saturating_add((count.max(0) as usize).saturating_mul(step)), step)
             }
             FindKeys::Search(search) => (search(args), 1),
         };

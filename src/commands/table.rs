@@ -4,10 +4,10 @@ use super::admin::{
     access, config, group, info, introspection, monitoring, persistence, psync, replsync, role, sentinel,
     server,
 };
-use super::connection::{client, greeting, transaction, wait};
+use super::connection::{client, client_list, greeting, tracking, transaction, wait};
 use super::data::{
-    bitmap, dump, expiry, geo, hash, hyperloglog, keys, lcs, list, migrate, object, scan, set, sort, stream,
-    strings, zset,
+    bitmap, compare, dump, expiry, geo, hash, hyperloglog, increx, keys, lcs, list, migrate, object, scan,
+    set, sort, stream, strings, zset,
 };
 use super::row::*;
 use super::{pubsub, scripting, unsupported};
@@ -61,6 +61,11 @@ const COMMANDS: &[Command] = &[
     data("mget", -2, strings::mget, flags!(READONLY FAST STRING), &[every(1, "RO access")], "Gives several values from one instant.").each_key(Merge::Concatenate),
     data("mset", -3, strings::mset, flags!(WRITE DENYOOM STRING), &[every(2, "OW update")], "Stores several values in one step.").each_key(Merge::AllOk),
     data("msetnx", -3, strings::msetnx, flags!(WRITE DENYOOM STRING), &[every(2, "OW insert")], "Stores several values if all the keys are new."),
+    data("msetex", -4, strings::msetex, flags!(WRITE DENYOOM STRING), &[counted_pairs(1, "OW update")], "Stores several values in one step, with optional conditions and lifetime."),
+    data("delex", -2, compare::delex, flags!(WRITE FAST STRING), DELETES, "Deletes a key, if its value or digest meets a condition."),
+    data("delifeq", 3, compare::delifeq, flags!(WRITE FAST STRING), &[key(1, "RM delete")], "Deletes a key if it has this value."),
+    data("digest", 2, compare::digest, flags!(READONLY FAST STRING), READS, "Gives the XXH3 hash of a value."),
+    data("increx", -2, increx::increx, flags!(WRITE DENYOOM FAST STRING), EDITS, "Adds to a number within bounds, and may set its lifetime."),
     data("append", 3, strings::append, flags!(WRITE DENYOOM FAST STRING), INSERTS, "Adds bytes to the end of a value."),
     data("strlen", 2, strings::strlen, flags!(READONLY FAST STRING), INSPECTS, "Gives a value's length in bytes."),
     data("setrange", 4, strings::setrange, flags!(WRITE DENYOOM STRING), UPDATES, "Writes bytes into a value at an offset."),
@@ -113,6 +118,7 @@ const COMMANDS: &[Command] = &[
     family("config", CONFIG, "Reads and changes settings."),
     Command { subcommands: COMMAND, ..session("command", -1, introspection::info, ABOUT_COMMANDS, "Describes the commands.") },
     session("time", 1, server::time, flags!(LOADING STALE FAST), "Gives the server's clock."),
+    session("lolwut", -1, server::lolwut, flags!(READONLY FAST), "Gives the server's version."),
 ];
 
 #[rustfmt::skip]
@@ -121,15 +127,19 @@ const CLIENT: &[Command] = &[
     session("client|getname", 2, client::getname, OWN_CONNECTION, "Gives this connection's name."),
     session("client|setname", 3, client::setname, OWN_CONNECTION.union(flags!(NEVER_BUSY)), "Names this connection."),
     session("client|setinfo", 4, client::setinfo, OWN_CONNECTION, "Records the client library's LIB-NAME or LIB-VER."),
-    session("client|info", 2, client::info, OWN_CONNECTION, "Describes this connection."),
+    session("client|info", 2, client_list::info, OWN_CONNECTION, "Describes this connection."),
     session("client|reply", 3, client::reply, OWN_CONNECTION.union(flags!(NEVER_MUTED)), "Turns replies ON or OFF, or SKIPs the next."),
     session("client|no-evict", 3, client::no_evict, OWN_CONNECTION.union(flags!(ADMIN)), "Marks this connection as one not to evict."),
     session("client|no-touch", 3, client::no_touch, OWN_CONNECTION, "Marks this connection's reads as no sign of use."),
-    session("client|tracking", -3, client::tracking, OWN_CONNECTION, "Takes only OFF: client-side caching is not supported."),
-    session("client|getredir", 2, client::getredir, OWN_CONNECTION, "Gives -1, as tracking is off."),
-    server("client|list", -2, client::list, ALL_CONNECTIONS, "Describes all connections, or those of a TYPE or ID."),
-    server("client|kill", -3, client::kill, ALL_CONNECTIONS, "Closes connections by ID, TYPE, ADDR, LADDR or USER."),
-    server("client|unblock", -3, client::unblock, ALL_CONNECTIONS, "Releases a blocked connection with a TIMEOUT or an ERROR."),
+    session("client|capa", -3, client::capa, OWN_CONNECTION.union(flags!(ALLOW_BUSY)), "With redirect, has a replica send this client to its primary."),
+    session("client|import-source", 3, client::import_source, OWN_CONNECTION, "Takes only OFF: there is no import mode."),
+    server("client|tracking", -3, tracking::tracking, OWN_CONNECTION.union(flags!(LISTS_CLIENTS)), "Turns invalidations for this client's cache ON or OFF."),
+    session("client|caching", 3, tracking::caching, OWN_CONNECTION, "Says whether the next command's keys are tracked."),
+    session("client|getredir", 2, tracking::getredir, OWN_CONNECTION, "Gives the id of the connection that gets the invalidations."),
+    session("client|trackinginfo", 2, tracking::info, OWN_CONNECTION, "Describes this connection's tracking."),
+    server("client|list", -2, client_list::list, ALL_CONNECTIONS, "Describes all connections, or those that meet the filters."),
+    server("client|kill", -3, client_list::kill, ALL_CONNECTIONS, "Closes the connections that meet the filters."),
+    server("client|unblock", -3, client_list::unblock, ALL_CONNECTIONS, "Releases a blocked connection with a TIMEOUT or an ERROR."),
     server("client|pause", -3, role::pause, OWN_CONNECTION.union(flags!(ADMIN)), "Holds WRITE commands, or ALL, for some milliseconds."),
     server("client|unpause", 2, role::unpause, OWN_CONNECTION.union(flags!(ADMIN NEVER_PAUSED)), "Ends a pause."),
     Command { flags: ABOUT_COMMANDS, ..help("client|help") },

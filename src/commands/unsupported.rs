@@ -1,4 +1,4 @@
-//! Cluster mode and modules, refused by name. Clients probe for both, and match on Redis's words.
+//! Cluster mode, modules and what else is left out, refused by name. Clients probe for both, and match on Redis's words.
 
 use super::row::*;
 use super::{Error, Outcome, SessionCall};
@@ -6,14 +6,41 @@ use super::{Error, Outcome, SessionCall};
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
     session("cluster", -2, cluster, flags!(), "Fails: there is no cluster mode."),
-    session("readonly", 1, cluster, flags!(LOADING STALE FAST CONNECTION), "Fails: there is no cluster mode."),
-    session("readwrite", 1, cluster, flags!(LOADING STALE FAST CONNECTION), "Fails: there is no cluster mode."),
+    session("readonly", 1, read_mode, flags!(LOADING STALE FAST CONNECTION), "Lets a replica answer reads that it would redirect."),
+    session("readwrite", 1, read_mode, flags!(LOADING STALE FAST CONNECTION), "Undoes READONLY."),
     session("asking", 1, cluster, flags!(FAST CONNECTION), "Fails: there is no cluster mode."),
+    session("clusterscan", -2, cluster, flags!(READONLY KEYSPACE), "Fails: there is no cluster mode."),
+    session("trimslots", -5, cluster, flags!(WRITE KEYSPACE DANGEROUS), "Fails: there is no cluster mode."),
     session("module", -2, module, flags!(), "Takes only LIST, which is empty: there are no modules."),
 ];
 
+/// Commands of Redis 8.8 and Valkey 9.1 that are left out.
+#[rustfmt::skip]
+const LEFT_OUT: [(&str, &[&str]); 4] = [
+    ("arrays", &["arcount", "ardel", "ardelrange", "arget", "argetrange", "argrep", "arinfo", "arinsert", "arlastitems", "arlen", "armget", "armset", "arnext", "arop", "arring", "arscan", "arseek", "arset"]),
+    ("vector sets", &["vadd", "vcard", "vdim", "vemb", "vgetattr", "vinfo", "vismember", "vlinks", "vrandmember", "vrange", "vrem", "vsetattr", "vsim"]),
+    ("the tracking of hot keys", &["hotkeys"]),
+    ("Redis's debugging commands", &["debug"]),
+];
+
+/// What the command belongs to, if it is one of those or of a module.
+pub fn left_out_feature(name: &[u8]) -> Option<&'static str> {
+    let is_named = |names: &[&str]| names.iter().any(|known| known.as_bytes().eq_ignore_ascii_case(name));
+    let listed = LEFT_OUT.iter().find(|(_, names)| is_named(names)).map(|(feature, _)| *feature);
+    listed.or_else(|| name.contains(&b'.').then_some("modules"))
+}
+
 fn cluster(_: &mut SessionCall) -> Outcome {
     Err(Error::new("This instance has cluster support disabled"))
+}
+
+fn read_mode(call: &mut SessionCall) -> Outcome {
+    if !call.session.follows_redirects {
+        return cluster(call);
+    }
+    call.session.reads_from_replica = call.command.name == "readonly";
+    call.reply.ok();
+    Ok(())
 }
 
 fn module(call: &mut SessionCall) -> Outcome {

@@ -31,6 +31,7 @@ pub use values::{BindAddress, OutputLimit, OutputLimits, Share};
 
 use crate::net::Endpoint;
 use crate::store::Rules;
+use crate::store::types::stream::Retention;
 
 /// `Config::new` gives the defaults, which the table states.
 #[derive(Clone, Debug, Default)]
@@ -78,6 +79,7 @@ pub struct Config {
     /// How long a script runs before other clients get `BUSY`.
     pub busy_threshold: Duration,
     pub rules: Rules,
+    pub stream_retention: Retention,
     pub persistence: Persistence,
     pub failover: FailoverConfig,
     pub group: GroupConfig,
@@ -106,10 +108,6 @@ struct Stated {
     query_buffer_limit: usize,
     keepalive_seconds: usize,
     has_no_dump_name: bool,
-    /// An LRM policy, for which LRU stands in.
-    policy: Option<String>,
-    /// The letters of `notify-keyspace-events` for events that are never raised.
-    events: String,
 }
 
 impl Config {

@@ -1,14 +1,21 @@
 //! What a barrier can tell every shard to do.
 
-use crate::base::ClientId;
+use std::sync::Arc;
 
-#[derive(Clone, Debug)]
+use crate::base::ClientId;
+use crate::store::Tracker;
+
+#[derive(Clone)]
 pub enum Directive {
     /// The ids are sorted.
     Kill(Vec<ClientId>),
     Unblock {
         client: ClientId,
         with_error: bool,
+    },
+    Track {
+        tracker: Arc<Tracker>,
+        prefixes: Vec<Box<[u8]>>,
     },
     ResetStats,
     /// All but links and those that only ask who the primary is, each once its output has gone.

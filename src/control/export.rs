@@ -7,7 +7,7 @@ use std::sync::{Arc, mpsc};
 use super::Discard;
 use crate::log::PersistedReplState;
 use crate::rdb::Records;
-use crate::store::{Entry, Libraries, SnapshotId};
+use crate::store::{Entry, Libraries, Novelties, SnapshotId};
 
 /// The shards stop reading their slices while this much waits for the thread.
 const BACKLOG: usize = 2 << 20;
@@ -29,6 +29,9 @@ pub struct ExportReceiver {
     /// What must be kept before this snapshot takes the place of older files.
     pub discards: Vec<Arc<Discard>>,
     pub compresses: bool,
+    /// Of the data at its moment.
+    pub novelties: Novelties,
+    pub has_only_functions: bool,
     /// What that has spared, once it is written.
     pub bytes_saved: u64,
     export: Arc<Export>,
@@ -87,6 +90,8 @@ impl Export {
                 repl_state: Box::new(repl_state),
                 discards: Vec::new(),
                 compresses: true,
+                novelties: Novelties::default(),
+                has_only_functions: false,
                 bytes_saved: 0,
                 export,
                 pieces,

@@ -22,7 +22,7 @@ use crate::stats::{Incidents, Monitor};
 use crate::store::Departures;
 
 /// Clients pick features by this.
-pub const REDIS_VERSION: &str = "7.2.4";
+pub const REDIS_VERSION: &str = "8.8.0";
 
 /// Sentinel promotes the replica with the largest offset, and no count of bytes reaches this.
 const SENTINEL_BIAS: u64 = 1_000_000_000_000_000_000;
@@ -35,6 +35,8 @@ pub struct ServerState {
     pub history: History,
     /// Counts the full syncs that have replaced the data. Offsets of different data sets do not compare.
     pub dataset_id: DatasetId,
+    /// What was allocated before any shard started.
+    pub startup_memory: usize,
     role: Role,
     pub role_record: RoleRecord,
     /// Counts changes of primary, so that work for an earlier one can be told apart.
@@ -107,6 +109,7 @@ impl ServerState {
             started,
             history: History::new(Id::random(rng)),
             dataset_id: DatasetId::default(),
+            startup_memory: memory::allocated(),
             link_generation: LinkGeneration::default(),
             replicas: Replicas::default(),
             syncs: SyncCounts::default(),

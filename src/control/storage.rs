@@ -81,6 +81,9 @@ pub struct BackgroundJob {
     pub last_error: Option<Arc<str>>,
     pub last_ended: Moment,
     pub last_took: Option<Duration>,
+    /// Whether the running one has been given up, which is no failure.
+    pub is_cancelled: bool,
+    pub was_last_cancelled: bool,
 }
 
 #[derive(Clone)]
@@ -112,8 +115,19 @@ impl BackgroundJob {
         begins
     }
 
+    /// Returns whether one was under way.
+    pub fn cancel(&mut self) -> bool {
+        let export = self.running.as_ref().and_then(|running| running.export.as_ref());
+        self.is_cancelled = export.inspect(|export| export.cancel()).is_some();
+        self.is_cancelled
+    }
+
     pub fn end(&mut self, error: Option<&str>, now: Moment) -> Option<Running> {
         self.ended += 1;
+        self.was_last_cancelled = std::mem::take(&mut self.is_cancelled) && error.is_some();
+        if self.was_last_cancelled {
+            return self.running.take();
+        }
         self.succeeded += u64::from(error.is_none());
         self.failures_in_a_row = if error.is_some() { self.failures_in_a_row.saturating_add(1) } else { 0 };
         (self.last_error, self.last_ended) = (error.map(Arc::from), now);
@@ -200,7 +214,6 @@ pub enum DiskJob {
     Transfer {
         receiver: ExportReceiver,
         pipe: Pipe,
-        audience: Audience,
     },
     Import(Import),
     Keep(Arc<Discard>),
@@ -216,6 +229,8 @@ pub struct Pipe {
     pub bytes: mpsc::SyncSender<Bytes>,
     /// Where commands follow the file, it leaves to them what not every Redis can read.
     pub withheld: Option<Arc<SegQueue<Withheld>>>,
+    pub audience: Audience,
+    pub has_only_functions: bool,
 }
 
 /// An error names the file and the cause.

@@ -20,7 +20,7 @@ use crate::base::time::UnixMs;
 use crate::control::{Discard, ExportReceiver, Extent, Replaced, Tables, UnsentPops};
 use crate::rdb::{self, Dialect, FileWriter};
 use crate::replication::wire::Header;
-use crate::store::{Effect, Effects, Entry, Libraries, Placement, Value};
+use crate::store::{Effect, Effects, Entry, Libraries, Novelties, Placement, Value};
 
 const DIRECTORY: &str = "quorate-discarded";
 pub const SUMMARY_FIELD: &str = "quorate-discarded";
@@ -172,7 +172,9 @@ fn write(replaced: &Replaced, directory: &Path) -> Result<Option<PathBuf>> {
     let is_exact = matches!(replaced.extent, Extent::Writes(_));
     let summary =
         Summary { source: replaced.source.clone(), is_exact, cleared: mem::take(&mut lost.cleared) };
-    let path = store(directory, replaced.at, replaced.kept_for, |writer| fill(writer, &summary, &lost))?;
+    let novelties = lost.entries.iter().map(|(_, entry)| entry.novelties()).sum();
+    let path =
+        store(directory, replaced.at, replaced.kept_for, novelties, |writer| fill(writer, &summary, &lost))?;
     let (source, shown) = (&replaced.source, path.display());
     tracing::warn!(
         "A full sync has discarded {} that {source} lacks. Their {keys} keys are kept in {shown} for at least {} days. \
@@ -185,7 +187,7 @@ fn write(replaced: &Replaced, directory: &Path) -> Result<Option<PathBuf>> {
 
 /// Pops whose replies were never sent, on a server that takes no more writes.
 pub fn keep_pops(UnsentPops { commands, at, kept_for }: &UnsentPops, root: &Path) -> Result<PathBuf> {
-    let path = store(&root.join(DIRECTORY), *at, *kept_for, |mut writer| {
+    let path = store(&root.join(DIRECTORY), *at, *kept_for, Novelties::default(), |mut writer| {
         for (db, words) in commands {
             writer.field(
                 POPPED_FIELD,
@@ -207,6 +209,7 @@ fn store(
     directory: &Path,
     at: UnixMs,
     kept_for: Duration,
+    novelties: Novelties,
     fill: impl FnOnce(FileWriter<PacedFile>) -> io::Result<PacedFile>,
 ) -> Result<PathBuf> {
     // Each shard keeps its own pops, and two must not pick one name.
@@ -217,7 +220,7 @@ fn store(
     let mut paths = (at.0..).map(|millis| directory.join(format!("{millis}.rdb")));
     let path = paths.find(|path| !path.exists()).expect("there is no end to them");
     let draft = path.with_extension("tmp");
-    dump::write_file(&draft, Dialect::Redis70, None, fill)?;
+    dump::write_file(&draft, Dialect::holding(novelties, rdb::Audience::Redis), None, fill)?;
     fs::rename(&draft, &path).cannot("rename", &draft)?;
     directory.ancestors().take(2).try_for_each(sync_directory).cannot("sync", directory)?;
     Ok(path)

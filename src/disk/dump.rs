@@ -15,7 +15,7 @@ use crate::control::{ExportReceiver, REDIS_VERSION};
 use crate::log::PersistedReplState;
 use crate::log::format::VERSION;
 use crate::rdb::{self, Dialect, FileWriter, Withheld};
-use crate::store::{Entry, Slice, Stored};
+use crate::store::{Entry, Novelties, Slice, Stored};
 
 pub const LABEL_FIELD: &str = "quorate";
 /// Syncing as it goes keeps the log's own syncs from waiting behind gigabytes.
@@ -60,6 +60,9 @@ pub fn write_snapshot<W: Write>(
     writer.set_compression(receiver.compresses);
     while let Some(piece) = receiver.next_piece(&wake_shards) {
         piece.libraries.values().for_each(|source| writer.library(source));
+        if receiver.has_only_functions {
+            continue;
+        }
         writer.records(&piece.records)?;
         for (db, mut entry) in piece.entries {
             if let Some(withheld) = withheld
@@ -77,6 +80,10 @@ pub fn write_snapshot<W: Write>(
     }
     receiver.bytes_saved = writer.bytes_saved();
     if receiver.is_cancelled() { Err(io::Error::other("it is no longer wanted")) } else { writer.finish() }
+}
+
+pub fn novelties_of(slices: &[Option<Box<Slice>>]) -> Novelties {
+    slices.iter().flatten().map(|slice| slice.novelties()).sum()
 }
 
 /// For data that no shard has.

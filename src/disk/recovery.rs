@@ -192,7 +192,7 @@ fn begin_log(
             Source::Dump => directory::copy(&directory.dump, &base)?,
             Source::AppendOnlyFiles => {
                 let label = Some(Label::new(repl_state.clone(), false));
-                dump::write_file(&base, Dialect::Redis72, label, |writer| {
+                dump::write_file(&base, Dialect::of_base(dump::novelties_of(slices)), label, |writer| {
                     dump::write_slices(writer, slices)
                 })?;
             }

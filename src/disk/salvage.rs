@@ -34,10 +34,15 @@ pub fn salvage(config: &Config, target: &Path) -> Result<String> {
         return Err(format!("{} exists; name a new file", target.display()));
     }
     let CheckReport { mut lines, slices, .. } = examine(config)?;
-    dump::write_file(target, Dialect::Redis70, None, |mut writer| {
-        writer.audience = config.persistence.audience;
-        dump::write_slices(writer, &slices)
-    })?;
+    dump::write_file(
+        target,
+        Dialect::holding(dump::novelties_of(&slices), config.persistence.audience),
+        None,
+        |mut writer| {
+            writer.audience = config.persistence.audience;
+            dump::write_slices(writer, &slices)
+        },
+    )?;
     let dump = &config.persistence.dump_name;
     lines.push(format!(
         "That is now in {}. To start from it, put it in an empty --dir as {dump}.",

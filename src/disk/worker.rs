@@ -17,7 +17,7 @@ use crate::config::Config;
 use crate::control::{BaseSize, Discard, DiskEvent, DiskJob, ExportReceiver, Loading, Pipe, Recovered};
 use crate::log::{Generation, PersistedReplState};
 use crate::rdb::{Audience, Dialect};
-use crate::store::ShardId;
+use crate::store::{Novelties, ShardId};
 
 const RETRY_EVERY: Duration = Duration::from_millis(100);
 
@@ -104,7 +104,7 @@ impl DiskWorker {
             DiskJob::Save { receiver, log_off_in, is_last, audience } => {
                 self.shards.tell(DiskEvent::Saved(self.save(receiver, log_off_in, is_last, audience)));
             }
-            DiskJob::Transfer { receiver, pipe, audience } => self.transfer(receiver, pipe, audience),
+            DiskJob::Transfer { receiver, pipe } => self.transfer(receiver, pipe),
             DiskJob::Import(import) => super::import::run(import, self.shard_count, || self.shards.wake(0)),
             DiskJob::Keep(discard) => {
                 if let Err(error) = self.keep(&[discard]) {
@@ -167,7 +167,7 @@ impl DiskWorker {
             PersistedReplState::clone(&receiver.repl_state),
         );
         let label = Some(Label::new(repl_state.clone(), false));
-        let size = dump::write_file(&path, Dialect::Redis72, label, |writer| {
+        let size = dump::write_file(&path, Dialect::of_base(receiver.novelties), label, |writer| {
             dump::write_snapshot(&mut receiver, writer, None, || self.wake_all())
         })?;
         let mut directory = self.directory();
@@ -199,7 +199,7 @@ impl DiskWorker {
             redis_files,
             ..Label::new(PersistedReplState::clone(&receiver.repl_state), is_last)
         });
-        dump::write_file(&draft, Dialect::Redis70, label, |mut writer| {
+        dump::write_file(&draft, Dialect::holding(receiver.novelties, audience), label, |mut writer| {
             writer.audience = audience;
             dump::write_snapshot(&mut receiver, writer, None, || self.wake_all())
         })?;
@@ -213,15 +213,21 @@ impl DiskWorker {
     }
 
     /// In the form that needs no length ahead: the file stands between two copies of a random mark.
-    fn transfer(&self, mut receiver: ExportReceiver, pipe: Pipe, audience: Audience) {
+    fn transfer(&self, mut receiver: ExportReceiver, pipe: Pipe) {
         let (shard, mark) = (pipe.shard, Id::random(&mut fastrand::Rng::new()));
-        let withheld = pipe.withheld.clone();
+        let (withheld, audience) = (pipe.withheld.clone(), pipe.audience);
+        receiver.has_only_functions = pipe.has_only_functions;
+        let novelties = match (pipe.has_only_functions, &withheld) {
+            (true, _) => Novelties::default(),
+            (false, Some(_)) => Novelties { streams: 0, ..receiver.novelties },
+            (false, None) => receiver.novelties,
+        };
         let mut send = |out: PipeWriter| {
             let mut out = BufWriter::with_capacity(64 * 1024, out);
             write!(out, "$EOF:{mark}\r\n")?;
             let mut writer = dump::begin(
                 out,
-                Dialect::Redis70,
+                Dialect::holding(novelties, audience),
                 Some(&Label::new(PersistedReplState::clone(&receiver.repl_state), false)),
             );
             writer.audience = audience;

@@ -5,6 +5,7 @@ use std::fmt;
 use std::io::{self, Read};
 
 use super::payload::{CHECKSUM, REDIS_8_8, VALKEY_9};
+use super::read::{skip_module_data, skip_value};
 use super::{Error, Loaded, Reader, opcodes, read_value, tags};
 use crate::base::time::UnixMs;
 use crate::store::{MAX_DATABASES, Thresholds};
@@ -50,6 +51,8 @@ impl fmt::Display for FileError {
 /// What the records so far say about the next key.
 #[derive(Default)]
 struct Context {
+    version: u16,
+    skips: bool,
     db: u64,
     deadline: Option<UnixMs>,
 }
@@ -57,16 +60,34 @@ struct Context {
 enum Step<'a> {
     Record(Record<'a>),
     Nothing,
-    Unsupported(String),
+    /// It has been passed over, if that can be done.
+    Unsupported {
+        what: String,
+        key: Option<Cow<'a, [u8]>>,
+        is_skipped: bool,
+    },
     End,
 }
 
 /// The records may be used only once this has succeeded, as the checksum comes last. Returns the length of the
 /// file, beyond which it may have read.
 pub fn read_file(
+    input: impl Read,
+    thresholds: &Thresholds,
+    visit: impl FnMut(Record) -> Result<(), FileError>,
+) -> Result<u64, FileError> {
+    survey_file(input, thresholds, visit, None)
+}
+
+/// Takes what is not supported, with its database and key.
+type Refused<'a> = &'a mut dyn FnMut(&str, usize, Option<&[u8]>);
+
+/// The same, but it goes on past what it can give to `refused`.
+pub fn survey_file(
     mut input: impl Read,
     thresholds: &Thresholds,
     mut visit: impl FnMut(Record) -> Result<(), FileError>,
+    mut refused: Option<Refused>,
 ) -> Result<u64, FileError> {
     let mut read_more = |buffer: &mut Vec<u8>, len: usize| {
         input.by_ref().take(len as u64).read_to_end(buffer).map_err(FileError::Io)
@@ -74,6 +95,7 @@ pub fn read_file(
     let (mut buffer, mut digest, mut context) = (Vec::new(), CHECKSUM.digest(), Context::default());
     read_more(&mut buffer, 9)?;
     let version = version_in(&buffer)?;
+    (context.version, context.skips) = (version, refused.is_some());
     let (mut dropped, mut used) = (0, buffer.len());
     loop {
         let mut reader = Reader(&buffer[used..]);
@@ -81,7 +103,18 @@ pub fn read_file(
             Ok(Step::Record(record)) => visit(record)?,
             Ok(Step::Nothing) => {}
             Ok(Step::End) => break,
-            Ok(Step::Unsupported(what)) => return Err(FileError::Unsupported(what)),
+            Ok(Step::Unsupported { what, key, is_skipped }) => {
+                match (refused.as_mut().filter(|_| is_skipped), key) {
+                    (Some(refused), key) => refused(&what, context.db as usize, key.as_deref()),
+                    (None, None) => return Err(FileError::Unsupported(what)),
+                    (None, Some(key)) => {
+                        let (key, db) = (key[..key.len().min(128)].escape_ascii(), context.db);
+                        return Err(FileError::Unsupported(format!(
+                            "{what} (key \"{key}\" of database {db})"
+                        )));
+                    }
+                }
+            }
             Err(Error::Truncated) => {
                 digest.update(&buffer[..used]);
                 buffer.drain(..used);
@@ -142,18 +175,16 @@ impl Context {
             }
             opcodes::LIBRARY => return Ok(Step::Record(Record::Library(input.string()?))),
             opcodes::MODULE_DATA => {
-                return Ok(Step::Unsupported(format!(
-                    "data of the module type {}",
-                    module_type(input.length()?)
-                )));
+                let what = format!("data of the module type {}", module_type(input.length()?));
+                let is_skipped = self.skips && skip_module_data(input).map(|()| true)?;
+                return Ok(Step::Unsupported { what, key: None, is_skipped });
             }
-            opcodes::EXTENSION => {
-                return Ok(Step::Unsupported(
-                    "a module's data about a key, or a slot that was being imported".into(),
-                ));
-            }
-            opcodes::PRERELEASE_LIBRARY => {
-                return Ok(Step::Unsupported("a function from a release candidate of Redis 7.0".into()));
+            opcode @ (opcodes::EXTENSION | opcodes::PRERELEASE_LIBRARY) => {
+                let what = match opcode {
+                    opcodes::EXTENSION => "a module's data about a key, or a slot that was being imported",
+                    _ => "a function from a release candidate of Redis 7.0",
+                };
+                return Ok(Step::Unsupported { what: what.into(), key: None, is_skipped: false });
             }
             tag => return self.key(input, tag, thresholds),
         }
@@ -168,17 +199,15 @@ impl Context {
         thresholds: &Thresholds,
     ) -> super::Result<Step<'a>> {
         let key = input.string()?;
-        let refuse = |what: &str| {
-            let key = key[..key.len().min(128)].escape_ascii();
-            Ok(Step::Unsupported(format!("{what} (key \"{key}\" of database {})", self.db)))
-        };
         if self.db >= MAX_DATABASES as u64 {
-            return refuse(&format!("more than {MAX_DATABASES} databases"));
+            return Ok(Step::Unsupported {
+                what: format!("more than {MAX_DATABASES} databases"),
+                key: Some(key),
+                is_skipped: false,
+            });
         }
-        if matches!(tag, tags::MODULE_1 | tags::MODULE_2) {
-            return refuse(&format!("a value of the module type {}", module_type(input.length()?)));
-        }
-        match read_value(input, tag, thresholds) {
+        let mut start = *input;
+        match read_value(input, tag, self.version, thresholds) {
             Ok(value) => Ok(Step::Record(Record::Key {
                 db: self.db as usize,
                 key,
@@ -190,7 +219,21 @@ impl Context {
                 self.deadline = None;
                 Ok(Step::Nothing)
             }
-            Err(Error::Unsupported(what)) => refuse(what),
+            Err(Error::Unsupported(what)) => {
+                let what = match tag {
+                    tags::MODULE_1 | tags::MODULE_2 => {
+                        format!("a value of the module type {}", module_type(start.length()?))
+                    }
+                    _ => what.into(),
+                };
+                // A stream with too long a name has been read to its end.
+                let is_skipped = match tag {
+                    tags::MODULE_2 | tags::ARRAY => self.skips && skip_value(input, tag).map(|()| true)?,
+                    _ => tag != tags::MODULE_1 && what != super::stream::EXPANDS_TOO_MUCH,
+                };
+                self.deadline = None;
+                Ok(Step::Unsupported { what, key: Some(key), is_skipped })
+            }
             Err(error) => Err(error),
         }
     }

@@ -84,7 +84,10 @@ impl<W: Write> Checksummed<W> {
 
 impl<W: Write> FileWriter<W> {
     pub fn new(out: W, dialect: Dialect) -> FileWriter<W> {
-        let bytes = format!("REDIS{:04}", dialect as u16).into_bytes();
+        let bytes = match dialect {
+            Dialect::Valkey9 => format!("VALKEY{:03}", dialect as u16).into_bytes(),
+            _ => format!("REDIS{:04}", dialect as u16).into_bytes(),
+        };
         FileWriter {
             sink: Checksummed { out, digest: CHECKSUM.digest() },
             pending: Records { bytes, ..Records::default() },
@@ -126,6 +129,9 @@ impl<W: Write> FileWriter<W> {
     }
 
     pub fn entry(&mut self, db: usize, entry: &Entry) -> io::Result<()> {
+        if self.dialect < Dialect::Redis74 && entry.novelties().hashes > 0 {
+            return Err(io::Error::other("its RDB version cannot hold the deadlines of fields"));
+        }
         self.pending.begin(db, entry, tag_in(self.dialect, entry));
         let (sink, bytes) = (&mut self.sink, &mut self.pending.bytes);
         if entry.value().len() > LONGEST_COMPRESSED {

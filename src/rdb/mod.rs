@@ -1,6 +1,7 @@
 //! RDB, the format of Redis's files and of `DUMP` payloads.
 //!
-//! We write version 10, which Redis 7.0 and later and Valkey all load. Input is never trusted: memory is
+//! We write version 10, which Redis 7.0 and later and Valkey all load, unless the data needs a later one.
+//! Input is never trusted: memory is
 //! taken for bytes that are there, not for lengths that are claimed.
 
 mod file_reader;
@@ -17,12 +18,12 @@ mod tags;
 mod write;
 mod ziplist;
 
-pub use file_reader::{FileError, Record, read_file};
+pub use file_reader::{FileError, Record, read_file, survey_file};
 pub use file_writer::{FileWriter, Records};
-pub use payload::{seal, unseal};
+pub use payload::{read_payload, seal, unseal};
 pub use primitives::{Reader, write_length, write_string};
 pub use read::{Loaded, read_value};
-pub use stream::{Withheld, depends_on_audience, portable_head};
+pub use stream::{NOBODY, Withheld, depends_on_audience, portable_head};
 pub use write::{Audience, Dialect};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,16 +49,17 @@ pub fn dump(entry: &crate::store::Entry) -> Vec<u8> {
 }
 
 pub fn dump_for(audience: Audience, entry: &crate::store::Entry) -> Vec<u8> {
-    let mut payload = vec![write::tag_in(Dialect::Redis70, entry)];
+    let dialect = Dialect::holding(entry.novelties(), audience);
+    let mut payload = vec![write::tag_in(dialect, entry)];
     write::write_in_steps(
         &mut payload,
         entry,
-        Dialect::Redis70,
+        dialect,
         audience,
         &mut primitives::StringWriter::default(),
         &mut |_| {},
     );
-    seal(&mut payload);
+    payload::seal_as(dialect, &mut payload);
     payload
 }
 

@@ -2,7 +2,8 @@
 
 use crc::{CRC_64_REDIS, Crc, Table};
 
-use super::Dialect;
+use super::{Dialect, Loaded, Reader, Result, ensure, read_value};
+use crate::store::Thresholds;
 
 pub static CHECKSUM: Crc<u64, Table<16>> = Crc::<u64, Table<16>>::new(&CRC_64_REDIS);
 
@@ -11,7 +12,11 @@ pub const VALKEY_9: u16 = 80;
 
 /// Appends the footer.
 pub fn seal(body: &mut Vec<u8>) {
-    body.extend((Dialect::Redis70 as u16).to_le_bytes());
+    seal_as(Dialect::Redis70, body);
+}
+
+pub(super) fn seal_as(dialect: Dialect, body: &mut Vec<u8>) {
+    body.extend((dialect as u16).to_le_bytes());
     body.extend(CHECKSUM.checksum(body).to_le_bytes());
 }
 
@@ -21,6 +26,14 @@ pub fn unseal(payload: &[u8]) -> Option<&[u8]> {
     let (body, version) = covered.split_last_chunk()?;
     let is_known = matches!(u16::from_le_bytes(*version), 0..=REDIS_8_8 | VALKEY_9);
     (is_known && CHECKSUM.checksum(covered) == u64::from_le_bytes(*checksum)).then_some(body)
+}
+
+/// `None` if `unseal` refuses it.
+pub fn read_payload<'a>(payload: &'a [u8], thresholds: &Thresholds) -> Option<Result<Loaded<'a>>> {
+    let mut input = Reader(unseal(payload)?);
+    let version = u16::from_le_bytes(*payload[input.0.len()..].first_chunk()?);
+    let value = input.byte().and_then(|tag| read_value(&mut input, tag, version, thresholds));
+    Some(value.and_then(|value| ensure(input.is_empty()).map(|()| value)))
 }
 
 #[cfg(test)]

@@ -7,8 +7,10 @@ use std::collections::BTreeMap;
 
 use super::item::Items;
 use super::primitives::StringWriter;
-use super::{Audience, Dialect, Error, Reader, Result, ensure, listpack, tags, write_length, write_string};
-use crate::store::types::stream::{Group, MAX_NAME_LEN, Run, Stream, StreamEdit, StreamEntry, StreamId};
+use super::{Audience, Error, Reader, Result, ensure, listpack, tags, write_length, write_string};
+use crate::store::types::stream::{
+    Group, MAX_NAME_LEN, Producers, Retention, Run, Stream, StreamEdit, StreamEntry, StreamId,
+};
 use crate::store::{Collection, Entry, Thresholds};
 
 const DELETED: i64 = 1;
@@ -20,10 +22,11 @@ const NONE: i64 = -1;
 const MAX_EXPANSION: usize = 128;
 /// Keeps the nodes that we write within `MAX_EXPANSION`, whatever the thresholds.
 const NODE_ENTRIES: usize = 100;
-/// Takes the entries that Redis 8.8's `XNACK` has left with no consumer.
-const NOBODY: &[u8] = b"";
+pub(super) const EXPANDS_TOO_MUCH: &str = "a stream node that expands more than 128 times";
+/// Takes the released entries, for a server that has no such thing.
+pub const NOBODY: &[u8] = b"";
 
-/// A stream of which the snapshot holds only the entries up to an id.
+/// A stream of which the snapshot holds only the entries up to an id, and no producers or released entries.
 pub struct Withheld {
     pub db: usize,
     pub entry: Entry,
@@ -43,14 +46,21 @@ fn is_portable(entry: &StreamEntry) -> bool {
     !entry.words().any(listpack::has_two_forms)
 }
 
-pub fn depends_on_audience(stream: &Stream) -> bool {
+pub fn depends_on_audience(entry: &Entry) -> bool {
+    !entry.novelties().is_empty() || entry.collection().is_ok_and(has_unportable_words)
+}
+
+fn has_unportable_words(stream: &Stream) -> bool {
     !stream.entries.starting_at(StreamId::ZERO).all(|entry| is_portable(&entry))
 }
 
 /// If the stream depends on its audience: its groups, and the entries ahead of the first that does. Adding the
-/// rest and setting the counters makes it whole.
+/// rest, setting the counters and `Stream::novel_edits` make it whole.
 pub fn portable_head(stream: &Stream) -> Option<Stream> {
-    let mut head = depends_on_audience(stream).then(Stream::default)?;
+    if !has_unportable_words(stream) {
+        return stream.is_novel().then(|| stream.without_novelties());
+    }
+    let mut head = Stream::default();
     let (thresholds, mut buffer) = (
         &Thresholds { stream_node_entries: NODE_ENTRIES, stream_node_bytes: 4096, ..Thresholds::default() },
         Vec::new(),
@@ -61,14 +71,14 @@ pub fn portable_head(stream: &Stream) -> Option<Stream> {
             thresholds,
         );
     }
-    (head.groups, head.entries_added) = (stream.groups.clone(), stream.entries_added);
+    (head.groups, head.entries_added) = (stream.without_novelties().groups, stream.entries_added);
     Some(head)
 }
 
 pub fn write(
     out: &mut Vec<u8>,
     stream: &Stream,
-    dialect: Dialect,
+    tag: u8,
     audience: Audience,
     strings: &mut StringWriter,
     step: &mut impl FnMut(&mut Vec<u8>),
@@ -84,9 +94,31 @@ pub fn write(
     write_length(out, stream.groups.len() as u64);
     for (name, group) in &stream.groups {
         write_string(out, name);
-        write_group(out, group, dialect);
+        write_group(out, group, tag);
         step(out);
     }
+    if tag >= tags::STREAM_4 {
+        write_producers(out, stream.producers.as_deref(), step);
+    }
+}
+
+fn write_producers(out: &mut Vec<u8>, producers: Option<&Producers>, step: &mut impl FnMut(&mut Vec<u8>)) {
+    let Retention { seconds, messages } = producers.map_or(Retention::USUAL, |all| all.retention);
+    let count = producers.map_or(0, |all| all.all().len());
+    [seconds.into(), messages.into(), count as u64].into_iter().for_each(|number| write_length(out, number));
+    for (name, producer) in producers.into_iter().flat_map(Producers::all) {
+        write_string(out, name);
+        write_length(out, producer.by_age.len() as u64);
+        for (id, message) in &producer.by_age {
+            write_string(out, message);
+            write_id(out, *id);
+        }
+        step(out);
+    }
+    producers
+        .map_or([0, 0], |all| [all.added, all.duplicates])
+        .into_iter()
+        .for_each(|count| write_length(out, count));
 }
 
 fn write_node(out: &mut Vec<u8>, entries: &[StreamEntry], audience: Audience, strings: &mut StringWriter) {
@@ -114,7 +146,7 @@ fn write_node(out: &mut Vec<u8>, entries: &[StreamEntry], audience: Audience, st
     strings.write(out, &node.finish());
 }
 
-fn write_group(out: &mut Vec<u8>, group: &Group, dialect: Dialect) {
+fn write_group(out: &mut Vec<u8>, group: &Group, tag: u8) {
     write_id(out, group.last_delivered);
     write_length(out, group.entries_read.unwrap_or(NONE as u64));
     write_length(out, group.pending.len() as u64);
@@ -123,25 +155,36 @@ fn write_group(out: &mut Vec<u8>, group: &Group, dialect: Dialect) {
         out.extend(pending.delivered_at.to_le_bytes());
         write_length(out, pending.deliveries);
     }
-    write_length(out, group.consumers.len() as u64);
-    for (name, consumer) in &group.consumers {
+    let mut consumers = group.consumers.clone();
+    if tag < tags::STREAM_5 && !group.released().is_empty() {
+        consumers.entry(NOBODY.into()).or_default().pending.extend(group.released().values().copied());
+    }
+    write_length(out, consumers.len() as u64);
+    for (name, consumer) in &consumers {
         write_string(out, name);
         out.extend(consumer.seen_at.to_le_bytes());
-        if dialect == Dialect::Redis72 {
+        if tag >= tags::STREAM_3 {
             out.extend(consumer.active_at.unwrap_or(NONE).to_le_bytes());
         }
         write_length(out, consumer.pending.len() as u64);
         out.extend(consumer.pending.iter().flat_map(|&id| raw(id)));
     }
+    if tag >= tags::STREAM_5 {
+        write_length(out, group.released().len() as u64);
+        out.extend(group.released().values().flat_map(|&id| raw(id)));
+    }
 }
 
 pub fn read(input: &mut Reader, tag: u8, thresholds: &Thresholds) -> Result<Stream> {
-    let mut loader = Loader { stream: Stream::default(), tag, thresholds };
+    let mut loader = Loader { stream: Stream::default(), tag, thresholds, has_long_name: false };
     (0..input.length()?).try_for_each(|_| loader.node(input))?;
     loader.counters(input)?;
     (0..input.length()?).try_for_each(|_| loader.group(input))?;
     if tag >= tags::STREAM_4 {
-        skip_producers(input)?;
+        loader.producers(input)?;
+    }
+    if loader.has_long_name {
+        return Err(Error::Unsupported("a group or consumer name longer than 1024 bytes"));
     }
     Ok(loader.stream)
 }
@@ -158,6 +201,7 @@ struct Loader<'t> {
     stream: Stream,
     tag: u8,
     thresholds: &'t Thresholds,
+    has_long_name: bool,
 }
 
 impl Loader<'_> {
@@ -166,7 +210,7 @@ impl Loader<'_> {
             edit
             && name.len() > MAX_NAME_LEN
         {
-            return Err(Error::Unsupported("a group or consumer name longer than 1024 bytes"));
+            self.has_long_name = true;
         }
         ensure(self.stream.apply(&edit, self.thresholds))
     }
@@ -199,7 +243,7 @@ impl Loader<'_> {
                 self.apply(StreamEdit::Add { id, fields })?;
                 expanded += buffer.len();
                 if expanded > MAX_EXPANSION * bytes.len() {
-                    return Err(Error::Unsupported("a stream node that expands more than 128 times"));
+                    return Err(Error::Unsupported(EXPANDS_TOO_MUCH));
                 }
             }
         }
@@ -236,29 +280,50 @@ impl Loader<'_> {
             ensure(!self.stream.groups[group].consumers.contains_key(consumer))?;
             let active_at = Some(active_at).filter(|&time| time != NONE);
             self.apply(StreamEdit::SetConsumer { group, consumer, seen_at, active_at })?;
-            self.assign(input, group, consumer, &mut unowned)?;
+            self.assign(input, group, Some(consumer), &mut unowned)?;
         }
         if self.tag >= tags::STREAM_5 {
-            if !unowned.is_empty() && !self.stream.groups[group].consumers.contains_key(NOBODY) {
-                self.apply(StreamEdit::SetConsumer { group, consumer: NOBODY, seen_at: 0, active_at: None })?;
-            }
-            self.assign(input, group, NOBODY, &mut unowned)?;
+            self.assign(input, group, None, &mut unowned)?;
         }
         ensure(unowned.is_empty())
     }
 
-    /// Reads a list of ids, and makes them pending for the consumer.
+    fn producers(&mut self, input: &mut Reader) -> Result<()> {
+        let mut setting =
+            || input.length()?.try_into().ok().filter(|&number| number > 0).ok_or(Error::Malformed);
+        let retention = Retention { seconds: setting()?, messages: setting()? };
+        self.apply(StreamEdit::SetRetention(retention))?;
+        let count = input.length()?;
+        for _ in 0..count {
+            let producer = &input.string()?[..];
+            for _ in 0..input.length()? {
+                let (message, id) = (&input.string()?[..], read_id(input)?);
+                self.apply(StreamEdit::Remember { producer, message, id })?;
+            }
+        }
+        let (added, duplicates) = (input.length()?, input.length()?);
+        self.apply(StreamEdit::SetProducerCounts { added, duplicates })?;
+        self.stream
+            .producers
+            .take_if(|_| (retention, count, added, duplicates) == (Retention::USUAL, 0, 0, 0));
+        Ok(())
+    }
+
+    /// Reads a list of ids, and makes them pending for the consumer, or for none.
     fn assign(
         &mut self,
         input: &mut Reader,
         group: &[u8],
-        consumer: &[u8],
+        consumer: Option<&[u8]>,
         unowned: &mut Unowned,
     ) -> Result<()> {
         (0..input.length()?).try_for_each(|_| {
             let id = read_raw_id(input)?;
             let (delivered_at, deliveries) = unowned.remove(&id).ok_or(Error::Malformed)?;
-            self.apply(StreamEdit::SetPending { group, id, consumer, delivered_at, deliveries })
+            self.apply(match consumer {
+                Some(consumer) => StreamEdit::SetPending { group, id, consumer, delivered_at, deliveries },
+                None => StreamEdit::Release { group, id, deliveries },
+            })
         })
     }
 }
@@ -268,17 +333,4 @@ type Unowned = BTreeMap<StreamId, (i64, u64)>;
 
 fn count(items: &mut Items) -> Result<usize> {
     items.integer()?.try_into().map_err(|_| Error::Malformed)
-}
-
-/// What `XADD ... IDMP` remembers in Redis 8.6 and later, which none of our commands could use.
-fn skip_producers(input: &mut Reader) -> Result<()> {
-    let _duration_and_size = (input.length()?, input.length()?);
-    for _ in 0..input.length()? {
-        let _producer = input.string()?;
-        for _ in 0..input.length()? {
-            let _message_and_entry = (input.string()?, read_id(input)?);
-        }
-    }
-    let _added_and_repeated = (input.length()?, input.length()?);
-    Ok(())
 }

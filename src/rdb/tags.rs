@@ -23,8 +23,10 @@ pub const STREAM_2: u8 = 19;
 pub const SET_LISTPACK: u8 = 20;
 /// Adds consumers' active times.
 pub const STREAM_3: u8 = 21;
-/// Valkey's hash with field expiry, and the first of Redis's four.
-pub const HASH_EXPIRING: u8 = 22;
+/// Hashes whose fields have deadlines. In Redis, the first two are those of the release candidates of 7.4.
+pub const HASH_EXPIRING_VALKEY: u8 = 22;
+pub const HASH_EXPIRING_LISTPACK_EARLY: u8 = 23;
+pub const HASH_EXPIRING: u8 = 24;
 pub const HASH_EXPIRING_LISTPACK: u8 = 25;
 /// Adds what idempotent producers have sent.
 pub const STREAM_4: u8 = 26;

@@ -13,13 +13,13 @@ use crate::store::types::list::{List, ListEdit};
 use crate::store::types::set::{Set, SetEdit};
 use crate::store::types::stream::{Stream, StreamEdit};
 use crate::store::types::zset::{Zset, ZsetEdit};
-use crate::store::{Collection, Effect, Effects, Keyspace, Kind, decode_edits};
+use crate::store::{Collection, Effect, Effects, Keyspace, Kind, Table, decode_edits};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct EffectsVersion(pub u32);
 
 const V1: EffectsVersion = EffectsVersion(1);
-/// Databases from 16 up.
+/// Databases from 16 up, the deadlines of fields, and what Redis 8 has added to streams.
 const V2: EffectsVersion = EffectsVersion(2);
 
 impl EffectsVersion {
@@ -43,7 +43,9 @@ impl EffectsVersion {
     /// What a snapshot needs at least, as far as that shows without reading the keys. It only spares a full sync
     /// that would fail, as the feed checks each chunk.
     pub fn of_data(keys: &Keyspace) -> EffectsVersion {
-        highest(keys.all_tables().filter(|(_, table)| !table.is_empty()).map(|(db, _)| of_database(db)))
+        let of_table =
+            |(db, table): (usize, &Table)| if table.novelties().hashes > 0 { V2 } else { of_database(db) };
+        highest(keys.all_tables().filter(|(_, table)| !table.is_empty()).map(of_table))
     }
 }
 
@@ -82,6 +84,7 @@ fn of_edits(kind: Kind, edits: &[u8]) -> EffectsVersion {
     match kind {
         Kind::Hash => each::<Hash>(edits, |edit| match edit {
             HashEdit::Set { .. } | HashEdit::Remove(_) => V1,
+            HashEdit::SetExpiring { .. } | HashEdit::SetDeadline { .. } => V2,
         }),
         Kind::List => each::<List>(edits, |edit| match edit {
             ListEdit::Push(..)
@@ -108,6 +111,12 @@ fn of_edits(kind: Kind, edits: &[u8]) -> EffectsVersion {
             | StreamEdit::RemovePending { .. }
             | StreamEdit::KeepNewest(_)
             | StreamEdit::AddGroup { .. } => V1,
+            StreamEdit::Discard(_)
+            | StreamEdit::Release { .. }
+            | StreamEdit::SetRetention(_)
+            | StreamEdit::Remember { .. }
+            | StreamEdit::Forget { .. }
+            | StreamEdit::SetProducerCounts { .. } => V2,
         }),
     }
 }

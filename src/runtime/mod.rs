@@ -29,6 +29,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+pub use self::blocking_connection::dial;
 use self::driver::{Driver, Wiring};
 use self::governor::LoadReporter;
 use self::group::GroupThread;

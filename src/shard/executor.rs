@@ -19,7 +19,7 @@ use crate::order::Advance;
 use crate::replication::Delivery;
 use crate::replication::redis::RedisBatch;
 use crate::replication::wire::{Frame, Header, Kind};
-use crate::stats::CommandStats;
+use crate::stats::{CommandStats, LogKind};
 use crate::store::{KeyStats, Keyspace, Rules, Scope, ShardId, ShardSet, Slice, Workspace};
 
 /// From this size on, the log, the backlog and the feeds share one copy of a frame.
@@ -217,14 +217,27 @@ impl Executor {
                 &*io.env.server,
                 io.env.now,
             );
-            batch.merge(run, parts, &mut client.sender.queued, &mut self.dependents, |index, nanos| {
-                let (op, args) = batch.call(index);
-                if stats.add_time(op.command, nanos, server) {
-                    let trace =
-                        CommandTrace { command: op.command, args, origin: Origin::Client, server, now };
-                    trace.observe(nanos, client_state, stats);
-                }
-            });
+            batch.merge(
+                run,
+                parts,
+                &mut client.sender.queued,
+                &mut self.dependents,
+                |index, nanos, reply_len| {
+                    let (op, args) = batch.call(index);
+                    if reply_len > server.config.monitoring.large_reply {
+                        CommandTrace::of_client(op.command, args, now, server).log_size(
+                            LogKind::LargeReply,
+                            reply_len,
+                            &client_state.session,
+                        );
+                    }
+                    if stats.add_time(op.command, nanos, server) {
+                        let trace =
+                            CommandTrace { command: op.command, args, origin: Origin::Client, server, now };
+                        trace.observe(nanos, client_state, stats);
+                    }
+                },
+            );
             end_run(batch, run, Next::Continue, &mut self.dependents, io);
         }
     }
@@ -365,6 +378,10 @@ impl Executor {
 
     pub fn command_stats(&self) -> &CommandStats {
         &self.scratch.stats
+    }
+
+    pub fn lua_memory(&self) -> usize {
+        self.scratch.lua_memory()
     }
 
     pub fn key_stats(&self) -> KeyStats {

@@ -6,6 +6,7 @@
 use std::fmt::Display;
 use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::batch::Batch;
 use super::clients::Clients;
@@ -346,6 +347,8 @@ impl<H: Host> ShardIo<H> {
             has_unsent_pops: confirmations.has_unsent_pops(clients, &env.server),
             backlog_floor: if env.server.recording { backlog.floor() } else { offset },
             backlog_len: backlog.bytes_held(),
+            lua_memory: 0,
+            unwritten: self.persistence.unwritten(),
             backlog: if is_syncing || asked.contains(Flags::READS_BACKLOG) {
                 backlog.blocks()
             } else {
@@ -380,12 +383,16 @@ impl<H: Host> ShardIo<H> {
         if next.group.assignment != before.group.assignment {
             self.metrics.tick(clients, connections, confirmations, &self.downstream, env);
         }
-        change.directives.iter().for_each(|directive| self.obey(directive));
+        // A change of role drops the invalidations that are held, and a full sync sends none.
+        if (next.dataset_id, next.is_replica()) != (before.dataset_id, before.is_replica()) {
+            clients.invalidate_caches();
+        }
+        change.directives.iter().for_each(|directive| self.obey(directive, slice));
         self.moves.admit_arrivals(&mut self.clients, &mut self.env);
         before
     }
 
-    fn obey(&mut self, directive: &Directive) {
+    fn obey(&mut self, directive: &Directive, slice: &mut Slice) {
         let ShardIo { env, clients, connections, confirmations, upstream, .. } = self;
         match directive {
             Directive::Kill(ids) => {
@@ -406,6 +413,17 @@ impl<H: Host> ShardIo<H> {
                         confirmations,
                         env,
                     );
+                }
+            }
+            Directive::Track { tracker, prefixes } => {
+                slice.tracked.enrol(tracker, prefixes);
+                let Some(target) = tracker.terms.load().redirect.filter(|target| target.shard == env.id)
+                else {
+                    return;
+                };
+                match clients.get_mut(target.socket).filter(|client| client.id == target.client) {
+                    Some(client) => client.client_state_mut().modes.redirections.add(target.client, tracker),
+                    None => tracker.is_redirect_broken.store(true, Relaxed),
                 }
             }
             Directive::DisconnectClients => {

@@ -35,15 +35,15 @@ pub struct LinkSample {
 }
 
 pub struct Metrics {
-    /// The count of commands at the start of this second.
-    rate_sample: (Moment, u64),
+    /// The counts at the start of this second.
+    rate_sample: (Moment, Stats),
     /// For when the slice is away.
     keys_last_seen: usize,
 }
 
 impl Metrics {
     pub fn new(now: Moment) -> Metrics {
-        Metrics { rate_sample: (now, 0), keys_last_seen: 0 }
+        Metrics { rate_sample: (now, Stats::default()), keys_last_seen: 0 }
     }
 
     pub fn note_keys(&mut self, keys: usize) {
@@ -58,11 +58,23 @@ impl Metrics {
         downstream: &Downstream,
         env: &mut Env<impl Host>,
     ) {
-        let ((sampled_at, commands_then), now) = (self.rate_sample, env.now.moment);
+        let ((sampled_at, then), now, stats) = (self.rate_sample, env.now.moment, &mut env.stats);
         if now.since(sampled_at) >= Duration::from_secs(1) {
-            let commands = env.stats.commands.saturating_sub(commands_then);
-            env.stats.commands_per_second = (commands as f64 / now.since(sampled_at).as_secs_f64()) as u64;
-            self.rate_sample = (now, env.stats.commands);
+            let rate = |count: u64, before| {
+                (count.saturating_sub(before) as f64 / now.since(sampled_at).as_secs_f64()) as u64
+            };
+            let [to_us, from_us] = [
+                rate(stats.replication_bytes_in, then.replication_bytes_in),
+                rate(stats.replication_bytes_out, then.replication_bytes_out),
+            ];
+            stats.commands_per_second = rate(stats.commands, then.commands);
+            stats.bytes_per_second = [
+                rate(stats.bytes_in, then.bytes_in) + to_us,
+                rate(stats.bytes_out, then.bytes_out) + from_us,
+                to_us,
+                from_us,
+            ];
+            self.rate_sample = (now, *stats);
         }
         if env.server.config.monitoring.metrics_port == 0 {
             return;

@@ -342,6 +342,7 @@ impl<H: Host> Shard<H> {
                         }
                     }
                     report.stats.keys = self.executor.key_stats();
+                    report.lua_memory = self.executor.lua_memory();
                     self.lend_slice(to, Some(report));
                 }
             }

@@ -52,7 +52,8 @@ impl Reclaimer {
         // Even an empty sweep is a new batch, with which a suspected replica can show that it is alive.
         let owes_batch =
             env.server.replicas.live().any(|replica| replica.suspected_at() == Some(env.shared.offset()));
-        self.wants_sweep = owes_batch || slice.seek_due(env.now.unix_ms());
+        let max_tracked_keys = env.server.config.rules.max_tracked_keys.div_ceil(env.placement.shards());
+        self.wants_sweep = owes_batch || slice.wants_sweep(env.now.unix_ms(), max_tracked_keys);
     }
 
     #[inline]
@@ -61,7 +62,9 @@ impl Reclaimer {
     }
 
     pub fn sweep(&mut self, context: &mut Context) {
-        self.is_sweep_due = context.keys.expire_some(context.batch_context.shard);
+        let shard = context.batch_context.shard;
+        self.is_sweep_due = context.keys.expire_some(shard) | context.keys.shrink_tracked_keys(shard);
+        context.keys.ring_alarms(shard);
         context.keys.publish_events();
         context.serve_blocked();
     }

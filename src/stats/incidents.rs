@@ -18,7 +18,8 @@ const SPIKES_KEPT: usize = 160;
 
 #[derive(Default)]
 pub struct Incidents {
-    pub slow: Record<SlowCommand>,
+    /// By `LogKind`.
+    pub commands: [Record<LoggedCommand>; 3],
     pub refusals: Record<Refused>,
     /// By `SpikeEvent`.
     pub spikes: [Record<Spike>; 3],
@@ -35,9 +36,17 @@ pub enum SpikeEvent {
 
 pub const SPIKE_EVENTS: [&str; 3] = ["command", "fast-command", "held-reply"];
 
-pub struct SlowCommand {
+#[derive(Clone, Copy)]
+pub enum LogKind {
+    Slow,
+    LargeRequest,
+    LargeReply,
+}
+
+pub struct LoggedCommand {
     pub at: UnixMs,
-    pub micros: u64,
+    /// Microseconds or bytes.
+    pub amount: u64,
     pub words: Vec<Vec<u8>>,
     pub address: String,
     pub client_name: String,
@@ -116,9 +125,9 @@ impl<T> Record<T> {
 }
 
 impl Incidents {
-    pub fn add_slow(&self, command: SlowCommand, kept: usize) {
+    pub fn log_command(&self, kind: LogKind, command: LoggedCommand, kept: usize) {
         let command = Arc::new(command);
-        self.slow.change(kept, |entries| entries.push(command.clone()));
+        self.commands[kind as usize].change(kept, |entries| entries.push(command.clone()));
     }
 
     pub fn add_spike(&self, event: SpikeEvent, second: i64, millis: u64) {

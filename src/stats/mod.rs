@@ -5,10 +5,12 @@ mod monitor;
 mod report;
 mod timing;
 
-pub use incidents::{Incidents, Reason, Record, Refused, SPIKE_EVENTS, SlowCommand, Spike, SpikeEvent};
+pub use incidents::{
+    Incidents, LogKind, LoggedCommand, Reason, Record, Refused, SPIKE_EVENTS, Spike, SpikeEvent,
+};
 pub use monitor::{Monitor, MonitorLease};
 pub use report::{
     CallCounts, ClientKind, ClientRow, ClientTotals, CommandStats, HeldReport, Latencies, Report, Stats,
-    new_latencies, record_latency,
+    TrackingRow, new_latencies, record_latency,
 };
 pub use timing::{Mark, Stopwatch, Timings};

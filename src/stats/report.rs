@@ -9,9 +9,9 @@ use hdrhistogram::Histogram;
 
 use super::{Stopwatch, Timings};
 use crate::access::Session;
-use crate::base::Offset;
 use crate::base::time::Moment;
-use crate::store::KeyStats;
+use crate::base::{ClientId, Offset};
+use crate::store::{KeyStats, Recipient};
 
 /// In microseconds.
 pub type Latencies = Histogram<u64>;
@@ -33,6 +33,8 @@ pub struct Stats {
     pub rejected_connections: u64,
     pub commands: u64,
     pub commands_per_second: u64,
+    /// In, out, and the same for replication alone.
+    pub bytes_per_second: [u64; 4],
     pub bytes_in: u64,
     pub bytes_out: u64,
     pub replication_bytes_in: u64,
@@ -60,6 +62,7 @@ impl AddAssign for Stats {
         self.rejected_connections += other.rejected_connections;
         self.commands += other.commands;
         self.commands_per_second += other.commands_per_second;
+        self.bytes_per_second.iter_mut().zip(other.bytes_per_second).for_each(|(rate, more)| *rate += more);
         self.bytes_in += other.bytes_in;
         self.bytes_out += other.bytes_out;
         self.replication_bytes_in += other.replication_bytes_in;
@@ -81,6 +84,7 @@ impl AddAssign for Stats {
         self.keys.misses += other.keys.misses;
         self.keys.expired += other.keys.expired;
         self.keys.evicted += other.keys.evicted;
+        self.keys.expired_fields += other.keys.expired_fields;
         self.keys.changes += other.keys.changes;
     }
 }
@@ -195,6 +199,17 @@ pub struct ClientRow {
     /// Whether a key that it watches has changed.
     pub is_watch_broken: bool,
     pub is_monitor: bool,
+    pub watched_keys: usize,
+    pub tracking: Option<TrackingRow>,
+    pub recipient: Recipient,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct TrackingRow {
+    /// Zero if it takes its invalidations itself.
+    pub redirect: ClientId,
+    pub is_broken: bool,
+    pub broadcasts: bool,
 }
 
 impl ClientRow {
@@ -212,6 +227,9 @@ impl ClientRow {
             queued_bytes: 0,
             is_watch_broken: false,
             is_monitor: false,
+            watched_keys: 0,
+            tracking: None,
+            recipient: Recipient::default(),
         }
     }
 }
@@ -221,6 +239,8 @@ impl ClientRow {
 pub struct ClientTotals {
     pub subscribers: usize,
     pub watchers: usize,
+    pub watched_keys: usize,
+    pub trackers: usize,
     pub buffered: usize,
     pub longest_input: usize,
     pub longest_output: usize,
@@ -231,6 +251,8 @@ impl ClientTotals {
         ClientTotals {
             subscribers: self.subscribers + other.subscribers,
             watchers: self.watchers + other.watchers,
+            watched_keys: self.watched_keys + other.watched_keys,
+            trackers: self.trackers + other.trackers,
             buffered: self.buffered + other.buffered,
             longest_input: self.longest_input.max(other.longest_input),
             longest_output: self.longest_output.max(other.longest_output),
@@ -275,6 +297,9 @@ pub struct Report {
     /// Its backlog has every frame of its own after this offset.
     pub backlog_floor: Offset,
     pub backlog_len: usize,
+    pub lua_memory: usize,
+    /// What its log has yet to write.
+    pub unwritten: usize,
     /// Those frames, while a full sync is under way and for the commands that ask for them.
     pub backlog: Vec<Bytes>,
     /// From the shard that follows the primary, while it is connected.

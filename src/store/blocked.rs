@@ -14,7 +14,8 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use ahash::AHashMap;
 
 use super::databases::Databases;
-use super::{Keyspace, Kind, Recipient};
+use super::{Keyspace, Kind, Recipient, ShardId};
+use crate::base::time::UnixMs;
 use crate::protocol::{Protocol, Words};
 
 const WAITING: u8 = 0;
@@ -103,6 +104,8 @@ pub(super) struct BlockedClients {
     arrivals: u64,
     /// How many more may be queued before those that have ended are cleared out.
     room: usize,
+    /// When the queue of each key is to be tried, whether or not that changes.
+    alarms: AHashMap<(usize, Box<[u8]>), UnixMs>,
 }
 
 /// Keys with a queue that have changed, each with its database, in the order that they did.
@@ -139,6 +142,10 @@ impl BlockedClients {
         self.by_db.get_mut(db).filter(|queues| !queues.is_empty())?.get_mut(key)
     }
 
+    pub fn has_alarm_due(&self, now: UnixMs) -> bool {
+        self.alarms.values().any(|&at| at <= now)
+    }
+
     /// Returns whether the key has become ready.
     #[inline]
     pub fn signal(&mut self, db: usize, key: &[u8]) -> bool {
@@ -149,6 +156,22 @@ impl BlockedClients {
 impl Keyspace<'_> {
     pub fn block_on(&mut self, key: &[u8], blocked: &Arc<Blocked>) {
         self.slice_of(key).blocked.add(key, blocked);
+    }
+
+    /// Has a sweep make the key ready at that time, or sooner.
+    pub fn set_alarm(&mut self, key: &[u8], at: UnixMs) {
+        // One whose connection has gone is then soon forgotten.
+        let (db, at) = (self.db, at.min(UnixMs(self.now.0 + 10_000)));
+        let alarm = self.slice_of(key).blocked.alarms.entry((db, key.into())).or_insert(at);
+        *alarm = at.min(*alarm);
+    }
+
+    pub fn ring_alarms(&mut self, shard: ShardId) {
+        let (now, clients) = (self.now, &mut self.slice_mut(shard).blocked);
+        let mut due: Vec<_> = clients.alarms.extract_if(|_, at| *at <= now).map(|(place, _)| place).collect();
+        due.sort_unstable();
+        due.retain(|(db, key)| clients.signal(*db, key));
+        self.space.ready_keys.extend(due);
     }
 
     /// Makes every awaited key ready in the databases that `has_changed` picks.

@@ -9,7 +9,7 @@
 //! | `Deleted`, `Replaced` | yes | yes | yes | no |
 //! | `Expired` | yes | no | yes | no |
 //!
-//! A rollback only restores keys whose changes have come through here, so it does not come again.
+//! Each invalidates clients' caches. A rollback only restores keys whose changes have come through here, so it does not come again.
 
 use super::watches::Outcome;
 use super::{Effect, Keyspace, ShardId, Slice, Table};
@@ -82,6 +82,7 @@ impl Keyspace<'_> {
     pub(super) fn key_changed(&mut self, shard: ShardId, db: usize, key: &[u8], change: KeyChange) {
         let now = self.now;
         let is_tentative = self.is_tentative;
+        self.invalidate(shard, key, self.author.filter(|_| !matches!(change, KeyChange::Expired)));
         let slice = self.slice_mut(shard);
         slice.memos.forget(db, key);
         if !matches!(change, KeyChange::Expired) {

@@ -59,6 +59,11 @@ pub trait Collection: Stored + Clone + Default + Send + Sync + 'static {
         false
     }
 
+    /// What the edit's event names besides the key.
+    fn subkey<'a>(_edit: &Self::Edit<'a>) -> Option<&'a [u8]> {
+        None
+    }
+
     /// Emits the next hundred or so of the edits that turn an empty collection into this one.
     fn rebuild(&self, cursor: Self::Cursor, emit: &mut impl FnMut(Self::Edit<'_>)) -> Option<Self::Cursor>;
 

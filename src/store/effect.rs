@@ -84,7 +84,13 @@ impl<'a> Effect<'a> {
     pub(super) fn breaks_watches(&self) -> bool {
         let Effect::Edit { kind: Kind::Stream, edits, .. } = *self else { return true };
         decode_edits::<Stream>(edits).flatten().any(|edit| {
-            matches!(edit, StreamEdit::Add { .. } | StreamEdit::Remove(_) | StreamEdit::KeepNewest(_))
+            matches!(
+                edit,
+                StreamEdit::Add { .. }
+                    | StreamEdit::Remove(_)
+                    | StreamEdit::Discard(_)
+                    | StreamEdit::KeepNewest(_)
+            )
         })
     }
 
@@ -124,7 +130,7 @@ impl<'a> Effect<'a> {
                 put_bytes(out, message);
             }
             Effect::Notify { db, key, class, event } => {
-                start(out, NOTIFY, db, key, None).put_u16_le(class.bits());
+                start(out, NOTIFY, db, key, None).put_u16_le(class.on_the_wire());
                 put_bytes(out, event);
             }
             Effect::Library { name, code } => put_bytes(start(out, LIBRARY, 0, name, None), code),
@@ -265,8 +271,8 @@ impl<'a> Iterator for Effects<'a> {
                 message: take_bytes(input)?,
             },
             NOTIFY => {
-                let class = EventClass::from_bits(input.try_get_u16_le().ok()?)?;
-                Effect::Notify { db, key, class, event: take_bytes(input)? }
+                let (bits, event) = (input.try_get_u16_le().ok()?, take_bytes(input)?);
+                Effect::Notify { db, key, class: EventClass::from_the_wire(bits, event)?, event }
             }
             LIBRARY => Effect::Library { name: key, code: take_bytes(input)? },
             FLUSH_LIBRARIES => Effect::FlushLibraries,

@@ -20,7 +20,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 
-use super::{Collection, Value, WrongType};
+use super::{Collection, Novelties, Value, WrongType};
 use crate::base::time::UnixMs;
 
 const BOXED: usize = 0b01;
@@ -258,9 +258,40 @@ impl Entry {
         })
     }
 
+    /// A hash is too once all its fields are.
     #[inline]
     pub fn is_expired(&self, now: UnixMs) -> bool {
+        self.is_past_deadline(now)
+            || matches!(self.any_collection(), Some(Value::Hash(hash)) if hash.has_expired(now))
+    }
+
+    #[inline]
+    pub(super) fn is_past_deadline(&self, now: UnixMs) -> bool {
         self.deadline().is_some_and(|deadline| now > deadline)
+    }
+
+    /// The first deadline of a part of its value: a hash's field, or what a stream remembers of a producer.
+    #[inline]
+    pub(super) fn inner_deadline(&self) -> Option<UnixMs> {
+        match self.any_collection()? {
+            Value::Hash(hash) => hash.first_deadline(),
+            Value::Stream(stream) => stream.producers.as_ref()?.first_deadline(),
+            _ => None,
+        }
+    }
+
+    /// Whether a sweep has something to do for it.
+    pub(super) fn is_due(&self, now: UnixMs) -> bool {
+        self.is_past_deadline(now) || self.inner_deadline().is_some_and(|deadline| now > deadline)
+    }
+
+    #[inline]
+    pub fn novelties(&self) -> Novelties {
+        match self.any_collection() {
+            Some(Value::Hash(hash)) => Novelties { hashes: hash.has_deadlines().into(), streams: 0 },
+            Some(Value::Stream(stream)) => Novelties { hashes: 0, streams: stream.may_be_novel().into() },
+            _ => Novelties::default(),
+        }
     }
 
     /// The same value under another key or deadline.
@@ -341,6 +372,11 @@ impl Entry {
     #[inline]
     fn address(&self) -> *mut u8 {
         self.0.as_ptr().map_addr(|word| word & ADDRESS)
+    }
+
+    #[inline]
+    pub(super) fn is_boxed(&self) -> bool {
+        self.word() & BOXED != 0
     }
 
     #[inline]

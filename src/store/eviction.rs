@@ -43,19 +43,22 @@ pub struct Policy {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Order {
     LeastRecent,
+    LeastRecentlyModified,
     LeastFrequent,
     Random,
     NearestDeadline,
 }
 
-const POLICIES: [(&str, Option<Order>, bool); 8] = [
+const POLICIES: [(&str, Option<Order>, bool); 10] = [
     ("volatile-lru", Some(Order::LeastRecent), true),
     ("volatile-lfu", Some(Order::LeastFrequent), true),
     ("volatile-random", Some(Order::Random), true),
     ("volatile-ttl", Some(Order::NearestDeadline), true),
+    ("volatile-lrm", Some(Order::LeastRecentlyModified), true),
     ("allkeys-lru", Some(Order::LeastRecent), false),
     ("allkeys-lfu", Some(Order::LeastFrequent), false),
     ("allkeys-random", Some(Order::Random), false),
+    ("allkeys-lrm", Some(Order::LeastRecentlyModified), false),
     ("noeviction", None, false),
 ];
 
@@ -63,6 +66,11 @@ impl Policy {
     #[inline]
     pub fn evicts(self) -> bool {
         self.order.is_some()
+    }
+
+    #[inline]
+    pub fn counts_reads(self) -> bool {
+        self.order != Some(Order::LeastRecentlyModified)
     }
 }
 
@@ -104,7 +112,7 @@ impl Eviction {
     /// The key with the lowest goes first. `chance` stands in for a millisecond that was not kept.
     pub(super) fn worth(&self, entry: &Entry, now: UnixMs, chance: u32) -> i64 {
         match self.policy.order {
-            Some(Order::LeastRecent) => {
+            Some(Order::LeastRecent | Order::LeastRecentlyModified) => {
                 let idle = entry.idle_seconds(now);
                 let span = if idle == 0 { now.0.rem_euclid(1000) as u32 + 1 } else { 1000 };
                 i64::from(entry.use_millis().unwrap_or(chance % span)) - i64::from(idle) * 1000

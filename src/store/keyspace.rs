@@ -4,6 +4,7 @@
 
 mod dependence;
 mod evict;
+mod expire;
 mod inference;
 mod messages;
 mod put_back;
@@ -20,22 +21,22 @@ use super::blocked::ReadyKeys;
 use super::change::KeyChange;
 use super::effect::OpenEdit;
 use super::events::Event;
+use super::tracking::TrackingStep;
 use super::undo::UndoLog;
 use super::{
-    Collection, Departures, Editor, Effect, Entry, EventClass, Eviction, Journal, Libraries, Notice,
-    Placement, Pop, Registry, ShardId, ShardSet, Slice, Table, Thresholds, Use, Value, Watch, WrongType,
+    Collection, Departures, Editor, Effect, Entry, EventClass, Eviction, Journal, Kind, Libraries, Notice,
+    Novelties, Placement, Pop, Registry, ShardId, ShardSet, Slice, Table, Thresholds, Use, Value, Watch,
+    WrongType,
 };
+use crate::base::ClientId;
 use crate::base::time::UnixMs;
-
-/// One sweep ends after this many segments, or about this many deadlines.
-const SWEPT_SEGMENTS: usize = 64;
-const SWEPT_DEADLINES: usize = 2048;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct KeyStats {
     pub hits: u64,
     pub misses: u64,
     pub expired: u64,
+    pub expired_fields: u64,
     pub evicted: u64,
     pub changes: u64,
 }
@@ -51,11 +52,17 @@ pub struct Workspace {
     pub notices: Vec<Notice>,
     pub(super) ready_keys: ReadyKeys,
     pub(super) undo_log: UndoLog,
+    pub(super) tracking_steps: Vec<TrackingStep>,
 }
 
 impl Workspace {
     pub fn new(slices: Vec<Option<Box<Slice>>>) -> Workspace {
         Workspace { slices, ..Workspace::default() }
+    }
+
+    /// Of the slices that it holds.
+    pub fn novelties(&self) -> Novelties {
+        self.slices.iter().flatten().map(|slice| slice.novelties()).sum()
     }
 }
 
@@ -65,6 +72,8 @@ pub struct Rules {
     pub thresholds: Thresholds,
     pub events: EventClass,
     pub eviction: Eviction,
+    /// For all slices together. Zero is no limit.
+    pub max_tracked_keys: usize,
 }
 
 pub struct Keyspace<'a> {
@@ -91,6 +100,8 @@ pub struct Keyspace<'a> {
     /// Whether the command is a bare one whose reply may be held, so that what it pops may have to go back.
     pub notes_pops: bool,
     pop: Option<Box<Pop>>,
+    /// The connection whose command is being run, if that tracks keys.
+    pub author: Option<ClientId>,
 }
 
 impl Drop for Keyspace<'_> {
@@ -111,7 +122,7 @@ impl<'a> Keyspace<'a> {
         let is_whole = shards == placement.all();
         let mut announced = rules.events.in_effect();
         if space.journal.takes_events && space.journal.recording {
-            announced |= EventClass::OF_WRITES;
+            announced |= EventClass::OF_WRITES | EventClass::SUBKEYS;
         }
         Keyspace {
             space,
@@ -132,6 +143,7 @@ impl<'a> Keyspace<'a> {
             touches: true,
             notes_pops: false,
             pop: None,
+            author: None,
         }
     }
 
@@ -209,10 +221,26 @@ impl<'a> Keyspace<'a> {
         &self.rules.thresholds
     }
 
+    /// Whether the eviction policy takes a read for a use.
+    #[inline]
+    pub fn counts_reads(&self) -> bool {
+        self.rules.eviction.policy.counts_reads()
+    }
+
     /// What a use of a key at this instant is recorded as.
     #[inline]
     pub fn usage(&self) -> Use {
         self.rules.eviction.use_at(self.now)
+    }
+
+    /// Whether it repeats commands that a Redis primary has decided already.
+    #[inline]
+    pub fn is_following(&self) -> bool {
+        self.expiry_clock == UnixMs(i64::MIN)
+    }
+
+    pub fn novelties(&self) -> Novelties {
+        self.space.novelties()
     }
 
     /// Grows with each change to the data, so a difference tells whether something wrote.
@@ -258,7 +286,7 @@ impl<'a> Keyspace<'a> {
     #[inline]
     pub fn read(&self, key: &[u8]) -> Option<&Entry> {
         self.inspect(key).inspect(|entry| {
-            if self.touches {
+            if self.touches && self.counts_reads() {
                 entry.touch(self.usage());
             }
         })
@@ -301,17 +329,18 @@ impl<'a> Keyspace<'a> {
         key: &'e [u8],
         event: &'static str,
     ) -> Result<Editor<'e, 'a, T>, WrongType> {
-        let mut is_expired = false;
+        let (mut is_expired, mut has_expired_fields) = (false, false);
         if let Some(entry) = self.stored(self.db, key) {
             is_expired = entry.is_expired(self.expiry_clock);
             if !is_expired {
                 entry.collection::<T>()?;
+                has_expired_fields = T::KIND == Kind::Hash && entry.is_due(self.expiry_clock);
             }
         }
         if is_expired {
             self.expire(self.db, key);
         }
-        Ok(Editor::new(self, key, event))
+        Ok(Editor::new(self, key, event, has_expired_fields))
     }
 
     #[inline]
@@ -341,7 +370,9 @@ impl<'a> Keyspace<'a> {
     /// Keeps the result of a `STORE` command and announces `event`, or deletes the key if it is empty.
     pub fn store<T: Collection>(&mut self, key: &[u8], result: T, event: &'static str) {
         if !result.is_empty() {
+            let old = self.overwritten_type(self.db, key);
             self.put_collection(key, result.into_value(), None);
+            self.notify_overwritten(self.db, key, old);
             self.notify(T::EVENT_CLASS, event, key);
         } else {
             self.remove(key);
@@ -417,6 +448,7 @@ impl<'a> Keyspace<'a> {
             }
             _ => {
                 self.shards.iter().for_each(|shard| self.slice_mut(shard).apply(effect, thresholds, usage));
+                self.invalidate_everything();
                 self.signal_databases(|changed| match *effect {
                     Effect::Swap { db, other } => db != other && (changed == db || changed == other),
                     flush => flush == Effect::Flush { db: changed },
@@ -446,38 +478,6 @@ impl<'a> Keyspace<'a> {
     /// Has the key count as replaced, though its value stays and nothing joins the stream.
     pub fn signal(&mut self, db: usize, key: &[u8]) {
         self.key_changed(self.shard_of(key), db, key, KeyChange::Replaced);
-    }
-
-    fn expire(&mut self, db: usize, key: &[u8]) {
-        self.space.journal.record_lapse(db, key);
-        self.space.stats.expired += 1;
-        self.apply_delete(db, key, KeyChange::Expired);
-        self.notify_in(db, EventClass::EXPIRED, "expired", key);
-    }
-
-    /// Deletes some expired keys of one shard. Returns whether they were many enough to go on at once.
-    pub fn expire_some(&mut self, shard: ShardId) -> bool {
-        let (now, mut expired, mut deleted, mut seen) = (self.now, Vec::new(), 0, 0);
-        for _ in 0..SWEPT_SEGMENTS {
-            if seen > SWEPT_DEADLINES || !self.slice_mut(shard).seek_due(now) {
-                break;
-            }
-            let (db, deadlines) = self.slice_mut(shard).sweep(now, &mut expired);
-            seen += deadlines;
-            deleted += expired.len();
-            expired.drain(..).for_each(|entry| self.expire(db, entry.key()));
-        }
-        deleted * 20 >= seen
-    }
-
-    /// Deletes every expired key in view, however many. Returns whether there were any.
-    pub fn expire_all(&mut self) -> bool {
-        let mut expired = Vec::<(usize, Box<[u8]>)>::new();
-        for (db, table) in self.all_tables() {
-            expired.extend(table.expired(self.now).map(|entry| (db, entry.key().into())));
-        }
-        expired.iter().for_each(|(db, key)| self.expire(*db, key));
-        !expired.is_empty()
     }
 
     /// What `remember` was last told of the key, unless that has changed since.

@@ -1,8 +1,8 @@
-//! What a batch has to tell connections that are not its own: messages, and the replies of blocked commands.
+//! What a batch has to tell connections that are not its own: messages, invalidations, and the replies of blocked commands.
 
 use std::sync::Arc;
 
-use super::{Pop, Publication, ShardId};
+use super::{Invalidation, Pop, Publication, ShardId};
 use crate::base::{ClientId, Offset};
 use crate::protocol::Output;
 
@@ -25,6 +25,7 @@ pub struct Notice {
 
 pub enum News {
     Message(Arc<Publication>),
+    Invalidation(Invalidation),
     /// The reply of a blocked command, with the offset at which it wrote and what it popped, if it did.
     Served {
         reply: Box<Output>,

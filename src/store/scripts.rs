@@ -32,6 +32,13 @@ impl ScriptCache {
         self.pinned.len() + self.unpinned.len()
     }
 
+    /// It looks at no more than a thousand, and takes the rest to be like those.
+    pub fn source_bytes(&self) -> usize {
+        let sources = self.unpinned.values().map(|script| &script.source).chain(self.pinned.values());
+        let seen = self.len().min(1000);
+        sources.take(seen).map(|source| source.len()).sum::<usize>() * self.len() / seen.max(1)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }

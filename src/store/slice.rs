@@ -10,9 +10,12 @@ use super::databases::Databases;
 use super::memos::Memos;
 use super::pops::Ledgers;
 use super::snapshot::Snapshot;
+use super::tracking::TrackedKeys;
 use super::unconfirmed::Unconfirmed;
 use super::watches::Watches;
-use super::{Collection, Effect, Entry, KeyHasher, Libraries, Registry, SnapshotId, Table, Thresholds, Use};
+use super::{
+    Collection, Effect, Entry, KeyHasher, Libraries, Novelties, Registry, SnapshotId, Table, Thresholds, Use,
+};
 use crate::base::Offset;
 use crate::base::memory::Exempt;
 use crate::base::time::UnixMs;
@@ -36,6 +39,7 @@ pub struct Slice {
     pub(super) watches: Watches,
     pub(super) ledgers: Ledgers,
     pub(super) memos: Memos,
+    pub tracked: TrackedKeys,
     pub(super) blocked: BlockedClients,
     pub(super) registry: Option<Arc<Registry>>,
     /// Only the first slice has these two.
@@ -59,6 +63,7 @@ impl Slice {
             watches: Watches::default(),
             ledgers: Ledgers::default(),
             memos: Memos::default(),
+            tracked: TrackedKeys::default(),
             blocked: BlockedClients::default(),
             registry: Some(Arc::default()),
             libraries: Libraries::default(),
@@ -82,6 +87,10 @@ impl Slice {
     /// In all databases.
     pub fn key_count(&self) -> usize {
         self.tables().map(|(_, table)| table.len()).sum()
+    }
+
+    pub fn novelties(&self) -> Novelties {
+        self.tables().map(|(_, table)| table.novelties()).sum()
     }
 
     pub fn libraries(&self) -> &Libraries {
@@ -235,6 +244,11 @@ impl Slice {
         }
         self.database_changed(db, change);
         old
+    }
+
+    /// Whether a sweep has anything to do.
+    pub fn wants_sweep(&mut self, now: UnixMs, max_tracked_keys: usize) -> bool {
+        self.seek_due(now) || self.blocked.has_alarm_due(now) || self.tracked.is_over(max_tracked_keys)
     }
 
     /// Whether a sweep is likely to find expired keys.

@@ -7,8 +7,8 @@
 use std::hash::{BuildHasher, Hasher};
 use std::sync::Arc;
 
-use super::Entry;
 use super::segment::{Holder, NEVER, SPLIT_AT, Segment};
+use super::{Entry, Novelties};
 use crate::base::time::UnixMs;
 
 const MERGE_BELOW: usize = SPLIT_AT / 4;
@@ -56,17 +56,42 @@ pub struct Table<S = Segment> {
 struct Deadlines {
     count: usize,
     sum: i128,
+    /// These have any deadlines that lie within values.
+    novelties: Novelties,
+}
+
+/// What a table keeps count of in an entry.
+#[derive(Clone, Copy, Default)]
+struct Marks {
+    deadline: Option<UnixMs>,
+    novelties: Novelties,
+    inner_deadline: Option<UnixMs>,
+}
+
+impl Marks {
+    #[inline(always)]
+    fn of(entry: &Entry) -> Marks {
+        let novelties = entry.novelties();
+        let inner_deadline = if novelties.is_empty() { None } else { entry.inner_deadline() };
+        Marks { deadline: entry.deadline(), novelties, inner_deadline }
+    }
 }
 
 impl Deadlines {
-    #[inline]
-    fn replace(&mut self, old: Option<UnixMs>, new: Option<UnixMs>, segment: &mut Segment) {
-        if let Some(old) = old {
+    #[inline(always)]
+    fn replace(&mut self, old: Marks, new: Marks, segment: &mut Segment) {
+        if old.novelties != new.novelties {
+            self.novelties.replace(old.novelties, new.novelties);
+        }
+        if let Some(inner) = new.inner_deadline {
+            segment.earliest = segment.earliest.min(inner);
+        }
+        if let Some(old) = old.deadline {
             self.count -= 1;
             segment.volatile -= 1;
             self.sum -= i128::from(old.0);
         }
-        if let Some(new) = new {
+        if let Some(new) = new.deadline {
             self.count += 1;
             segment.volatile += 1;
             self.sum += i128::from(new.0);
@@ -127,6 +152,10 @@ impl<S: Holder> Table<S> {
         (self.deadlines.count, self.deadlines.sum)
     }
 
+    pub fn novelties(&self) -> Novelties {
+        self.deadlines.novelties
+    }
+
     #[inline]
     fn segment(&self, index: usize) -> &Segment {
         self.segments[index].borrow()
@@ -166,14 +195,14 @@ impl<S: Holder> Table<S> {
         match segment.find(tag, key) {
             Ok(slot) => {
                 let entry = segment.at_mut(slot);
-                let old = entry.deadline();
+                let old = Marks::of(entry);
                 edit(entry);
-                let new = entry.deadline();
+                let new = Marks::of(entry);
                 self.deadlines.replace(old, new, segment);
             }
             Err(slot) => {
                 let Some(entry) = create() else { return };
-                self.deadlines.replace(None, entry.deadline(), segment);
+                self.deadlines.replace(Marks::default(), Marks::of(&entry), segment);
                 segment.insert(slot, tag, entry);
                 self.len += 1;
                 // The last test keeps the directory in proportion even if hashes do collide.
@@ -193,7 +222,7 @@ impl<S: Holder> Table<S> {
         let (index, tag) = self.locate(self.hasher.hash(key));
         let segment = self.segments[index].to_mut();
         let removed = segment.remove(segment.find(tag, key).ok()?);
-        self.deadlines.replace(removed.deadline(), None, segment);
+        self.deadlines.replace(Marks::of(&removed), Marks::default(), segment);
         self.len -= 1;
         if segment.len() < MERGE_BELOW && segment.depth > 0 {
             self.merge_if_small(index);
@@ -330,7 +359,8 @@ impl<S: Holder> Table<S> {
 
     /// Moves the sweep on to a segment that may hold expired keys, if a bounded look finds one.
     pub fn seek_due(&mut self, now: UnixMs) -> bool {
-        let reach = if self.deadlines.count == 0 { 0 } else { self.segments.len().min(4096) };
+        let is_timeless = self.deadlines.count == 0 && self.novelties().is_empty();
+        let reach = if is_timeless { 0 } else { self.segments.len().min(4096) };
         for _ in 0..reach {
             if now > self.segment(self.next_to_sweep).earliest {
                 return true;
@@ -340,26 +370,30 @@ impl<S: Holder> Table<S> {
         false
     }
 
-    /// Appends copies of the expired entries of the sweep's segment, which the caller must then remove.
-    /// Returns how many deadlines it looked at.
-    pub fn sweep(&mut self, now: UnixMs, expired: &mut Vec<Entry>) -> usize {
+    /// Appends the keys of the sweep's segment that are due, of which the caller must remove those past their own deadline.
+    /// Returns how many entries it looked at.
+    pub fn sweep(&mut self, now: UnixMs, due: &mut Vec<Entry>) -> usize {
+        let looks_inside = !self.novelties().is_empty();
         let segment = self.segments[self.next_to_sweep].to_mut();
-        let volatile = || segment.entries_from(0).filter(|entry| entry.is_volatile());
-        let seen = volatile().inspect(|entry| entry.prefetch()).count();
-        expired.extend(
-            volatile().filter(|entry| entry.is_expired(now)).map(|entry| Entry::new(entry.key(), b"", None)),
-        );
-        segment.earliest =
-            volatile().filter_map(Entry::deadline).filter(|&at| at >= now).min().unwrap_or(NEVER);
+        let may_be_due = |entry: &&Entry| entry.is_volatile() || looks_inside && entry.is_boxed();
+        let timed = || segment.entries_from(0).filter(may_be_due);
+        let seen = timed().inspect(|entry| entry.prefetch()).count();
+        due.extend(timed().filter(|entry| entry.is_due(now)).map(|entry| Entry::new(entry.key(), b"", None)));
+        let staying = timed().filter(|entry| !entry.is_past_deadline(now));
+        segment.earliest = staying
+            .flat_map(|entry| [entry.deadline(), entry.inner_deadline()])
+            .flatten()
+            .min()
+            .unwrap_or(NEVER);
         self.next_to_sweep = (self.next_to_sweep + 1) % self.segments.len();
         seen
     }
 
-    pub fn expired(&self, now: UnixMs) -> impl Iterator<Item = &Entry> {
+    pub fn due(&self, now: UnixMs) -> impl Iterator<Item = &Entry> {
         let due = (0..self.segments.len())
             .map(|index| self.segment(index))
             .filter(move |segment| now > segment.earliest);
-        due.flat_map(|segment| segment.entries_from(0)).filter(move |entry| entry.is_expired(now))
+        due.flat_map(|segment| segment.entries_from(0)).filter(move |entry| entry.is_due(now))
     }
 
     pub fn estimated_size(&self) -> usize {

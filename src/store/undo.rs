@@ -43,6 +43,7 @@ enum Record {
 pub struct Checkpoint {
     effects: usize,
     notices: usize,
+    tracking_steps: usize,
     stats: KeyStats,
     lookups: (u64, u64),
 }
@@ -99,6 +100,7 @@ impl Keyspace<'_> {
         Checkpoint {
             effects: self.space.journal.effects.len(),
             notices: self.space.notices.len(),
+            tracking_steps: self.space.tracking_steps.len(),
             stats: self.space.stats,
             lookups: (self.hits.get(), self.misses.get()),
         }
@@ -147,6 +149,7 @@ impl Keyspace<'_> {
         while self.take_ready_key().is_some() {}
         self.space.journal.effects.truncate(checkpoint.effects);
         self.space.notices.truncate(checkpoint.notices);
+        self.space.tracking_steps.truncate(checkpoint.tracking_steps);
         (self.space.stats, self.space.undo_log, self.is_tentative) = (checkpoint.stats, log.cleared(), false);
         self.hits.set(checkpoint.lookups.0);
         self.misses.set(checkpoint.lookups.1);

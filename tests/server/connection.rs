@@ -9,7 +9,7 @@ fn hello_switches_the_protocol_and_reset_undoes_everything() {
     let id = c.call("CLIENT ID");
     c.check(
         "HELLO 3 AUTH default any SETNAME me",
-        &format!("{{server: redis, version: 7.2.4, proto: 3, id: {id}, mode: standalone, role: master, modules: []}}"),
+        &format!("{{server: redis, version: 8.8.0, proto: 3, id: {id}, mode: standalone, role: master, modules: []}}"),
     );
     assert_eq!(c.call("GET a"), Reply::Null('_'));
     assert!(matches!(c.call("INFO"), Reply::Verbatim(_)));

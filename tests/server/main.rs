@@ -1,7 +1,5 @@
 //! Tests of real `quorate` processes over real sockets. `tests/run` installs the Redis that some need.
 
-mod side_by_side;
-mod spreading;
 mod support;
 
 mod access;
@@ -11,6 +9,7 @@ mod bad_input;
 mod blocking;
 mod catch_up;
 mod certificates;
+mod check_source;
 mod combinations;
 mod command_line;
 mod config_file;
@@ -27,6 +26,7 @@ mod ecosystem;
 mod eviction;
 mod failover;
 mod failures;
+mod field_expiry;
 mod file_systems;
 mod group_clients;
 mod group_sentinel;
@@ -40,6 +40,7 @@ mod migrate;
 mod migration;
 mod monitoring;
 mod network;
+mod newer_commands;
 mod order;
 mod persistence;
 mod process;
@@ -52,10 +53,13 @@ mod roles;
 mod scripting;
 mod sentinel;
 mod shard_counters;
+mod side_by_side;
+mod spreading;
 mod stalls;
 mod streams;
 mod sync_replicas;
 mod tls;
+mod tracking;
 mod transactions;
 mod upgrade;
 mod wait;

@@ -136,8 +136,8 @@ fn describe_keys(reply: &mut Reply, spec: &KeySpec) {
             let last = last as i64 - if last < 0 { 0 } else { first as i64 };
             (Some(first), ("range", vec![("lastkey", last), ("keystep", step as i64), ("limit", 0)]))
         }
-        FindKeys::Counted(at) => {
-            (Some(at), ("keynum", vec![("keynumidx", 0), ("firstkey", 1), ("keystep", 1)]))
+        FindKeys::Counted { at, step } => {
+            (Some(at), ("keynum", vec![("keynumidx", 0), ("firstkey", 1), ("keystep", step as i64)]))
         }
         FindKeys::Search(_) => (None, ("unknown", Vec::new())),
     };

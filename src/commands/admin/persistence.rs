@@ -10,7 +10,7 @@ const OPERATOR: Flags = flags!(ADMIN NOSCRIPT);
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
     server("save", 1, save, OPERATOR.union(flags!(NO_MULTI ALONE)), "Writes a dump, and replies once it is on disk."),
-    server("bgsave", -1, bgsave, OPERATOR, "Writes a dump in the background."),
+    server("bgsave", -1, bgsave, OPERATOR, "Writes a dump in the background, or with CANCEL gives that up."),
     server("bgrewriteaof", 1, bgrewriteaof, OPERATOR, "Compacts the log in the background."),
     session("lastsave", 1, lastsave, flags!(LOADING STALE FAST DANGEROUS ADMIN_CATEGORY), "Gives the Unix time of the last dump."),
     session("shutdown", -1, shutdown, ALWAYS.union(flags!(ADMIN NO_MULTI ALLOW_BUSY)), "Stops the server."),
@@ -27,6 +27,14 @@ fn save(call: &mut ServerCall) -> Outcome {
 }
 
 fn bgsave(call: &mut ServerCall) -> Outcome {
+    if call.args.len() == 1 && call.args.at(0).eq_ignore_ascii_case(b"cancel") {
+        // A shutdown depends on its save.
+        if call.server.stopping.is_some() || !call.server.storage.save.cancel() {
+            return Err(Error::new("Background saving is currently not in progress or scheduled"));
+        }
+        call.reply.status("Background saving cancelled");
+        return Ok(());
+    }
     // A save never waits for a rewrite here, so there is nothing to schedule.
     if call.args.next().is_some_and(|option| &keyword(option)[..] != b"schedule") || !call.args.is_empty() {
         return Err(Error::SYNTAX);
@@ -58,7 +66,12 @@ fn lastsave(call: &mut SessionCall) -> Outcome {
 
 fn shutdown(call: &mut SessionCall) -> Outcome {
     let aborts = call.args.len() == 1 && &keyword(call.args.at(0))[..] == b"abort";
-    let request = if aborts { None } else { Some(StopRequest::parse(call.args).ok_or(Error::SYNTAX)?) };
+    if call.args.clone().any(|word| word.eq_ignore_ascii_case(b"failover")) {
+        return Err(Error::new("SHUTDOWN FAILOVER is only supported in cluster mode."));
+    }
+    // Valkey's SAFE acts only in its own cluster mode.
+    let words = call.args.filter(|word| !word.eq_ignore_ascii_case(b"safe"));
+    let request = if aborts { None } else { Some(StopRequest::parse(words).ok_or(Error::SYNTAX)?) };
     if let Some(kind) =
         call.server.script.busy_with().filter(|_| request.and_then(|request| request.saves) != Some(false))
     {

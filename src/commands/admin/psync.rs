@@ -12,8 +12,9 @@ use crate::commands::row::*;
 use crate::commands::{Awaited, Error, Next, Outcome, ServerCall, SessionCall};
 use crate::control::{LinkState, Pipe, RoleEvent};
 use crate::net::Endpoint;
-use crate::rdb::Withheld;
-use crate::replication::redis::RedisStream;
+use crate::protocol::parse_integer;
+use crate::rdb::{Audience, Withheld};
+use crate::replication::redis::{RedisStream, ReplicaKind, TOO_OLD};
 use crate::replication::{Replica, SyncKind};
 
 /// Each snapshot under way sets aside the old values of what is written.
@@ -37,6 +38,9 @@ pub struct ReplconfOptions {
     takes_marked_file: bool,
     takes_new_id: bool,
     wants_only_file: bool,
+    wants_only_functions: bool,
+    /// As far as it has shown. Redis does not say its version, but only 8.0 and later offer a channel for the file.
+    kind: ReplicaKind,
 }
 
 fn replconf(call: &mut SessionCall) -> Outcome {
@@ -57,11 +61,24 @@ fn replconf(call: &mut SessionCall) -> Outcome {
             b"capa" => {
                 options.takes_marked_file |= value.eq_ignore_ascii_case(b"eof");
                 options.takes_new_id |= value.eq_ignore_ascii_case(b"psync2");
+                if value.eq_ignore_ascii_case(b"rdb-channel-repl") {
+                    options.kind = ReplicaKind::Redis8;
+                }
             }
             b"rdb-only" => options.wants_only_file = integer(value)? != 0,
+            b"version" => {
+                let major = value.split(|&byte| byte == b'.').next().and_then(parse_integer);
+                options.kind = if major >= Some(9) { ReplicaKind::Valkey9 } else { ReplicaKind::Old };
+            }
             // Hints that save the replica time. Every version loads what is sent.
-            b"version" | b"rdb-no-compress" | b"rdb-no-checksum" => {}
+            b"rdb-no-compress" | b"rdb-no-checksum" => {}
             b"rdb-filter-only" if value.is_empty() => {}
+            b"rdb-filter-only" if value.eq_ignore_ascii_case(b"functions") => {
+                options.wants_only_functions = true
+            }
+            b"rdb-filter-only" => {
+                return Err(Error::quoting("Unsupported rdb-filter-only option: ", value, ""));
+            }
             _ => return Err(Error::quoting("Unrecognized REPLCONF option: ", option, "")),
         }
     }
@@ -87,7 +104,20 @@ fn start_snapshot(
 ) -> Outcome<mpsc::Receiver<Bytes>> {
     require_room_for_snapshot(call)?;
     let (bytes, receiver) = mpsc::sync_channel(4);
-    call.server.storage.wanted_transfers.push(Pipe { shard: call.shard, bytes, withheld });
+    let ReplconfOptions { kind, wants_only_functions, .. } = replconf_options(call);
+    let audience = match kind {
+        ReplicaKind::Valkey9 => Audience::Valkey,
+        ReplicaKind::Redis8 => Audience::Redis,
+        ReplicaKind::Old => call.server.config.persistence.audience,
+    };
+    let has_only_functions = wants_only_functions && withheld.is_none();
+    call.server.storage.wanted_transfers.push(Pipe {
+        shard: call.shard,
+        bytes,
+        withheld,
+        audience,
+        has_only_functions,
+    });
     Ok(receiver)
 }
 
@@ -107,6 +137,10 @@ fn psync(call: &mut ServerCall) -> Outcome {
         return Err(Error::new(
             "PSYNC needs REPLCONF capa eof first, as the snapshot's length is not known ahead",
         ));
+    }
+    if replconf_options(call).kind == ReplicaKind::Old && call.keys.novelties().hashes > 0 {
+        // Redis logs this code's text and tries again. After any other it would fall back on SYNC.
+        return Err(Error::from_bytes(format!("NOMASTERLINK {TOO_OLD}")));
     }
     let asked = id.zip(u64::try_from(next_byte).ok().and_then(|next| next.checked_sub(1)));
     let resumption = match asked.filter(|_| replconf_options(call).takes_new_id) {
@@ -190,6 +224,8 @@ fn attach(call: &mut ServerCall, resumption: Option<(u64, Offset)>, is_listener:
         first_byte,
         granted_at: call.offset,
         is_listener,
+        // What only listens is no copy, and is best told everything.
+        kind: if is_listener { ReplicaKind::Redis8 } else { options.kind },
         inbox: Default::default(),
         snapshot: snapshot.into(),
         withheld,

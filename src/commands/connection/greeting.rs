@@ -105,7 +105,7 @@ pub fn auth(call: &mut SessionCall) -> Outcome {
 pub fn reset(call: &mut SessionCall) -> Outcome {
     let session = &mut *call.session;
     (session.db, session.protocol, session.reply_mode) = (0, Protocol::Resp2, ReplyMode::On);
-    (session.no_evict, session.no_touch) = (false, false);
+    (session.no_evict, session.no_touch, session.reads_from_replica) = (false, false, false);
     session.name.clear();
     session.login = Login::new(&call.server.config.access.users);
     call.modes.end_all(call.server);

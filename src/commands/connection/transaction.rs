@@ -56,6 +56,10 @@ pub struct WatchedKeys {
 }
 
 impl WatchedKeys {
+    pub fn len(&self) -> usize {
+        self.keys.len()
+    }
+
     pub fn is_broken(&self) -> bool {
         self.watch.is_broken()
     }

@@ -5,7 +5,7 @@ use crate::commands::call::{integer, keyword};
 use crate::commands::row::*;
 use crate::commands::{DataCall, Error, Outcome};
 use crate::protocol::Args;
-use crate::rdb::{self, Loaded, Reader};
+use crate::rdb::{self, Loaded};
 use crate::store::{EventClass, Thresholds, Use};
 
 /// An entry records no longer an idle time.
@@ -15,6 +15,7 @@ const MAX_IDLE_SECONDS: i64 = 24 * 24 * 60 * 60;
 pub const COMMANDS: &[Command] = &[
     data("dump", 2, dump, flags!(READONLY KEYSPACE), READS, "Gives a value in the form that RESTORE takes."),
     data("restore", -4, restore, flags!(WRITE DENYOOM KEYSPACE DANGEROUS), REPLACES, "Creates a key from what DUMP gave."),
+    data("restore-asking", -4, restore, flags!(WRITE DENYOOM ASKING KEYSPACE DANGEROUS), REPLACES, "The same as RESTORE."),
 ];
 
 fn dump(call: &mut DataCall) -> Outcome {
@@ -73,6 +74,7 @@ fn restore(call: &mut DataCall) -> Outcome {
         keys.remove(key);
         return Ok(());
     }
+    let old_type = keys.overwritten_type(keys.db, key);
     if keys.read_for_write(key).is_some() {
         keys.delete(key);
     }
@@ -89,15 +91,15 @@ fn restore(call: &mut DataCall) -> Outcome {
         _ => {}
     }
     keys.notify(EventClass::GENERIC, "restore", key);
+    keys.notify_overwritten(keys.db, key, old_type);
     Ok(())
 }
 
 pub(in crate::commands) fn load<'a>(payload: &'a [u8], thresholds: &Thresholds) -> Outcome<Loaded<'a>> {
-    let body =
-        rdb::unseal(payload).ok_or_else(|| Error::new("DUMP payload version or checksum are wrong"))?;
-    let mut input = Reader(body);
-    match input.byte().and_then(|tag| rdb::read_value(&mut input, tag, thresholds)) {
-        Ok(value) if input.is_empty() => Ok(value),
+    match rdb::read_payload(payload, thresholds)
+        .ok_or_else(|| Error::new("DUMP payload version or checksum are wrong"))?
+    {
+        Ok(value) => Ok(value),
         Err(rdb::Error::Unsupported(what)) => {
             Err(Error::new(format_args!("DUMP payload holds {what}, which is not supported")))
         }

@@ -26,7 +26,7 @@ impl TimeForm {
     }
 
     /// Milliseconds to a unit, and the time that counts as zero.
-    fn scale(self, now: UnixMs) -> (i64, i64) {
+    pub fn scale(self, now: UnixMs) -> (i64, i64) {
         match self {
             TimeForm::Seconds => (1000, now.0),
             TimeForm::Millis => (1, now.0),
@@ -35,7 +35,7 @@ impl TimeForm {
         }
     }
 
-    fn deadline(self, amount: Option<i64>, call: &DataCall) -> Outcome<UnixMs> {
+    pub fn deadline(self, amount: Option<i64>, call: &DataCall) -> Outcome<UnixMs> {
         let (unit, origin) = self.scale(call.keys.now);
         let deadline = amount.and_then(|amount| amount.checked_mul(unit)?.checked_add(origin)).map(UnixMs);
         deadline
@@ -44,6 +44,40 @@ impl TimeForm {
 
     pub fn positive_deadline(self, amount: &[u8], call: &DataCall) -> Outcome<UnixMs> {
         self.deadline(Some(integer(amount)?).filter(|&amount| amount > 0), call)
+    }
+}
+
+/// `NX`, `XX`, `GT` and `LT`.
+#[derive(Clone, Copy, Default)]
+pub struct Conditions {
+    if_none: bool,
+    if_any: bool,
+    if_later: bool,
+    if_sooner: bool,
+}
+
+impl Conditions {
+    /// Returns whether the option, in lower case, is one of them.
+    pub fn accept(&mut self, option: &[u8]) -> bool {
+        *match option {
+            b"nx" => &mut self.if_none,
+            b"xx" => &mut self.if_any,
+            b"gt" => &mut self.if_later,
+            b"lt" => &mut self.if_sooner,
+            _ => return false,
+        } = true;
+        true
+    }
+
+    pub fn count(self) -> usize {
+        [self.if_none, self.if_any, self.if_later, self.if_sooner].into_iter().map(usize::from).sum()
+    }
+
+    pub fn allow(self, old: Option<UnixMs>, new: UnixMs) -> bool {
+        match old {
+            None => !self.if_any && !self.if_later,
+            Some(old) => !self.if_none && (!self.if_later || new > old) && (!self.if_sooner || new < old),
+        }
     }
 }
 
@@ -65,27 +99,18 @@ pub fn pexpireat(call: &mut DataCall) -> Outcome {
 
 fn set_deadline(call: &mut DataCall, form: TimeForm) -> Outcome {
     let (key, amount) = (call.args.word(), call.args.word());
-    let (mut if_none, mut if_any, mut if_later, mut if_sooner) = (false, false, false, false);
-    for option in call.args {
-        match &keyword(option)[..] {
-            b"nx" => if_none = true,
-            b"xx" => if_any = true,
-            b"gt" => if_later = true,
-            b"lt" => if_sooner = true,
-            _ => return Err(Error::quoting("Unsupported option ", option, "")),
-        }
+    let mut conditions = Conditions::default();
+    if let Some(option) = call.args.find(|option| !conditions.accept(&keyword(option))) {
+        return Err(Error::quoting("Unsupported option ", option, ""));
     }
-    if if_none && (if_any || if_later || if_sooner) {
+    if conditions.if_none && conditions.count() > 1 {
         return Err(Error::new("NX and XX, GT or LT options at the same time are not compatible"));
     }
-    if if_later && if_sooner {
+    if conditions.if_later && conditions.if_sooner {
         return Err(Error::new("GT and LT options at the same time are not compatible"));
     }
     let new = form.deadline(Some(integer(amount)?), call)?;
-    let allowed = call.keys.read_for_write(key).is_some_and(|entry| match entry.deadline() {
-        None => !if_any && !if_later,
-        Some(old) => !if_none && (!if_later || new > old) && (!if_sooner || new < old),
-    });
+    let allowed = call.keys.read_for_write(key).is_some_and(|entry| conditions.allow(entry.deadline(), new));
     if allowed {
         call.keys.set_deadline(key, Some(new));
     }

@@ -2,7 +2,7 @@
 //! 0.1 + 0.2 would give users 0.30000000000000004 where Redis gives 0.3.
 
 use num_bigint::BigUint;
-use rustc_apfloat::ieee::X87DoubleExtended as Extended;
+pub use rustc_apfloat::ieee::X87DoubleExtended as Extended;
 use rustc_apfloat::{Float, Round, Status};
 
 use crate::commands::{Error, Outcome};
@@ -22,7 +22,7 @@ pub fn add(left: &[u8], right: &[u8]) -> Outcome<String> {
     if sum.is_finite() { Ok(format(sum)) } else { Err(Error::new("increment would produce NaN or Infinity")) }
 }
 
-fn parse(text: &[u8]) -> Option<Extended> {
+pub fn parse(text: &[u8]) -> Option<Extended> {
     let text = str::from_utf8(text).ok().filter(|text| text.len() <= MAX_TEXT)?.to_ascii_lowercase();
     let magnitude = text.strip_prefix(['+', '-']).unwrap_or(&text);
     let spelled = match magnitude {
@@ -41,7 +41,7 @@ fn parse(text: &[u8]) -> Option<Extended> {
     in_range.then(|| if text.starts_with('-') { -parsed.value } else { parsed.value })
 }
 
-fn format(value: Extended) -> String {
+pub fn format(value: Extended) -> String {
     let bits = value.to_bits();
     let exponent = ((bits >> 64) as i64 & 0x7fff).max(1) - 16383 - 63;
     let scaled = BigUint::from(bits as u64) * 10u64.pow(PLACES as u32);

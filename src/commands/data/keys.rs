@@ -19,7 +19,9 @@ pub fn exists(call: &mut DataCall) -> Outcome {
 
 pub fn touch(call: &mut DataCall) -> Outcome {
     let found = call.args.filter_map(|key| call.keys.inspect(key));
-    call.reply.count(found.inspect(|entry| entry.touch(call.keys.usage())).count());
+    call.reply.count(
+        found.inspect(|entry| _ = call.keys.counts_reads().then(|| entry.touch(call.keys.usage()))).count(),
+    );
     Ok(())
 }
 
@@ -43,11 +45,13 @@ pub fn renamenx(call: &mut DataCall) -> Outcome {
 fn rename_key(call: &mut DataCall, replace: bool) -> Outcome<bool> {
     let (key, to_key) = (call.args.word(), call.args.word());
     call.keys.read_for_write(key).ok_or(Error::NO_SUCH_KEY)?;
+    let old_type = call.keys.overwritten_type(call.keys.db, to_key);
     let renamed = key != to_key && copy_key(call, key, call.keys.db, to_key, replace);
     if renamed {
         call.keys.delete(key);
         call.keys.notify(EventClass::GENERIC, "rename_from", key);
         call.keys.notify(EventClass::GENERIC, "rename_to", to_key);
+        call.keys.notify_overwritten(call.keys.db, to_key, old_type);
     }
     Ok(renamed)
 }
@@ -65,9 +69,11 @@ pub fn copy(call: &mut DataCall) -> Outcome {
     if (to_db, to_key) == (call.keys.db, key) {
         return Err(SAME_OBJECT);
     }
+    let old_type = call.keys.overwritten_type(to_db, to_key);
     let copied = copy_key(call, key, to_db, to_key, replace);
     if copied {
         call.keys.notify_in(to_db, EventClass::GENERIC, "copy_to", to_key);
+        call.keys.notify_overwritten(to_db, to_key, old_type);
     }
     call.reply.integer(copied.into());
     Ok(())

@@ -92,8 +92,7 @@ fn migrate(call: &mut CompoundCall) -> Outcome {
 
     // A key goes only once the target has taken it, and one that it refuses does not stop the others.
     let mut outcome = Ok(());
-    let stream_at = |key: &&[u8]| context.keys.peek(key)?.collection().ok();
-    let asked = match keys.iter().filter_map(stream_at).any(rdb::depends_on_audience) {
+    let asked = match keys.iter().filter_map(|key| context.keys.peek(key)).any(rdb::depends_on_audience) {
         true => target.audience(args.at(3), context)?,
         false => None,
     };

@@ -1,9 +1,10 @@
 //! Commands on string values.
 
+use super::compare::{Comparison, Test};
 use super::expiry::TimeForm;
 use super::extended_float;
 use crate::base::time::UnixMs;
-use crate::commands::call::{integer, keyword, reply_value};
+use crate::commands::call::{count, integer, keyword, reply_value};
 use crate::commands::repeats::{HARMLESS_KEYS, limit_repeats};
 use crate::commands::{DataCall, Error, Outcome};
 use crate::store::{Effect, Entry, EventClass, Keyspace, Taken};
@@ -62,20 +63,31 @@ impl<'a> Lifetime<'a> {
 pub fn set(call: &mut DataCall) -> Outcome {
     let (key, value) = (call.args.word(), call.args.word());
     let (mut must_exist, mut wants_old, mut lifetime) = (None, false, Lifetime::Unstated);
+    let mut comparison: Option<Comparison> = None;
     while let Some(option) = call.args.next() {
         match &keyword(option)[..] {
             b"nx" if must_exist != Some(true) => must_exist = Some(false),
             b"xx" if must_exist != Some(false) => must_exist = Some(true),
             b"get" => wants_old = true,
-            other => lifetime.amend(other, b"keepttl", &mut call.args)?,
+            other => match Test::named(other) {
+                Some(test)
+                    if must_exist.is_none() && comparison.is_none_or(|earlier| earlier.test == test) =>
+                {
+                    comparison = Some(Comparison { test, operand: call.args.next().ok_or(Error::SYNTAX)? })
+                }
+                _ => lifetime.amend(other, b"keepttl", &mut call.args)?,
+            },
         }
     }
     let mut deadline = lifetime.deadline(call)?;
     let keeps_deadline = matches!(lifetime, Lifetime::Opposite);
     let mut allowed = true;
-    if must_exist.is_some() || wants_old || keeps_deadline {
+    if must_exist.is_some() || comparison.is_some() || wants_old || keeps_deadline {
         let old = call.keys.read_for_write(key);
         allowed = must_exist.is_none_or(|must_exist| must_exist == old.is_some());
+        if let Some(comparison) = comparison.filter(|_| allowed) {
+            allowed = comparison.holds_for(old.map(Entry::as_text).transpose()?)?;
+        }
         if keeps_deadline {
             deadline = old.and_then(Entry::deadline);
         }
@@ -83,7 +95,12 @@ pub fn set(call: &mut DataCall) -> Outcome {
             reply_value(&mut call.reply, old.map(Entry::as_text).transpose()?);
         }
     }
-    if allowed {
+    if allowed
+        && matches!(lifetime, Lifetime::Until(..))
+        && deadline.is_some_and(|at| at <= call.keys.expiry_clock)
+    {
+        call.keys.remove(key);
+    } else if allowed {
         store(call.keys, key, value, deadline);
         if matches!(lifetime, Lifetime::Until(..)) {
             call.keys.notify(EventClass::GENERIC, "expire", key);
@@ -98,8 +115,10 @@ pub fn set(call: &mut DataCall) -> Outcome {
 }
 
 #[inline]
-fn store(keys: &mut Keyspace, key: &[u8], value: &[u8], deadline: Option<UnixMs>) {
+pub(super) fn store(keys: &mut Keyspace, key: &[u8], value: &[u8], deadline: Option<UnixMs>) {
+    let old_type = keys.overwritten_type(keys.db, key);
     keys.put(key, value, deadline);
+    keys.notify_overwritten(keys.db, key, old_type);
     keys.notify(EventClass::STRING, "set", key);
 }
 
@@ -170,6 +189,34 @@ pub fn msetnx(call: &mut DataCall) -> Outcome {
         put_pairs(call);
     }
     call.reply.integer(all_new.into());
+    Ok(())
+}
+
+pub fn msetex(call: &mut DataCall) -> Outcome {
+    const BAD_COUNT: &str = "invalid numkeys value";
+    let words = match count(call.args.word(), 1, BAD_COUNT)? {
+        keys if keys > i32::MAX as usize => return Err(Error::new(BAD_COUNT)),
+        keys if 2 * keys > call.args.len() => return Err(Error::new("wrong number of key-value pairs")),
+        keys => 2 * keys,
+    };
+    let (mut pairs, mut options) = (call.args.window(0, words), call.args.after(words));
+    let (mut must_exist, mut lifetime) = (None, Lifetime::Unstated);
+    while let Some(option) = options.next() {
+        match &keyword(option)[..] {
+            b"nx" if must_exist != Some(true) => must_exist = Some(false),
+            b"xx" if must_exist != Some(false) => must_exist = Some(true),
+            other => lifetime.amend(other, b"keepttl", &mut options)?,
+        }
+    }
+    let deadline = lifetime.deadline(call)?;
+    let is_allowed =
+        must_exist.is_none_or(|must| pairs.step_by(2).all(|key| call.keys.peek(key).is_some() == must));
+    while let Some(key) = pairs.next().filter(|_| is_allowed) {
+        let kept = matches!(lifetime, Lifetime::Opposite).then(|| call.keys.peek(key)?.deadline()).flatten();
+        deadline.inspect(|_| call.keys.notify(EventClass::GENERIC, "expire", key));
+        store(call.keys, key, pairs.word(), deadline.or(kept));
+    }
+    call.reply.integer(is_allowed.into());
     Ok(())
 }
 
@@ -274,6 +321,6 @@ pub fn incrbyfloat(call: &mut DataCall) -> Outcome {
 }
 
 /// A missing key counts as zero.
-fn number_at<'a>(call: &'a mut DataCall, key: &[u8]) -> Outcome<(&'a [u8], Option<UnixMs>)> {
+pub(super) fn number_at<'a>(call: &'a mut DataCall, key: &[u8]) -> Outcome<(&'a [u8], Option<UnixMs>)> {
     Ok(call.keys.text_for_write(key)?.map_or((b"0", None), |entry| (entry.value(), entry.deadline())))
 }

@@ -73,7 +73,7 @@ impl<'a> FileRunner<'a> {
             service_io: &mut || Moment(0),
         };
         for words in commands {
-            context.run_forms(words, &mut self.primary).map_err(|error| explain(words, &error))?;
+            context.run_words(words, &mut self.primary).map_err(|error| explain(words, &error))?;
             if std::mem::take(&mut self.primary.is_unsure) {
                 let name = || words.at(0).to_ascii_uppercase().escape_ascii().to_string();
                 self.guesses.get_or_insert_with(|| (0, name())).0 += 1;

@@ -1,6 +1,6 @@
 //! Which keys a command of Redis's stream reads and writes, told from its words alone.
 
-use super::{SEARCHES, forms, ranged_by_name, renamed, resolve};
+use super::{SEARCHES, ranged_by_name, renamed, resolve};
 use crate::commands::Resolver;
 use crate::commands::call::{db_index, keyword};
 use crate::config::Config;
@@ -26,11 +26,7 @@ pub fn footprint(words: Args, db: usize, config: &Config) -> Footprint {
             touched.read.push((db, args.at(0).into()));
             touched.written.push((option.map_or(db, |index| db_at(index + 1)), args.at(1).into()));
         }
-        _ => match forms::in_older_words(&name, args) {
-            Ok(Some(forms)) => forms.iter().for_each(|form| add_keys(form.args(), db, &mut touched)),
-            Ok(None) => add_keys(words, db, &mut touched),
-            Err(_) => {}
-        },
+        _ => add_keys(words, db, &mut touched),
     }
     Footprint::Keys(touched)
 }

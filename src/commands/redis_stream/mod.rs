@@ -3,7 +3,7 @@
 
 mod file;
 mod footprint;
-mod forms;
+
 mod quicksort;
 
 use super::call::{db_index, keyword};
@@ -130,7 +130,7 @@ impl Context<'_> {
             // Whatever such a command writes is replaced before anybody can see it.
             primary.guesses = corrections.is_some_and(|corrections| corrections.is_tainted[index]);
             primary.is_unsure = false;
-            match self.run_forms(words, primary) {
+            match self.run_words(words, primary) {
                 _ if primary.guesses => {}
                 _ if primary.is_unsure => return Err(Stop::Unsure),
                 outcome => outcome.map_err(|error| Stop::Fault(explain(words, &error)))?,
@@ -157,7 +157,7 @@ impl Context<'_> {
         Ok(())
     }
 
-    fn run_forms(&mut self, words: Args, primary: &mut Primary) -> Outcome {
+    fn run_words(&mut self, words: Args, primary: &mut Primary) -> Outcome {
         let renamed = renamed(words, primary.config);
         let words = renamed.as_ref().map_or(words, Words::args);
         match &keyword(words.at(0))[..] {
@@ -168,10 +168,7 @@ impl Context<'_> {
                 db_index(words.at(1), primary.config).map(|db| primary.client.session.db = db)
             }
             b"eval" | b"evalsha" | b"script" if primary.takes_scripts => self.run_script(words, primary),
-            name => match forms::in_older_words(name, words.after(1))? {
-                Some(forms) => forms.iter().try_for_each(|form| self.run_for(form.args(), primary)),
-                None => self.run_for(words, primary),
-            },
+            _ => self.run_for(words, primary),
         }
     }
 
@@ -198,6 +195,10 @@ impl Context<'_> {
                     name if SEARCHES.contains(&name) => {
                         let is_sure = match name {
                             "sort" => sort::sort_again(call, *guesses),
+                            // Which cells Valkey looks in for a polygon is not imitated.
+                            _ if args.clone().any(|word| word.eq_ignore_ascii_case(b"bypolygon")) => {
+                                Ok(false)
+                            }
                             _ => geo::search_again(call).map(|()| true),
                         };
                         // The primary has a result even where this server has only an error.

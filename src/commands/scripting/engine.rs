@@ -71,6 +71,10 @@ pub fn run_again(call: &mut CompoundCall) {
 }
 
 impl Engine {
+    pub fn memory(&self) -> usize {
+        self.vm.thread().memory()
+    }
+
     #[inline]
     pub(super) fn take(context: &mut Context) -> Box<Engine> {
         context.scratch.lua.take().unwrap_or_else(|| Box::new(Engine::new(context.scratch.rng.u64(..))))

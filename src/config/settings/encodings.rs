@@ -1,4 +1,4 @@
-//! The sizes up to which values keep their compact forms.
+//! The sizes up to which values keep their compact forms, and what streams remember.
 
 use super::{MAX_INT, Setting, row};
 use crate::config::values;
@@ -31,6 +31,14 @@ pub const ROWS: &[Setting] = &[
     row("list-max-listpack-size", "N", "-2", "The most items in one chunk of a list, or -1 to -5 for 4 KiB to 64 KiB.").alias("list-max-ziplist-size").field(
         |config| config.rules.thresholds.list_chunk.to_string(),
         |config, text| text.parse::<i32>().map(|size| config.rules.thresholds.list_chunk = size.into()).map_err(|_| values::NOT_AN_INTEGER.into()),
+    ),
+    row("stream-idmp-duration", "SECONDS", "100", "How long a stream remembers an idempotent producer's message, unless XCFGSET says otherwise.").field(
+        |config| config.stream_retention.seconds.to_string(),
+        |config, text| values::integer(text, 1..=86_400).map(|seconds| config.stream_retention.seconds = seconds as u32),
+    ),
+    row("stream-idmp-maxsize", "N", "100", "How many of each producer's messages it remembers.").field(
+        |config| config.stream_retention.messages.to_string(),
+        |config, text| values::integer(text, 1..=10_000).map(|messages| config.stream_retention.messages = messages as u32),
     ),
     row("list-compress-depth", "N", "0", "It has no effect: lists are never compressed.")
         .inert(|text| values::integer(text, 0..=MAX_INT).map(drop)),

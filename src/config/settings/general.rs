@@ -7,10 +7,6 @@ use crate::config::Config;
 use crate::config::values::{self, Parsed};
 use crate::store::{MAX_DATABASES, MAX_SHARDS};
 
-/// Redis 8's further letters: for kinds of event, which it shows before `K` and `E`, and for channels.
-const UNRAISED_KINDS: &str = "aoc";
-const UNRAISED_CHANNELS: &str = "STIV";
-
 #[rustfmt::skip]
 pub const ROWS: &[Setting] = &[
     row(
@@ -30,8 +26,7 @@ pub const ROWS: &[Setting] = &[
         |config, text| values::integer(text, 0..=isize::MAX as usize).map(|millis| config.busy_threshold = Duration::from_millis(millis as u64)),
     ),
     row("notify-keyspace-events", "LETTERS", "", "Which changes to keys are published, in Redis's letters.")
-        .field(show_events, set_events)
-        .caveat(|config| Some(&config.stated.events).filter(|letters| !letters.is_empty()).map(|letters| format!("{letters} has no effect: those events are never raised"))),
+        .field(|config| config.rules.events.to_string(), |config, text| text.parse().map(|events| config.rules.events = events)),
     row("lazyfree-lazy-server-del", "yes|no", "yes", "It has no effect: large values are always freed in the background.")
         .inert(|text| values::switch(text).map(drop)),
     row("sanitize-dump-payload", "yes|no|clients", "yes", "It has no effect: every payload is checked in full.")
@@ -41,20 +36,6 @@ pub const ROWS: &[Setting] = &[
         |config, text| values::integer(text, 1..=MAX_DATABASES).map(|count| config.databases = count),
     ),
 ];
-
-fn set_events(config: &mut Config, text: &str) -> Parsed<()> {
-    let unraised = [UNRAISED_KINDS, UNRAISED_CHANNELS].concat();
-    config.rules.events = text.replace(|letter| unraised.contains(letter), "").parse()?;
-    config.stated.events = unraised.matches(|letter| text.contains(letter)).collect();
-    Ok(())
-}
-
-fn show_events(config: &Config) -> String {
-    let raised = config.rules.events.to_string();
-    let (kinds, channels) = raised.split_at(raised.find(['K', 'E', 'm']).unwrap_or(raised.len()));
-    let given = |letters: &str| letters.replace(|letter| !config.stated.events.contains(letter), "");
-    [kinds, &given(UNRAISED_KINDS), channels, &given(UNRAISED_CHANNELS)].concat()
-}
 
 fn set_shards(config: &mut Config, text: &str) -> Parsed<()> {
     config.shards = if text.eq_ignore_ascii_case("auto") {

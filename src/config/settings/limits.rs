@@ -30,9 +30,10 @@ pub const ROWS: &[Setting] = &[
         |config| config.maxmemory.to_string(),
         |config, text| values::size(text, 0..=usize::MAX).map(|size| config.maxmemory = size),
     ),
-    row("maxmemory-policy", "POLICY", "noeviction", "Which keys go: noeviction, allkeys-lru, -lfu or -random, or volatile-lru, -lfu, -random or -ttl.")
-        .field(|config| config.stated.policy.clone().unwrap_or_else(|| config.rules.eviction.policy.to_string()), set_policy)
-        .caveat(|config| config.stated.policy.as_ref().map(|name| format!("{name} evicts as {} does, so reads count too", config.rules.eviction.policy))),
+    row("maxmemory-policy", "POLICY", "noeviction", "Which keys go: noeviction, allkeys-lru, -lrm, -lfu or -random, or volatile-lru, -lrm, -lfu, -random or -ttl.").field(
+        |config| config.rules.eviction.policy.to_string(),
+        |config, text| text.parse().map(|policy| config.rules.eviction.policy = policy),
+    ),
     row("maxmemory-samples", "N", "5", "How many keys are looked at for each that is evicted.").field(
         |config| config.rules.eviction.samples.to_string(),
         |config, text| values::integer(text, 1..=64).map(|samples| config.rules.eviction.samples = samples),
@@ -54,6 +55,10 @@ pub const ROWS: &[Setting] = &[
         |config| config.maxmemory_clients.to_string(),
         |config, text| text.parse().map(|share| config.maxmemory_clients = share),
     ),
+    row("tracking-table-max-keys", "N", "1000000", "How many keys are remembered for clients that cache them. Past that, some are invalidated. 0 is no limit.").field(
+        |config| config.rules.max_tracked_keys.to_string(),
+        |config, text| values::integer(text, 0..=isize::MAX as usize).map(|keys| config.rules.max_tracked_keys = keys),
+    ),
     row("maxclients", "N", "16384", "The most clients at once. It is lowered at start to fit the limit on open files.")
         .field(|config| config.max_clients.to_string(), set_max_clients),
     row("timeout", "SECONDS", "0", "How long a client may be idle before it is disconnected. 0 is no limit.").field(
@@ -71,14 +76,6 @@ fn set_max_bulk_len(config: &mut Config, text: &str) -> Parsed<()> {
 fn set_query_buffer_limit(config: &mut Config, text: &str) -> Parsed<()> {
     config.stated.query_buffer_limit = values::size(text, MIB..=isize::MAX as usize)?;
     config.query_buffer_limit = config.stated.query_buffer_limit.min(MAX_QUERY_BUFFER);
-    Ok(())
-}
-
-fn set_policy(config: &mut Config, text: &str) -> Parsed<()> {
-    let name = text.to_ascii_lowercase();
-    let stand_in = name.strip_suffix("-lrm").map(|keys| format!("{keys}-lru"));
-    config.rules.eviction.policy = stand_in.as_ref().unwrap_or(&name).parse()?;
-    config.stated.policy = stand_in.map(|_| name);
     Ok(())
 }
 

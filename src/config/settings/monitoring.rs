@@ -12,7 +12,11 @@ const MAX_PERCENTILES: usize = 100;
 pub struct Monitoring {
     /// Negative turns the slow log off.
     slow_micros: i64,
-    pub slowlog_len: usize,
+    /// How many slow commands, large requests and large replies are kept.
+    pub log_lens: [usize; 3],
+    /// The most bytes that are not logged.
+    pub large_request: usize,
+    pub large_reply: usize,
     /// Zero turns the record of spikes off.
     pub spike_millis: u64,
     /// The lower of those two thresholds, in nanoseconds.
@@ -48,8 +52,24 @@ pub const ROWS: &[Setting] = &[
     row("slowlog-log-slower-than", "MICROSECONDS", "10000", "How long a command must take to enter SLOWLOG. -1 turns it off.").alias("commandlog-execution-slower-than")
         .field(|config| config.monitoring.slow_micros.to_string(), set_slow),
     row("slowlog-max-len", "N", "128", "How many commands SLOWLOG keeps.").alias("commandlog-slow-execution-max-len").field(
-        |config| config.monitoring.slowlog_len.to_string(),
-        |config, text| values::integer(text, 0..=isize::MAX as usize).map(|len| config.monitoring.slowlog_len = len),
+        |config| config.monitoring.log_lens[0].to_string(),
+        |config, text| values::integer(text, 0..=isize::MAX as usize).map(|len| config.monitoring.log_lens[0] = len),
+    ),
+    row("commandlog-request-larger-than", "BYTES", "1048576", "How large a request must be to enter COMMANDLOG. -1 turns it off.").field(
+        |config| (config.monitoring.large_request as isize).to_string(),
+        |config, text| size_or_off(text).map(|bytes| config.monitoring.large_request = bytes),
+    ),
+    row("commandlog-reply-larger-than", "BYTES", "1048576", "The same for a reply.").field(
+        |config| (config.monitoring.large_reply as isize).to_string(),
+        |config, text| size_or_off(text).map(|bytes| config.monitoring.large_reply = bytes),
+    ),
+    row("commandlog-large-request-max-len", "N", "128", "How many large requests COMMANDLOG keeps.").field(
+        |config| config.monitoring.log_lens[1].to_string(),
+        |config, text| values::integer(text, 0..=isize::MAX as usize).map(|len| config.monitoring.log_lens[1] = len),
+    ),
+    row("commandlog-large-reply-max-len", "N", "128", "How many large replies it keeps.").field(
+        |config| config.monitoring.log_lens[2].to_string(),
+        |config, text| values::integer(text, 0..=isize::MAX as usize).map(|len| config.monitoring.log_lens[2] = len),
     ),
     row("latency-monitor-threshold", "MILLISECONDS", "0", "How long a command must take to be a spike in LATENCY LATEST. 0 turns it off.").field(
         |config| config.monitoring.spike_millis.to_string(),
@@ -72,6 +92,10 @@ pub const ROWS: &[Setting] = &[
         |config, text| text.parse().map(|ip| config.monitoring.metrics_ip = Some(ip)).map_err(|_| format!("{text:?} is not an IP address")),
     ),
 ];
+
+fn size_or_off(text: &str) -> Parsed<usize> {
+    if text == "-1" { Ok(usize::MAX) } else { values::size(text, 0..=isize::MAX as usize) }
+}
 
 fn set_slow(Config { monitoring, .. }: &mut Config, text: &str) -> Parsed<()> {
     match text.parse().map_err(|_| NOT_AN_INTEGER)? {

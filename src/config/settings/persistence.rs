@@ -149,8 +149,8 @@ pub const ROWS: &[Setting] = &[
         |config| values::show_switch(config.persistence.loads_truncated),
         |config, text| values::switch(text).map(|on| config.persistence.loads_truncated = on),
     ),
-    row("rdb-audience", "new|old", "new", "Whom DUMP and dumps suit where no encoding suits all: Redis 8.8 and Valkey 9.1, or those before.").field(
-        |config| if config.persistence.audience == Audience::New { "new" } else { "old" }.into(),
+    row("rdb-audience", "redis|valkey|old", "redis", "Whom DUMP and dumps suit where no encoding suits all: Redis 8.8, Valkey 9.1, or those before.").field(
+        |config| format!("{:?}", config.persistence.audience).to_lowercase(),
         set_audience,
     ),
     row("shutdown-timeout", "SECONDS", "10", "How long a shutdown waits for replicas to catch up.").field(
@@ -207,9 +207,10 @@ fn set_fsync(config: &mut Config, text: &str) -> Parsed<()> {
 
 fn set_audience(config: &mut Config, text: &str) -> Parsed<()> {
     config.persistence.audience = match &text.to_ascii_lowercase()[..] {
-        "new" => Audience::New,
+        "redis" => Audience::Redis,
+        "valkey" => Audience::Valkey,
         "old" => Audience::Old,
-        _ => return Err("argument(s) must be one of the following: new, old".into()),
+        _ => return Err("argument(s) must be one of the following: redis, valkey, old".into()),
     };
     Ok(())
 }

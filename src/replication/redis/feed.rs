@@ -12,9 +12,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::RedisStream;
 use super::translate::Translator;
 use super::unsynced::Unsynced;
+use super::{RedisStream, TOO_OLD};
 use crate::base::Offset;
 use crate::base::time::Moment;
 use crate::config::Config;
@@ -80,7 +80,7 @@ impl RedisFeed {
             snapshot: stream.snapshot.take(),
             behind_snapshot: (replica.sync == SyncKind::Full).then(Output::default),
             assembler: Assembler::new(config.shards, SyncKind::Partial, replica.start),
-            translator: Translator::new(config.access.renames.clone()),
+            translator: Translator::new(config.access.renames.clone(), stream.kind),
             points: [start].into(),
             end: start,
             asked_at: None,
@@ -200,6 +200,9 @@ impl RedisFeed {
     fn merge(&mut self, thresholds: &Thresholds) -> Result<(), &'static str> {
         let replica = self.replica.clone();
         let stream = stream_of(&replica);
+        if stream.resume_points.get().is_some() {
+            return Ok(());
+        }
         // Whatever comes meanwhile wakes this shard again.
         for (shard, bytes) in (0..stream.inbox.len()).filter_map(|_| stream.inbox.pop()) {
             self.assembler.handle_bytes(shard, &bytes)?;
@@ -209,6 +212,11 @@ impl RedisFeed {
                 let out = self.behind_snapshot.as_mut().unwrap_or(&mut self.link.sender.queued);
                 let (before, offset) = (out.len(), frames[0].header.offset);
                 let effects = frames.iter().flat_map(|frame| Effects(frame.effects()));
+                if !self.translator.can_translate(effects.clone()) {
+                    // Only a full sync gets it past this batch.
+                    stream.resume_points.get_or_init(Vec::new);
+                    return Err(TOO_OLD);
+                }
                 self.translator.translate(effects, thresholds, out);
                 let len = out.len() - before;
                 self.largest_batch = self.largest_batch.max(len);
@@ -242,7 +250,7 @@ impl RedisFeed {
         let withheld = &stream_of(&self.replica).withheld;
         let Some(later) = self.behind_snapshot.as_mut().filter(|_| !withheld.is_empty()) else { return };
         let mut commands = Output::default();
-        Translator::new(self.translator.renames().clone())
+        Translator::new(self.translator.renames().clone(), stream_of(&self.replica).kind)
             .complete(std::iter::from_fn(|| withheld.pop()), &mut commands);
         let len = commands.len();
         later.move_to(&mut commands, later.len());
@@ -252,8 +260,10 @@ impl RedisFeed {
 
     /// Returns how many bytes it gave the network.
     pub fn flush(&mut self, thresholds: &Thresholds, network: &mut impl Network, now: Moment) -> usize {
-        if let Err(what) = self.merge(thresholds) {
-            self.replica.drop_links(&format!("no command of Redis can be made of this: {what}"));
+        match self.merge(thresholds) {
+            Ok(()) => {}
+            Err(TOO_OLD) => self.replica.drop_links(TOO_OLD),
+            Err(what) => self.replica.drop_links(&format!("no command of Redis can be made of this: {what}")),
         }
         self.read_snapshot();
         if self.asked_at.is_none_or(|(_, offset)| offset < self.end.1) {

@@ -18,6 +18,6 @@ mod unsynced;
 pub use batch::{Cutter, Patch, RedisBatch};
 pub use feed::RedisFeed;
 pub use follower::RedisFollower;
-pub use stream::{Import, Imported, RedisStream};
+pub use stream::{Import, Imported, RedisStream, ReplicaKind, TOO_OLD};
 pub use taint::{Footprint, Touched};
 pub use task::{RedisChange, RedisTask};

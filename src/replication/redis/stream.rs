@@ -12,6 +12,20 @@ use crate::base::{History, Offset};
 use crate::rdb::{FileError, Withheld};
 use crate::store::{KeyHasher, ShardId, Slice, Thresholds};
 
+/// Which commands a replica is known to have.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum ReplicaKind {
+    /// Those of Redis 7.0.
+    #[default]
+    Old,
+    /// Field expiry, and perhaps what 8.6 and 8.8 have added to streams.
+    Redis8,
+    /// Field expiry.
+    Valkey9,
+}
+
+pub const TOO_OLD: &str = "the data has hash fields that expire, so a replica must be Valkey 9 or later, or Redis 8.0 or later with repl-rdb-channel yes";
+
 /// The one stream of commands that a Redis replica is sent. The replica's `run_id` names it.
 pub struct RedisStream {
     /// The one that has the connection, and merges the frames of all.
@@ -23,6 +37,7 @@ pub struct RedisStream {
     pub granted_at: Offset,
     /// A client of `SYNC` only listens, so it confirms nothing.
     pub is_listener: bool,
+    pub kind: ReplicaKind,
     /// What each shard would have sent on a link of its own.
     pub inbox: SegQueue<(ShardId, Bytes)>,
     pub snapshot: AtomicCell<Option<Box<mpsc::Receiver<Bytes>>>>,

@@ -1,9 +1,10 @@
-//! Turns effects into commands that do the same on Redis 7.0 or later, and that never fail there.
+//! Turns effects into commands that do the same on Redis 7.0 or later, and that never fail there. Field expiry needs a later one.
 //!
 //! No command leaves anything to the replica's clock or to chance.
 
 use std::mem;
 
+use super::ReplicaKind;
 use crate::access::Renames;
 use crate::base::time::UnixMs;
 use crate::protocol::{Output, Protocol, Reply, format_double};
@@ -18,6 +19,12 @@ use crate::store::{Collection, Effect, Entry, Kind, Stored, Thresholds, decode_e
 /// A run of like edits becomes one command of at most this many arguments.
 const MAX_GATHERED: usize = 1024;
 
+/// A replica does not say whether it has these commands, and an unknown one would fail its whole transaction.
+const TRY: &str = "redis.pcall(ARGV[1], KEYS[1], unpack(ARGV, 2))";
+const RELEASE: &str = "local key, group, id, count = KEYS[1], unpack(ARGV) \
+    if type(redis.pcall('XNACK', key, group, 'FAIL', 'IDS', 1, id, 'RETRYCOUNT', count, 'FORCE')) == 'table' then \
+    redis.call('XCLAIM', key, group, '', 0, id, 'TIME', 0, 'RETRYCOUNT', count, 'FORCE', 'JUSTID') end";
+
 /// Each argument is either bytes or, in braces, something to be formatted.
 macro_rules! command {
     (@word {$value:expr}) => { $value.to_string().as_bytes() };
@@ -29,6 +36,7 @@ macro_rules! command {
 pub(super) struct Translator {
     /// The replica is taken to have the same, as the servers of a group share their configuration.
     renames: Renames,
+    kind: ReplicaKind,
     db: Option<usize>,
     body: Output,
     commands: usize,
@@ -41,6 +49,10 @@ fn millis(deadline: UnixMs) -> i64 {
     deadline.0.max(1)
 }
 
+fn field_millis(deadline: i64) -> i64 {
+    deadline.clamp(1, (1 << 46) - 1)
+}
+
 fn entries_read(count: Option<u64>) -> i64 {
     count.and_then(|count| count.try_into().ok()).unwrap_or(-1)
 }
@@ -50,12 +62,18 @@ fn count(items: usize) -> i64 {
 }
 
 impl Translator {
-    pub fn new(renames: Renames) -> Translator {
-        Translator { renames, ..Translator::default() }
+    pub fn new(renames: Renames, kind: ReplicaKind) -> Translator {
+        Translator { renames, kind, ..Translator::default() }
     }
 
     pub fn renames(&self) -> &Renames {
         &self.renames
+    }
+
+    pub fn can_translate<'e>(&self, mut effects: impl Iterator<Item = Effect<'e>>) -> bool {
+        let is_timed = |edit| matches!(edit, HashEdit::SetExpiring { .. } | HashEdit::SetDeadline { .. });
+        self.kind != ReplicaKind::Old
+            || !effects.any(|effect| matches!(effect, Effect::Edit { kind: Kind::Hash, edits, .. } if decode_edits::<Hash>(edits).flatten().any(is_timed)))
     }
 
     /// Appends one command, or one transaction, for the effects of a batch.
@@ -130,6 +148,7 @@ impl Translator {
         }
         let Stream { last_id, entries_added, max_deleted, .. } = *stream;
         self.stream(key, StreamEdit::SetCounters { last_id, entries_added, max_deleted });
+        stream.novel_edits(&mut |edit| self.stream(key, edit));
     }
 
     fn finish(&mut self, out: &mut Output) {
@@ -235,6 +254,15 @@ impl Translator {
         match edit {
             HashEdit::Set { field, value } => self.gather("HSET", key, &[field, value]),
             HashEdit::Remove(field) => self.gather("HDEL", key, &[field]),
+            HashEdit::SetExpiring { field, value, deadline } => {
+                command!(self, "HSETEX", key, "PXAT", { field_millis(deadline) }, "FIELDS", "1", field, value)
+            }
+            HashEdit::SetDeadline { field, deadline: Some(deadline) } => {
+                command!(self, "HPEXPIREAT", key, { field_millis(deadline) }, "FIELDS", "1", field)
+            }
+            HashEdit::SetDeadline { field, deadline: None } => {
+                command!(self, "HPERSIST", key, "FIELDS", "1", field)
+            }
         }
     }
 
@@ -293,7 +321,7 @@ impl Translator {
                 let id = id.to_string();
                 self.command([b"XADD", key, id.as_bytes()].into_iter().chain(fields).collect::<Vec<_>>())
             }
-            StreamEdit::Remove(id) => self.gather("XDEL", key, &[id.to_string().as_bytes()]),
+            StreamEdit::Remove(id) | StreamEdit::Discard(id) => self.gather("XDEL", key, &[id.to_string().as_bytes()]),
             StreamEdit::KeepNewest(entries) => command!(self, "XTRIM", key, "MAXLEN", {count(entries)}),
             StreamEdit::SetCounters { last_id, entries_added, max_deleted } => {
                 command!(self, "XSETID", key, {last_id}, "ENTRIESADDED", {entries_added}, "MAXDELETEDID", {max_deleted})
@@ -311,6 +339,20 @@ impl Translator {
                 command!(self, "XCLAIM", key, group, consumer, "0", {id}, "TIME", {delivered_at}, "RETRYCOUNT", {deliveries as i64}, "FORCE", "JUSTID")
             }
             StreamEdit::RemovePending { group, id } => command!(self, "XACK", key, group, {id}),
+            StreamEdit::Release { group, id, deliveries } if self.kind == ReplicaKind::Redis8 => {
+                command!(self, "EVAL", RELEASE, "1", key, group, {id}, {deliveries as i64})
+            }
+            StreamEdit::Release { group, id, deliveries } => {
+                self.stream(key, StreamEdit::SetPending { group, id, consumer: rdb::NOBODY, delivered_at: 0, deliveries })
+            }
+            StreamEdit::SetRetention(retention) if self.kind == ReplicaKind::Redis8 => {
+                command!(self, "EVAL", TRY, "1", key, "XCFGSET", "IDMP-DURATION", {retention.seconds}, "IDMP-MAXSIZE", {retention.messages})
+            }
+            StreamEdit::Remember { producer, message, id } if self.kind == ReplicaKind::Redis8 => {
+                command!(self, "EVAL", TRY, "1", key, "XIDMPRECORD", producer, message, {id})
+            }
+            // Redis forgets by its own clock, and has no way to set the counts.
+            StreamEdit::SetRetention(_) | StreamEdit::Remember { .. } | StreamEdit::Forget { .. } | StreamEdit::SetProducerCounts { .. } => {}
         }
     }
 }

@@ -68,11 +68,7 @@ pub(super) fn start_what_is_due(draft: &mut Draft<impl Host>) {
     }
     for pipe in std::mem::take(&mut draft.server.storage.wanted_transfers) {
         let (_, receiver) = start_export(draft);
-        draft.env.host.start_disk_job(DiskJob::Transfer {
-            receiver,
-            pipe,
-            audience: draft.server.config.persistence.audience,
-        });
+        draft.env.host.start_disk_job(DiskJob::Transfer { receiver, pipe });
     }
 }
 
@@ -82,6 +78,7 @@ pub(super) fn start_export(draft: &mut Draft<impl Host>) -> (Arc<Export>, Export
         draft.server.config.shards,
         draft.server.repl_state(*draft.offset),
     );
+    receiver.novelties = draft.space.novelties();
     receiver.discards.clone_from(&draft.server.storage.discards);
     receiver.compresses = draft.server.config.persistence.compresses;
     draft.server.storage.exports.push(export.clone());
@@ -130,7 +127,7 @@ pub(super) fn run_disk_event(event: DiskEvent, draft: &mut Draft<impl Host>) -> 
             tracing::info!("{} has been saved", draft.server.config.persistence.dump_name);
         }
         DiskEvent::Saved(Err(error)) => {
-            if storage.save.last_error.as_deref() != Some(&error) {
+            if storage.save.last_error.as_deref() != Some(&error) && !storage.save.is_cancelled {
                 tracing::error!("The dump has not been saved: {error}");
             }
             storage.save.end(Some(&error), now.moment);

@@ -105,8 +105,15 @@ impl Batch {
 
     /// The flags that say what the shards' reports must have.
     pub fn asks_for(&self) -> Flags {
-        let is_bare_info = self.ops[0].command.name == "info" && self.ops[0].spans.is_empty();
-        self.demand.flags - if is_bare_info { Flags::READS_CALLS } else { Flags::empty() }
+        let (op, mut args) = self.call(0);
+        let needless = match op.command.name {
+            "info" if Args::is_empty(&args) => Flags::READS_CALLS,
+            "client|tracking" if !args.any(|word| word.eq_ignore_ascii_case(b"redirect")) => {
+                Flags::LISTS_CLIENTS
+            }
+            _ => Flags::empty(),
+        };
+        self.demand.flags - needless
     }
 
     pub fn writes(&self) -> bool {
@@ -122,7 +129,7 @@ impl Batch {
         demand: Demand,
         session: &mut Session,
     ) {
-        let is_plain = command.is_data() && !may_block;
+        let is_plain = command.is_data() && !may_block && !demand.is_tracked;
         if !is_plain {
             self.open_demand.join(demand);
         }

@@ -99,14 +99,14 @@ impl Batch {
     }
 
     /// Moves the replies of a divided run from the parts to `output`. Runs must be taken in order.
-    /// `timed` is given the index of each command that ran, and the nanoseconds of all its tasks.
+    /// `timed` is given the index of each command that ran, the nanoseconds of all its tasks, and the length of its reply.
     pub fn merge(
         &self,
         run: &Run,
         parts: &mut [Part],
         output: &mut Output,
         dependents: &mut Vec<Dependent>,
-        mut timed: impl FnMut(usize, u64),
+        mut timed: impl FnMut(usize, u64, usize),
     ) {
         for (op, index) in self.ops[run.ops.clone()].iter().zip(run.ops.clone()) {
             let homes = self.homes_of(op);
@@ -143,7 +143,7 @@ impl Batch {
                     Merge::Sum => sum += usize::from(part.replies.get_u32().to_be_bytes() == *b":1\r\n"),
                 }
             }
-            nanos.inspect(|&nanos| timed(index, nanos));
+            nanos.inspect(|&nanos| timed(index, nanos, output.len() - start));
             if merge == Merge::Sum {
                 Reply::new(output, op.protocol).count(sum);
             }

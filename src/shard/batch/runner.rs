@@ -11,6 +11,7 @@ use crate::base::Offset;
 use crate::base::time::script_clock;
 use crate::commands::{ClientState, CommandTrace, Context, Error, Flags, Next, Origin};
 use crate::protocol::{Args, Output, Reply};
+use crate::stats::LogKind;
 use crate::store::Keyspace;
 
 /// Serves one batch, or one part of it.
@@ -76,6 +77,11 @@ impl BatchRunner {
                 context.depends_on = Offset(0);
                 run.meter.cut_at(index);
                 return next;
+            }
+            if output.len() - start > context.server.config.monitoring.large_reply {
+                let trace =
+                    CommandTrace::of_client(op.command, args, context.batch_context.now, context.server);
+                trace.log_size(LogKind::LargeReply, output.len() - start, &client_state.session);
             }
             let pop = context.keys.take_pop();
             if let Some(offset) = context.take_dependence().filter(|_| !op.muted) {

@@ -13,7 +13,7 @@ use crate::order::BlockedSlotsGuard;
 use crate::protocol::{Input, Parser, Reply};
 use crate::replication::{Replica, Waiter};
 
-use crate::store::{Blocked, ShardId};
+use crate::store::{Blocked, Invalidation, ShardId};
 
 /// A connection's commands stop running while this much of its output is queued.
 pub const OUTPUT_HIGH_WATER: usize = 256 * 1024;
@@ -43,6 +43,8 @@ pub struct Client {
     /// How many shards were serving connections when it was given to this one.
     pub placed_among: usize,
     pub is_moving: bool,
+    pub bytes_in: u64,
+    pub bytes_out: u64,
     pub(super) last_read: Moment,
     pub(super) is_reading: bool,
     pub(super) is_listed_dirty: bool,
@@ -137,6 +139,8 @@ impl Client {
             refusal: None,
             placed_among: 0,
             is_moving: false,
+            bytes_in: 0,
+            bytes_out: 0,
             is_reading: true,
             is_listed_dirty: false,
             hung_up: false,
@@ -154,6 +158,21 @@ impl Client {
     #[inline]
     pub fn client_state_mut(&mut self) -> &mut ClientState {
         self.client_state.as_mut().expect("its commands are not being run")
+    }
+
+    #[inline]
+    pub fn note_activity(&mut self, now: Moment) {
+        let traffic = (self.bytes_in, self.bytes_out);
+        let session = &mut self.client_state_mut().session;
+        (session.last_active, (session.bytes_in, session.bytes_out)) = (now, traffic);
+    }
+
+    /// Writes nothing unless it may still be sent.
+    pub fn invalidate(&mut self, invalidation: Invalidation) {
+        if let Some(client_state) = self.client_state.as_ref().filter(|_| self.leaving.is_none()) {
+            let reply = &mut Reply::new(&mut self.sender.queued, client_state.session.protocol);
+            client_state.write_invalidation(reply, invalidation);
+        }
     }
 
     #[inline]
@@ -193,7 +212,7 @@ impl Client {
     pub fn may_move(&self) -> bool {
         let is_named_elsewhere = |client_state: &ClientState| {
             let modes = &client_state.modes;
-            modes.is_subscribed() || modes.monitor.is_some() || modes.has_no_seat
+            modes.is_listening() || modes.monitor.is_some() || modes.has_no_seat
         };
         matches!(self.state, State::Idle | State::Runnable | State::Running | State::OnCopies { .. })
             && !(self.is_leaving()

@@ -107,6 +107,7 @@ impl Clients {
             return false;
         }
         client.input.put(bytes);
+        client.bytes_in += bytes.len() as u64;
         client.last_read = env.now.moment;
         if matches!(client.state, State::Idle) {
             self.make_runnable(socket);
@@ -242,6 +243,16 @@ impl Clients {
         watched.sort_unstable();
         watched.dedup();
         watched
+    }
+
+    /// After a change that was not announced key by key.
+    pub fn invalidate_caches(&mut self) {
+        for socket in self.sockets_where(|_| true) {
+            if let Some(invalidation) = self[socket].client_state().invalidation_of_everything() {
+                self[socket].invalidate(invalidation);
+                self.mark_dirty(socket);
+            }
+        }
     }
 
     pub fn rows(&self, is_stalled: bool) -> impl Iterator<Item = ClientRow> {

@@ -38,6 +38,9 @@ fn serve_if_ready(
     let State::OnDisk { awaited, muted } = &mut client.state else { return true };
     let (muted, save) = (*muted, &env.server.storage.save);
     let error = match awaited {
+        Awaited::Save(ended) if save.ended >= *ended && save.was_last_cancelled => {
+            Some(Error::new("the save has been cancelled"))
+        }
         Awaited::Save(ended) if save.ended >= *ended => save.last_error.as_ref().map(Error::new),
         Awaited::Stop if has_stop_failed => Some(Error::new("Errors trying to SHUTDOWN. Check logs.")),
         Awaited::Save(_) | Awaited::Stop => return false,

@@ -77,6 +77,7 @@ impl Flusher {
         client.outflow.note_flush(&client.sender, sent, now);
         client.holds.note_sent(sent);
         env.stats.bytes_out += sent as u64;
+        client.bytes_out += sent as u64;
         true
     }
 }

@@ -11,7 +11,9 @@ use super::disk_waits::DiskWaits;
 use super::lookups::Lookups;
 use super::paused::{Paused, holds_back, pause_of_input, refusal_to_wait};
 use crate::base::time::Moment;
-use crate::commands::{Awaited, Command, Error, Flags, Handler, Next, Refusal, Resolver, run_session};
+use crate::commands::{
+    Awaited, Command, CommandTrace, Error, Flags, Handler, Next, Refusal, Resolver, run_session,
+};
 use crate::control::Pause;
 use crate::net::SocketId;
 use crate::protocol::{Args, Output, Reply, check_small};
@@ -22,7 +24,7 @@ use crate::shard::control::{ControlEvent, ControlQueue};
 use crate::shard::env::Env;
 use crate::shard::host::Host;
 use crate::shard::notices::Notices;
-use crate::stats::CommandStats;
+use crate::stats::{CommandStats, LogKind};
 
 /// These bound the time between two looks at the sockets, and one connection's share of it.
 const COMMANDS_PER_BATCH: usize = 256;
@@ -94,7 +96,7 @@ impl Gatherer {
             && batch.bytes < BYTES_PER_BATCH
             && let Some(socket) = from.clients.take_runnable()
         {
-            from.clients[socket].client_state_mut().session.last_active = from.env.now.moment;
+            from.clients[socket].note_activity(from.env.now.moment);
             let ops_before = batch.len();
             let stop = self.read_run(socket, &mut batch, &mut progress, busy, from);
             let client = &mut from.clients[socket];
@@ -218,7 +220,7 @@ impl Gatherer {
                 progress.used = request.end;
                 continue;
             }
-            let is_subscribed = may_divide && client_state.modes.is_subscribed();
+            let is_subscribed = may_divide && client_state.modes.is_listening();
             // A subscriber's `PING` must not overtake a message.
             let awaits_notices = |command: &Command| {
                 is_subscribed
@@ -246,6 +248,7 @@ impl Gatherer {
             demand.is_heavy =
                 is_script && client_state.modes.scripts.are_heavy() && env.shared.serving_shards() > 1;
             demand.hears_notices |= is_subscribed;
+            demand.is_tracked = client_state.modes.tracking.is_some();
             let is_alone = demand.barrier
                 || demand.is_heavy
                 || command.has(Flags::ALONE)
@@ -274,6 +277,14 @@ impl Gatherer {
             }
             env.stats.commands += 1;
             client_state.session.last_command = command.name;
+            client_state.session.commands += 1;
+            if request.end - progress.used > env.server.config.monitoring.large_request {
+                CommandTrace::of_client(command, args, env.now, &env.server).log_size(
+                    LogKind::LargeRequest,
+                    request.end - progress.used,
+                    &client_state.session,
+                );
+            }
             let source = Source {
                 first_span,
                 start: mem::replace(&mut progress.used, request.end),
@@ -320,6 +331,15 @@ impl Gatherer {
             let args = words.after(command.name_words);
             client_state.session.last_command = command.name;
             env.stats.commands += 1;
+            client_state.session.commands += 1;
+            let size = args.map(<[u8]>::len).sum();
+            if size > env.server.config.monitoring.large_request {
+                CommandTrace::of_client(command, args, env.now, &env.server).log_size(
+                    LogKind::LargeRequest,
+                    size,
+                    &client_state.session,
+                );
+            }
             if !client_state.queues(command) {
                 return Ok(run_session(
                     command,

@@ -110,13 +110,17 @@ impl KeyWaits {
         let Some(client) = clients.get_mut(socket).filter(is_there) else {
             return pop.into_iter().for_each(|pop| confirmations.add_unsent_pop(*pop));
         };
-        let (start, is_push) = (client.sender.queued.len(), matches!(news, News::Message(_)));
+        let (start, is_push) = (client.sender.queued.len(), !matches!(news, News::Served { .. }));
         match news {
             News::Message(publication) if client.is_subscribed() && !client.is_leaving() => {
                 write_publication(&mut client.reply(), &publication);
                 clients.mark_dirty(socket);
             }
             News::Message(_) => return,
+            News::Invalidation(invalidation) => {
+                client.invalidate(invalidation);
+                clients.mark_dirty(socket);
+            }
             News::Served { mut reply, wrote_at, .. } => {
                 let Some(wait) = self.end(socket, client) else { return };
                 if wait.muted {

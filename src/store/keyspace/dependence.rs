@@ -33,6 +33,10 @@ impl Keyspace<'_> {
     pub fn seal_notices(&mut self, depends_on: Offset) {
         let offsets = self.space.notices.iter_mut().rev().map(|notice| &mut notice.depends_on);
         offsets.take_while(|offset| **offset == NOT_KNOWN_YET).for_each(|offset| *offset = depends_on);
+        if !self.space.tracking_steps.is_empty() {
+            self.settle_tracking(depends_on);
+        }
+        self.author = None;
     }
 
     /// All that the job has left, once they are sealed.

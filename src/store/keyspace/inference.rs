@@ -88,7 +88,8 @@ fn each_name<T: Collection>(
 
 fn hash_event(edit: HashEdit) -> &'static str {
     match edit {
-        HashEdit::Set { .. } => "hset",
+        HashEdit::Set { .. } | HashEdit::SetExpiring { .. } => "hset",
+        HashEdit::SetDeadline { deadline, .. } => deadline.map_or("hpersist", |_| "hexpire"),
         HashEdit::Remove(_) => "hdel",
     }
 }
@@ -125,7 +126,7 @@ fn stream_event(edit: StreamEdit) -> &'static str {
     match edit {
         StreamEdit::Add { .. } => "xadd",
         StreamEdit::Remove(_) => "xdel",
-        StreamEdit::KeepNewest(_) => "xtrim",
+        StreamEdit::KeepNewest(_) | StreamEdit::Discard(_) => "xtrim",
         StreamEdit::SetCounters { .. } => "xsetid",
         StreamEdit::AddGroup { .. } => "xgroup-create",
         StreamEdit::SetGroup { .. } => "xgroup-setid",

@@ -2,7 +2,7 @@
 
 use super::Keyspace;
 use super::dependence::unsealed;
-use crate::store::events::Event;
+use crate::store::events::{Event, add_subkey, subkeys_in};
 use crate::store::{Audience, Effect, EventClass, News, Recipient, Topic};
 
 impl Keyspace<'_> {
@@ -25,7 +25,51 @@ impl Keyspace<'_> {
     #[inline]
     fn announce(&self, audience: Audience, db: usize, class: EventClass, name: &'static str, key: &[u8]) {
         if self.announced.intersects(class) {
-            self.events.borrow_mut().push(Event { class, name, db, key: key.into(), audience });
+            self.events.borrow_mut().push(Event {
+                class,
+                name,
+                db,
+                key: key.into(),
+                subkeys: Vec::new(),
+                audience,
+            });
+        }
+    }
+
+    #[inline]
+    pub fn names_subkeys(&self) -> bool {
+        self.announced.contains(EventClass::SUBKEYS)
+    }
+
+    #[inline]
+    pub(in crate::store) fn notify_with_subkeys(
+        &self,
+        db: usize,
+        class: EventClass,
+        name: &'static str,
+        key: &[u8],
+        subkeys: Vec<u8>,
+    ) {
+        if self.announced.intersects(class) {
+            let audience = Audience::Everyone;
+            self.events.borrow_mut().push(Event { class, name, db, key: key.into(), subkeys, audience });
+        }
+    }
+
+    /// Comes before a write that replaces a whole value, and gives what `notify_overwritten` needs after it.
+    #[inline]
+    pub fn overwritten_type(&self, db: usize, key: &[u8]) -> Option<&'static str> {
+        let old = self.announced.intersects(EventClass::OF_OVERWRITES).then(|| self.stored(db, key))??;
+        (!old.is_expired(self.expiry_clock)).then(|| old.type_name())
+    }
+
+    #[inline]
+    pub fn notify_overwritten(&self, db: usize, key: &[u8], old_type: Option<&'static str>) {
+        if let Some(old_type) = old_type {
+            self.notify_in(db, EventClass::OVERWRITTEN, "overwritten", key);
+            if self.stored(db, key).is_some_and(|entry| entry.type_name() != old_type) {
+                self.notify_in(db, EventClass::TYPE_CHANGED, "type_changed", key);
+            }
         }
     }
 
@@ -42,14 +86,11 @@ impl Keyspace<'_> {
             return;
         }
         for event in self.events.take() {
-            let (db, key) = (event.db, &event.key);
-            let effect =
-                |class, name: &'static str| Effect::Notify { db, key, class, event: name.as_bytes() };
             if let Some((class, name)) = event.on_replicas().filter(|_| self.space.journal.takes_events) {
-                self.space.journal.record(&effect(class, name));
+                event.for_each_effect(class, name, |effect| self.space.journal.record(effect));
             }
             if event.audience != Audience::Replicas {
-                self.deliver(&effect(event.class, event.name));
+                event.for_each_effect(event.class, event.name, |effect| _ = self.deliver(effect));
             }
         }
     }
@@ -72,6 +113,11 @@ impl Keyspace<'_> {
             Effect::Publish { channel, message, sharded } => {
                 self.fan_out(if sharded { Topic::ShardChannel } else { Topic::Channel }, channel, message)
             }
+            Effect::Notify { db, key, class: EventClass::SUBKEYS, event }
+                if published.contains(EventClass::SUBKEYS) =>
+            {
+                self.deliver_subkeys(db, key, event)
+            }
             Effect::Notify { db, key, class, event } if published.intersects(class) => {
                 let ways = [
                     (EventClass::BY_KEY, "keyspace", key, event),
@@ -88,6 +134,27 @@ impl Keyspace<'_> {
             }
             _ => 0,
         }
+    }
+
+    fn deliver_subkeys(&mut self, db: usize, key: &[u8], event: &[u8]) -> usize {
+        let Some(bar) = memchr::memchr(b'|', event) else { return 0 };
+        let (name, subkeys, published) = (&event[..bar], &event[bar + 1..], self.rules.events);
+        let (mut receivers, mut counted_key) = (0, Vec::new());
+        add_subkey(&mut counted_key, key);
+        let mut send = |way, prefix: &str, subject: &[&[u8]], message: &[&[u8]]| {
+            if published.contains(way) {
+                let channel = [format!("__{prefix}@{db}__:").as_bytes(), &subject.concat()].concat();
+                receivers += self.fan_out(Topic::Channel, &channel, &message.concat());
+            }
+        };
+        send(EventClass::SUBKEYS_BY_KEY, "subkeyspace", &[key], &[event]);
+        send(EventClass::SUBKEYS_BY_EVENT, "subkeyevent", &[name], &[&counted_key, b"|", subkeys]);
+        // A line break ends the key in the name of such a channel.
+        for subkey in subkeys_in(subkeys).take_while(|_| !key.contains(&b'\n')) {
+            send(EventClass::BY_SUBKEY, "subkeyspaceitem", &[key, b"\n", subkey], &[name]);
+        }
+        send(EventClass::SUBKEYS_BY_BOTH, "subkeyspaceevent", &[name, b"|", key], &[subkeys]);
+        receivers
     }
 
     fn fan_out(&mut self, topic: Topic, channel: &[u8], message: &[u8]) -> usize {

@@ -21,7 +21,7 @@ pub fn check_dumps(slice: &Slice) {
 
 fn load<'a>(body: &'a [u8], thresholds: &Thresholds) -> rdb::Result<Loaded<'a>> {
     let mut input = Reader(body);
-    input.byte().and_then(|tag| rdb::read_value(&mut input, tag, thresholds))
+    input.byte().and_then(|tag| rdb::read_value(&mut input, tag, 14, thresholds))
 }
 
 pub struct Store {

@@ -4,13 +4,18 @@ use crate::support::*;
 
 #[test]
 fn command_info_has_the_arity_flags_keys_and_categories_of_redis() {
-    let (redis, server) = (Server::redis(), Server::start(1));
+    let (redis, server) = (Server::redis_8(), Server::start(1));
     let (mut theirs, mut ours) = (redis.client(), server.client());
     let names = ours.call("COMMAND LIST");
     assert!(names.items().len() > 80);
     let mut differences = String::new();
     let is_our_own = |name: &str| ["replsync", "group", "sentinel"].iter().any(|own| name.starts_with(own));
-    let is_in_redis = |name: &String| !is_our_own(name) && name != "script|show";
+    let is_valkeys = |name: &str| {
+        ["script|show", "delifeq", "clusterscan", "commandlog", "client|capa", "client|import"]
+            .iter()
+            .any(|own| name.starts_with(own))
+    };
+    let is_in_redis = |name: &String| !is_our_own(name) && !is_valkeys(name);
     for name in names.items().iter().map(Reply::to_string).filter(is_in_redis) {
         let [theirs, ours] = [&mut theirs, &mut ours].map(|client| {
             let info = client.call(["COMMAND", "INFO", &name]);
@@ -21,10 +26,16 @@ fn command_info_has_the_arity_flags_keys_and_categories_of_redis() {
                     || (&name[..], flag) == ("watch", "allow_busy")
                     // It follows the rules of WAIT.
                     || (&name[..], flag) == ("waitaof", "noscript")
+                    // No released rule or limit comes to refuse them.
+                    || name.starts_with("wait") && ["blocking", "@blocking"].contains(&flag)
+                    || name.ends_with("subscribe") && flag == "denyoom"
             };
             if let Reply::Array(flags) = &mut fields[2] {
                 flags.retain(|flag| !is_moot(&flag.to_string()));
                 flags.sort();
+            }
+            if let Reply::Array(categories) = &mut fields[6] {
+                categories.retain(|category| !is_moot(&category.to_string()));
             }
             Reply::Array(fields)
         });
@@ -40,6 +51,12 @@ const SCRIPT: &str = "
     CLIENT; CLIENT NOPE; CLIENT ID x; CLIENT GETNAME; CLIENT SETNAME a_b; CLIENT SETNAME me; CLIENT GETNAME
     CLIENT SETINFO lib-name x; CLIENT SETINFO LIB-VER 1_2; CLIENT SETINFO nope x; CLIENT REPLY x; CLIENT REPLY ON
     CLIENT NO-EVICT on; CLIENT NO-EVICT x; CLIENT NO-TOUCH off; CLIENT NO-TOUCH x; CLIENT GETREDIR
+    CLIENT TRACKINGINFO; CLIENT CACHING yes; CLIENT TRACKING on x; CLIENT TRACKING on REDIRECT 99999; CLIENT TRACKING on REDIRECT x
+    CLIENT TRACKING on PREFIX a; CLIENT TRACKING on BCAST OPTIN; CLIENT TRACKING on OPTIN OPTOUT; CLIENT TRACKING on OPTIN NOLOOP
+    CLIENT GETREDIR; CLIENT CACHING no; CLIENT CACHING x; CLIENT CACHING yes; CLIENT TRACKINGINFO; CLIENT TRACKING on OPTOUT
+    CLIENT TRACKING on BCAST; CLIENT TRACKING off; CLIENT TRACKING on BCAST PREFIX a PREFIX ab; CLIENT TRACKING on BCAST PREFIX b PREFIX a
+    CLIENT TRACKING on BCAST PREFIX ab; CLIENT TRACKINGINFO; CLIENT KILL MAXAGE x; CLIENT KILL MAXAGE 0; CLIENT KILL MAXAGE 1000
+    CONFIG SET notify-keyspace-events gnKocaSm; CONFIG GET notify-keyspace-events; CONFIG SET maxmemory-policy x; NOPE; NOPE x
     CLIENT TRACKING off; CLIENT TRACKING x; CLIENT LIST x; CLIENT LIST TYPE x; CLIENT LIST TYPE pubsub
     CLIENT LIST ID x; CLIENT LIST ID 99999; CLIENT LIST ID; CLIENT KILL nowhere; CLIENT KILL ID 0; CLIENT KILL ID x
     CLIENT KILL ID 99999; CLIENT KILL TYPE x; CLIENT KILL TYPE master; CLIENT KILL USER x; CLIENT KILL SKIPME x
@@ -62,13 +79,13 @@ const SCRIPT: &str = "
     COMMAND GETKEYSANDFLAGS GETEX a; COMMAND GETKEYSANDFLAGS MSETNX a b; COMMAND GETKEYSANDFLAGS MOVE a 1
     WAIT 0 0; WAIT -1 0; WAIT x 0; WAIT 0 x; WAIT 0 -1; WAIT 1 1; WAIT 0 9223372036854775807; WAIT 0
     REPLICAOF NO ONE; REPLICAOF 127.0.0.1 x; REPLICAOF 127.0.0.1 65536; REPLICAOF 127.0.0.1 -1; ROLE x; TIME x
-    CLUSTER INFO; CLUSTER SLOTS; CLUSTER; READONLY; READWRITE; ASKING; MODULE LIST
+    CLUSTER INFO; CLUSTER SLOTS; CLUSTER; READONLY; READWRITE;  ASKING
     SHUTDOWN x; SHUTDOWN SAVE NOSAVE; SHUTDOWN ABORT; SHUTDOWN ABORT NOW; INFO nope; INFO cluster; client|id; QUIT x
 ";
 
 #[test]
 fn connection_and_server_commands_answer_as_in_redis() {
-    let (redis, server) = (Server::redis(), Server::start_with(2, "--save="));
+    let (redis, server) = (Server::redis_8(), Server::start_with(2, "--save="));
     let (mut theirs, mut ours) = (redis.client(), server.client());
     let mut differences = String::new();
     for line in SCRIPT.split([';', '\n']).map(str::trim).filter(|line| !line.is_empty()) {
@@ -79,4 +96,20 @@ fn connection_and_server_commands_answer_as_in_redis() {
         }
     }
     assert!(differences.is_empty(), "\n{differences}");
+}
+
+#[test]
+fn every_command_of_either_peer_is_there_or_refused_by_name() {
+    let server = Server::start(1);
+    let mut client = server.client();
+    let is_left_out =
+        |name: &str| ["cluster|", "module|", "script|debug"].iter().any(|start| name.starts_with(start));
+    for peer in Server::peers("").skip(1) {
+        for name in peer.client().call("COMMAND LIST").items().iter().map(Reply::to_string) {
+            if !is_left_out(&name) && client.call(["COMMAND", "INFO", &name]).to_string() == "[(nil)]" {
+                let refusal = client.call(name.replace('|', " ")).to_string();
+                assert!(refusal.contains("(Quorate does not have"), "{name}: {refusal}");
+            }
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! Random commands go to Quorate and to Redis 7.2, and both must answer alike and end with the same data.
+//! Random commands go to Quorate and to Redis 8.8, and both must answer alike and end with the same data.
 //!
 //! To cover a new data type, add a file with its `Family` and list it in `FAMILIES`.
 //! `QUORATE_SEED` picks another run.
@@ -11,6 +11,7 @@ mod hyperloglogs;
 mod introspection;
 mod keys;
 mod lists;
+mod newer;
 mod sets;
 mod sort;
 mod streams;
@@ -19,9 +20,11 @@ mod zsets;
 
 use std::collections::BTreeMap;
 
-use self::generator::{Family, Generator};
+use self::generator::Family;
+pub use self::generator::Generator;
 use crate::support::*;
 
+/// All but the last are those of Redis 7.2.
 const FAMILIES: &[Family] = &[
     keys::FAMILY,
     strings::FAMILY,
@@ -34,6 +37,7 @@ const FAMILIES: &[Family] = &[
     sort::FAMILY,
     streams::FAMILY,
     zsets::FAMILY,
+    newer::FAMILY,
 ];
 const PIPELINES: usize = 3000;
 
@@ -51,14 +55,19 @@ pub fn seed() -> u64 {
     std::env::var("QUORATE_SEED").map_or(0, |seed| seed.parse().expect("a number"))
 }
 
+/// For the commands that every peer has.
 pub fn generator(seed: u64) -> Generator {
+    Generator::new(&FAMILIES[..FAMILIES.len() - 1], seed)
+}
+
+pub fn generator_of_all(seed: u64) -> Generator {
     Generator::new(FAMILIES, seed)
 }
 
 fn compare(shards: usize, replica_shards: usize) {
     let seed = seed();
-    let mut generator = generator(seed * 1000 + shards as u64);
-    let (redis, primary) = (Server::redis(), Server::start(shards));
+    let mut generator = generator_of_all(seed * 1000 + shards as u64);
+    let (redis, primary) = (Server::redis_8(), Server::start(shards));
     let replica = primary.replica(replica_shards);
     let mut connections = [2, 3].map(|protocol| {
         [&redis, &primary].map(|server| {
@@ -99,6 +108,7 @@ fn assert_alike(theirs: Dump, ours: Dump) {
     assert_eq!(theirs.keys().collect::<Vec<_>>(), ours.keys().collect::<Vec<_>>());
     for ((place, theirs), ours) in theirs.iter().zip(ours.values()) {
         assert_eq!((&theirs.kind, &theirs.value), (&ours.kind, &ours.value), "{place:?}");
+        assert!(newer::is_about(&theirs.field_deadlines, &ours.field_deadlines), "{place:?}");
         let deadlines = [theirs, ours].map(|stored| Reply::Integer(stored.deadline));
         assert!(agree(&"PEXPIRETIME".into(), &deadlines[0], &deadlines[1]), "{place:?}: {deadlines:?}");
     }

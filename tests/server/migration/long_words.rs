@@ -15,7 +15,7 @@ fn with_streams(len: usize) -> Server {
     server
 }
 
-const AUDIENCES: [&str; 3] = ["old", "new", "new"];
+const AUDIENCES: [&str; 3] = ["old", "redis", "valkey"];
 
 #[test]
 fn every_replica_reads_them_after_a_full_sync_and_a_restore() {

@@ -1,8 +1,10 @@
 //! Replication from and to real Redis 7.2, Redis 8.8 and Valkey.
 
 mod folders;
+mod generated;
 mod inbound;
 mod long_words;
+mod newer;
 mod outbound;
 mod results;
 mod switching;
@@ -59,8 +61,11 @@ fn assert_alike(one: &Server, other: &Server) {
     let (ones, others) = (portable_dump(one), portable_dump(other));
     for place @ (db, key) in ones.keys().chain(others.keys()) {
         let [one, other] = [&ones, &others].map(|held| held.get(place));
-        let show =
-            |stored: Option<&_>| stored.map(|Stored { value, deadline, .. }| format!("{deadline} {value}"));
+        let show = |stored: Option<&_>| {
+            stored.map(|Stored { value, deadline, field_deadlines, .. }| {
+                format!("{deadline} {field_deadlines} {value}")
+            })
+        };
         assert!(one == other, "{} in database {db}:\n{:?}\n{:?}", key.escape_ascii(), show(one), show(other));
     }
     let [ones, others] = [one, other].map(|server| {
@@ -107,8 +112,11 @@ fn join(replica: &Server, primary_port: u16) {
 
 /// Random commands of every family, some in transactions, with scripts and functions among them.
 fn write_at_random(server: &Server, seed: u64, pipelines: usize) {
-    let (mut generator, mut client) =
-        (differential::generator(differential::seed() * 1000 + seed), server.client());
+    write_from(differential::generator(differential::seed() * 1000 + seed), server, pipelines);
+}
+
+fn write_from(mut generator: differential::Generator, server: &Server, pipelines: usize) {
+    let mut client = server.client();
     client.check(["FUNCTION", "LOAD", "REPLACE", LIBRARY], "lib");
     for _ in 0..pipelines {
         let mut requests: Vec<Request> =

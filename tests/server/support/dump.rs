@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Reply, Request, Server};
+use super::{Client, Reply, Request, Server};
 
 /// By database and key.
 pub type Dump = BTreeMap<(usize, Vec<u8>), Stored>;
@@ -13,6 +13,8 @@ pub struct Stored {
     pub value: Reply,
     /// As `PEXPIRETIME` gives it.
     pub deadline: i64,
+    /// Of a hash: each field that has one, with it.
+    pub field_deadlines: Reply,
 }
 
 /// How to read a whole value of one type.
@@ -44,6 +46,16 @@ fn sorted_pairs(flat: Reply) -> Reply {
     Reply::Array(flat.items().chunks(2).map(|pair| Reply::Array(pair.to_vec())).collect()).sorted()
 }
 
+/// A server that lacks the command has none.
+fn field_deadlines(client: &mut Client, key: &[u8], pairs: &Reply) -> Vec<Reply> {
+    let fields: Vec<_> = pairs.items().iter().map(|pair| pair.items()[0].clone()).collect();
+    let start = ["HPEXPIRETIME".into(), key.into(), "FIELDS".into(), fields.len().to_string().into()];
+    let request = Request(start.into_iter().chain(fields.iter().map(|field| field.bytes().into())).collect());
+    let Reply::Array(deadlines) = client.call(request) else { return Vec::new() };
+    let timed = fields.into_iter().zip(deadlines).filter(|(_, deadline)| deadline.integer() > 0);
+    timed.flat_map(<[Reply; 2]>::from).collect()
+}
+
 /// The data must not change meanwhile.
 pub fn dump(server: &Server) -> Dump {
     let (mut client, mut dump) = (server.client(), Dump::new());
@@ -61,8 +73,13 @@ pub fn dump(server: &Server) -> Dump {
         let deadlines = client.pipeline(keys().map(|key| [b"PEXPIRETIME", key]));
         for (((key, reader), value), deadline) in keys().zip(readers).zip(values).zip(deadlines) {
             let (kind, value, deadline) = (reader.kind.into(), (reader.canonical)(value), deadline.integer());
+            let field_deadlines = Reply::Array(if reader.kind == "hash" {
+                field_deadlines(&mut client, key, &value)
+            } else {
+                Vec::new()
+            });
             assert!(
-                dump.insert((db, key.to_vec()), Stored { kind, value, deadline }).is_none(),
+                dump.insert((db, key.to_vec()), Stored { kind, value, deadline, field_deadlines }).is_none(),
                 "a key twice"
             );
         }

@@ -12,9 +12,11 @@ pub fn fill(server: &Server, prefix: &str, keys: usize, len: usize) {
     assert!(replies.iter().all(|reply| reply.to_string() == "OK"));
 }
 
+/// With letters that do not compress.
 fn number_padded(number: usize, len: usize) -> String {
     let digits = number.to_string();
-    "x".repeat(len.saturating_sub(digits.len())) + &digits
+    let mut rng = fastrand::Rng::with_seed(number as u64);
+    (digits.len()..len).map(|_| rng.alphabetic()).chain(digits.chars()).collect()
 }
 
 /// Runs `action` while the keys `key:0` to `key:999` are changed in ways that show any lost or repeated write.

@@ -118,7 +118,7 @@ impl Server {
         self.process.dir.path().join(name)
     }
 
-    /// Redis 7.2, whose behaviour we match.
+    /// Redis 7.2, the oldest that we test with.
     pub fn redis() -> Server {
         let redis = Server::peer(|| redis_program("redis-server", ""));
         assert!(redis.info("redis_version").starts_with("7.2."), "QUORATE_REDIS_DIR must hold Redis 7.2");

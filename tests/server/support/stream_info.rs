@@ -9,6 +9,7 @@ pub fn without_layout(mut info: Reply) -> Reply {
             *value = Reply::Integer(0);
         }
     });
+    drop_unused_fields(&mut info);
     info
 }
 
@@ -35,6 +36,31 @@ pub fn blank_pending_times(rows: &mut Reply) {
             *time = 0;
         }
     }
+}
+
+/// Those that Redis 7.2 and Valkey lack, where they have their first values.
+fn drop_unused_fields(reply: &mut Reply) {
+    let (Reply::Array(items) | Reply::Map(items)) = reply else { return };
+    let is_unused = |pair: &[Reply]| match pair {
+        [Reply::Bulk(name), Reply::Integer(100)] => name.starts_with(b"idmp-"),
+        [Reply::Bulk(name), Reply::Integer(0)] => {
+            name.ends_with(b"ids-tracked") || name.starts_with(b"iids-") || name == b"nacked-count"
+        }
+        _ => false,
+    };
+    *items = items.chunks(2).filter(|pair| !is_unused(pair)).flatten().cloned().collect();
+    items.iter_mut().for_each(drop_unused_fields);
+}
+
+/// For the entries that `XREADGROUP ... CLAIM` gives.
+pub fn without_idle_times(mut reply: Reply) -> Reply {
+    if let Reply::Array(items) | Reply::Map(items) = &mut reply {
+        if let [Reply::Bulk(_), Reply::Array(_), Reply::Integer(idle), Reply::Integer(_)] = &mut items[..] {
+            *idle = (*idle).min(1);
+        }
+        *items = items.drain(..).map(without_idle_times).collect();
+    }
+    reply
 }
 
 fn for_each_field(reply: &mut Reply, visit: &mut impl FnMut(&[u8], &mut Reply)) {

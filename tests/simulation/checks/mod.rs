@@ -293,7 +293,13 @@ impl Checker {
             }
             self.end_waits(id, now);
             for _ in 0..len {
-                let Some((command, sent_at)) = self.connection(id).unordered.pop_front() else {
+                // After a cut that was not foreseen, any command may be next.
+                let needs_ticket = |(command, _): &mut (Command, Micros)| {
+                    !["SELECT", "CLIENT", "WAIT", "WAITAOF", "MULTI", "UNWATCH", "DISCARD"]
+                        .contains(&command.name())
+                };
+                let Some((command, sent_at)) = self.connection(id).unordered.pop_front_if(needs_ticket)
+                else {
                     self.report
                         .require(false, Broken::Order, now, || "a command ran that nobody sent".into());
                     return commands;

@@ -8,7 +8,7 @@ use crate::base::ClientId;
 use crate::base::time::Now;
 use crate::commands::admin::sentinel;
 use crate::commands::client_state::ClientModes;
-use crate::commands::connection::client::describe;
+use crate::commands::connection::client_list::describe;
 use crate::commands::context::Origin;
 use crate::commands::{ClientState, Command, Error, Flags, Outcome, SessionCall};
 use crate::control::ServerState;

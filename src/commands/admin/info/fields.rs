@@ -25,6 +25,11 @@ impl Fields {
         self.0.push_str("\r\n");
     }
 
+    /// Whole lines.
+    pub fn add_text(&mut self, lines: &str) {
+        self.0.push_str(lines);
+    }
+
     pub fn text(&self) -> &str {
         &self.0
     }

@@ -40,6 +40,10 @@ const SECTIONS: &[Section] = &[
 const NEED_REPORTS: [&str; 6] =
     ["Clients", "Persistence", "Stats", "Commandstats", "Errorstats", "Latencystats"];
 
+/// It never forks, defragments, keeps a connection for `MIGRATE`, or lets a replica expire keys.
+const NEVER_DONE: &str = "latest_fork_usec:0\r\ntotal_forks:0\r\nmigrate_cached_sockets:0\r\nslave_expires_tracked_keys:0\r\n\
+    active_defrag_hits:0\r\nactive_defrag_misses:0\r\nactive_defrag_key_hits:0\r\nactive_defrag_key_misses:0\r\n";
+
 pub fn info(call: &mut ServerCall) -> Outcome {
     let asks_for = |title: &str| call.args.clone().any(|word| word.eq_ignore_ascii_case(title.as_bytes()));
     let (everything, usual) =
@@ -71,6 +75,9 @@ fn server(fields: &mut Fields, call: &ServerCall) {
     fields.add("server_time_usec", call.now.since_epoch.as_micros());
     fields.add("uptime_in_seconds", uptime);
     fields.add("uptime_in_days", uptime / 86_400);
+    // Each shard looks at its timers ten times a second.
+    fields.add_text("hz:10\r\nconfigured_hz:10\r\nio_threads_active:0\r\n");
+    fields.add("lru_clock", call.now.since_epoch.as_secs() % (1 << 24));
     let path = |path: Option<&Path>| {
         path.map_or(String::new(), |path| path.to_string_lossy().replace(char::is_control, " "))
     };
@@ -96,7 +103,9 @@ fn clients(fields: &mut Fields, call: &ServerCall) {
     let totals = ClientTotals::total(call.reports);
     fields.add("pubsub_clients", totals.subscribers);
     fields.add("watching_clients", totals.watchers);
-    fields.add("tracking_clients", 0);
+    fields.add("total_watched_keys", totals.watched_keys);
+    fields.add("tracking_clients", totals.trackers);
+    fields.add("cluster_connections", 0);
     fields.add("client_recent_max_input_buffer", totals.longest_input);
     fields.add("client_recent_max_output_buffer", totals.longest_output);
 }
@@ -124,6 +133,36 @@ fn memory(fields: &mut Fields, call: &ServerCall) {
         .into_iter()
         .zip(buffers(call).into_iter().flatten())
         .for_each(|(name, bytes)| fields.add(name, bytes));
+    if !call.reports.is_empty() {
+        let buffered: usize = buffers(call).into_iter().flatten().sum();
+        let lua: usize = call.reports.iter().map(|report| report.lua_memory).sum();
+        let unwritten: usize = call.reports.iter().map(|report| report.unwritten).sum();
+        let scripts = call.keys.registry().scripts.source_bytes();
+        let functions: usize = call.keys.libraries().values().map(|source| source.len()).sum();
+        let overhead =
+            (call.server.startup_memory + buffered + lua + unwritten + scripts + functions).min(used);
+        for (name, bytes) in [
+            ("used_memory_startup", call.server.startup_memory),
+            ("used_memory_overhead", overhead),
+            ("used_memory_dataset", used - overhead),
+            // Scripts and functions share one Lua state on each shard.
+            ("used_memory_lua", lua),
+            ("used_memory_vm_eval", lua),
+            ("used_memory_vm_total", lua),
+            ("used_memory_scripts_eval", scripts),
+            ("used_memory_functions", functions),
+            ("used_memory_scripts", scripts + functions),
+            (
+                "mem_total_replication_buffers",
+                buffers(call).map_or(0, |[backlog, replicas, _]| backlog + replicas),
+            ),
+            ("mem_aof_buffer", unwritten),
+        ] {
+            fields.add(name, bytes);
+        }
+        fields.add("used_memory_lua_human", human(lua));
+    }
+    fields.add("active_defrag_running", 0);
     fields.add("maxmemory_human", human(call.server.config.maxmemory));
     let (libraries, functions) = call.server.script.library_counts();
     fields.add("number_of_cached_scripts", call.keys.registry().scripts.len());
@@ -145,11 +184,21 @@ fn stats(fields: &mut Fields, call: &ServerCall) {
     fields.add("total_net_output_bytes", total.bytes_out + total.replication_bytes_out);
     fields.add("total_net_repl_input_bytes", total.replication_bytes_in);
     fields.add("total_net_repl_output_bytes", total.replication_bytes_out);
+    let names = [
+        "instantaneous_input_kbps",
+        "instantaneous_output_kbps",
+        "instantaneous_input_repl_kbps",
+        "instantaneous_output_repl_kbps",
+    ];
+    for (name, bytes) in names.into_iter().zip(total.bytes_per_second) {
+        fields.add(name, format_args!("{}", Hundredths::of(bytes as usize, 1024)));
+    }
     fields.add("rejected_connections", total.rejected_connections);
     fields.add("sync_full", call.server.syncs.full);
     fields.add("sync_partial_ok", call.server.syncs.partial_ok);
     fields.add("sync_partial_err", call.server.syncs.partial_err);
     fields.add("expired_keys", total.keys.expired);
+    fields.add("expired_subkeys", total.keys.expired_fields);
     fields.add("evicted_keys", total.keys.evicted);
     fields.add(
         "evicted_scripts",
@@ -162,6 +211,11 @@ fn stats(fields: &mut Fields, call: &ServerCall) {
     ] {
         fields.add(name, call.keys.registry().channels.names(topic).len());
     }
+    let tracking = call.keys.tracking_counts();
+    fields.add("tracking_total_keys", tracking.keys);
+    fields.add("tracking_total_items", tracking.items);
+    fields.add("tracking_total_prefixes", tracking.prefixes);
+    fields.add_text(NEVER_DONE);
     fields.add("keyspace_hits", total.keys.hits);
     fields.add("keyspace_misses", total.keys.misses);
     fields.add("total_error_replies", call.reports.iter().map(|report| report.commands.errors).sum::<u64>());
@@ -261,11 +315,12 @@ fn keyspace(fields: &mut Fields, call: &ServerCall) {
             (keys, volatile, deadline_sum) = (keys + table.len(), volatile + count, deadline_sum + sum);
         }
         if keys > 0 {
+            let hashes: u32 = call.keys.tables(db).map(|table| table.novelties().hashes).sum();
             let mean_deadline = deadline_sum.checked_div(volatile as i128).unwrap_or(0);
             let mean_ttl = (mean_deadline - i128::from(call.now.unix_ms().0)).max(0);
             fields.add(
                 format_args!("db{db}"),
-                format_args!("keys={keys},expires={volatile},avg_ttl={mean_ttl}"),
+                format_args!("keys={keys},expires={volatile},avg_ttl={mean_ttl},subexpiry={hashes}"),
             );
         }
     }

@@ -30,6 +30,9 @@ pub(super) fn fill(fields: &mut Fields, call: &ServerCall) {
     fields.add("aof_last_bgrewrite_status", status(storage.rewrite.last_error.is_some()));
     fields.add("aof_rewrites", storage.rewrite.succeeded);
     fields.add("aof_last_write_status", status(storage.is_log_failing()));
+    fields.add("rdb_saves_consecutive_failures", storage.save.failures_in_a_row);
+    fields.add("aof_rewrites_consecutive_failures", storage.rewrite.failures_in_a_row);
+    fields.add_text("rdb_last_cow_size:0\r\naof_last_cow_size:0\r\nmodule_fork_in_progress:0\r\n");
     fields.add("discarded_files", storage.discarded_files);
     if let Some(path) = &storage.last_discarded_file {
         fields.add("last_discarded_file", path.to_string_lossy().replace(char::is_control, " "));
@@ -38,6 +41,7 @@ pub(super) fn fill(fields: &mut Fields, call: &ServerCall) {
         let offsets =
             storage.usable_log().map(|log| [log.written(), log.synced()].map(|offset| offset.0 as i64));
         fields.add("aof_current_size", storage.size());
+        fields.add("aof_buffer_length", call.reports.iter().map(|report| report.unwritten).sum::<usize>());
         fields.add("aof_base_size", storage.base_size.stored);
         fields.add("aof_written_offset", offsets.map_or(-1, |[written, _]| written));
         fields.add("aof_synced_offset", offsets.map_or(-1, |[_, synced]| synced));

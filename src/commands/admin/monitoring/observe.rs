@@ -5,12 +5,13 @@ use std::io::Write;
 use bytes::Bytes;
 
 use super::secrets::without_secrets;
+use crate::access::Session;
 use crate::base::time::Now;
 use crate::commands::context::Origin;
 use crate::commands::{ClientState, Command, Flags};
 use crate::control::ServerState;
 use crate::protocol::Args;
-use crate::stats::{CommandStats, Monitor, SlowCommand, SpikeEvent};
+use crate::stats::{CommandStats, LogKind, LoggedCommand, Monitor, SpikeEvent};
 
 /// What the slow log keeps of a command.
 const MAX_WORDS: usize = 32;
@@ -48,7 +49,32 @@ impl CommandStats {
     }
 }
 
-impl CommandTrace<'_> {
+impl<'a> CommandTrace<'a> {
+    #[inline]
+    pub fn of_client(command: &'static Command, args: Args<'a>, now: Now, server: &'a ServerState) -> Self {
+        CommandTrace { command, args, origin: Origin::Client, server, now }
+    }
+
+    #[cold]
+    pub fn log_size(self, kind: LogKind, bytes: usize, session: &Session) {
+        self.log(kind, bytes as u64, session);
+    }
+
+    fn log(self, kind: LogKind, amount: u64, session: &Session) {
+        let logged = LoggedCommand {
+            at: self.now.unix_ms(),
+            amount,
+            words: self.truncated_words(),
+            address: session.peer.remote.to_string(),
+            client_name: session.name.clone(),
+        };
+        self.server.incidents.log_command(
+            kind,
+            logged,
+            self.server.config.monitoring.log_lens[kind as usize],
+        );
+    }
+
     #[cold]
     pub fn observe(self, nanos: u64, client: &mut ClientState, stats: &mut CommandStats) {
         let (CommandTrace { command, server, now, .. }, session) = (self, &client.session);
@@ -57,14 +83,7 @@ impl CommandTrace<'_> {
         let is_explained = command.name == "exec" && std::mem::take(has_slow_part);
         if nanos >= monitoring.slow_nanos() && !is_explained {
             *has_slow_part |= self.origin == Origin::Transaction;
-            let slow = SlowCommand {
-                at: now.unix_ms(),
-                micros: nanos / 1000,
-                words: self.truncated_words(),
-                address: session.peer.remote.to_string(),
-                client_name: session.name.clone(),
-            };
-            server.incidents.add_slow(slow, monitoring.slowlog_len);
+            self.log(LogKind::Slow, nanos / 1000, session);
         }
         if nanos >= monitoring.spike_nanos() {
             server.incidents.add_spike(

@@ -19,7 +19,7 @@ pub const COMMANDS: &[Command] = &[
     data("getbit", 3, getbit, flags!(READONLY FAST BITMAP), READS, "Gives a bit."),
     data("bitcount", -2, bitcount, flags!(READONLY BITMAP), READS, "Counts the bits that are set."),
     data("bitpos", -3, bitpos, flags!(READONLY BITMAP), READS, "Finds the first set or clear bit."),
-    data("bitop", -4, bitop, WRITING, &[key(2, "OW update"), keys_between(3, -1, 1, "RO access")], "Stores the AND, OR, XOR or NOT of strings."),
+    data("bitop", -4, bitop, WRITING, &[key(2, "OW update"), keys_between(3, -1, 1, "RO access")], "Stores the AND, OR, XOR, NOT, DIFF, DIFF1, ANDOR or ONE of strings."),
     data("bitfield", -2, field::bitfield, WRITING, &[key(1, "RW access update variable_flags")], "Reads and changes integers of any width in a string."),
     data("bitfield_ro", -2, field::bitfield, flags!(READONLY FAST BITMAP), READS, "Reads integers of any width in a string."),
 ];
@@ -131,13 +131,11 @@ fn find_bit(bytes: &[u8], bits: Range<usize>, wanted: bool) -> Option<usize> {
 }
 
 fn bitcount(call: &mut DataCall) -> Outcome {
-    let mut ones = 0;
-    if let Some(bytes) = call.keys.text(call.args.word())?.map(Entry::value) {
-        let window = Window::ends(call.args)?;
-        if !window.end.is_some_and(|end| end < window.start && window.start < 0) {
-            ones = count_ones(bytes, Window { unit: Window::unit(call.args)?, ..window }.bits(bytes));
-        }
-    }
+    let (key, window) = (call.args.word(), Window::ends(call.args)?);
+    let window = Window { unit: Window::unit(call.args)?, ..window };
+    let is_backward = window.end.is_some_and(|end| end < window.start && window.start < 0);
+    let bytes = call.keys.text(key)?.map(Entry::value).filter(|_| !is_backward);
+    let ones = bytes.map_or(0, |bytes| count_ones(bytes, window.bits(bytes)));
     call.reply.count(ones);
     Ok(())
 }
@@ -147,13 +145,14 @@ fn bitpos(call: &mut DataCall) -> Outcome {
     if !(0..=1).contains(&wanted) {
         return Err(Error::new("The bit argument must be 1 or 0."));
     }
+
+    // Redis checks the start, then the unit, then the end.
+    Window::ends(call.args.window(0, if call.args.len() == 3 { 1 } else { call.args.len() }))?;
+    let window = Window { unit: Window::unit(call.args)?, ..Window::ends(call.args)? };
     let Some(bytes) = call.keys.text(key)?.map(Entry::value) else {
         call.reply.integer(-wanted);
         return Ok(());
     };
-    // Redis checks the start, then the unit, then the end.
-    Window::ends(call.args.window(0, if call.args.len() == 3 { 1 } else { call.args.len() }))?;
-    let window = Window { unit: Window::unit(call.args)?, ..Window::ends(call.args)? };
     let bits = window.bits(bytes);
     // With no end given, the string counts as followed by clear bits.
     let beyond = (wanted == 0 && window.end.is_none() && !bits.is_empty()).then_some(bits.end);
@@ -177,12 +176,44 @@ fn and(sources: &[&[u8]]) -> Vec<u8> {
     result
 }
 
+/// `operation` is given a byte of the first, and the OR of that byte in all others.
+fn first_against_rest(sources: &[&[u8]], operation: impl Fn(u8, u8) -> u8) -> Vec<u8> {
+    let mut result = fold(&sources[1..], |left, right| left | right);
+    result.resize(result.len().max(sources[0].len()), 0);
+    let (beside, beyond) = result.split_at_mut(sources[0].len());
+    beside.iter_mut().zip(sources[0]).for_each(|(rest, first)| *rest = operation(*first, *rest));
+    beyond.iter_mut().for_each(|rest| *rest = operation(0, *rest));
+    result
+}
+
+fn in_just_one(sources: &[&[u8]]) -> Vec<u8> {
+    let mut once = vec![0; sources.iter().map(|source| source.len()).max().unwrap_or(0)];
+    let mut ever = once.clone();
+    for source in sources {
+        for ((once, ever), byte) in once.iter_mut().zip(&mut ever).zip(*source) {
+            (*once, *ever) = (*once & !byte | byte & !*ever, *ever | byte);
+        }
+    }
+    once
+}
+
 fn bitop(call: &mut DataCall) -> Outcome {
     let (name, target) = (keyword(call.args.word()), call.args.word());
     let operation: fn(&[&[u8]]) -> Vec<u8> = match &name[..] {
         b"and" => and,
         b"or" => |sources| fold(sources, |left, right| left | right),
         b"xor" => |sources| fold(sources, |left, right| left ^ right),
+        b"diff" | b"diff1" | b"andor" if call.args.len() == 1 => {
+            return Err(Error::quoting(
+                "BITOP ",
+                &name.to_ascii_uppercase(),
+                " must be called with at least two source keys.",
+            ));
+        }
+        b"diff" => |sources| first_against_rest(sources, |first, rest| first & !rest),
+        b"diff1" => |sources| first_against_rest(sources, |first, rest| !first & rest),
+        b"andor" => |sources| first_against_rest(sources, |first, rest| first & rest),
+        b"one" => in_just_one,
         b"not" if call.args.len() == 1 => |sources| sources[0].iter().map(|byte| !byte).collect(),
         b"not" => return Err(Error::new("BITOP NOT must be called with a single source key.")),
         _ => return Err(Error::SYNTAX),
@@ -194,8 +225,7 @@ fn bitop(call: &mut DataCall) -> Outcome {
     if result.is_empty() {
         call.keys.remove(target);
     } else {
-        call.keys.put(target, &result, None);
-        call.keys.notify(EventClass::STRING, "set", target);
+        super::strings::store(call.keys, target, &result, None);
     }
     call.reply.count(result.len());
     Ok(())

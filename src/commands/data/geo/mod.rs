@@ -2,6 +2,7 @@
 
 mod area;
 mod point;
+mod polygon;
 mod redis_cells;
 mod search;
 
@@ -26,8 +27,8 @@ pub const COMMANDS: &[Command] = &[
     data("geodist", -4, geodist, READING, READS, "Gives the distance between two places."),
     data("geohash", -2, geohash, READING, READS, "Gives places as geohashes."),
     data("geopos", -2, geopos, READING, READS, "Gives places as longitudes and latitudes."),
-    data("geosearch", -7, |call| search(call, Origin::Options), READING, READS, "Lists the places in a circle or a box."),
-    data("geosearchstore", -8, |call| search(call, Origin::Options), WRITING, &[key(1, "OW update"), key(2, "RO access")], "Stores the places in a circle or a box."),
+    data("geosearch", -7, |call| search(call, Origin::Options), READING, READS, "Lists the places in a circle, a box or a polygon."),
+    data("geosearchstore", -8, |call| search(call, Origin::Options), WRITING, &[key(1, "OW update"), key(2, "RO access")], "Stores the places in a circle, a box or a polygon."),
     data("georadius", -6, |call| search(call, Origin::Point), MAYBE_STORING, &[key(1, "RO access"), searched_keys(|args| stored_key(args, 5), "OW update")], "Lists or stores the places around a point."),
     data("georadius_ro", -6, |call| search(call, Origin::Point), READING, READS, "Lists the places around a point."),
     data("georadiusbymember", -5, |call| search(call, Origin::Member), MAYBE_STORING, &[key(1, "RO access"), searched_keys(|args| stored_key(args, 4), "OW update")], "Lists or stores the places around a member."),
@@ -55,9 +56,7 @@ fn reply_distance(reply: &mut Reply, distance: f64) {
 
 fn reply_point(reply: &mut Reply, point: Point) {
     reply.array(2);
-    for degrees in [point.longitude, point.latitude] {
-        reply.spelled_double(format!("{degrees:.17}").trim_end_matches('0').trim_end_matches('.'));
-    }
+    [point.longitude, point.latitude].into_iter().for_each(|degrees| reply.double(degrees));
 }
 
 fn geoadd(call: &mut DataCall) -> Outcome {

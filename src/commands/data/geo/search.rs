@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::area::{Area, Shape};
 use super::point::Point;
+use super::polygon::Polygon;
 use super::{locate, metres_per, redis_cells, reply_distance, reply_point};
 use crate::commands::call::{integer, keyword};
 use crate::commands::redis_stream::sort_part;
@@ -32,6 +33,8 @@ struct Query<'a> {
     origin: Option<Origin>,
     centre: Point,
     shape: Option<Shape>,
+    /// It has no origin, and lies within the shape.
+    polygon: Option<Polygon>,
     /// The metres in the unit of distances.
     unit: f64,
     order: Option<Order>,
@@ -126,6 +129,15 @@ impl<'a> Query<'a> {
                     (self.target, self.stores_distance) = (args.next(), &option[..] == b"storedist")
                 }
                 (b"storedist", true) if may_store => self.stores_distance = true,
+                (b"frommember" | b"fromlonlat" | b"byradius" | b"bybox" | b"bypolygon", _)
+                    if self.polygon.is_some() =>
+                {
+                    return Err(Error::SYNTAX);
+                }
+                (b"bypolygon", true) if left >= 2 && self.origin.is_none() && self.shape.is_none() => {
+                    let area = self.polygon.insert(Polygon::parse(&mut args)?).surroundings();
+                    (self.centre, self.shape, self.unit) = (area.centre, Some(area.shape), 1.0);
+                }
                 (b"frommember", true) if left >= 1 && self.origin != Some(Origin::Point) => {
                     self.read_member(&mut args, zset)?
                 }
@@ -153,7 +165,7 @@ impl<'a> Query<'a> {
         Err(Error::new(if self.target.is_some() && self.details() > 0 {
             let storing = if is_geosearch { "GEOSEARCHSTORE" } else { "STORE option in GEORADIUS" };
             format!("{storing} is not compatible with WITHDIST, WITHHASH and WITHCOORD options")
-        } else if is_geosearch && self.origin.is_none() {
+        } else if is_geosearch && self.origin.is_none() && self.polygon.is_none() {
             format!("exactly one of FROMMEMBER or FROMLONLAT can be specified for {name}")
         } else if is_geosearch && self.shape.is_none() {
             format!("exactly one of BYRADIUS and BYBOX can be specified for {name}")
@@ -171,7 +183,10 @@ impl<'a> Query<'a> {
         let candidates =
             ranges.into_iter().flat_map(|scores| zset.range(rank_of(scores.start)..rank_of(scores.end)));
         let inside = candidates.filter_map(|(member, score)| {
-            Some(Found { member, score, distance: area.distance_within(Point::of_score(score))? })
+            let point = Some(Point::of_score(score));
+            let point =
+                point.filter(|&point| self.polygon.as_ref().is_none_or(|polygon| polygon.contains(point)))?;
+            Some(Found { member, score, distance: area.distance_within(point)? })
         });
         let count = self.count.unwrap_or(usize::MAX);
         let mut found: Vec<_> = inside.take(if self.takes_any { count } else { usize::MAX }).collect();

@@ -62,6 +62,7 @@ pub fn create(call: &mut DataCall) -> Outcome {
         return Err(Error::coded("BUSYGROUP Consumer Group name already exists"));
     }
     stream.breaks_watches = is_new;
+    let entries_read = entries_read.map(|read| read.min(stream.entries_added));
     stream.apply(StreamEdit::AddGroup { group, last_delivered, entries_read });
     call.reply.ok();
     Ok(())
@@ -75,6 +76,7 @@ pub fn setid(call: &mut DataCall) -> Outcome {
         return Err(Error::subcommand_syntax(call.command));
     }
     let last_delivered = if id == b"$" { stream.last_id } else { ids::bound(id, 0)? };
+    let entries_read = entries_read.map(|read| read.min(stream.entries_added));
     stream.apply(StreamEdit::SetGroup { group, last_delivered, entries_read });
     call.reply.ok();
     Ok(())

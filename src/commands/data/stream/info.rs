@@ -1,6 +1,6 @@
 //! `XINFO`: the state of a stream, its groups and their consumers.
 
-use super::{elapsed, no_group, reply_entries, reply_entry, reply_id};
+use super::{elapsed, idempotency, no_group, reply_entries, reply_entry, reply_id};
 use crate::commands::call::{integer, keyword};
 use crate::commands::{DataCall, Error, Outcome};
 use crate::protocol::Reply;
@@ -25,7 +25,7 @@ pub fn stream(call: &mut DataCall) -> Outcome {
         }),
         _ => return Err(Error::subcommand_syntax(call.command)),
     };
-    reply.map(if full_count.is_some() { 9 } else { 10 });
+    reply.map(if full_count.is_some() { 15 } else { 16 });
     reply.field("length").count(stream.entries.len());
     // There is no radix tree: these count the chunks, and the chunks with their index.
     reply.field("radix-tree-keys").count(stream.entries.chunk_count());
@@ -34,6 +34,7 @@ pub fn stream(call: &mut DataCall) -> Outcome {
     reply_id(reply.field("max-deleted-entry-id"), stream.max_deleted);
     reply.field("entries-added").integer(stream.entries_added as i64);
     reply_id(reply.field("recorded-first-entry-id"), stream.first_id());
+    idempotency::describe(reply, stream, call.config.stream_retention);
     if let Some(count) = full_count {
         reply_entries(reply.field("entries"), stream.entries.starting_at(StreamId::ZERO).take(count));
         reply.field("groups").array(stream.groups.len());
@@ -51,15 +52,16 @@ pub fn stream(call: &mut DataCall) -> Outcome {
 }
 
 fn group_in_full(reply: &mut Reply, stream: &Stream, name: &[u8], group: &Group, count: usize) {
-    reply.map(7);
+    reply.map(8);
     reply.field("name").bulk(name);
     progress(reply, stream, group);
     reply.field("pel-count").count(group.pending.len());
+    reply.field("nacked-count").count(group.released().len());
     reply.field("pending").array(group.pending.len().min(count));
     for (&id, pending) in group.pending.iter().take(count) {
         reply.array(4);
         reply_id(reply, id);
-        reply.bulk(&pending.consumer);
+        reply.bulk(pending.consumer.as_deref().unwrap_or_default());
         reply.integer(pending.delivered_at);
         reply.integer(pending.deliveries as i64);
     }

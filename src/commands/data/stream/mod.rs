@@ -1,6 +1,8 @@
 //! Commands on streams and their consumer groups.
 
+mod delete;
 mod groups;
+mod idempotency;
 mod ids;
 mod info;
 mod pending;
@@ -27,6 +29,10 @@ pub const COMMANDS: &[Command] = &[
     data("xadd", -5, write::xadd, GROWING.union(QUICK_WRITE), UPDATES, "Appends an entry, and may trim the stream."),
     data("xtrim", -4, write::xtrim, WRITING, DELETES, "Deletes the oldest entries."),
     data("xdel", -3, write::xdel, QUICK_WRITE, DELETES, "Deletes entries by id."),
+    data("xdelex", -5, delete::xdelex, QUICK_WRITE, DELETES, "Deletes entries by id, with a rule for those that groups refer to."),
+    data("xackdel", -6, delete::xackdel, QUICK_WRITE, &[key(1, "RW update delete")], "Acknowledges pending entries and deletes them."),
+    data("xcfgset", -2, idempotency::xcfgset, QUICK_WRITE, UPDATES, "Sets how long and how many of producers' messages a stream remembers."),
+    data("xidmprecord", 5, idempotency::xidmprecord, GROWING.union(QUICK_WRITE), UPDATES, "Records which producer's message an entry is."),
     data("xsetid", -3, write::xsetid, GROWING.union(QUICK_WRITE), UPDATES, "Sets a stream's last id and counters."),
     data("xlen", 2, read::xlen, flags!(READONLY FAST STREAM), INSPECTS, "Counts the entries."),
     data("xrange", -4, |call| read::range(call, false), READING, READS, "Gives the entries between two ids."),
@@ -34,6 +40,7 @@ pub const COMMANDS: &[Command] = &[
     data("xread", -4, read::xread, flags!(READONLY BLOCKING STREAM), STREAMS, "Gives the entries after an id, and may wait for some."),
     data("xreadgroup", -7, read::xreadgroup, flags!(WRITE BLOCKING STREAM), STREAMS, "Gives a consumer its group's new entries, or its own pending ones."),
     data("xack", -4, pending::xack, QUICK_WRITE, UPDATES, "Acknowledges pending entries."),
+    data("xnack", -7, pending::xnack, QUICK_WRITE, UPDATES, "Releases pending entries for any consumer to claim at once."),
     data("xpending", -3, pending::xpending, READING, READS, "Sums up or lists a group's pending entries."),
     data("xclaim", -6, pending::xclaim, QUICK_WRITE, UPDATES, "Gives these pending entries to a consumer."),
     data("xautoclaim", -6, pending::xautoclaim, QUICK_WRITE, DELETES, "Gives the next idle pending entries to a consumer."),
@@ -102,6 +109,11 @@ fn up_to_zero(word: &[u8]) -> &[u8] {
     &word[..memchr::memchr(0, word).unwrap_or(word.len())]
 }
 
+/// A count of deliveries stays at its greatest, which marks an entry as hopeless.
+fn once_more(deliveries: u64) -> u64 {
+    deliveries.saturating_add(1).min(i64::MAX as u64)
+}
+
 /// Zero if the clock has stepped back.
 fn elapsed(since: i64, now: i64) -> i64 {
     now.saturating_sub(since).max(0)
@@ -117,6 +129,10 @@ fn reply_id(reply: &mut Reply, id: StreamId) {
 
 fn reply_entry(reply: &mut Reply, entry: StreamEntry) {
     reply.array(2);
+    reply_id_and_fields(reply, entry);
+}
+
+fn reply_id_and_fields(reply: &mut Reply, entry: StreamEntry) {
     reply_id(reply, entry.id);
     reply.array(entry.words().count());
     entry.words().for_each(|word| reply.bulk(word));

@@ -1,13 +1,14 @@
 //! Commands on the entries that a group has delivered and not had acknowledged.
 
 use super::{
-    edit_quietly, elapsed, ids, new_name, no_key_or_group, reply_entries, reply_id, reply_len, see_consumer,
+    edit_quietly, elapsed, ids, new_name, no_key_or_group, once_more, reply_entries, reply_id, reply_len,
+    see_consumer,
 };
 use crate::commands::call::{count, integer, keyword};
 use crate::commands::repeats::limit_repeats;
 use crate::commands::{DataCall, Error, Outcome};
 use crate::protocol::{Reply, parse_integer};
-use crate::store::types::stream::{Group, Stream, StreamEdit, StreamId};
+use crate::store::types::stream::{Group, Pending, Stream, StreamEdit, StreamId};
 use crate::store::{Audience, Editor, EventClass, Keyspace};
 
 /// `XAUTOCLAIM` looks at this many pending entries for each that it may claim.
@@ -25,6 +26,53 @@ pub fn xack(call: &mut DataCall) -> Outcome {
     call.reply
         .count(ids.into_iter().filter(|&id| stream.apply(StreamEdit::RemovePending { group, id })).count());
     Ok(())
+}
+
+pub fn xnack(call: &mut DataCall) -> Outcome {
+    let (key, group, args) = (call.args.word(), call.args.word(), &mut call.args);
+    find_group(call.keys, key, group)?;
+    let recount: fn(u64) -> u64 = match &keyword(args.word())[..] {
+        b"silent" => |deliveries| deliveries.saturating_sub(1),
+        b"fail" => |deliveries| deliveries,
+        b"fatal" => |_| i64::MAX as u64,
+        _ => return Err(Error::new("mode must be SILENT, FAIL, or FATAL")),
+    };
+    let (mut words, mut is_forced, mut stated) = (None, false, None);
+    while let Some(option) = args.next() {
+        match (&keyword(option)[..], args.len()) {
+            (b"ids", 1..) => {
+                let count = count(args.word(), 1, "numids must be a positive integer")?;
+                if count > args.len() {
+                    return Err(Error::new("number of IDs doesn't match numids"));
+                }
+                (words, *args) = (Some(args.window(0, count)), args.after(count));
+            }
+            (b"force", _) => is_forced = true,
+            (b"retrycount", 1..) => {
+                let count = u64::try_from(integer(args.word())?);
+                stated = Some(count.map_err(|_| Error::new("Invalid RETRYCOUNT value, must be >= 0"))?);
+            }
+            _ => return Err(Error::quoting("Unrecognized XNACK option '", option, "'")),
+        }
+    }
+    let words = words.ok_or_else(|| Error::new("syntax error, expected IDS keyword"))?;
+    let ids: Vec<_> = words.map(ids::exact).collect::<Outcome<_>>()?;
+    let mut stream = edit_quietly(call.keys, key, "")?;
+    stream.wakes_blocked = true;
+    let release = |&id: &StreamId| {
+        let before = stream.groups[group].pending.get(&id).map(|pending| pending.deliveries);
+        let before = before.or_else(|| stream.entries.get(id).filter(|_| is_forced).map(|_| 0));
+        before.is_some_and(|before| {
+            stream.apply(StreamEdit::Release { group, id, deliveries: stated.unwrap_or(recount(before)) })
+        })
+    };
+    call.reply.count(ids.into_iter().filter(release).count());
+    Ok(())
+}
+
+/// One that has been released has, however long is asked for.
+fn has_idled(pending: &Pending, min_idle: i64, now: i64) -> bool {
+    pending.consumer.is_none() || elapsed(pending.delivered_at, now) >= min_idle
 }
 
 pub fn xpending(call: &mut DataCall) -> Outcome {
@@ -54,13 +102,13 @@ pub fn xpending(call: &mut DataCall) -> Outcome {
     };
     let in_range = candidates.take_while(|(id, _)| **id <= end);
     let listed: Vec<_> =
-        in_range.filter(|(_, pending)| elapsed(pending.delivered_at, now) >= min_idle).take(count).collect();
+        in_range.filter(|(_, pending)| has_idled(pending, min_idle, now)).take(count).collect();
     call.reply.array(listed.len());
     for (&id, pending) in listed {
         call.reply.array(4);
         reply_id(&mut call.reply, id);
-        call.reply.bulk(&pending.consumer);
-        call.reply.integer(elapsed(pending.delivered_at, now));
+        call.reply.bulk(pending.consumer.as_deref().unwrap_or_default());
+        call.reply.integer(pending.consumer.as_ref().map_or(-1, |_| elapsed(pending.delivered_at, now)));
         call.reply.integer(pending.deliveries as i64);
     }
     Ok(())
@@ -126,13 +174,12 @@ impl<'a> Claim<'a> {
                     self.dropped.extend(stream.apply(StreamEdit::RemovePending { group, id }).then_some(id));
                     continue;
                 }
-                Some(pending) if elapsed(pending.delivered_at, self.now) >= self.min_idle => {
-                    pending.deliveries
-                }
+                Some(pending) if has_idled(pending, self.min_idle, self.now) => pending.deliveries,
                 None if self.is_forced => 1,
                 _ => continue,
             };
-            let deliveries = self.deliveries.unwrap_or(before.wrapping_add((!self.is_just_ids).into()));
+            let deliveries =
+                self.deliveries.unwrap_or(if self.is_just_ids { before } else { once_more(before) });
             stream.apply(StreamEdit::SetPending { group, id, consumer, delivered_at, deliveries });
             self.claimed.push(id);
         }

@@ -4,14 +4,15 @@ use std::ops::Bound::{Excluded, Unbounded};
 use std::ops::Range;
 
 use super::{
-    edit_quietly, ids, new_name, no_key_or_group, reply_entries, reply_entry, reply_id, reply_len,
-    see_consumer,
+    edit_quietly, elapsed, ids, new_name, no_key_or_group, once_more, reply_entries, reply_entry, reply_id,
+    reply_id_and_fields, reply_len, see_consumer,
 };
+use crate::base::time::UnixMs;
 use crate::commands::blocking::{Timeout, timeout_in_millis};
 use crate::commands::call::{integer, keyword};
 use crate::commands::repeats::limit_repeats;
 use crate::commands::{DataCall, Error, Outcome};
-use crate::protocol::{Args, Output, Protocol, Reply, Words};
+use crate::protocol::{Args, Output, Protocol, Reply, Words, parse_integer};
 use crate::store::types::stream::{Stream, StreamEdit, StreamId};
 use crate::store::{Audience, Collection, Editor, EventClass, Kind, WakeOn};
 
@@ -50,7 +51,7 @@ pub fn find_keys(args: Args) -> Range<usize> {
         at += match &keyword(args.at(at))[..] {
             b"streams" => return at + 1..at + 1 + (args.len() - at - 1) / 2,
             b"group" => 3,
-            b"block" | b"count" => 2,
+            b"block" | b"count" | b"claim" => 2,
             _ => 1,
         };
     }
@@ -64,6 +65,8 @@ struct Read<'a> {
     /// With the consumer.
     group: Option<(&'a [u8], &'a [u8])>,
     needs_ack: bool,
+    /// Pending entries that have been idle this long come first.
+    claims_after: Option<i64>,
     keys: Args<'a>,
     ids: Args<'a>,
 }
@@ -71,6 +74,7 @@ struct Read<'a> {
 impl<'a> Read<'a> {
     fn parse(call: &DataCall<'a, '_>, is_grouped: bool) -> Outcome<Read<'a>> {
         let (mut args, mut count, mut block, mut group, mut needs_ack) = (call.args, 0, None, None, true);
+        let mut claims_after = None;
         let misplaced = |option| {
             Err(Error::new(format_args!(
                 "The {option} option is only supported by XREADGROUP. You called XREAD instead."
@@ -83,19 +87,33 @@ impl<'a> Read<'a> {
                 (b"count", 1..) => count = integer(args.word())?,
                 (b"group", 2..) if is_grouped => group = Some((args.word(), new_name(args.word())?)),
                 (b"group", 2..) => return misplaced("GROUP"),
+                (b"claim", 1..) if is_grouped => match parse_integer(args.word()) {
+                    None => return Err(Error::new("min-idle-time is not an integer or out of range")),
+                    Some(..0) => return Err(Error::new("min-idle-time must be a positive integer")),
+                    idle => claims_after = idle,
+                },
+                (b"claim", 1..) => return misplaced("CLAIM"),
                 (b"noack", _) if is_grouped => needs_ack = false,
                 (b"noack", _) => return misplaced("NOACK"),
                 _ => return Err(Error::SYNTAX),
             }
         }
         if !args.len().is_multiple_of(2) {
-            let (name, symbol) = (call.command.name, if is_grouped { '>' } else { '$' });
+            let (name, symbol) = (call.command.name, if is_grouped { " or '>'" } else { ", '+', or '$'" });
             return Err(Error::new(format_args!(
-                "Unbalanced '{name}' list of streams: for each stream key an ID or '{symbol}' must be specified."
+                "Unbalanced '{name}' list of streams: for each stream key an ID{symbol} must be specified."
             )));
         }
         let (count, streams) = (if count > 0 { count as usize } else { usize::MAX }, args.len() / 2);
-        Ok(Read { count, block, group, needs_ack, keys: args.window(0, streams), ids: args.after(streams) })
+        Ok(Read {
+            count,
+            block,
+            group,
+            needs_ack,
+            claims_after,
+            keys: args.window(0, streams),
+            ids: args.after(streams),
+        })
     }
 }
 
@@ -160,21 +178,37 @@ pub fn xreadgroup(call: &mut DataCall) -> Outcome {
         _ if !call.keys.get::<Stream>(key)?.is_some_and(|stream| stream.groups.contains_key(group)) => {
             Err(no_key_or_group(key, group, " in XREADGROUP with GROUP option"))
         }
-        b"$" => Err(Error::new(
-            "The $ ID is meaningless in the context of XREADGROUP: you want to read the history of this consumer by \
-             specifying a proper ID, or use the > ID to get new messages. The $ ID would just return an empty result set.",
-        )),
+        &[sign @ (b'$' | b'+')] => Err(Error::new(format_args!(
+            "The {0} ID is meaningless in the context of XREADGROUP: you want to read the history of this consumer by \
+             specifying a proper ID, or use the > ID to get new messages. The {0} ID would just return an empty result set.",
+            char::from(sign)
+        ))),
         // As in Redis, this is one more spelling of the greatest id.
         b">" => Ok(StreamId::MAX),
         _ => ids::exact(id),
     };
     let positions: Vec<_> = read.keys.zip(read.ids).map(position).collect::<Outcome<_>>()?;
 
-    let delivery =
-        Delivery { group, consumer, count: read.count, needs_ack: read.needs_ack, now: call.keys.now.0 };
+    let delivery = Delivery {
+        group,
+        consumer,
+        count: read.count,
+        needs_ack: read.needs_ack,
+        claims_after: read.claims_after,
+        now: call.keys.now.0,
+    };
     limit_repeats(read.keys.zip(read.keys.zip(&positions)), |(key, &position)| {
         let stream = call.keys.peek(key).and_then(|entry| entry.collection().ok());
-        stream.map_or(0, |stream| delivery.most_given_again(stream, position))
+        let claimed = |stream: &Stream| -> usize {
+            let ids = delivery
+                .claims_after
+                .iter()
+                .flat_map(|_| stream.groups[group].pending.keys())
+                .take(read.count);
+            ids.map(|&id| reply_len(stream.entries.get(id))).sum()
+        };
+        let from = if read.claims_after.is_some() { StreamId::ZERO } else { position };
+        stream.map_or(0, |stream| delivery.most_given_again(stream, from) + claimed(stream))
     })?;
     let (mut output, mut streams) = (Output::default(), 0);
     let reply = &mut Reply::new(&mut output, call.reply.protocol);
@@ -183,12 +217,20 @@ pub fn xreadgroup(call: &mut DataCall) -> Outcome {
         let stream = &mut editor;
         let has_news = stream.entries.after(stream.groups[group].last_delivered).next().is_some();
         let wants_news = position == StreamId::MAX;
-        see_consumer(stream, group, consumer, delivery.now, wants_news && has_news && read.needs_ack);
-        if has_news || !wants_news {
+        let idle = if wants_news { delivery.claimable(stream) } else { Vec::new() };
+        let has_news = has_news && idle.len() < read.count;
+        see_consumer(
+            stream,
+            group,
+            consumer,
+            delivery.now,
+            wants_news && has_news && read.needs_ack || !idle.is_empty(),
+        );
+        if has_news || !idle.is_empty() || !wants_news {
             streams += 1;
             reply_key(reply, key);
             if wants_news {
-                delivery.give_new(stream, reply)
+                delivery.give_new(stream, &idle, reply)
             } else {
                 delivery.give_again(stream, position, reply)
             }
@@ -202,6 +244,10 @@ pub fn xreadgroup(call: &mut DataCall) -> Outcome {
         reply_streams(&mut call.reply, streams);
         call.reply.append(&mut output);
     } else if let Some(timeout) = read.block {
+        for key in read.keys.take_while(|_| call.can_block()).collect::<Vec<_>>() {
+            let next = call.keys.get_quietly(key)?.and_then(|stream| delivery.next_claim(stream));
+            next.into_iter().for_each(|at| call.keys.set_alarm(key, at));
+        }
         call.block(read.keys, call.args, WakeOn::AnyChange, timeout);
     } else {
         call.reply.null_array();
@@ -214,17 +260,55 @@ struct Delivery<'a> {
     consumer: &'a [u8],
     count: usize,
     needs_ack: bool,
+    claims_after: Option<i64>,
     now: i64,
 }
 
 impl Delivery<'_> {
-    fn give_new(&self, stream: &mut Editor<Stream>, reply: &mut Reply) {
+    /// Each with when it was last delivered. Those that have been deleted stay pending, as in Redis.
+    fn claimable(&self, stream: &Stream) -> Vec<(i64, StreamId)> {
+        let Some(min_idle) = self.claims_after else { return Vec::new() };
+        let group = &stream.groups[self.group];
+        let has_idled = |&(rank, (since, _)): &(usize, _)| {
+            rank < group.released().len() || elapsed(since, self.now) >= min_idle
+        };
+        let idle = group.longest_idle().enumerate().take_while(has_idled).map(|(_, pending)| pending);
+        idle.filter(|&(_, id)| stream.entries.get(id).is_some()).take(self.count).collect()
+    }
+
+    /// When there may be one to claim, though nothing is written meanwhile.
+    fn next_claim(&self, stream: &Stream) -> Option<UnixMs> {
+        let min_idle = self.claims_after?;
+        let first =
+            stream.groups[self.group].longest_idle().find(|&(_, id)| stream.entries.get(id).is_some());
+        Some(UnixMs(first.map_or(self.now, |(since, _)| since).saturating_add(min_idle)))
+    }
+
+    fn give_new(&self, stream: &mut Editor<Stream>, idle: &[(i64, StreamId)], reply: &mut Reply) {
         let state = &stream.groups[self.group];
-        let entries: Vec<_> = stream.entries.after(state.last_delivered).take(self.count).collect();
+        let entries: Vec<_> =
+            stream.entries.after(state.last_delivered).take(self.count - idle.len()).collect();
         let ids: Vec<_> = entries.iter().map(|entry| entry.id).collect();
         let last_delivered = ids.last().copied().unwrap_or(state.last_delivered);
         let entries_read = stream.entries_read_after(state, &ids);
-        reply_entries(reply, entries);
+        let claimed: Vec<_> = idle
+            .iter()
+            .map(|&(since, id)| (id, elapsed(since, self.now), state.pending[&id].deliveries))
+            .collect();
+        if self.claims_after.is_none() {
+            reply_entries(reply, entries);
+        } else {
+            reply.array(claimed.len() + entries.len());
+            let old = claimed
+                .iter()
+                .filter_map(|&(id, idle, deliveries)| Some((stream.entries.get(id)?, idle, deliveries)));
+            for (entry, idle, deliveries) in old.chain(entries.into_iter().map(|entry| (entry, 0, 0))) {
+                reply.array(4);
+                reply_id_and_fields(reply, entry);
+                [idle, deliveries as i64].into_iter().for_each(|number| reply.integer(number));
+            }
+        }
+        claimed.into_iter().for_each(|(id, _, deliveries)| self.record(stream, id, once_more(deliveries)));
         stream.apply(StreamEdit::SetGroup { group: self.group, last_delivered, entries_read });
         if self.needs_ack {
             ids.into_iter().for_each(|id| self.record(stream, id, 1));
@@ -239,8 +323,8 @@ impl Delivery<'_> {
         for id in ids {
             if let Some(entry) = stream.entries.get(id) {
                 reply_entry(reply, entry);
-                let deliveries = stream.groups[self.group].pending[&id].deliveries.wrapping_add(1);
-                self.record(stream, id, deliveries);
+                let deliveries = stream.groups[self.group].pending[&id].deliveries;
+                self.record(stream, id, once_more(deliveries));
             } else {
                 reply.array(2);
                 reply_id(reply, id);

@@ -1,5 +1,7 @@
 //! Commands that add and delete entries.
 
+use super::delete::References;
+use super::idempotency::{Sender, count_duplicate};
 use super::ids::{self, NewId};
 use super::{edit_quietly, reply_id};
 use crate::commands::call::{integer, keyword};
@@ -17,6 +19,7 @@ struct Trim {
     keep: Option<Keep>,
     is_approximate: bool,
     limit: Option<usize>,
+    references: Option<References>,
 }
 
 impl Trim {
@@ -26,6 +29,10 @@ impl Trim {
             usize::try_from(integer(word)?)
                 .map_err(|_| Error::new(format_args!("The {name} argument must be >= 0.")))
         };
+        if let Some(references) = References::named(option).filter(|_| self.references.is_none()) {
+            self.references = Some(references);
+            return Ok(true);
+        }
         match &keyword(option)[..] {
             _ if Args::is_empty(args) => return Ok(false),
             b"limit" => self.limit = Some(size(args.word(), "LIMIT")?),
@@ -48,11 +55,15 @@ impl Trim {
         Ok(true)
     }
 
-    fn check(&self, is_required: bool) -> Outcome {
+    /// A primary makes a trim exact, and may leave its `LIMIT` in.
+    fn check(&self, is_required: bool, is_decided: bool) -> Outcome {
         let fault = match (self.keep, self.limit) {
             (None, Some(1..)) => "LIMIT cannot be used without specifying a trimming strategy",
             (None, _) if is_required => "XTRIM must be called with a trimming strategy",
-            (_, Some(_)) if !self.is_approximate => "LIMIT cannot be used without the special ~ option",
+            (Some(_), _) if is_decided && self.is_approximate => "what an inexact trim removes is not known",
+            (_, Some(_)) if !self.is_approximate && !is_decided => {
+                "LIMIT cannot be used without the special ~ option"
+            }
             _ => return Ok(()),
         };
         Err(Error::new(format_args!("syntax error, {fault}")))
@@ -67,6 +78,11 @@ impl Trim {
             (None, 0) => 10_000,
             (None, per_chunk) => 100 * per_chunk.min(10_000),
         };
+        let references = self.references.unwrap_or_default();
+        if references != References::Keep {
+            let reach = self.is_approximate.then(|| stream.entries.excess_in_chunks(Keep::Newest(0), limit));
+            return trim_one_by_one(stream, keep, references, reach.unwrap_or(usize::MAX));
+        }
         let entries = &stream.entries;
         let excess =
             if self.is_approximate { entries.excess_in_chunks(keep, limit) } else { entries.excess(keep) };
@@ -77,17 +93,46 @@ impl Trim {
     }
 }
 
+/// Looks at no more than `reach` entries.
+fn trim_one_by_one(stream: &mut Editor<Stream>, keep: Keep, references: References, reach: usize) -> usize {
+    let respects = references == References::Respect;
+    let last_given = stream.groups.values().map(|group| group.last_delivered).min().filter(|_| respects);
+    let (most, first_kept) = match keep {
+        Keep::Newest(_) => (stream.entries.excess(keep), None),
+        Keep::From(id) => (usize::MAX, Some(id)),
+    };
+    let oldest = || stream.entries.starting_at(StreamId::ZERO).map(|entry| entry.id);
+    let is_in_range = |id: &StreamId| {
+        first_kept.is_none_or(|kept| *id < kept) && last_given.is_none_or(|given| *id <= given)
+    };
+    let may_go = |id: &StreamId| !respects || !stream.is_awaited(*id);
+    let going: Vec<_> = oldest().take(reach).take_while(is_in_range).filter(may_go).take(most).collect();
+    let leading = oldest().zip(&going).take_while(|(id, going)| id == *going).count();
+    going.iter().for_each(|&id| _ = references.clear(stream, id));
+    if leading > 0 {
+        stream.apply(StreamEdit::KeepNewest(stream.entries.len() - leading));
+    }
+    going[leading..].iter().for_each(|&id| _ = stream.apply(StreamEdit::Discard(id)));
+    going.len()
+}
+
 pub fn xadd(call: &mut DataCall) -> Outcome {
     let (key, mut trim, mut may_create, mut id) = (call.args.word(), Trim::default(), true, NewId::Automatic);
+    let (mut sender, is_decided) = (None, call.keys.is_following());
     while let Some(word) = call.args.next() {
         if word.eq_ignore_ascii_case(b"nomkstream") {
             may_create = false;
-        } else if !trim.accept(word, &mut call.args)? {
+        } else if !trim.accept(word, &mut call.args)? && !Sender::accept(&mut sender, word, &mut call.args)? {
             id = NewId::parse(word)?;
             break;
         }
     }
-    trim.check(false)?;
+    if sender.is_some() && id != NewId::Automatic && !is_decided {
+        return Err(Error::new("syntax error, IDMP/IDMPAUTO can be used only with auto-generated IDs"));
+    }
+    // A primary passes on a duplicate as it came, and any other with its id.
+    let is_known_duplicate = is_decided && sender.is_some() && id == NewId::Automatic;
+    trim.check(false, is_decided && !is_known_duplicate)?;
     if call.args.is_empty() || !call.args.len().is_multiple_of(2) {
         return Err(Error::arity(call.command.name));
     }
@@ -100,12 +145,20 @@ pub fn xadd(call: &mut DataCall) -> Outcome {
         call.reply.null();
         return Ok(());
     }
+    let message = sender.map(|sender| sender.message(call.args));
+    let known = message.as_ref().and_then(|message| message.known_entry(&stream)).filter(|_| !is_decided);
+    if known.is_some() || is_known_duplicate {
+        count_duplicate(&mut stream);
+        reply_id(&mut call.reply, known.unwrap_or_default());
+        return Ok(());
+    }
     let (id, len) = (id.resolve(stream.last_id, now)?, call.args.map(<[u8]>::len).sum::<usize>());
     if len > MAX_ENTRY_LEN {
         return Err(Error::new("Elements are too large to be stored"));
     }
     let mut buffer = Vec::with_capacity(len + 2 * call.args.len());
     stream.apply(StreamEdit::Add { id, fields: Run::pack(call.args, &mut buffer) });
+    message.inspect(|message| message.remember(&mut stream, id, now as i64, call.config.stream_retention));
     if trim.apply(&mut stream, thresholds) > 0 {
         stream.notify("xadd");
         stream.event = "xtrim";
@@ -121,7 +174,7 @@ pub fn xtrim(call: &mut DataCall) -> Outcome {
             return Err(Error::SYNTAX);
         }
     }
-    trim.check(true)?;
+    trim.check(true, call.keys.is_following())?;
     call.reply.count(trim.apply(&mut call.keys.edit(key, "xtrim")?, thresholds));
     Ok(())
 }

@@ -33,12 +33,18 @@ enum Aggregate {
     Sum,
     Min,
     Max,
+    /// The sum of the weights.
+    Count,
 }
 
 impl Aggregate {
+    fn weigh(self, score: f64, weight: f64) -> f64 {
+        if matches!(self, Aggregate::Count) { weight } else { score * weight }
+    }
+
     fn of(self, so_far: f64, next: f64) -> f64 {
         match self {
-            Aggregate::Sum => zero_if_nan(so_far + next),
+            Aggregate::Sum | Aggregate::Count => zero_if_nan(so_far + next),
             Aggregate::Min if next < so_far => next,
             Aggregate::Max if next > so_far => next,
             _ => so_far,
@@ -141,6 +147,7 @@ impl<'a> Combination<'a> {
                         b"sum" => Aggregate::Sum,
                         b"min" => Aggregate::Min,
                         b"max" => Aggregate::Max,
+                        b"count" => Aggregate::Count,
                         _ => return Err(Error::SYNTAX),
                     }
                 }
@@ -163,7 +170,7 @@ impl<'a> Combination<'a> {
         let mut scores = AHashMap::with_capacity(self.sources.last().map_or(0, |(largest, _)| largest.len()));
         for &(source, weight) in &self.sources {
             for (member, score) in source.members() {
-                let score = zero_if_nan(score * weight);
+                let score = zero_if_nan(self.aggregate.weigh(score, weight));
                 scores
                     .entry(member)
                     .and_modify(|so_far| *so_far = self.aggregate.of(*so_far, score))
@@ -177,9 +184,10 @@ impl<'a> Combination<'a> {
         let (smallest, weight) = self.sources[0];
         smallest.members().filter_map(move |(member, score)| {
             let add = |so_far, &(other, weight): &(Source, f64)| {
-                Some(self.aggregate.of(so_far, other.score(&member)? * weight))
+                Some(self.aggregate.of(so_far, self.aggregate.weigh(other.score(&member)?, weight)))
             };
-            let score = self.sources[1..].iter().try_fold(zero_if_nan(score * weight), add)?;
+            let score =
+                self.sources[1..].iter().try_fold(zero_if_nan(self.aggregate.weigh(score, weight)), add)?;
             Some((member, score))
         })
     }

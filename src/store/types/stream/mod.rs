@@ -6,10 +6,13 @@ mod chunk;
 mod entries;
 mod group;
 mod id;
+mod producers;
 mod progress;
 mod rebuild;
 #[cfg(test)]
 mod tests;
+
+use std::ops::Bound;
 
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
@@ -18,6 +21,8 @@ pub use self::chunk::{Run, StreamEntry};
 pub use self::entries::{Entries, Keep};
 pub use self::group::{Consumer, Group, MAX_NAME_LEN, Name, Pending};
 pub use self::id::StreamId;
+pub use self::producers::{Producers, Retention};
+use crate::base::time::UnixMs;
 use crate::store::{Collection, EventClass, Thresholds};
 
 #[derive(Clone, Default)]
@@ -29,6 +34,9 @@ pub struct Stream {
     /// The greatest id that was removed other than by a trim.
     pub max_deleted: StreamId,
     pub groups: OrdMap<Name, Group>,
+    /// From the first use of idempotency on.
+    pub producers: Option<Box<Producers>>,
+    has_ever_released: bool,
 }
 
 /// Times are Unix milliseconds.
@@ -93,12 +101,80 @@ pub enum StreamEdit<'a> {
         last_delivered: StreamId,
         entries_read: Option<u64>,
     },
+    /// Removes an entry as a trim does, without counting it as deleted.
+    Discard(StreamId),
+    /// Makes an entry pending for no consumer, as the last in line.
+    Release {
+        #[serde(with = "serde_bytes")]
+        group: &'a [u8],
+        id: StreamId,
+        deliveries: u64,
+    },
+    /// Turns idempotency on. A change forgets all messages.
+    SetRetention(Retention),
+    /// This and the next two need idempotency to be on.
+    Remember {
+        #[serde(with = "serde_bytes")]
+        producer: &'a [u8],
+        #[serde(with = "serde_bytes")]
+        message: &'a [u8],
+        id: StreamId,
+    },
+    /// Up to `most` of the oldest messages, as far as their time is over.
+    Forget {
+        now: i64,
+        most: usize,
+    },
+    SetProducerCounts {
+        added: u64,
+        duplicates: u64,
+    },
 }
 
 impl Stream {
     /// Zero if there are no entries.
     pub fn first_id(&self) -> StreamId {
         self.entries.first().map_or(StreamId::ZERO, |entry| entry.id)
+    }
+
+    /// Whether it has what Redis before 8.6 and Valkey cannot hold.
+    pub fn is_novel(&self) -> bool {
+        self.producers.is_some()
+            || self.has_ever_released && self.groups.values().any(|group| !group.released().is_empty())
+    }
+
+    /// Quicker than that, and never wrongly false.
+    #[inline]
+    pub fn may_be_novel(&self) -> bool {
+        self.producers.is_some() || self.has_ever_released
+    }
+
+    /// Whether some group has yet to be given the entry, or to have it acknowledged.
+    pub fn is_awaited(&self, id: StreamId) -> bool {
+        self.groups.values().any(|group| id > group.last_delivered || group.pending.contains_key(&id))
+    }
+
+    /// The edits that `without_novelties` has left out.
+    pub fn novel_edits(&self, emit: &mut impl FnMut(StreamEdit)) {
+        let mut cursor = Some(rebuild::Cursor::ReleasedOf(Bound::Unbounded, 0));
+        while let Some(from) = cursor {
+            cursor = rebuild::step(self, from, emit);
+        }
+    }
+
+    pub fn without_novelties(&self) -> Stream {
+        let mut plain = Stream { producers: None, has_ever_released: false, ..self.clone() };
+        for (name, group) in &self.groups {
+            group
+                .released()
+                .values()
+                .for_each(|&id| _ = plain.in_group(name, |group| group.remove_pending(id)));
+        }
+        plain
+    }
+
+    fn in_producers(&mut self, change: impl FnOnce(&mut Producers)) -> bool {
+        self.producers.as_deref_mut().map(change).is_some()
     }
 
     fn in_group(&mut self, name: &[u8], change: impl FnOnce(&mut Group) -> bool) -> bool {
@@ -149,11 +225,7 @@ impl Collection for Stream {
                     Some(known) => {
                         (known.last_delivered, known.entries_read) = (last_delivered, entries_read)
                     }
-                    None => {
-                        _ = self
-                            .groups
-                            .insert(group.into(), Group { last_delivered, entries_read, ..Group::default() })
-                    }
+                    None => _ = self.groups.insert(group.into(), Group::new(last_delivered, entries_read)),
                 }
                 true
             }
@@ -168,6 +240,24 @@ impl Collection for Stream {
                 self.in_group(group, |group| group.set_pending(id, consumer, delivered_at, deliveries))
             }
             StreamEdit::RemovePending { group, id } => self.in_group(group, |group| group.remove_pending(id)),
+            StreamEdit::Discard(id) => self.entries.remove(id),
+            StreamEdit::Release { group, id, deliveries } => {
+                self.has_ever_released = true;
+                self.groups.get_mut(group).map(|group| group.release(id, deliveries)).is_some()
+            }
+            StreamEdit::SetRetention(retention) => {
+                self.producers.get_or_insert_default().set_retention(retention);
+                true
+            }
+            StreamEdit::Remember { producer, message, id } => {
+                self.in_producers(|all| all.remember(producer, message, id))
+            }
+            StreamEdit::Forget { now, most } => {
+                self.producers.as_mut().is_some_and(|all| all.forget(UnixMs(now), most))
+            }
+            StreamEdit::SetProducerCounts { added, duplicates } => {
+                self.in_producers(|all| (all.added, all.duplicates) = (added, duplicates))
+            }
         }
     }
 
@@ -184,6 +274,8 @@ impl Collection for Stream {
     }
 
     fn memory_usage(&self, samples: usize) -> usize {
-        self.entries.memory_usage(samples) + self.groups.values().map(Group::memory_usage).sum::<usize>()
+        self.entries.memory_usage(samples)
+            + self.producers.as_deref().map_or(0, Producers::memory_usage)
+            + self.groups.values().map(Group::memory_usage).sum::<usize>()
     }
 }

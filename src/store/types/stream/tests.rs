@@ -71,7 +71,11 @@ fn random_edits_match_a_model_whatever_the_thresholds() {
                 525..670 => {
                     StreamEdit::SetConsumer { group, consumer, seen_at: rng.i64(..), active_at: None }
                 }
-                670..950 => StreamEdit::SetPending { group, id, consumer, delivered_at: 1, deliveries: step },
+                670..700 => StreamEdit::Release { group, id, deliveries: step },
+                700 => StreamEdit::SetRetention(Retention { seconds: 0, messages: rng.u32(1..4) * 100 }),
+                701..705 => StreamEdit::Forget { now: id.ms as i64, most: 9 },
+                705..780 => StreamEdit::Remember { producer: group, message: consumer, id },
+                780..950 => StreamEdit::SetPending { group, id, consumer, delivered_at: 1, deliveries: step },
                 _ => StreamEdit::RemovePending { group, id },
             };
             assert_eq!(streams[0].apply(&edit, &limits[0]), streams[1].apply(&edit, &limits[1]));
@@ -91,6 +95,7 @@ fn random_edits_match_a_model_whatever_the_thresholds() {
                 );
                 assert_eq!(stream.entries.excess(Keep::From(id)), model.range(..id).count());
                 assert_eq!(contents(&rebuilt(stream)), contents(&streams[0]));
+                assert_eq!(rebuilt(stream).producers, stream.producers);
             }
             for group in streams[0].groups.values() {
                 let owned = group
@@ -99,9 +104,19 @@ fn random_edits_match_a_model_whatever_the_thresholds() {
                     .flat_map(|(name, consumer)| consumer.pending.iter().map(move |id| (id, name)));
                 let mut owned: Vec<_> = owned.collect();
                 owned.sort();
+                let by_age =
+                    group.longest_idle().map(|(_, id)| id).collect::<std::collections::BTreeSet<_>>();
+                assert!(
+                    by_age.iter().eq(group.pending.keys()) && group.longest_idle().count() == by_age.len()
+                );
                 assert_eq!(
                     owned,
-                    Vec::from_iter(group.pending.iter().map(|(id, pending)| (id, &pending.consumer)))
+                    Vec::from_iter(
+                        group
+                            .pending
+                            .iter()
+                            .filter_map(|(id, pending)| Some((id, pending.consumer.as_ref()?)))
+                    )
                 );
             }
             assert_eq!(contents(&frozen.0), frozen.1, "a copy does not change");

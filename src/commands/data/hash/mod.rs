@@ -1,17 +1,24 @@
 //! Commands on hashes.
 
+mod deadlines;
+
+use self::deadlines::{expire, show};
+use super::expiry::TimeForm;
 use super::extended_float;
 use super::sampling::{Population, SampleSize};
 use super::scan::Scan;
+use crate::base::time::UnixMs;
 use crate::commands::call::integer;
 use crate::commands::repeats::limit_repeated_sizes;
 use crate::commands::row::*;
 use crate::commands::{DataCall, Error, Outcome};
-use crate::protocol::parse_integer;
-use crate::store::Collection;
-use crate::store::types::hash::{Hash, HashEdit};
+use crate::protocol::{Args, parse_integer};
+use crate::store::types::hash::{Hash, HashEdit, LiveFields};
+use crate::store::{Collection, Editor, Keyspace};
 
 const WRITING: Flags = flags!(WRITE DENYOOM FAST HASH);
+const TIMING: Flags = flags!(WRITE FAST HASH);
+const ASKING: Flags = flags!(READONLY FAST HASH);
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
@@ -31,7 +38,51 @@ pub const COMMANDS: &[Command] = &[
     data("hvals", 2, |call| list(call, false, true), flags!(READONLY HASH), READS, "Gives all values."),
     data("hrandfield", -2, hrandfield, flags!(READONLY HASH), READS, "Picks fields at random."),
     data("hscan", -3, hscan, flags!(READONLY HASH), READS, "Lists the fields, a few at a time."),
+    data("hexpire", -6, |call| expire(call, TimeForm::Seconds), TIMING, UPDATES, "Gives fields a lifetime in seconds."),
+    data("hpexpire", -6, |call| expire(call, TimeForm::Millis), TIMING, UPDATES, "Gives fields a lifetime in milliseconds."),
+    data("hexpireat", -6, |call| expire(call, TimeForm::UnixSeconds), TIMING, UPDATES, "Gives fields a deadline in Unix seconds."),
+    data("hpexpireat", -6, |call| expire(call, TimeForm::UnixMillis), TIMING, UPDATES, "Gives fields a deadline in Unix milliseconds."),
+    data("hpersist", -5, deadlines::hpersist, TIMING, UPDATES, "Takes away fields' deadlines."),
+    data("httl", -5, |call| show(call, TimeForm::Seconds), ASKING, READS, "Gives the seconds that fields have left."),
+    data("hpttl", -5, |call| show(call, TimeForm::Millis), ASKING, READS, "Gives the milliseconds that fields have left."),
+    data("hexpiretime", -5, |call| show(call, TimeForm::UnixSeconds), ASKING, READS, "Gives fields' deadlines in Unix seconds."),
+    data("hpexpiretime", -5, |call| show(call, TimeForm::UnixMillis), ASKING, READS, "Gives fields' deadlines in Unix milliseconds."),
+    data("hsetex", -6, deadlines::hsetex, WRITING, UPDATES, "Stores fields, with optional conditions and lifetime."),
+    data("hgetex", -5, deadlines::hgetex, TIMING, EDITS, "Gives fields' values and changes their lifetime."),
+    data("hgetdel", -5, deadlines::hgetdel, TIMING, POPS, "Gives fields' values and deletes them."),
 ];
+
+#[inline]
+fn read<'k>(keys: &'k Keyspace, key: &[u8]) -> Outcome<Option<LiveFields<'k>>> {
+    Ok(keys.get::<Hash>(key)?.map(|hash| hash.at(keys.expiry_clock)))
+}
+
+/// For a command that touches only these fields, of which none is then expired.
+#[inline]
+fn edit<'e, 'k, 'f>(
+    keys: &'e mut Keyspace<'k>,
+    key: &'e [u8],
+    fields: impl Iterator<Item = &'f [u8]>,
+    event: &'static str,
+) -> Outcome<Editor<'e, 'k, Hash>> {
+    let mut hash = keys.edit::<Hash>(key, event)?;
+    hash.remove_expired(fields);
+    Ok(hash)
+}
+
+/// A missing field counts as zero.
+fn number_at<'h>(hash: &'h Hash, field: &[u8]) -> (&'h [u8], Option<UnixMs>) {
+    (hash.get(field).unwrap_or(b"0"), hash.deadline(field))
+}
+
+fn reply_values(call: &mut DataCall, key: &[u8], fields: Args) -> Outcome {
+    let hash = read(call.keys, key)?;
+    let values: Vec<_> = fields.map(|field| hash.and_then(|hash| hash.get(field))).collect();
+    limit_repeated_sizes(fields, values.iter().map(|value| value.map_or(0, <[u8]>::len)))?;
+    call.reply.array(values.len());
+    values.into_iter().for_each(|value| call.reply.optional_bulk(value));
+    Ok(())
+}
 
 fn hset(call: &mut DataCall) -> Outcome {
     set_fields(call).map(|added| call.reply.count(added))
@@ -45,7 +96,7 @@ fn set_fields(call: &mut DataCall) -> Outcome<usize> {
     if call.args.len().is_multiple_of(2) {
         return Err(Error::arity(call.command.name));
     }
-    let mut hash = call.keys.edit::<Hash>(call.args.word(), "hset")?;
+    let mut hash = edit(call.keys, call.args.word(), call.args.step_by(2), "hset")?;
     let before = hash.len();
     while let Some(field) = call.args.next() {
         hash.apply(HashEdit::Set { field, value: call.args.word() });
@@ -54,19 +105,21 @@ fn set_fields(call: &mut DataCall) -> Outcome<usize> {
 }
 
 fn hsetnx(call: &mut DataCall) -> Outcome {
-    let (mut hash, field) = (call.keys.edit::<Hash>(call.args.word(), "hset")?, call.args.word());
-    let added = hash.get(field).is_none() && hash.apply(HashEdit::Set { field, value: call.args.word() });
+    let (key, field, is_decided) = (call.args.word(), call.args.word(), call.keys.is_following());
+    let mut hash = edit(call.keys, key, [field].into_iter(), "hset")?;
+    let added = (is_decided || hash.get(field).is_none())
+        && hash.apply(HashEdit::Set { field, value: call.args.word() });
     call.reply.integer(added.into());
     Ok(())
 }
 
 fn hincrby(call: &mut DataCall) -> Outcome {
     let (key, field, amount) = (call.args.word(), call.args.word(), integer(call.args.word())?);
-    let mut hash = call.keys.edit::<Hash>(key, "hincrby")?;
-    let old = parse_integer(hash.get(field).unwrap_or(b"0"))
-        .ok_or_else(|| Error::new("hash value is not an integer"))?;
+    let mut hash = edit(call.keys, key, [field].into_iter(), "hincrby")?;
+    let (old, deadline) = number_at(&hash, field);
+    let old = parse_integer(old).ok_or_else(|| Error::new("hash value is not an integer"))?;
     let sum = old.checked_add(amount).ok_or_else(|| Error::new("increment or decrement would overflow"))?;
-    hash.apply(HashEdit::Set { field, value: itoa::Buffer::new().format(sum).as_bytes() });
+    hash.apply(HashEdit::put(field, itoa::Buffer::new().format(sum).as_bytes(), deadline));
     call.reply.integer(sum);
     Ok(())
 }
@@ -76,83 +129,78 @@ fn hincrbyfloat(call: &mut DataCall) -> Outcome {
     if !extended_float::is_finite(amount).ok_or(Error::NOT_A_FLOAT)? {
         return Err(Error::new("value is NaN or Infinity"));
     }
-    let mut hash = call.keys.edit::<Hash>(key, "hincrbyfloat")?;
-    let old = hash.get(field).unwrap_or(b"0");
+    let mut hash = edit(call.keys, key, [field].into_iter(), "hincrbyfloat")?;
+    let (old, deadline) = number_at(&hash, field);
     extended_float::is_finite(old).ok_or_else(|| Error::new("hash value is not a float"))?;
     let sum = extended_float::add(old, amount)?;
-    hash.apply(HashEdit::Set { field, value: sum.as_bytes() });
+    hash.apply(HashEdit::put(field, sum.as_bytes(), deadline));
     call.reply.bulk(sum);
     Ok(())
 }
 
 fn hdel(call: &mut DataCall) -> Outcome {
-    let mut hash = call.keys.edit::<Hash>(call.args.word(), "hdel")?;
+    let mut hash = edit(call.keys, call.args.word(), call.args, "hdel")?;
     call.reply.count(call.args.filter(|field| hash.apply(HashEdit::Remove(field))).count());
     Ok(())
 }
 
 fn hget(call: &mut DataCall) -> Outcome {
-    let hash = call.keys.get::<Hash>(call.args.word())?;
+    let hash = read(call.keys, call.args.word())?;
     call.reply.optional_bulk(hash.and_then(|hash| hash.get(call.args.word())));
     Ok(())
 }
 
 fn hmget(call: &mut DataCall) -> Outcome {
-    let hash = call.keys.get::<Hash>(call.args.word())?;
-    let values: Vec<_> = call.args.map(|field| hash.and_then(|hash| hash.get(field))).collect();
-    limit_repeated_sizes(call.args, values.iter().map(|value| value.map_or(0, <[u8]>::len)))?;
-    call.reply.array(values.len());
-    values.into_iter().for_each(|value| call.reply.optional_bulk(value));
-    Ok(())
+    reply_values(call, call.args.at(0), call.args.after(1))
 }
 
 fn hexists(call: &mut DataCall) -> Outcome {
-    let hash = call.keys.get::<Hash>(call.args.word())?;
+    let hash = read(call.keys, call.args.word())?;
     call.reply.integer(hash.and_then(|hash| hash.get(call.args.word())).is_some().into());
     Ok(())
 }
 
 fn hstrlen(call: &mut DataCall) -> Outcome {
-    let hash = call.keys.get::<Hash>(call.args.word())?;
+    let hash = read(call.keys, call.args.word())?;
     call.reply.count(hash.and_then(|hash| hash.get(call.args.word())).map_or(0, <[u8]>::len));
     Ok(())
 }
 
 fn hlen(call: &mut DataCall) -> Outcome {
-    call.reply.count(call.keys.get::<Hash>(call.args.word())?.map_or(0, Hash::len));
+    call.reply.count(read(call.keys, call.args.word())?.map_or(0, LiveFields::count));
     Ok(())
 }
 
 fn list(call: &mut DataCall, with_fields: bool, with_values: bool) -> Outcome {
     let missing = Hash::default();
-    let hash = call.keys.get(call.args.word())?.unwrap_or(&missing);
+    let hash = call.keys.get(call.args.word())?.unwrap_or(&missing).at(call.keys.expiry_clock);
     if with_fields && with_values {
-        call.reply.map(hash.len())
+        call.reply.map(hash.count())
     } else {
-        call.reply.array(hash.len())
+        call.reply.array(hash.count())
     }
-    hash.for_each(|field, value| {
+    hash.walk(0, usize::MAX, |field, value| {
         with_fields.then(|| call.reply.bulk(field));
         with_values.then(|| call.reply.bulk(value));
     });
     Ok(())
 }
 
-impl<'a> Population for &'a Hash {
+impl<'a> Population for LiveFields<'a> {
     type Item = (&'a [u8], &'a [u8]);
 
     fn size(&self) -> usize {
-        self.len()
+        self.count()
     }
 
     fn all(&self) -> Vec<Self::Item> {
-        let mut all = Vec::with_capacity(self.len());
-        Hash::for_each(self, |field, value| all.push((field, value)));
+        let mut all = Vec::with_capacity(self.count());
+        self.walk(0, usize::MAX, |field, value| all.push((field, value)));
         all
     }
 
     fn one(&self, rng: &mut fastrand::Rng) -> Self::Item {
-        Hash::random(self, rng).expect("a stored hash is not empty")
+        self.random(rng)
     }
 
     fn name(item: &Self::Item) -> &[u8] {
@@ -167,15 +215,14 @@ impl<'a> Population for &'a Hash {
 fn hrandfield(call: &mut DataCall) -> Outcome {
     let key = call.args.word();
     let Some(size) = call.args.next().map(SampleSize::parse).transpose()? else {
-        call.reply.optional_bulk(call.keys.get::<Hash>(key)?.map(|hash| hash.one(call.rng).0));
+        call.reply.optional_bulk(read(call.keys, key)?.map(|hash| hash.one(call.rng).0));
         return Ok(());
     };
     let with_values = !call.args.is_empty();
     if call.args.len() > 1 || !call.args.all(|option| option.eq_ignore_ascii_case(b"withvalues")) {
         return Err(Error::SYNTAX);
     }
-    let drawn =
-        call.keys.get::<Hash>(key)?.map(|hash| size.draw(hash, call.rng)).transpose()?.unwrap_or_default();
+    let drawn = read(call.keys, key)?.map(|hash| size.draw(hash, call.rng)).transpose()?.unwrap_or_default();
     if !with_values {
         call.reply.bulks(drawn.into_iter().map(|(field, _)| field));
         return Ok(());
@@ -192,7 +239,7 @@ fn hrandfield(call: &mut DataCall) -> Outcome {
 fn hscan(call: &mut DataCall) -> Outcome {
     let (key, cursor) = (call.args.word(), Scan::cursor(call.args.word())?);
     let (mut found, mut position) = (Vec::new(), None);
-    if let Some(hash) = call.keys.get::<Hash>(key)? {
+    if let Some(hash) = read(call.keys, key)? {
         let scan = Scan::parse(cursor, call.args, Some(b"novalues"))?;
         position = hash.walk(scan.position(), scan.count, |field, value| {
             if scan.matches(field) {
