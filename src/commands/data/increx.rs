@@ -10,7 +10,7 @@ use crate::commands::{DataCall, Error, Outcome};
 use crate::protocol::{Args, parse_integer};
 use crate::store::EventClass;
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 struct Options<'a> {
     by: Option<&'a [u8]>,
     is_float: bool,
@@ -30,7 +30,8 @@ impl<'a> Options<'a> {
             let (name, mut value) = (keyword(option), || args.next().ok_or(Error::SYNTAX));
             match (&name[..], TimeForm::from_option(&name)) {
                 (b"byint" | b"byfloat", _) if options.by.is_none() => {
-                    (options.by, options.is_float) = (Some(value()?), &name[..] == b"byfloat")
+                    (options.by, options.is_float) = (Some(value()?), &name[..] == b"byfloat");
+                    Step::of(&Options { lower: None, upper: None, ..options })?;
                 }
                 (b"lbound", _) if options.lower.is_none() => options.lower = Some(value()?),
                 (b"ubound", _) if options.upper.is_none() => options.upper = Some(value()?),
@@ -82,6 +83,19 @@ enum Step {
 const OVERFLOW: Error = Error::coded("ERR applied increment would overflow");
 
 impl Step {
+    fn of(options: &Options) -> Outcome<Step> {
+        if !options.is_float {
+            return options
+                .numbers(parse_integer, [1, i64::MIN, i64::MAX], "an integer or out of range")
+                .map(Step::Integer);
+        }
+        let defaults = [Extended::ZERO, -Extended::largest(), Extended::largest()];
+        match options.numbers(extended_float::parse, defaults, "a valid float")? {
+            [by, ..] if by.is_infinite() => Err(Error::new("BYFLOAT increment cannot be Infinity")),
+            numbers => Ok(Step::Float(numbers)),
+        }
+    }
+
     /// The value to reply with, and what has been added to it, unless the step is out of bounds.
     fn from(&self, old: &[u8], saturates: bool) -> Outcome<(String, Option<String>)> {
         match *self {
@@ -112,21 +126,8 @@ impl Step {
 
 pub fn increx(call: &mut DataCall) -> Outcome {
     let (key, options) = (call.args.word(), Options::parse(call.args)?);
-    let step = match options.is_float {
-        false => Step::Integer(options.numbers(
-            parse_integer,
-            [1, i64::MIN, i64::MAX],
-            "an integer or out of range",
-        )?),
-        true => Step::Float(options.numbers(
-            extended_float::parse,
-            [Extended::ZERO, -Extended::largest(), Extended::largest()],
-            "a valid float",
-        )?),
-    };
-    if matches!(step, Step::Float([by, ..]) if by.is_infinite()) {
-        return Err(Error::new("BYFLOAT increment cannot be Infinity"));
-    } else if options.keeps_deadline && options.lifetime.is_none() {
+    let step = Step::of(&options)?;
+    if options.keeps_deadline && options.lifetime.is_none() {
         return Err(Error::new("ENX flag requires an expiration"));
     }
     let asked =

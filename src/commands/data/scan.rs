@@ -19,17 +19,9 @@ pub struct Scan<'a> {
 }
 
 impl<'a> Scan<'a> {
-    /// As in Redis, an empty cursor is 0 and a negative one wraps around.
     pub fn cursor(word: &[u8]) -> Outcome<u64> {
-        let number = if word.is_empty() {
-            Some(0)
-        } else {
-            str::from_utf8(word).ok().and_then(|text| text.parse::<i128>().ok())
-        };
-        number
-            .filter(|number| number.unsigned_abs() <= u64::MAX.into())
-            .map(|number| number as u64)
-            .ok_or_else(|| Error::new("invalid cursor"))
+        let number = str::from_utf8(word).ok().and_then(|text| text.trim_start().parse::<i128>().ok());
+        number.and_then(|number| number.try_into().ok()).ok_or_else(|| Error::new("invalid cursor"))
     }
 
     /// `own_option` is the one that this command has besides `MATCH` and `COUNT`, in lower case.

@@ -94,6 +94,11 @@ fn directed(number: i64) -> (End, usize) {
 }
 
 fn lrem(call: &mut DataCall) -> Outcome {
+    if integer(call.args.at(1))? == i64::MIN && !call.keys.is_following() {
+        return Err(Error::new(
+            "value is out of range, value must between -9223372036854775807 and 9223372036854775807",
+        ));
+    }
     let (key, (from, most)) = (call.args.word(), directed(integer(call.args.word())?));
     let mut list = call.keys.edit::<List>(key, "lrem")?;
     let before = list.len();

@@ -122,7 +122,7 @@ fn summarize(reply: &mut Reply, group: &Group) {
     }
     let owners: Vec<_> =
         group.consumers.iter().filter(|(_, consumer)| !consumer.pending.is_empty()).collect();
-    if owners.is_empty() {
+    if group.pending.is_empty() {
         reply.null_array()
     } else {
         reply.array(owners.len())
