@@ -125,7 +125,7 @@ mod tests {
         let lens = [0, 63, 64, 125, 126, 4095, 4096, 16377, 16378, 16379];
         let words: Vec<_> =
             numbers.map(|number| number.to_string()).chain(lens.map(|len| "x".repeat(len))).collect();
-        for audience in [Audience::Old, Audience::New] {
+        for audience in [Audience::Old, Audience::Redis] {
             let mut writer = Writer::new(audience);
             words.iter().for_each(|word| writer.text(word.as_bytes()));
             let bytes = writer.finish();
