@@ -87,7 +87,7 @@ fn rules_are_enforced_as_in_redis() {
 #[test]
 fn requirepass_works_as_in_redis() {
     compare_with_redis(
-        "2 PING; CONFIG SET requirepass p; CONFIG GET requirepass; ACL LIST; 2 PING; 2 RESET; 2 PING; 2 NOPE; 2 GET; 2 MULTI
+        "2 PING; CONFIG SET requirepass p; CONFIG GET requirepass; ACL LIST; 2 PING; 2 RESET; 2 PING; 2 NOPE x; 2 GET; 2 MULTI
         2 HELLO 3; 2 HELLO 3 AUTH default x; 2 HELLO 2 SETNAME a; 2 AUTH x; 2 AUTH default x; 2 AUTH p; 2 PING; 2 AUTH x
         2 PING; 2 RESET; 2 GET k; ACL SETUSER default nopass; 2 GET k; 2 AUTH p; ACL SETUSER default off; 2 GET k
         2 AUTH default p; ACL LOG; CONFIG SET acllog-max-len 1; 2 AUTH other p; ACL LOG",

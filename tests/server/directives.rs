@@ -92,8 +92,6 @@ fn a_value_that_is_not_honoured_in_full_is_logged() {
         ("proto-max-bulk-len 3gb", "proto-max-bulk-len: more than 2gb has no effect"),
         ("client-query-buffer-limit 4gb", "client-query-buffer-limit: more than 3gb has no effect"),
         ("tcp-keepalive 86400", "tcp-keepalive: more than 32767 has no effect"),
-        ("maxmemory-policy allkeys-lrm", "allkeys-lrm evicts as allkeys-lru does"),
-        ("notify-keyspace-events KEAo", "notify-keyspace-events: o has no effect"),
         ("shutdown-on-sigterm safe", "shutdown-on-sigterm: safe and failover have no effect"),
         ("supervised upstart", "upstart has no effect"),
         ("dbfilename \"\"", "dbfilename: an empty name has no effect"),

@@ -133,7 +133,8 @@ fn what_cannot_be_held_is_refused_by_name() {
     let refusal = |what| format!("-ERR DUMP payload holds {what}, which is not supported");
     for (peer, value) in [(&redis, "short"), (&redis, &"long".repeat(50)), (&valkey, "short")] {
         let script = format!("HSET k f {value}; HEXPIRE k 1000 FIELDS 1 f");
-        assert_eq!(transfer(peer, &script), refusal("hash field expiry"));
+        assert_eq!(transfer(peer, &script), "OK");
+        assert!((990..=1000).contains(&server.client().call("HTTL k FIELDS 1 f").items()[0].integer()));
         assert_eq!(transfer(peer, &format!("{script}; HPERSIST k FIELDS 1 f")), "OK");
         server.check("HGETALL k", &format!("[f, {value}]"));
     }
@@ -267,5 +268,5 @@ fn a_mutated_payload_is_refused_or_gives_a_sound_value() {
     client.check("DBSIZE", &accepted.to_string());
     assert_same_data(&server, &replica);
     // Redis checks every part of what we made of them, and takes no empty collection.
-    copy_all(&server, &redis);
+    copy_all(&server, &redis_8);
 }

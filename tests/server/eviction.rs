@@ -224,7 +224,7 @@ fn object_and_restore_follow_the_policy_as_in_redis() {
         SET b x; OBJECT FREQ b; OBJECT IDLETIME b; GET b; TOUCH b; EXISTS b; OBJECT FREQ b; SET b longer; EXPIRE b 100
         OBJECT FREQ b; RPUSH l a; RPUSH l b c; LLEN l; OBJECT FREQ l; CLIENT NO-TOUCH on; GET b; OBJECT FREQ b
         RESTORE c 0 PAYLOAD FREQ 100; OBJECT FREQ c; RESTORE d 0 PAYLOAD IDLETIME 100; OBJECT FREQ d";
-    let [theirs, ours] = [Server::redis(), Server::start(4)].map(|server| {
+    let [theirs, ours] = [Server::redis_8(), Server::start(4)].map(|server| {
         let mut client = server.client();
         let payload = client.pipeline(["SET payload x", "DUMP payload"]).remove(1);
         let lines = requests.split([';', '\n']).filter(|line| !line.trim().is_empty());

@@ -198,11 +198,13 @@ fn info_has_what_dashboards_plot() {
 
 #[test]
 fn client_list_has_the_fields_of_redis() {
-    let [theirs, ours] = [Server::redis(), Server::start(1)].map(|server| {
+    let [theirs, ours] = [Server::redis_8(), Server::start(1)].map(|server| {
         let line = server.client().call("CLIENT INFO").to_string();
         line.split(' ').map(|field| field.split('=').next().unwrap().to_owned()).collect::<Vec<_>>()
     });
-    assert_eq!(ours, theirs);
+    // Those that follow count the work of Redis's I/O threads.
+    assert_eq!(ours, theirs[..ours.len()]);
+    assert_eq!(ours.last().unwrap(), "tot-cmds");
 }
 
 /// With the port of its metrics.

@@ -128,14 +128,10 @@ fn a_client_that_stops_reading_its_dump_is_dropped() {
 
 #[test]
 fn what_cannot_be_held_is_refused_by_name() {
-    for peer in Server::peers("").skip(1) {
-        peer.client().pipeline(["SET plain 1", "HSET sessions a 1 b 2", "HEXPIRE sessions 1000 FIELDS 1 a"]);
-        let message = stopped_with(&saved(&peer)).fail_to_restart("");
-        assert!(
-            message.contains("dump.rdb: it holds hash field expiry (key \"sessions\" of database 0)"),
-            "{message}"
-        );
-    }
+    let redis = Server::redis_8();
+    redis.client().pipeline(["SET plain 1", "ARSET sessions 0 a"]);
+    let message = stopped_with(&saved(&redis)).fail_to_restart("");
+    assert!(message.contains("dump.rdb: it holds an array (key \"sessions\" of database 0)"), "{message}");
     for (file, cause) in [
         (
             &b"REDIS0009\x07\x03doc\x81\x45\xe2\x52\x38\xdf\x91\x2c\x03"[..],

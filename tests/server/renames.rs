@@ -21,10 +21,10 @@ fn renamed_and_disabled_commands_behave_as_in_valkey() {
     let site = Site::new(&format!("{RENAMES}user ann on nopass ~* +set +keys +acl -flushall"));
     let servers = [redis(&site), site.start("--port 0 --shards 3")];
     let mut clients = servers.each_ref().map(Server::client);
-    let script = "FLUSHALL; CONFIG GET timeout; CFG-1 GET timeout; cfg-1 nope; cfg-1; PUT k 1; PUT k 2; SET k; SET k; GET k
+    let script = "FLUSHALL x; CONFIG GET timeout; CFG-1 GET timeout; cfg-1 nope; cfg-1; PUT k 1; PUT k 2; SET k; SET k; GET k
         put k; SET k 3; KEYS *; a *; B *; RPUSH l 1; AWAIT l 0; COMMAND GETKEYS put k 1; COMMAND GETKEYS get k
         COMMAND INFO flushall config get; COMMAND LIST FILTERBY PATTERN flush*; COMMAND LIST FILTERBY PATTERN wipe
-        MULTI; PUT k 4; SET k; EXEC; MULTI; PUT k 5; FLUSHALL; EXEC; SET k
+        MULTI; PUT k 4; SET k; EXEC; MULTI; PUT k 5; FLUSHALL x; EXEC; SET k
         EVAL return^redis.call('put','k',6) 0; EVAL return^redis.call('set','k') 0; EVAL return^{pcall(redis.call,'get','k')^or^7} 0
         EVAL return^redis.pcall('flushall').err~=nil 0; DBSIZE; ACL SETUSER bob +put; ACL SETUSER bob +flushall +config|get
         ACL DRYRUN ann put k 1; ACL DRYRUN ann set k; ACL DRYRUN ann flushall; AUTH ann x; PUT k 7; SET k; B k";

@@ -57,7 +57,9 @@ fn follower_of(primary: &Server, shards: usize, options: &str) -> Server {
 /// Expiry goes at each primary's own pace, and Redis does not pass on a `BITFIELD` that only lengthens a string.
 fn is_comparable(request: &Request) -> bool {
     let has = |wanted: &str| request.0.iter().any(|word| word.eq_ignore_ascii_case(wanted.as_bytes()));
-    !(request.name() == "SET" && has("1") || request.name() == "BITFIELD" && has("fail"))
+    // Redis 7.2 takes a count that later versions refuse.
+    let is_lowest_count = request.name() == "LREM" && has(&i64::MIN.to_string());
+    !(request.name() == "SET" && has("1") || request.name() == "BITFIELD" && has("fail") || is_lowest_count)
 }
 
 #[test]

@@ -155,7 +155,7 @@ fn extreme_numbers_get_the_replies_of_redis() {
         XAUTOCLAIM s g c 0 0 COUNT MOST; XAUTOCLAIM s g c 0 + COUNT 1000000; XAUTOCLAIM s g c LEAST - COUNT 1
         XTRIM s MAXLEN ~ MOST LIMIT MOST; XTRIM s MINID TOP-TOP; XDEL s TOP-TOP; XINFO GROUPS s";
     let script = SCRIPT.replace("TOP", &u64::MAX.to_string()).replace("LEAST", &i64::MIN.to_string());
-    let (redis, server) = (Server::redis(), Server::start(1));
+    let (redis, server) = (Server::redis_8(), Server::start(1));
     for request in script.replace("MOST", &i64::MAX.to_string()).split([';', '\n']) {
         server.check(request, &redis.client().call(request).to_string());
     }

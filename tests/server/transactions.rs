@@ -26,7 +26,7 @@ const SCRIPT: &str = "
 #[test]
 fn transactions_answer_as_in_redis() {
     for shards in SHARD_COUNTS {
-        let (redis, server) = (Server::redis(), Server::start(shards));
+        let (redis, server) = (Server::redis_8(), Server::start(shards));
         let lines = || SCRIPT.split([';', '\n']).map(str::trim).filter(|line| !line.is_empty());
         let [theirs, ours] = [&redis, &server].map(|server| server.client().pipeline(lines()));
         for (step, ((line, theirs), ours)) in lines().zip(theirs).zip(ours).enumerate() {

@@ -86,8 +86,7 @@ impl ClientState {
         } else if size > server.config.query_buffer_limit {
             Some(Error::new("the transaction is larger than client-query-buffer-limit"))
         } else {
-            // Queueing takes memory, whatever the command.
-            (command.flags | Flags::DENYOOM).refusal(server, server.admission(now))
+            command.flags.refusal(server, server.admission(now))
         };
         if let Some(error) = error {
             return Err(Refusal { command: Some(command), error });

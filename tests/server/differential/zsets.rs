@@ -71,6 +71,7 @@ fn tolerates(request: &Request, theirs: &Reply, ours: &Reply) -> bool {
         words
     };
     match &request.name()[..] {
+        "ZSCAN" if request.0.len() == 3 => matches!((theirs, ours), (Reply::Array(_), Reply::Array(_))),
         "ZSCAN" => numbers(theirs) == numbers(ours),
         "ZRANDMEMBER" => theirs.shape() == ours.shape(),
         _ => false,

@@ -302,10 +302,7 @@ fn damage_names_the_file_and_what_comes_before_it_can_be_salvaged() {
         (after(&[0; 100]), "i: it is damaged at byte 27"),
         (after(b"*1\r\n$2\r\nPING\r\n"), "i: it is damaged at byte 27"),
         (after(&[b"*2\r\n$3\r\nDEL\r\n$900\r\nb\r\n", &first[..]].concat()), "i: it is damaged at byte 27"),
-        (
-            after(&commands("MULTI; SET c 1; HPEXPIREAT h 1 FIELDS 1 a; EXEC")),
-            "i: its command HPEXPIREAT cannot",
-        ),
+        (after(&commands("MULTI; SET c 1; ARSET h 0 a; EXEC")), "i: its command ARSET cannot"),
         (after(&commands(&format!("EVALSHA {} 0", "a".repeat(40)))), "NOSCRIPT"),
         (after(&commands("SELECT 16; SET c 1")), "its command SELECT cannot"),
     ];

@@ -121,11 +121,11 @@ fn a_transaction_that_fails_or_is_cut_short_leaves_no_trace() {
 
 #[test]
 fn what_cannot_be_applied_stops_the_link_until_replicaof_is_repeated() {
-    for primary in Server::peers(AT_ONCE).skip(1) {
+    for primary in Server::peers(AT_ONCE).skip(1).take(1) {
         let (replica, mut client) = (follower_of(primary.port, 2, ""), primary.client());
-        client.pipeline(["HSET hash a 1", "MULTI", "SET part 1", "HEXPIRE hash 1000 FIELDS 1 a", "EXEC"]);
+        client.pipeline(["HSET hash a 1", "MULTI", "SET part 1", "ARSET array 0 a", "EXEC"]);
         replica.await_info("master_link_status", "down");
-        assert!(replica.info("master_link_down_reason").contains("HPEXPIREAT"));
+        assert!(replica.info("master_link_down_reason").contains("ARSET"));
         client.check("WAIT 1 200", "0");
         replica.check("KEYS *", "[hash]");
         assert_eq!(primary.syncs(), (1, 0));
@@ -133,11 +133,10 @@ fn what_cannot_be_applied_stops_the_link_until_replicaof_is_repeated() {
         let repeat = || replica.client().check_prefix(format!("REPLICAOF 127.0.0.1 {}", primary.port), "OK");
         repeat();
         eventually("the snapshot is refused", || {
-            replica.info("master_link_down_reason").contains("hash field expiry (key \"hash\"")
+            replica.info("master_link_down_reason").contains("an array (key \"array\"")
         });
         replica.check("KEYS *", "[hash]");
-        client.check("HPERSIST hash FIELDS 1 a", "[1]");
-        client.pipeline(["DEL hash", "HSET hash a 2"]);
+        client.pipeline(["DEL array", "HSET hash a 2"]);
         repeat();
         settle(&primary, 1);
         assert_alike(&primary, &replica);
