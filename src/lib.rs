@@ -25,6 +25,8 @@ pub mod replication;
 
 pub mod group;
 
+pub mod cluster;
+
 pub mod control;
 
 pub mod commands;

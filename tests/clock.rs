@@ -63,7 +63,7 @@ impl Server {
         for (name, value) in [("shards", &*shards.to_string()), ("appendonly", "no"), ("save", "")] {
             Setting::named(name).unwrap().set(&mut config, value).unwrap();
         }
-        let shared = Arc::new(Shared::new(shards, [0; 4]));
+        let shared = Arc::new(Shared::new(quorate::store::Placement::new(shards), [0; 4]));
         let state = Arc::new(ServerState::new(config, Moment(0), &mut fastrand::Rng::with_seed(0)));
         let address = Address::Ip("127.0.0.1:5000".parse().unwrap());
         let shards = (0..shards).map(|id| {

@@ -47,7 +47,7 @@ const FAMILIES: &[(&str, &str)] = &[
         delslotsrange failover flushslots forget getkeysinslot help info keyslot links meet myid
         myshardid nodes replicas replicate reset saveconfig set-config-epoch setslot shards
         slaves slots cancelslotmigrations flushslot getslotmigrations migrateslots migration slot-stats
-        syncslots"),
+        syncslots rebalance drain import takeslots"),
     ("command", "count docs getkeys getkeysandflags help info list"),
     ("commandlog", "get help len reset"),
     ("config", "get help resetstat rewrite set"),

@@ -106,7 +106,7 @@ impl Target {
         match self {
             Target::Category(place) => subject.categories >> place & 1 == 1,
             Target::Command(name) => *name == subject.command,
-            // `MODULE` and `CLUSTER` have subcommands only in Redis.
+            // `MODULE` has subcommands only in Redis.
             Target::Subcommand(name, child) => {
                 *name == subject.command
                     && (subject.subcommand.map(str::as_bytes).or(first_argument))

@@ -21,6 +21,8 @@ const WORK_PER_COLLECTION: u32 = 50;
 
 /// A running sum of the falls in `TOTAL`.
 static FREED: AtomicUsize = AtomicUsize::new(0);
+/// The large values that wait for the thread which frees them.
+pub static PENDING_FREES: AtomicUsize = AtomicUsize::new(0);
 static PEAK: AtomicIsize = AtomicIsize::new(0);
 static TOTAL: AtomicIsize = AtomicIsize::new(0);
 static EXEMPT: AtomicIsize = AtomicIsize::new(0);

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::admin::access::authorize_retry;
+use super::cluster::{Aim, Errand, is_tls};
 use super::{ClientState, Command, Context, DataCall, Error, Next, Outcome};
 use crate::base::time::UnixMs;
 use crate::protocol::{Args, Output, Protocol, Reply, Words, parse_double, parse_integer};
-use crate::store::{Attempt, Blocked, Entry, News, Retry, WakeOn};
+use crate::store::{Attempt, Blocked, Entry, News, Retry, WakeOn, slot_of};
 
 /// `None` is no limit.
 pub type Timeout = Option<Duration>;
@@ -65,7 +66,14 @@ impl Context<'_> {
         protocol: Protocol,
     ) -> Next {
         let (recipient, user) = (client.modes.recipient, client.session.login.user().map(|user| user.id));
-        let retry = Retry { command: command.name, args: block.args, db: self.keys.db, protocol, user };
+        let retry = Retry {
+            command: command.name,
+            args: block.args,
+            db: self.keys.db,
+            protocol,
+            user,
+            is_tls: is_tls(&client.session, self.server),
+        };
         let blocked = Arc::new(Blocked::new(recipient, retry, block.wake_on, command.spans_slots(args)));
         block.keys.args().for_each(|key| self.keys.block_on(key, &blocked));
         Next::Block { blocked, timeout: block.timeout }
@@ -82,11 +90,18 @@ impl Context<'_> {
     fn serve_ready_keys(&mut self) {
         while let Some((db, key)) = self.keys.take_ready_key() {
             self.keys.db = db;
-            let mut place = 0;
+            // Those that wait for a slot that is being handed over are woken again once that has ended.
+            if self.keys.holdings().is_some_and(|holdings| holdings.is_frozen(slot_of(&key))) {
+                continue;
+            }
+            let (mut place, is_gone) = (0, !self.keys.shows(&key));
             loop {
                 let kind = self.keys.peek(&key).and_then(Entry::any_collection).map(|value| value.kind());
-                let Some(blocked) = self.keys.next_in_queue(&key, kind.is_some(), &mut place) else { break };
-                if !matches!(blocked.wake_on, WakeOn::Type(wanted) if kind != Some(wanted)) {
+                let Some(blocked) = self.keys.next_in_queue(&key, kind.is_some() || is_gone, &mut place)
+                else {
+                    break;
+                };
+                if is_gone || !matches!(blocked.wake_on, WakeOn::Type(wanted) if kind != Some(wanted)) {
                     self.retry(&blocked);
                 }
             }
@@ -109,6 +124,15 @@ impl Context<'_> {
                 self.server,
                 self.batch_context.now,
             );
+            let errand = Errand {
+                aim: Aim::of(command, args.args()),
+                flags: command.flags,
+                is_tls: blocked.retry.is_tls,
+                reads_from_replica: true,
+            };
+            let allowed = allowed.and_then(|()| {
+                if self.server.cluster.checks_slots { self.check_slot(errand) } else { Ok(()) }
+            });
             if let Err(error) = allowed.and_then(|()| {
                 self.call_data(command, args.args(), Reply::new(&mut output, *protocol), Some(&mut block))
             }) {

@@ -117,7 +117,7 @@ pub enum Next {
     Stop(Option<StopRequest>),
 }
 
-/// What a connection can wait for from the disk's threads.
+/// What a connection can wait for from other threads.
 pub enum Awaited {
     /// For `BackgroundJob::ended` to be this.
     Save(u64),
@@ -126,6 +126,8 @@ pub enum Awaited {
         last_moved: Moment,
     },
     Stop,
+    /// What has come of an order to the cluster.
+    Verdict(mpsc::Receiver<Result<(), String>>),
 }
 
 pub fn integer(word: &[u8]) -> Outcome<i64> {
@@ -170,7 +172,10 @@ pub fn index_range(start: i64, end: i64, len: usize) -> Range<usize> {
 pub fn db_index(word: &[u8], config: &Config) -> Outcome<usize> {
     let index = i32::try_from(integer(word)?)
         .map_err(|_| Error::new("value is out of range, value must between -2147483648 and 2147483647"))?;
-    usize::try_from(index).ok().filter(|&index| index < config.databases).ok_or(Error::NO_SUCH_DB)
+    usize::try_from(index)
+        .ok()
+        .filter(|&index| index < if config.is_cluster() { 1 } else { config.databases })
+        .ok_or(Error::NO_SUCH_DB)
 }
 
 /// A word in lower case, to match on. One that is too long to be a keyword comes out empty.

@@ -9,11 +9,11 @@ use super::admin::sentinel;
 use super::connection::tracking::{Redirections, Tracking};
 use super::connection::transaction::{Transaction, WatchedKeys};
 use super::scripting::ScriptHabits;
-use super::{Command, Error, Flags, Handler, Origin, Outcome, Reach, Refusal};
+use super::{Aim, Command, Error, Flags, Handler, Origin, Outcome, Reach, Refusal};
 use crate::access::Session;
 use crate::base::time::Now;
 use crate::control::ServerState;
-use crate::protocol::{Args, Protocol};
+use crate::protocol::{Args, Output, Protocol, Reply};
 use crate::stats::{ClientKind, ClientRow, ClientTotals, MonitorLease};
 use crate::store::{Placement, Recipient, ShardSet, Topic};
 
@@ -38,6 +38,8 @@ pub struct ClientModes {
     pub(super) has_slow_part: bool,
     /// `maxclients` leaves no room for it, so it may only show itself to be another server's link.
     pub has_no_seat: bool,
+    /// Whether it passes this server's messages on to the rest of its cluster.
+    pub(super) is_relay: bool,
     pub scripts: ScriptHabits,
     pub tracking: Option<Box<Tracking>>,
     pub redirections: Redirections,
@@ -55,6 +57,9 @@ pub struct Demand {
     pub is_heavy: bool,
     /// Whether its reads are tracked, so that they must run beside their connection.
     pub is_tracked: bool,
+    pub aim: Aim,
+    /// On a replica, the slots may change before it runs.
+    pub checks_slot_again: bool,
 }
 
 impl Demand {
@@ -78,7 +83,7 @@ impl Demand {
     fn of(command: &Command) -> Demand {
         Demand {
             flags: command.flags,
-            barrier: matches!(command.handler, Some(Handler::Server(_))),
+            barrier: matches!(command.handler, Some(Handler::Server(_))) || command.has(Flags::BARRIER),
             hears_notices: command.flags.contains(Flags::PUBSUB | Flags::WHILE_SUBSCRIBED),
             ..Demand::default()
         }
@@ -97,7 +102,7 @@ impl Demand {
 impl ClientModes {
     #[inline]
     pub fn is_subscribed(&self) -> bool {
-        self.subscriptions.iter().any(|names| !names.is_empty())
+        self.subscriptions.iter().any(|names| !names.is_empty()) || self.is_relay
     }
 
     /// Whether notices may come for it at any time, so that other shards know where it is.
@@ -145,6 +150,7 @@ impl ClientModes {
     }
 
     pub fn end_all(&mut self, server: &ServerState) {
+        self.is_relay = false;
         (self.transaction, self.watching, self.monitor, self.tracking) = (None, None, None, None);
         for topic in [Topic::Channel, Topic::Pattern, Topic::ShardChannel] {
             for name in std::mem::take(&mut self.subscriptions[topic as usize]) {
@@ -219,9 +225,22 @@ impl ClientState {
         let flags = self.demand(command).flags;
         let is_for_primary = flags.contains(Flags::WRITE)
             || flags.contains(Flags::READONLY) && !self.session.reads_from_replica;
-        let primary =
-            (self.session.follows_redirects && is_for_primary).then(|| server.shown_primary())??;
+        let primary = (self.session.follows_redirects && is_for_primary && !server.cluster.checks_slots)
+            .then(|| server.shown_primary())??;
         Some(Error::from_bytes(format!("REDIRECT {}:{}", primary.host, primary.port)))
+    }
+
+    /// The channel's slot has gone to another group.
+    pub fn lose_shard_channel(&mut self, channel: &Bytes, output: &mut Output) {
+        let (channels, mut reply) = (
+            &mut self.modes.subscriptions[Topic::ShardChannel as usize],
+            Reply::new(output, self.session.protocol),
+        );
+        if channels.remove(channel) {
+            reply.push(3);
+            reply.field("sunsubscribe").bulk(channel);
+            reply.count(channels.len());
+        }
     }
 
     pub fn is_for_discovery(&self) -> bool {

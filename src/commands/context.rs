@@ -217,6 +217,10 @@ impl Context<'_> {
             let allowed = client.authorize(command, args, origin, (self.server, now), true);
             allowed.map_err(|error| reject(&mut self.scratch.stats, command, error))?;
         }
+        if self.server.cluster.checks_slots {
+            let allowed = self.check_command(command, args, &client.session, origin);
+            allowed.map_err(|error| reject(&mut self.scratch.stats, command, error))?;
+        }
         let trace = CommandTrace { command, args, origin, server: self.server, now };
         if let Some(Handler::Session(_)) = command.handler {
             return call_session(trace, reply, client, &mut self.scratch.stats);

@@ -37,6 +37,10 @@ impl Error {
         "NOREPLICAS this primary does not hear enough voters, so the write has not run; see GROUP STATUS",
     );
 
+    /// A cluster's clients try again after this code, and look for a new primary.
+    pub const NO_LEASE_IN_CLUSTER: Error = Error::coded(
+        "CLUSTERDOWN this primary does not hear enough voters, so the command has not run; see GROUP STATUS",
+    );
     pub const UNBLOCKED: Error = Error::coded("UNBLOCKED client unblocked via CLIENT UNBLOCK");
     pub const DEMOTED: Error = Error::coded(
         "UNBLOCKED force unblock from blocking operation, instance state changed (master -> replica?)",
@@ -65,6 +69,11 @@ impl Error {
         Error::from_bytes(format!(
             "BUSY Redis is busy running a script. You can only call {cure} KILL or SHUTDOWN NOSAVE."
         ))
+    }
+
+    /// Whether a cluster's client goes by it to choose a server.
+    pub fn is_about_slots(&self) -> bool {
+        ["MOVED ", "CROSSSLOT ", "CLUSTERDOWN "].iter().any(|code| self.0.starts_with(code.as_bytes()))
     }
 
     /// `text` starts with the code.

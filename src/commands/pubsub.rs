@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::row::*;
-use super::{CompoundCall, Error, Outcome, sentinel_events};
+use super::{CompoundCall, Context, Error, Outcome, sentinel_events};
 use crate::base::glob::Glob;
 use crate::protocol::Reply;
 use crate::store::{Publication, Topic};
@@ -82,7 +82,12 @@ fn publish(call: &mut CompoundCall, sharded: bool) -> Outcome {
         return Err(Error::quoting("in a group, only the members publish to '", call.args.at(0), "'"));
     }
     call.client.session.has_said_hello |= call.args.at(0) == b"__sentinel__:hello";
-    call.reply.count(call.context.keys.publish(call.args.at(0), call.args.at(1), sharded));
+    let (channel, message, Context { keys, server, .. }) =
+        (call.args.at(0), call.args.at(1), &mut *call.context);
+    call.reply.count(match server.config.is_cluster() && !sharded {
+        true => keys.publish_in_cluster(channel, message, server.is_replica()),
+        false => keys.publish(channel, message, sharded),
+    });
     Ok(())
 }
 

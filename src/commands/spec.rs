@@ -94,6 +94,8 @@ const ASKING = 1 << 15;
 const NEVER_BUSY = 1 << 45;
 /// Runs even under `CLIENT PAUSE ALL`.
         const NEVER_PAUSED = 1 << 44;
+/// Runs at a barrier, though it has the keys to write.
+        const BARRIER = 1 << 46;
     }
 }
 
@@ -229,7 +231,11 @@ impl Flags {
                 (server.is_too_stale() && !self.contains(Flags::STALE)).then_some(Error::PRIMARY_DOWN)
             }
         } else if admission.is_fenced && (writes || self.shows_data()) {
-            Some(if writes { Error::NO_LEASE_TO_WRITE } else { Error::NO_LEASE_TO_READ })
+            Some(match writes {
+                _ if server.config.is_cluster() => Error::NO_LEASE_IN_CLUSTER,
+                true => Error::NO_LEASE_TO_WRITE,
+                false => Error::NO_LEASE_TO_READ,
+            })
         } else if admission.out_of_memory && self.contains(Flags::DENYOOM) {
             Some(Error::OUT_OF_MEMORY)
         } else if let Some(fault) = admission.storage_fault.filter(|_| writes) {

@@ -10,7 +10,7 @@ use super::data::{
     set, sort, stream, strings, zset,
 };
 use super::row::*;
-use super::{pubsub, scripting, unsupported};
+use super::{cluster, pubsub, scripting, unsupported};
 
 #[rustfmt::skip]
 pub const FAMILIES: &[&[Command]] = &[
@@ -33,6 +33,7 @@ pub const FAMILIES: &[&[Command]] = &[
     wait::COMMANDS,
     role::COMMANDS,
     group::COMMANDS,
+    cluster::COMMANDS,
     sentinel::COMMANDS,
     replsync::COMMANDS,
     psync::COMMANDS,

@@ -1,16 +1,10 @@
-//! Cluster mode, modules and what else is left out, refused by name. Clients probe for both, and match on Redis's words.
+//! Modules and what else is left out, refused by name. Clients probe for them, and match on Redis's words.
 
 use super::row::*;
 use super::{Error, Outcome, SessionCall};
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
-    session("cluster", -2, cluster, flags!(), "Fails: there is no cluster mode."),
-    session("readonly", 1, read_mode, flags!(LOADING STALE FAST CONNECTION), "Lets a replica answer reads that it would redirect."),
-    session("readwrite", 1, read_mode, flags!(LOADING STALE FAST CONNECTION), "Undoes READONLY."),
-    session("asking", 1, cluster, flags!(FAST CONNECTION), "Fails: there is no cluster mode."),
-    session("clusterscan", -2, cluster, flags!(READONLY KEYSPACE), "Fails: there is no cluster mode."),
-    session("trimslots", -5, cluster, flags!(WRITE KEYSPACE DANGEROUS), "Fails: there is no cluster mode."),
     session("module", -2, module, flags!(), "Takes only LIST, which is empty: there are no modules."),
 ];
 
@@ -28,19 +22,6 @@ pub fn left_out_feature(name: &[u8]) -> Option<&'static str> {
     let is_named = |names: &[&str]| names.iter().any(|known| known.as_bytes().eq_ignore_ascii_case(name));
     let listed = LEFT_OUT.iter().find(|(_, names)| is_named(names)).map(|(feature, _)| *feature);
     listed.or_else(|| name.contains(&b'.').then_some("modules"))
-}
-
-fn cluster(_: &mut SessionCall) -> Outcome {
-    Err(Error::new("This instance has cluster support disabled"))
-}
-
-fn read_mode(call: &mut SessionCall) -> Outcome {
-    if !call.session.follows_redirects {
-        return cluster(call);
-    }
-    call.session.reads_from_replica = call.command.name == "readonly";
-    call.reply.ok();
-    Ok(())
 }
 
 fn module(call: &mut SessionCall) -> Outcome {

@@ -22,6 +22,7 @@ pub use process::{LogLevel, ProcessConfig, Supervision};
 pub use rewrite::rewrite;
 pub use setting::{Change, Setting};
 pub use settings::SETTINGS;
+pub use settings::cluster::ClusterConfig;
 pub use settings::failover::FailoverConfig;
 pub use settings::group::{EtcdConfig, GroupConfig, show_endpoint};
 pub use settings::monitoring::Monitoring;
@@ -83,6 +84,7 @@ pub struct Config {
     pub persistence: Persistence,
     pub failover: FailoverConfig,
     pub group: GroupConfig,
+    pub cluster: ClusterConfig,
     pub access: Access,
     pub monitoring: Monitoring,
     /// Values of the settings that have no effect, kept for `CONFIG GET`.

@@ -15,6 +15,8 @@ pub struct ClientPause {
 pub enum Pause {
     #[default]
     Nothing,
+    /// Those for the slots that are being handed over. The wider pauses hold these too.
+    Slots,
     Writes,
     /// Writes and waits, which a replica would refuse.
     CatchUp,

@@ -7,8 +7,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use arc_swap::ArcSwapOption;
 
 use super::{
-    ClientPause, Directive, Facts, GroupState, Leading, LinkState, Pause, RedisTies, ReplicaStatus, Replicas,
-    Role, RoleAction, RoleEvent, RoleRecord, ScriptMonitor, Stall, Stopping, Storage, StorageFault,
+    ClientPause, ClusterState, Directive, Facts, GroupState, Leading, LinkState, Pause, RedisTies,
+    ReplicaStatus, Replicas, Role, RoleAction, RoleEvent, RoleRecord, ScriptMonitor, Stall, Stopping,
+    Storage, StorageFault,
 };
 use crate::base::time::Moment;
 use crate::base::{DatasetId, Fork, History, Id, LinkGeneration, Offset, Position, RedisPosition, memory};
@@ -57,6 +58,7 @@ pub struct ServerState {
     pub siblings: Vec<Endpoint>,
     pub redis: RedisTies,
     pub group: GroupState,
+    pub cluster: ClusterState,
     /// Those that the last promotion had to do without.
     pub unreachable: Vec<Endpoint>,
     pub client_pause: Option<ClientPause>,
@@ -104,6 +106,7 @@ impl ServerState {
                 .clone()
                 .map_or_else(|| Role::Primary(Leading::default()), Role::replica_of),
             role_record: RoleRecord::new(&config),
+            cluster: ClusterState { checks_slots: config.is_cluster(), ..ClusterState::default() },
             config,
             run_id: Id::random(rng),
             started,
@@ -335,6 +338,7 @@ impl ServerState {
             sync_replicas: self.config.failover.primary_sync_replicas,
             is_replica: self.is_stored_as_replica(),
             member_run: self.group.has_been_member.then_some(self.run_id),
+            holdings: self.cluster.holdings.clone(),
         }
     }
 
@@ -371,6 +375,7 @@ impl ServerState {
             None if self.storage.is_log_clogged() && !self.is_replica() && !self.storage.is_log_failing() => {
                 Pause::Writes
             }
+            None if self.cluster.is_waiting(now) => Pause::Slots,
             None => Pause::Nothing,
         }
     }

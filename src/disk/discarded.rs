@@ -20,7 +20,7 @@ use crate::base::time::UnixMs;
 use crate::control::{Discard, ExportReceiver, Extent, Replaced, Tables, UnsentPops};
 use crate::rdb::{self, Dialect, FileWriter};
 use crate::replication::wire::Header;
-use crate::store::{Effect, Effects, Entry, Libraries, Novelties, Placement, Value};
+use crate::store::{Effect, Effects, Entry, Libraries, Novelties, Value};
 
 const DIRECTORY: &str = "quorate-discarded";
 pub const SUMMARY_FIELD: &str = "quorate-discarded";
@@ -56,7 +56,8 @@ pub fn keep(discard: &Discard, root: &Path, wake_shards: impl Fn()) -> Result<Op
 }
 
 fn stored<'t>(tables: &'t Tables, db: usize, key: &[u8]) -> Option<&'t Entry> {
-    tables[Placement::new(tables.len()).shard_of(key)].get(&db)?.get(key)
+    let placement = tables.iter().find_map(|tables| tables.get(&db))?.placement(tables.len());
+    tables[placement.shard_of(key)].get(&db)?.get(key)
 }
 
 /// Nothing moves in the tables any more.

@@ -33,7 +33,8 @@ pub struct Loader {
 impl Loader {
     pub fn new(shards: usize, hasher: &KeyHasher, thresholds: Thresholds, now: UnixMs) -> Loader {
         let slices = (0..shards).map(|_| Some(Box::new(Slice::new(hasher.clone())))).collect();
-        let (space, rules) = (Workspace::new(slices), Rules { thresholds, ..Rules::default() });
+        let (space, rules) =
+            (Workspace::new(slices), Rules { thresholds, is_cluster: hasher.is_cluster, ..Rules::default() });
         Loader {
             space,
             rules,
@@ -94,7 +95,9 @@ impl Loader {
                     let repl_state = self.label.as_ref().map(|label| &label.repl_state);
                     let bookmark =
                         repl_state.and_then(|at| Some(at.redis_position?.bookmark(at.position.offset)));
+                    let holdings = repl_state.and_then(|at| Some(at.holdings.as_ref()?.encode()));
                     bookmark.inspect(|bookmark| self.add(Effect::Bookmark(bookmark)));
+                    holdings.inspect(|holdings| self.add(Effect::Holdings(holdings)));
                 }
                 Record::Field { name, value } if *name == *b"repl-stream-db" => {
                     self.stream_db = parse_integer(&value).unwrap_or(0).max(0) as usize;
@@ -132,7 +135,7 @@ impl Loader {
     }
 
     fn placement(&self) -> Placement {
-        Placement::new(self.space.slices.len())
+        Placement::of(self.space.slices.len(), self.rules.is_cluster)
     }
 
     pub(super) fn keyspace(&mut self) -> Keyspace<'_> {

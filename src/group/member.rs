@@ -23,7 +23,7 @@ use super::{
 };
 use crate::base::time::{Moment, UnixMs};
 use crate::base::{Id, MemberId};
-use crate::net::Endpoint;
+use crate::net::{Contact, Endpoint};
 
 /// All that a member can do to the world.
 pub trait Outside {
@@ -48,6 +48,7 @@ pub struct Identity {
     pub boot: String,
     pub host: String,
     pub sentinel_port: u16,
+    pub contact: Contact,
     pub evidence: Evidence,
     pub seed: u64,
 }
@@ -89,7 +90,7 @@ pub struct Member {
 impl Member {
     /// `stored` is what the last run has left.
     pub fn new(identity: Identity, stored: Option<Membership>, view: &ServerView, now: Moment) -> Member {
-        let Identity { key, run, boot, host, sentinel_port, evidence, seed } = identity;
+        let Identity { key, run, boot, host, sentinel_port, contact, evidence, seed } = identity;
         let (mut rng, stored) = (fastrand::Rng::with_seed(seed), stored.filter(|stored| stored.key == key));
         let member = stored.as_ref().map_or_else(|| MemberId::random(&mut rng), |stored| stored.member);
         // One that never got in is bound by nothing.
@@ -111,6 +112,7 @@ impl Member {
             key: membership.key.as_str().into(),
             seat: Seat { member, address: view.address.clone(), host },
             sentinel_port,
+            contact,
             run,
             serial: (membership.incarnation, 0),
             record: None,

@@ -5,6 +5,7 @@ use super::scene::Scene;
 use super::{Obstacle, Seat, Stance, Status};
 use crate::base::time::Moment;
 use crate::base::{Id, Offset};
+use crate::net::Contact;
 
 #[derive(Clone, Debug, Default)]
 pub struct Outlook {
@@ -43,6 +44,8 @@ pub struct MemberOutlook {
     pub is_in_step: bool,
     /// `None` if it has not been heard from lately.
     pub heard: Option<Heard>,
+    /// The same.
+    pub contact: Option<Contact>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -116,6 +119,7 @@ impl Outlook {
                 is_in_reach: is_self || scene.fellow(seat.member).is_some(),
                 failure: scene.peers.occupant(&seat.address).and_then(Result::err).map(String::from),
                 is_in_step: status.is_some_and(is_in_step),
+                contact: status.map(|status| status.contact.clone()),
                 heard: status.map(|status| Heard {
                     at: scene.peers.get(seat.member).map_or(scene.now, |peer| peer.heard_at),
                     run: status.run,

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Epoch, Obstacle, Record, Seat};
 use crate::base::time::UnixMs;
 use crate::base::{Id, MemberId, Position};
+use crate::net::Contact;
 
 /// A ticket has room for no later time.
 const LATEST_TIME: i64 = 1 << 43;
@@ -43,6 +44,8 @@ pub struct Status {
     pub key: Arc<str>,
     pub seat: Seat,
     pub sentinel_port: u16,
+    #[serde(default)]
+    pub contact: Contact,
     pub run: Id,
     /// Its incarnation, and then a count of its messages.
     pub serial: (u64, u64),
@@ -100,6 +103,7 @@ impl Status {
 
     pub fn is_sound(&self) -> bool {
         self.seat.address.is_sound()
+            && self.contact.is_sound()
             && self.record.as_ref().is_none_or(|record| record.is_sound())
             && self.position.is_sound()
             && (0..LATEST_TIME).contains(&self.time.0)

@@ -1,9 +1,12 @@
 //! What the log and dumps record of replication, beside the data.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use crate::base::{Id, Position, RedisPosition};
 use crate::net::Endpoint;
+use crate::store::slots::Holdings;
 
 /// What is stored with the data, so that the server can take its place again after a restart.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,6 +29,9 @@ pub struct PersistedReplState {
     /// The run that wrote this, if the data has ever been a group's.
     #[serde(default)]
     pub member_run: Option<Id>,
+    /// Like `redis_position`, they count only in a snapshot.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub holdings: Option<Arc<Holdings>>,
 }
 
 impl PersistedReplState {
@@ -40,6 +46,7 @@ impl PersistedReplState {
             sync_replicas: None,
             is_replica: false,
             member_run: None,
+            holdings: None,
         }
     }
 }

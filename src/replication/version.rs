@@ -19,7 +19,7 @@ use crate::store::{Collection, Effect, Effects, Keyspace, Kind, Table, decode_ed
 pub struct EffectsVersion(pub u32);
 
 const V1: EffectsVersion = EffectsVersion(1);
-/// Databases from 16 up, the deadlines of fields, and what Redis 8 has added to streams.
+/// Databases from 16 up, the deadlines of fields, what Redis 8 has added to streams, and a cluster's slots.
 const V2: EffectsVersion = EffectsVersion(2);
 
 impl EffectsVersion {
@@ -45,7 +45,12 @@ impl EffectsVersion {
     pub fn of_data(keys: &Keyspace) -> EffectsVersion {
         let of_table =
             |(db, table): (usize, &Table)| if table.novelties().hashes > 0 { V2 } else { of_database(db) };
-        highest(keys.all_tables().filter(|(_, table)| !table.is_empty()).map(of_table))
+        highest(
+            keys.all_tables()
+                .filter(|(_, table)| !table.is_empty())
+                .map(of_table)
+                .chain(keys.holdings().map(|_| V2)),
+        )
     }
 }
 
@@ -71,6 +76,7 @@ fn of_effect(effect: Effect) -> EffectsVersion {
         | Effect::Splice { db, .. }
         | Effect::Flush { db }
         | Effect::Notify { db, .. } => of_database(db),
+        Effect::Holdings(_) => V2,
         Effect::Copy { db, to_db: other, .. } | Effect::Swap { db, other } => of_database(db.max(other)),
         Effect::Edit { db, kind, edits, .. } => of_database(db).max(of_edits(kind, edits)),
         Effect::Publish { .. } | Effect::Library { .. } | Effect::FlushLibraries | Effect::Bookmark(_) => V1,

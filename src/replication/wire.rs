@@ -7,6 +7,9 @@ use bytes::{Buf, BufMut, Bytes};
 use crate::base::Offset;
 use crate::store::{Effects, Scope, SlotRange};
 
+/// Set in a header's first slot.
+const SCATTERED: u16 = 1 << 15;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     /// One part of the batch that `offset` numbers.
@@ -49,7 +52,7 @@ impl Header {
         let mut out = &mut bytes[..];
         out.put_u8(self.kind as u8);
         out.put_u8(self.parts);
-        out.put_u16_le(self.slots.first);
+        out.put_u16_le(self.slots.first | if self.slots.is_scattered { SCATTERED } else { 0 });
         out.put_u16_le(self.slots.last);
         out.put_u64_le(self.offset.0);
         out.put_u64_le(self.len as u64);
@@ -68,10 +71,15 @@ impl Header {
             Kind::Siblings,
             Kind::CompressedChunk,
         ];
+        let (kind, parts, first) = (bytes.get_u8(), bytes.get_u8(), bytes.get_u16_le());
         let header = Header {
-            kind: *kinds.get(usize::from(bytes.get_u8()).checked_sub(1)?)?,
-            parts: bytes.get_u8(),
-            slots: SlotRange { first: bytes.get_u16_le(), last: bytes.get_u16_le() },
+            kind: *kinds.get(usize::from(kind).checked_sub(1)?)?,
+            parts,
+            slots: SlotRange {
+                first: first & !SCATTERED,
+                last: bytes.get_u16_le(),
+                is_scattered: first & SCATTERED != 0,
+            },
             offset: Offset(bytes.get_u64_le()),
             len: bytes.get_u64_le() as usize,
         };

@@ -72,6 +72,8 @@ pub struct Wiring {
     pub disk: DiskHandle,
     pub source: Source,
     pub garbage: mpsc::Sender<Garbage>,
+    /// Where a cluster's threads reach this server.
+    pub own_address: Option<Endpoint>,
     pub group: Arc<GroupThread>,
 }
 
@@ -514,6 +516,7 @@ impl Host for Driver {
     }
 
     fn dispose(&mut self, garbage: Garbage) {
+        crate::base::memory::PENDING_FREES.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
         self.wiring.garbage.send(garbage).expect("the thread that frees it never ends");
     }
 

@@ -3,7 +3,7 @@
 //! A ring would keep the port open for a moment after the process dies, and fail a quick restart.
 
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +16,7 @@ use super::limiter::{ConnectionLimiter, Permit};
 use super::mailbox::{Mail, Mailbox};
 use super::unix_socket::SocketFile;
 use crate::config::{BindAddress, Config};
-use crate::net::{Address, Peer};
+use crate::net::{Address, Endpoint, Peer};
 use crate::shard::Shared;
 
 /// A connection on its way from a listener to its shard.
@@ -86,6 +86,20 @@ impl Listeners {
             _ => None,
         };
         self.all.iter().filter_map(plain).collect()
+    }
+
+    /// Where the server reaches itself on that port.
+    pub fn own_address(&self, port: u16) -> Option<Endpoint> {
+        let on_port = |listener: &Arc<Listener>| match listener.address {
+            Address::Ip(address) if address.port() == port => Some(address.ip()),
+            _ => None,
+        };
+        let host = match self.all.iter().find_map(on_port)? {
+            IpAddr::V4(ip) if ip.is_unspecified() => Ipv4Addr::LOCALHOST.to_string(),
+            IpAddr::V6(ip) if ip.is_unspecified() => Ipv6Addr::LOCALHOST.to_string(),
+            ip => ip.to_string(),
+        };
+        Some(Endpoint { host, port })
     }
 
     pub fn accept_all(&self, mailboxes: &Arc<[Mailbox]>, shared: &Arc<Shared>) -> io::Result<()> {

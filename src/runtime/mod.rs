@@ -4,7 +4,9 @@ mod blocking_connection;
 mod buffers;
 mod busy_poll;
 mod clock;
+mod cluster;
 mod driver;
+mod etcd;
 mod event_loop;
 mod events;
 mod executor;
@@ -71,7 +73,7 @@ impl Server {
         let (listeners, source) = (Listeners::open(&mut config)?, Source::find(&config)?);
 
         let shards = config.shards;
-        let shared = Arc::new(Shared::new(shards, std::array::from_fn(|_| random_seed())));
+        let shared = Arc::new(Shared::new(config.placement(), std::array::from_fn(|_| random_seed())));
         metrics::serve(&config, &shared)?;
         let loads =
             governor::start(shared.clone(), shards, config.always_spreads).map_err(cannot_start_shard)?;
@@ -90,7 +92,14 @@ impl Server {
             .spawn(move || free_forever(&to_free))
             .map_err(cannot_start_shard)?;
         let group = Arc::new(GroupThread::new(shared.clone()));
-        let wiring = Wiring { mailboxes: mailboxes.clone(), disk: disk.clone(), source, garbage, group };
+        let wiring = Wiring {
+            mailboxes: mailboxes.clone(),
+            disk: disk.clone(),
+            source,
+            garbage,
+            group,
+            own_address: listeners.own_address(server.config.announced_port()),
+        };
         let start_shard = |id| {
             let (shared, server, wiring) = (shared.clone(), server.clone(), wiring.clone());
             let load = LoadReporter::new(loads.clone(), id);
@@ -136,7 +145,10 @@ impl Server {
 fn free_forever(garbage: &mpsc::Receiver<Garbage>) {
     loop {
         match garbage.recv_timeout(Duration::from_millis(500)) {
-            Ok(garbage) => drop(garbage),
+            Ok(garbage) => {
+                drop(garbage);
+                memory::PENDING_FREES.fetch_sub(1, std::sync::atomic::Ordering::Relaxed);
+            }
             Err(RecvTimeoutError::Timeout) => memory::release_unused(),
             Err(RecvTimeoutError::Disconnected) => return,
         }

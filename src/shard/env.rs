@@ -43,13 +43,15 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(shards: usize, hash_seed: [u64; 4]) -> Shared {
+    pub fn new(placement: Placement, hash_seed: [u64; 4]) -> Shared {
+        let (shards, mut hasher) = (placement.shards(), KeyHasher::new(hash_seed));
+        hasher.is_cluster = placement.is_scattered();
         Shared {
             sequencer: Sequencer::new(shards),
-            blocked_slots: Arc::new(BlockedSlots::new(Placement::new(shards))),
+            blocked_slots: Arc::new(BlockedSlots::new(placement)),
             open_tickets: OpenTickets::new(shards),
             notice_inboxes: (0..shards).map(|_| NoticeInbox::new()).collect(),
-            hasher: KeyHasher::new(hash_seed),
+            hasher,
             ran_out_at: RanOutAt::default(),
             last_client_id: AtomicU64::new(0),
             serving_shards: AtomicUsize::new(shards).into(),
@@ -108,8 +110,7 @@ pub struct Env<H> {
 
 impl<H: Host> Env<H> {
     pub(super) fn new(id: ShardId, shared: Arc<Shared>, server: Arc<ServerState>, host: H) -> Self {
-        let (placement, now) =
-            (Placement::new(server.config.shards), Now { moment: server.started, ..Now::default() });
+        let (placement, now) = (server.config.placement(), Now { moment: server.started, ..Now::default() });
         Env { host, id, placement, shared, server, now, stats: Stats::default(), is_at_barrier: false }
     }
 
@@ -135,7 +136,7 @@ impl<H: Host> Env<H> {
     /// Whether it may expire and evict keys of its own accord.
     #[inline]
     pub(super) fn may_delete_keys(&self) -> bool {
-        !self.server.is_replica() && self.pause() == Pause::Nothing && !self.server.storage.is_log_failing()
+        !self.server.is_replica() && self.pause() <= Pause::Slots && !self.server.storage.is_log_failing()
     }
 
     /// Whether it may follow a clock that has stepped back. A replica leaves the deleting to its primary.

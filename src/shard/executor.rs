@@ -258,7 +258,7 @@ impl Executor {
                 context.keys.take_notices(|notice| part.notices.push(((place, 0), notice)));
             }
         };
-        self.in_context(shards, batch_stamp, io, |context| {
+        let has_new_slots = self.in_context(shards, batch_stamp, io, |context| {
             let is_in_view =
                 |(_, frame): &(u32, &Frame)| placement.shards_of(frame.header.slots).meets(shards);
             for (place, frame) in (0..).zip(&delivery.frames).filter(is_in_view) {
@@ -273,7 +273,12 @@ impl Executor {
             }
             context.serve_blocked();
             collect(context, u32::MAX);
+            context.keys.holdings().map(Arc::as_ptr)
+                != context.server.cluster.holdings.as_ref().map(Arc::as_ptr)
         });
+        if has_new_slots {
+            io.control.ask_for_review();
+        }
     }
 
     /// Runs a piece of the primary's stream as a batch of this server's own history.
@@ -336,7 +341,7 @@ impl Executor {
     pub fn begin_frame(&mut self, io: &ShardIo<impl Host>) {
         let (journal, server) = (&mut self.space.journal, &io.env.server);
         journal.recording = (server.recording || io.persistence.has_log()) && !server.is_replica();
-        journal.has_messages = false;
+        (journal.has_messages, journal.fed) = (false, Header::LEN);
         journal.effects.resize(Header::LEN, 0);
     }
 
@@ -355,6 +360,9 @@ impl Executor {
         shards: ShardSet,
         io: &mut ShardIo<impl Host>,
     ) {
+        if let Some(held) = shards.first().filter(|_| self.rules.is_cluster) {
+            self.space.feed_outflows(held, io.env.placement);
+        }
         let journal = &mut self.space.journal;
         if !journal.recording {
             return;
@@ -438,7 +446,7 @@ pub fn note_writes(batch: &Batch, offset: Offset, io: &mut ShardIo<impl Host>) {
 /// Passes a primary's frames on, unchanged. Each belongs to the shard that owns its first slot.
 pub fn relay(delivery: &Delivery, on_behalf_of: ShardSet, io: &mut ShardIo<impl Host>) {
     for frame in delivery.frames.iter().filter(|frame| frame.header.kind == Kind::Frame) {
-        if !on_behalf_of.contains(io.env.placement.shard_of_slot(frame.header.slots.first)) {
+        if !on_behalf_of.contains(io.env.placement.first_shard_of(frame.header.slots)) {
             continue;
         }
         let has_messages = frame.scope >= Scope::Message;

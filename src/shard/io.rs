@@ -345,6 +345,11 @@ impl<H: Host> ShardIo<H> {
             blocked: waits.waiters().len() + connections.blocked(clients),
             held: confirmations.report(connections.paused().sockets(clients), clients),
             has_unsent_pops: confirmations.has_unsent_pops(clients, &env.server),
+            has_frozen_pops: env
+                .server
+                .cluster
+                .handover()
+                .is_some_and(|handover| confirmations.has_unsent_pops_in(&handover.slots, clients)),
             backlog_floor: if env.server.recording { backlog.floor() } else { offset },
             backlog_len: backlog.bytes_held(),
             lua_memory: 0,

@@ -405,7 +405,10 @@ impl<H: Host> Shard<H> {
         let before = self.io.adopt(&change, slice);
         self.executor.adopt(&change);
         self.reclaimer.adopt(&before, &self.io.env);
-        if !change.server.config.access.users.is_same_as(&before.config.access.users) {
+        // Its commands were checked against their users' rules, and in a cluster against the role and the slots.
+        if !change.server.config.access.users.is_same_as(&before.config.access.users)
+            || change.server.cluster.checks_slots
+        {
             self.scheduler.postponed_batch().into_iter().for_each(Batch::check_again);
         }
         self.io.deliver_due_notices();

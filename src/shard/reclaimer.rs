@@ -52,7 +52,7 @@ impl Reclaimer {
         // Even an empty sweep is a new batch, with which a suspected replica can show that it is alive.
         let owes_batch =
             env.server.replicas.live().any(|replica| replica.suspected_at() == Some(env.shared.offset()));
-        let max_tracked_keys = env.server.config.rules.max_tracked_keys.div_ceil(env.placement.shards());
+        let max_tracked_keys = env.server.config.rules.tracked_keys_on(env.id, env.placement.shards());
         self.wants_sweep = owes_batch || slice.wants_sweep(env.now.unix_ms(), max_tracked_keys);
     }
 

@@ -58,7 +58,7 @@ pub fn envs(settings: &[(&str, &str)]) -> [Env<TestHost>; 2] {
     for (name, value) in [("shards", "2"), ("appendonly", "no")].iter().chain(settings) {
         Setting::named(name).unwrap().set(&mut config, value).unwrap();
     }
-    let shared = Arc::new(Shared::new(2, [0; 4]));
+    let shared = Arc::new(Shared::new(crate::store::Placement::new(2), [0; 4]));
     let server = Arc::new(ServerState::new(config, Moment(0), &mut fastrand::Rng::with_seed(0)));
     [0, 1].map(|id| Env::new(id, shared.clone(), server.clone(), TestHost::default()))
 }

@@ -32,6 +32,8 @@ pub struct Stats {
     pub connections: u64,
     pub rejected_connections: u64,
     pub commands: u64,
+    /// Those of them that a cluster has routed, which its own threads' are not.
+    pub commands_on_slots: u64,
     pub commands_per_second: u64,
     /// In, out, and the same for replication alone.
     pub bytes_per_second: [u64; 4],
@@ -294,6 +296,8 @@ pub struct Report {
     pub held: HeldReport,
     /// Whether something that was popped has yet to reach its client or to go back.
     pub has_unsent_pops: bool,
+    /// Whether any of those is from a slot that is being handed over.
+    pub has_frozen_pops: bool,
     /// Its backlog has every frame of its own after this offset.
     pub backlog_floor: Offset,
     pub backlog_len: usize,

@@ -48,6 +48,8 @@ pub struct Retry {
     pub protocol: Protocol,
     /// The id of the user whose rules it must still meet.
     pub user: Option<u64>,
+    /// Which port a redirection is to name.
+    pub is_tls: bool,
 }
 
 pub struct Blocked {

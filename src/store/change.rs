@@ -173,8 +173,14 @@ mod tests {
         keys.watch(KEY, &watch);
         keys.note_pop(KEY, Taken::Items(End::Front, vec![b"popped"[..].into()]));
         let pop = keys.take_pop().unwrap();
-        let retry =
-            Retry { command: "blpop", args: <_>::default(), db: 0, protocol: <_>::default(), user: None };
+        let retry = Retry {
+            command: "blpop",
+            args: <_>::default(),
+            db: 0,
+            protocol: <_>::default(),
+            user: None,
+            is_tls: false,
+        };
         keys.block_on(
             KEY,
             &Arc::new(Blocked::new(Recipient::default(), retry, WakeOn::Type(Kind::List), false)),

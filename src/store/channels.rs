@@ -24,6 +24,12 @@ pub struct Publication {
     pub message: Bytes,
 }
 
+impl Publication {
+    /// A cluster's relay gets one of these in place of a pattern.
+    pub const FOR_EVERY_GROUP: &[u8] = b"every";
+    pub const FOR_OTHER_GROUPS: &[u8] = b"others";
+}
+
 #[derive(Default)]
 pub struct Channels([HashMap<Bytes, Audience>; 3]);
 
@@ -50,6 +56,11 @@ impl Channels {
         {
             names.remove(name);
         }
+    }
+
+    /// Returns those that were subscribed.
+    pub(super) fn close(&mut self, topic: Topic, name: &[u8]) -> BTreeSet<Recipient> {
+        self.0[topic as usize].remove(name).map(|audience| audience.recipients).unwrap_or_default()
     }
 
     pub fn names(&self, topic: Topic) -> impl ExactSizeIterator<Item = &Bytes> {

@@ -3,6 +3,7 @@
 
 use bytes::{Buf, BufMut};
 
+use super::slots::Holdings;
 use super::types::stream::{Stream, StreamEdit};
 use super::{EventClass, Kind, MAX_DATABASES, MAX_VALUE_LEN, decode_edits};
 use crate::base::time::UnixMs;
@@ -28,6 +29,8 @@ pub enum Effect<'a> {
     FlushLibraries,
     /// Says where in another server's stream the data stands. The store only keeps the last.
     Bookmark(&'a [u8]),
+/// The group's slots in its cluster, from now on.
+Holdings(&'a [u8]),
 }
 
 const PUT: u8 = 1;
@@ -43,6 +46,7 @@ const NOTIFY: u8 = 10;
 const LIBRARY: u8 = 11;
 const FLUSH_LIBRARIES: u8 = 12;
 const BOOKMARK: u8 = 13;
+const HOLDINGS: u8 = 14;
 /// Set in the opcode when a deadline follows.
 const WITH_DEADLINE: u8 = 0x80;
 
@@ -99,7 +103,9 @@ impl<'a> Effect<'a> {
         match self {
             Effect::Copy { key, to_key, .. } if key != to_key => Scope::TwoKeys,
             Effect::Publish { .. } | Effect::Notify { .. } => Scope::Message,
-            Effect::Library { .. } | Effect::FlushLibraries | Effect::Bookmark(_) => Scope::AllSlices,
+            Effect::Library { .. } | Effect::FlushLibraries | Effect::Bookmark(_) | Effect::Holdings(_) => {
+                Scope::AllSlices
+            }
             _ => Scope::OneSlice,
         }
     }
@@ -135,6 +141,7 @@ impl<'a> Effect<'a> {
             }
             Effect::Library { name, code } => put_bytes(start(out, LIBRARY, 0, name, None), code),
             Effect::Bookmark(bookmark) => _ = start(out, BOOKMARK, 0, bookmark, None),
+            Effect::Holdings(holdings) => _ = start(out, HOLDINGS, 0, holdings, None),
             Effect::FlushLibraries => _ = start(out, FLUSH_LIBRARIES, 0, b"", None),
         }
     }
@@ -231,8 +238,11 @@ impl Effects<'_> {
     pub fn validate(mut self) -> Result<Scope, MalformedEffect> {
         let mut scope = Scope::OneSlice;
         while !self.0.is_empty() {
-            let is_sound =
-                |effect: &Effect| !matches!(effect, Effect::Edit { kind, edits, .. } if !kind.accepts(edits));
+            let is_sound = |effect: &Effect| match *effect {
+                Effect::Edit { kind, edits, .. } => kind.accepts(edits),
+                Effect::Holdings(bytes) => Holdings::decode(bytes).is_some(),
+                _ => true,
+            };
             scope = scope.max(self.next().filter(is_sound).ok_or(MalformedEffect)?.scope());
         }
         Ok(scope)
@@ -277,6 +287,7 @@ impl<'a> Iterator for Effects<'a> {
             LIBRARY => Effect::Library { name: key, code: take_bytes(input)? },
             FLUSH_LIBRARIES => Effect::FlushLibraries,
             BOOKMARK => Effect::Bookmark(key),
+            HOLDINGS => Effect::Holdings(key),
             _ => return None,
         })
     }
@@ -291,6 +302,8 @@ pub struct Journal {
     pub takes_events: bool,
     pub effects: Vec<u8>,
     pub has_messages: bool,
+    /// How much of `effects` has been passed on to a move.
+    pub fed: usize,
 }
 
 impl Journal {

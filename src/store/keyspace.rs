@@ -10,6 +10,8 @@ mod messages;
 mod put_back;
 mod replay;
 mod savepoint;
+mod slots;
+mod transfer;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
@@ -21,6 +23,7 @@ use super::blocked::ReadyKeys;
 use super::change::KeyChange;
 use super::effect::OpenEdit;
 use super::events::Event;
+use super::slots::Holdings;
 use super::tracking::TrackingStep;
 use super::undo::UndoLog;
 use super::{
@@ -74,6 +77,14 @@ pub struct Rules {
     pub eviction: Eviction,
     /// For all slices together. Zero is no limit.
     pub max_tracked_keys: usize,
+    pub is_cluster: bool,
+}
+
+impl Rules {
+    /// That shard's share of `max_tracked_keys`.
+    pub fn tracked_keys_on(&self, shard: ShardId, shards: usize) -> usize {
+        if self.max_tracked_keys == 0 { usize::MAX } else { (self.max_tracked_keys + shard) / shards }
+    }
 }
 
 pub struct Keyspace<'a> {
@@ -118,7 +129,7 @@ impl<'a> Keyspace<'a> {
 
     /// A view of the slices of `shards`, which are all held.
     pub fn new(space: &'a mut Workspace, shards: ShardSet, now: UnixMs, rules: &'a Rules) -> Self {
-        let placement = Placement::new(space.slices.len());
+        let placement = Placement::of(space.slices.len(), rules.is_cluster);
         let is_whole = shards == placement.all();
         let mut announced = rules.events.in_effect();
         if space.journal.takes_events && space.journal.recording {
@@ -442,6 +453,9 @@ impl<'a> Keyspace<'a> {
                 self.key_changed(shard, db, key, KeyChange::Applied(effect));
             }
             (Effect::Publish { .. } | Effect::Notify { .. }, _) => _ = self.deliver(effect),
+            (Effect::Holdings(bytes), _) => Holdings::decode(bytes)
+                .into_iter()
+                .for_each(|holdings| self.adopt_holdings(Arc::new(holdings))),
             (Effect::Library { .. } | Effect::FlushLibraries | Effect::Bookmark(_), _) => {
                 self.slice_mut(0).apply(effect, thresholds, usage);
                 self.shards.iter().for_each(|shard| self.slice_mut(shard).unconfirmed.add_everything());

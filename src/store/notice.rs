@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use super::{Invalidation, Pop, Publication, ShardId};
 use crate::base::{ClientId, Offset};
 use crate::protocol::Output;
@@ -26,6 +28,8 @@ pub struct Notice {
 pub enum News {
     Message(Arc<Publication>),
     Invalidation(Invalidation),
+    /// This shard channel is now another group's.
+    SlotMoved(Bytes),
     /// The reply of a blocked command, with the offset at which it wrote and what it popped, if it did.
     Served {
         reply: Box<Output>,

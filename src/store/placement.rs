@@ -1,4 +1,5 @@
-//! Which shard owns a key: each owns one run of Redis Cluster's slots.
+//! Which shard owns a key: each owns one run of Redis Cluster's slots. A cluster's server owns only some runs of those, so it
+//! scatters them first.
 
 use std::ops::{BitOr, BitOrAssign};
 
@@ -7,6 +8,8 @@ use crc::{CRC_16_XMODEM, Crc, Table};
 pub const SLOTS: usize = 16384;
 static CRC16: Crc<u16, Table<16>> = Crc::<u16, Table<16>>::new(&CRC_16_XMODEM);
 
+/// Odd, so that no two slots get one place, and near `SLOTS` over the golden ratio, so that any run is spread evenly.
+const SCATTERING: u16 = 10125;
 pub const MAX_SHARDS: usize = u128::BITS as usize;
 
 pub type ShardId = usize;
@@ -87,6 +90,8 @@ impl BitOrAssign for ShardSet {
 pub struct SlotRange {
     pub first: u16,
     pub last: u16,
+    /// Whether these count the places of scattered slots.
+    pub is_scattered: bool,
 }
 
 impl SlotRange {
@@ -98,12 +103,22 @@ impl SlotRange {
 #[derive(Clone, Copy, Debug)]
 pub struct Placement {
     shards: usize,
+    factor: u16,
 }
 
 impl Placement {
     pub fn new(shards: usize) -> Placement {
+        Placement::of(shards, false)
+    }
+
+    #[inline]
+    pub fn of(shards: usize, is_scattered: bool) -> Placement {
         assert!((1..=MAX_SHARDS).contains(&shards));
-        Placement { shards }
+        Placement { shards, factor: if is_scattered { SCATTERING } else { 1 } }
+    }
+
+    pub fn is_scattered(self) -> bool {
+        self.factor != 1
     }
 
     pub fn shards(self) -> usize {
@@ -121,11 +136,24 @@ impl Placement {
 
     #[inline]
     pub fn shard_of_slot(self, slot: u16) -> ShardId {
-        usize::from(slot) * self.shards / SLOTS
+        self.shard_at(slot.wrapping_mul(self.factor) % SLOTS as u16)
+    }
+
+    #[inline]
+    fn shard_at(self, place: u16) -> ShardId {
+        usize::from(place) * self.shards / SLOTS
+    }
+
+    /// The one that sees to a frame's messages, and passes the frame on.
+    pub fn first_shard_of(self, slots: SlotRange) -> ShardId {
+        self.shards_of(slots).first().expect("a range has a slot")
     }
 
     pub fn shards_of(self, slots: SlotRange) -> ShardSet {
-        ShardSet::between(self.shard_of_slot(slots.first), self.shard_of_slot(slots.last))
+        match slots.is_scattered == self.is_scattered() {
+            true => ShardSet::between(self.shard_at(slots.first), self.shard_at(slots.last)),
+            false => self.all(),
+        }
     }
 
     /// The shortest range that covers every slot of `shards`, which is not empty.
@@ -134,6 +162,7 @@ impl Placement {
         SlotRange {
             first: start(shards.0.trailing_zeros()),
             last: start(u128::BITS - shards.0.leading_zeros()) - 1,
+            is_scattered: self.is_scattered(),
         }
     }
 }
@@ -151,11 +180,13 @@ pub fn slot_of(key: &[u8]) -> u16 {
 }
 
 fn checksum_of_tag(key: &[u8]) -> u16 {
-    let tag = memchr::memchr(b'{', key)
-        .map(|open| &key[open + 1..])
-        .and_then(|rest| memchr::memchr(b'}', rest).map(|close| &rest[..close]))
-        .filter(|tag| !tag.is_empty());
-    CRC16.checksum(tag.unwrap_or(key))
+    CRC16.checksum(tag_of(key).unwrap_or(key))
+}
+
+/// What stands between the first braces, unless that is nothing.
+pub fn tag_of(key: &[u8]) -> Option<&[u8]> {
+    let rest = &key[memchr::memchr(b'{', key)? + 1..];
+    Some(&rest[..memchr::memchr(b'}', rest)?]).filter(|tag| !tag.is_empty())
 }
 
 #[cfg(test)]
@@ -170,6 +201,18 @@ mod tests {
         assert_ne!(slot_of(b"{}{foo}"), 12182);
         for key in (0..40).map(|len| (1..=len).map(|at: u8| at.wrapping_mul(37) & !1).collect::<Vec<_>>()) {
             assert_eq!(slot_of(&key), Crc::<u16>::new(&CRC_16_XMODEM).checksum(&key) % SLOTS as u16);
+        }
+    }
+
+    #[test]
+    fn any_run_of_slots_is_spread_evenly_in_a_cluster() {
+        for (shards, first, len) in
+            [(2, 0, 32), (3, 5461, 5461), (16, 16000, 384), (64, 100, 2048), (128, 0, 16384)]
+        {
+            let mut counts = vec![0usize; shards];
+            (first..first + len)
+                .for_each(|slot| counts[Placement::of(shards, true).shard_of_slot(slot)] += 1);
+            assert!(counts.iter().all(|count| count.abs_diff(usize::from(len) / shards) <= 3), "{counts:?}");
         }
     }
 

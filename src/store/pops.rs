@@ -46,6 +46,10 @@ impl From<&[u8]> for Item {
 }
 
 impl Pop {
+    pub fn key(&self) -> &[u8] {
+        &self.key
+    }
+
     /// For another server: the commands that put them back, each with its database.
     pub fn as_commands(mut pops: Vec<Pop>) -> Vec<(usize, Vec<Vec<u8>>)> {
         pops.sort_by_key(|pop| {

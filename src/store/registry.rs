@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use crossbeam_queue::SegQueue;
 
+use super::slots::Holdings;
 use super::{Channels, Recipient, ScriptCache, Topic, Workspace};
 
 /// The subscriptions of connections that have left or been reset, which takes no ticket.
@@ -21,6 +22,9 @@ pub struct Registry {
     pub scripts: ScriptCache,
     /// Those of the first slice, where they are kept as data.
     pub(super) libraries: Libraries,
+    pub(super) holdings: Option<Arc<Holdings>>,
+    /// The connection that passes messages on to the rest of a cluster.
+    pub relay: Option<Recipient>,
 }
 
 impl Workspace {
@@ -38,9 +42,12 @@ impl Workspace {
     #[inline]
     pub fn share_registry(&mut self) {
         let [Some(first), _, ..] = &self.slices[..] else { return };
-        if !Arc::ptr_eq(&first.libraries, &first.registry().libraries) {
-            let libraries = first.libraries.clone();
-            self.registry_mut().libraries = libraries;
+        let (registry, holdings) = (first.registry(), first.slots.holdings());
+        if !Arc::ptr_eq(&first.libraries, &registry.libraries)
+            || holdings.map(Arc::as_ptr) != registry.holdings.as_ref().map(Arc::as_ptr)
+        {
+            let (kept, registry) = ((first.libraries.clone(), holdings.cloned()), self.registry_mut());
+            (registry.libraries, registry.holdings) = kept;
         }
         let [Some(first), others @ ..] = &mut self.slices[..] else { return };
         if first.registry.as_ref().is_some_and(|registry| Arc::strong_count(registry) == 1) {

@@ -9,6 +9,7 @@ use super::change::DatabaseChange;
 use super::databases::Databases;
 use super::memos::Memos;
 use super::pops::Ledgers;
+use super::slots::{Holdings, SliceSlots};
 use super::snapshot::Snapshot;
 use super::tracking::TrackedKeys;
 use super::unconfirmed::Unconfirmed;
@@ -45,6 +46,7 @@ pub struct Slice {
     /// Only the first slice has these two.
     pub(super) libraries: Libraries,
     bookmark: Vec<u8>,
+    pub slots: SliceSlots,
     pub unconfirmed: Unconfirmed,
     pub garbage: Vec<Garbage>,
     /// How many of its shard's claims it has served; see `order::Sequencer`.
@@ -68,6 +70,7 @@ impl Slice {
             registry: Some(Arc::default()),
             libraries: Libraries::default(),
             bookmark: Vec::new(),
+            slots: SliceSlots::default(),
             unconfirmed: Unconfirmed::default(),
             garbage: Vec::new(),
             claims_served: 0,
@@ -77,6 +80,10 @@ impl Slice {
     #[inline]
     pub fn table(&self, db: usize) -> &Table {
         self.tables.get(db).unwrap_or(&self.empty)
+    }
+
+    pub(super) fn slots_and_first_table(&mut self) -> (&mut SliceSlots, &Table) {
+        (&mut self.slots, self.tables.get(0).unwrap_or(&self.empty))
     }
 
     /// The databases in use, in order. Some may be empty.
@@ -180,6 +187,7 @@ impl Slice {
                 };
                 self.libraries = Arc::new(libraries);
             }
+            Effect::Holdings(bytes) => self.slots.holdings = Holdings::decode(bytes).map(Arc::new),
             Effect::FlushLibraries => self.libraries = Arc::default(),
             Effect::Bookmark(bookmark) => bookmark.clone_into(&mut self.bookmark),
             // These reach beyond one slice, so the keyspace sees to them.
@@ -242,6 +250,7 @@ impl Slice {
             let exempt = Exempt::of(old.estimated_size());
             self.garbage.push(Box::new((old.clone(), exempt)));
         }
+        self.slots.end_transfers();
         self.database_changed(db, change);
         old
     }
@@ -275,7 +284,13 @@ impl Slice {
     }
 
     pub fn start_snapshot(&mut self, id: SnapshotId) {
-        self.snapshots.push(Snapshot::new(id, &self.tables, &self.hasher, self.libraries.clone()));
+        self.snapshots.push(Snapshot::new(
+            id,
+            &self.tables,
+            &self.hasher,
+            self.libraries.clone(),
+            self.slots.holdings.clone(),
+        ));
     }
 
     /// Appends effects until `out` is `len` bytes long. Returns whether the snapshot is complete.
@@ -313,6 +328,7 @@ impl Slice {
         let mut tables = mem::take(&mut self.incoming().tables);
         self.libraries = self.incoming().libraries.clone();
         self.bookmark = mem::take(&mut self.incoming().bookmark);
+        self.slots = mem::take(&mut self.incoming().slots);
         self.incoming = None;
         let in_use: BTreeSet<_> = self.tables.iter().chain(tables.iter()).map(|(db, _)| db).collect();
         in_use

@@ -8,9 +8,9 @@ use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use super::collection::Rebuilder;
 use super::databases::Databases;
-use super::effect::OpenEdit;
+use super::pieces::Pieces;
+use super::slots::Holdings;
 use super::{Effect, Entry, KeyHasher, Libraries, Slice, Table, Thresholds, Use};
 use crate::base::ReplicaToken;
 use crate::base::memory::Exempt;
@@ -47,11 +47,11 @@ pub struct Snapshot {
     frozen: Databases<Arc<Table>>,
     set_aside: VecDeque<(usize, Entry)>,
     /// How much of the first entry that was set aside has gone out.
-    emitted: usize,
-    rebuilder: Option<Rebuilder>,
+    pieces: Pieces,
     /// For each live table that has been swapped, the database that it was when the snapshot began.
     origins: Databases<usize>,
     libraries: Option<Libraries>,
+    holdings: Option<Arc<Holdings>>,
     /// Evicting a key only moves it here, so neither of these counts toward `maxmemory`.
     set_aside_size: Exempt,
     lasting_size: Exempt,
@@ -64,6 +64,7 @@ impl Snapshot {
         live: &Databases<Table>,
         hasher: &KeyHasher,
         libraries: Libraries,
+        holdings: Option<Arc<Holdings>>,
     ) -> Snapshot {
         let ahead = live.iter_from(1).rev().filter(|(_, table)| !table.is_empty());
         Snapshot {
@@ -75,10 +76,10 @@ impl Snapshot {
             written_keys: Databases::default(),
             frozen: Default::default(),
             set_aside: VecDeque::new(),
-            emitted: 0,
-            rebuilder: None,
+            pieces: Pieces::default(),
             origins: Databases::default(),
             libraries: Some(libraries),
+            holdings,
             set_aside_size: Exempt::default(),
             lasting_size: Exempt::default(),
             recent_writes: 0,
@@ -149,17 +150,15 @@ impl Snapshot {
         for (name, code) in self.libraries.take().iter().flat_map(|libraries| libraries.iter()) {
             Effect::Library { name, code }.encode(out);
         }
+        self.holdings.take().inspect(|holdings| Effect::Holdings(&holdings.encode()).encode(out));
         while out.len() < len {
             if !self.set_aside.is_empty() {
                 self.emit_set_aside(out);
             } else if self.db != END {
                 let mut large = Vec::new();
-                self.advance(live, |db, entry| match entry.value() {
-                    value if value.len() > PIECE / 16 || entry.any_collection().is_some() => {
+                self.advance(live, |db, entry| {
+                    if !Pieces::write_if_small(db, entry, out) {
                         large.push((db, entry.clone()))
-                    }
-                    value => {
-                        Effect::Put { db, key: entry.key(), value, deadline: entry.deadline() }.encode(out)
                     }
                 });
                 self.set_aside.extend(large);
@@ -208,37 +207,9 @@ impl Snapshot {
             next.map_or_else(|| (self.ahead.pop().unwrap_or(END), 0), |cursor| (db, cursor));
     }
 
-    /// Emits one piece of the first entry. Each piece repeats the key, so none is shorter than that.
     fn emit_set_aside(&mut self, out: &mut Vec<u8>) {
         let (db, ref entry) = self.set_aside[0];
-        let (key, deadline) = (entry.key(), entry.deadline());
-        let piece = PIECE.max(key.len());
-        let is_complete = if let Some(value) = entry.any_collection() {
-            let (rebuild, open) = (
-                self.rebuilder.get_or_insert_with(|| value.rebuilder()),
-                OpenEdit::begin(out, db, key, value.kind()),
-            );
-            let (limit, mut is_complete) = (out.len() + piece, false);
-            while !is_complete && out.len() < limit {
-                is_complete = rebuild(out);
-            }
-            open.extend_to_end(out);
-            if is_complete && deadline.is_some() {
-                Effect::SetDeadline { db, key, deadline }.encode(out);
-            }
-            is_complete
-        } else {
-            let rest = &entry.value()[self.emitted..];
-            let bytes = &rest[..rest.len().min(piece)];
-            match self.emitted {
-                0 => Effect::Put { db, key, value: bytes, deadline }.encode(out),
-                at => Effect::Splice { db, key, at, bytes }.encode(out),
-            }
-            self.emitted += bytes.len();
-            bytes.len() == rest.len()
-        };
-        if is_complete {
-            (self.emitted, self.rebuilder) = (0, None);
+        if self.pieces.write(db, entry, PIECE, out) {
             self.set_aside.pop_front();
             if self.set_aside.is_empty() {
                 self.set_aside_size.set(0);

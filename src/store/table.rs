@@ -8,7 +8,8 @@ use std::hash::{BuildHasher, Hasher};
 use std::sync::Arc;
 
 use super::segment::{Holder, NEVER, SPLIT_AT, Segment};
-use super::{Entry, Novelties};
+use super::slots::SlotSet;
+use super::{Entry, Novelties, Placement, SLOTS, slot_of};
 use crate::base::time::UnixMs;
 
 const MERGE_BELOW: usize = SPLIT_AT / 4;
@@ -16,16 +17,23 @@ const MAX_DEPTH: u32 = 29;
 
 /// Keyed, so that nobody can prepare keys that collide.
 #[derive(Clone)]
-pub struct KeyHasher(ahash::RandomState);
+pub struct KeyHasher {
+    state: ahash::RandomState,
+    /// Whether it is for a cluster's keys, which tables then count by slot.
+    pub is_cluster: bool,
+}
 
 impl KeyHasher {
     pub fn new(seed: [u64; 4]) -> KeyHasher {
-        KeyHasher(ahash::RandomState::with_seeds(seed[0], seed[1], seed[2], seed[3]))
+        KeyHasher {
+            state: ahash::RandomState::with_seeds(seed[0], seed[1], seed[2], seed[3]),
+            is_cluster: false,
+        }
     }
 
     #[inline]
     pub fn hash(&self, key: &[u8]) -> u64 {
-        let mut hasher = self.0.build_hasher();
+        let mut hasher = self.state.build_hasher();
         hasher.write(key);
         hasher.finish()
     }
@@ -36,7 +44,7 @@ pub type SharedTable = Table<Arc<Segment>>;
 
 impl Default for SharedTable {
     fn default() -> SharedTable {
-        Table::new(KeyHasher(ahash::RandomState::new()))
+        Table::new(KeyHasher { state: ahash::RandomState::new(), is_cluster: false })
     }
 }
 
@@ -50,6 +58,7 @@ pub struct Table<S = Segment> {
     len: usize,
     deadlines: Deadlines,
     next_to_sweep: usize,
+    keys_by_slot: Option<Box<[u32; SLOTS]>>,
 }
 
 #[derive(Clone, Default)]
@@ -121,9 +130,24 @@ fn prefix_of(hash: u64, depth: u32) -> usize {
     (hash >> 32 >> (32 - depth)) as usize
 }
 
+fn count_of<'a>(counts: &'a mut Option<Box<[u32; SLOTS]>>, key: &[u8]) -> &'a mut u32 {
+    &mut counts.get_or_insert_with(|| Box::new([0; _]))[usize::from(slot_of(key))]
+}
+
 impl Table {
     /// Cursors use only this many leading bits.
     pub const CURSOR_BITS: u32 = MAX_DEPTH + u16::BITS;
+
+    pub fn count_in(&self, slots: &SlotSet) -> usize {
+        self.keys_by_slot
+            .as_ref()
+            .map_or(0, |counts| slots.iter().map(|slot| counts[usize::from(slot)] as usize).sum())
+    }
+
+    /// How a server with tables like this one places its keys.
+    pub fn placement(&self, shards: usize) -> Placement {
+        Placement::of(shards, self.hasher.is_cluster)
+    }
 }
 
 impl<S: Holder> Table<S> {
@@ -136,6 +160,7 @@ impl<S: Holder> Table<S> {
             len: 0,
             deadlines: Deadlines::default(),
             next_to_sweep: 0,
+            keys_by_slot: None,
         }
     }
 
@@ -205,6 +230,9 @@ impl<S: Holder> Table<S> {
                 self.deadlines.replace(Marks::default(), Marks::of(&entry), segment);
                 segment.insert(slot, tag, entry);
                 self.len += 1;
+                if self.hasher.is_cluster {
+                    *count_of(&mut self.keys_by_slot, key) += 1;
+                }
                 // The last test keeps the directory in proportion even if hashes do collide.
                 if segment.len() >= SPLIT_AT && segment.depth < MAX_DEPTH && 1 << segment.depth < self.len {
                     self.split(index);
@@ -224,6 +252,9 @@ impl<S: Holder> Table<S> {
         let removed = segment.remove(segment.find(tag, key).ok()?);
         self.deadlines.replace(Marks::of(&removed), Marks::default(), segment);
         self.len -= 1;
+        if self.hasher.is_cluster {
+            *count_of(&mut self.keys_by_slot, key) -= 1;
+        }
         if segment.len() < MERGE_BELOW && segment.depth > 0 {
             self.merge_if_small(index);
         }

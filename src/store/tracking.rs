@@ -111,7 +111,7 @@ impl TrackedKeys {
     }
 
     pub(super) fn is_over(&self, limit: usize) -> bool {
-        limit > 0 && self.readers.len() > limit
+        self.readers.len() > limit
     }
 
     #[inline]
@@ -192,7 +192,7 @@ impl Keyspace<'_> {
     }
 
     fn drop_tracked_keys(&mut self, shard: ShardId, most: usize) -> bool {
-        let limit = self.rules.max_tracked_keys.div_ceil(self.space.slices.len());
+        let limit = self.rules.tracked_keys_on(shard, self.space.slices.len());
         (0..most).all(|_| {
             let tracked = &mut self.slice_mut(shard).tracked;
             let step = tracked.is_over(limit).then(|| tracked.drop_one());

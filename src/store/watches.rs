@@ -103,6 +103,13 @@ impl Watches {
         }
     }
 
+    /// Whatever their connections saw.
+    pub fn break_where(&mut self, is_gone: impl Fn(&[u8]) -> bool) {
+        if let Some(keys) = self.by_db.get_mut(0) {
+            keys.retain(|key, watchers| !is_gone(key) || watchers.settle(Outcome::Changed));
+        }
+    }
+
     pub fn touch_all(&mut self, db: usize, outcome: impl Fn(&[u8]) -> Outcome) {
         if let Some(keys) = self.by_db.get_mut(db) {
             keys.retain(|key, watchers| watchers.settle(outcome(key)));

@@ -2,19 +2,20 @@
 const assert = require("node:assert/strict");
 const { setTimeout: sleep } = require("node:timers/promises");
 const { Queue, Worker } = require("bullmq");
+const { Cluster } = require("ioredis");
 const { name, members, goesOn, noteProgress, noteError, finish } = require("./group");
 
 async function main() {
-  const connection = { name, sentinels: members };
+  const connection = process.env.LIBRARY === "cluster" ? new Cluster(members) : { name, sentinels: members };
   const [accepted, worked] = [new Map(), []];
   const work = async (job) => {
     worked.push(job.data.number);
     noteProgress();
     await sleep(2);
   };
-  const queue = new Queue("jobs", { connection });
+  const queue = new Queue("{jobs}", { connection });
   // A job that was taken as the primary died comes back once its lock has run out, by default after 30 to 60 s.
-  const worker = new Worker("jobs", work, { connection, lockDuration: 5000, stalledInterval: 1000 });
+  const worker = new Worker("{jobs}", work, { connection, lockDuration: 5000, stalledInterval: 1000 });
   [queue, worker].forEach((part) => part.on("error", (error) => noteError("event", error)));
 
   for (let number = 0; goesOn(); number++) {
@@ -34,6 +35,7 @@ async function main() {
     assert.ok(completed.has(id) && worked.includes(number), `job ${number}`);
   }
   await Promise.all([worker.close(), queue.close()]);
+  connection.disconnect?.();
   finish(`BullMQ added ${accepted.size} jobs, lost none, and repeated ${worked.length - new Set(worked).size}`);
 }
 

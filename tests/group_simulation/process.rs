@@ -150,8 +150,16 @@ impl World {
         let boot = host.disk.boots.to_string();
         self.tamper_with_start(&mut run, &mut stored, &mut evidence);
         let shards = Shards::new(id, run, files, History::new(fresh));
-        let identity =
-            Identity { key: "key".into(), run, boot, host: String::new(), sentinel_port: 0, evidence, seed };
+        let identity = Identity {
+            key: "key".into(),
+            run,
+            boot,
+            host: String::new(),
+            sentinel_port: 0,
+            contact: <_>::default(),
+            evidence,
+            seed,
+        };
         let member =
             Member::new(identity, stored, &self.view_of(&shards), self.machines[machine].moment(self.now));
         self.machines[machine].process = Some(Process {

@@ -20,10 +20,10 @@ enum Fault {
 }
 
 /// A script that adds a line to `progress` for each step that it makes, until there is a file `stop`.
-struct Application(Process);
+pub struct Application(Process);
 
 impl Application {
-    fn start(script: &str, ports: &[u16], variables: &[(&str, &str)]) -> Application {
+    pub fn start(script: &str, ports: &[u16], variables: &[(&str, &str)]) -> Application {
         let members = ports.iter().map(u16::to_string).collect::<Vec<_>>().join(" ");
         let all =
             [("GROUP", Group::NAME), ("MEMBERS", &members)].into_iter().chain(variables.iter().copied());
@@ -35,7 +35,7 @@ impl Application {
     }
 
     #[track_caller]
-    fn finish(mut self) {
+    pub fn finish(mut self) {
         fs::write(self.0.dir.path().join("stop"), "").unwrap();
         assert!(self.0.await_exit().success() && self.0.output().lines().any(|line| line == "done"));
         println!("{}", self.0.output());
@@ -99,7 +99,7 @@ impl Site {
 }
 
 #[track_caller]
-fn await_progress(applications: &[Application]) {
+pub fn await_progress(applications: &[Application]) {
     let goals: Vec<_> = applications.iter().map(|application| application.steps() + STEPS).collect();
     for (index, (application, goal)) in applications.iter().zip(goals).enumerate() {
         eventually(&format!("application {index} goes on"), || application.steps() >= goal);

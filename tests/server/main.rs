@@ -10,6 +10,7 @@ mod blocking;
 mod catch_up;
 mod certificates;
 mod check_source;
+mod cluster;
 mod combinations;
 mod command_line;
 mod config_file;

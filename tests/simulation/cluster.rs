@@ -99,7 +99,8 @@ pub fn start(shared: &SharedWorld, machine: MachineId, mut config: Config) {
     config.dir = dir.clone().unwrap_or_default();
     let (process, first) = (world.processes.len(), world.workers.len());
     let workers = first..first + config.shards;
-    let between_shards = Arc::new(Shared::new(config.shards, std::array::from_fn(|_| world.rng.u64(..))));
+    let between_shards =
+        Arc::new(Shared::new(config.placement(), std::array::from_fn(|_| world.rng.u64(..))));
     let mut state = ServerState::new(config, Moment(world.now), &mut world.rng);
     state.storage.loading = dir.map(|_| Arc::default());
     if !state.is_loading() && !state.is_replica() {

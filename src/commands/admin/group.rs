@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use super::info::group::status;
+use crate::cluster;
 use crate::commands::call::keyword;
+use crate::commands::cluster::orders;
 use crate::commands::row::*;
 use crate::commands::{Error, Outcome, ServerCall};
 use crate::control::ServerState;
 use crate::group::{Order, Outlook};
 use crate::protocol::parse_integer;
 
-const ORDERING: Flags = ALWAYS.union(flags!(ADMIN NEVER_PAUSED));
+const ORDERING: Flags = ALWAYS.union(flags!(ADMIN NEVER_PAUSED NO_MULTI));
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
@@ -70,6 +72,9 @@ fn forget(call: &mut ServerCall) -> Outcome {
             Some(primary) => format!("send GROUP FORGET to the primary, {}", primary.seat.address),
             None => "only a primary can forget a member, and there is none; see GROUP STATUS".into(),
         }));
+    }
+    if member.is_self && outlook.members.len() == 1 && call.server.config.is_cluster() {
+        return orders::give(cluster::Order::Leave, call);
     }
     if member.is_self {
         return Err(Error::new("the primary cannot forget itself; send FAILOVER first"));

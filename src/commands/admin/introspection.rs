@@ -2,6 +2,7 @@
 
 use crate::base::glob::Glob;
 use crate::commands::call::keyword;
+use crate::commands::cluster::tips;
 use crate::commands::spec::{FindKeys, KeySpec};
 use crate::commands::{Command, Error, Flags, Outcome, SessionCall};
 use crate::protocol::Reply;
@@ -121,16 +122,21 @@ fn describe(reply: &mut Reply, command: &Command) {
     let joined = fixed.reduce(|[first, _, step], [_, last, _]| [first, last, step]);
     joined.unwrap_or_default().into_iter().for_each(|number| reply.integer(number));
     status_set(reply, categories(command).map(|name| format!("@{name}")));
-    reply.set(0);
+    let tips: Vec<_> = tips::of(command.name).collect();
+    reply.set(tips.len());
+    tips.into_iter().for_each(|tip| reply.bulk(tip));
     reply.set(command.keys.len());
-    command.keys.iter().for_each(|spec| describe_keys(reply, spec));
+    command.keys.iter().for_each(|spec| describe_keys(reply, spec, command));
     reply.array(command.subcommands.len());
     command.subcommands.iter().for_each(|sub| describe(reply, sub));
 }
 
-fn describe_keys(reply: &mut Reply, spec: &KeySpec) {
+fn describe_keys(reply: &mut Reply, spec: &KeySpec, command: &Command) {
     reply.map(3);
     status_set(reply.field("flags"), spec.access.split(' '));
+    if matches!(spec.find, FindKeys::Search(_)) && command.has(Flags::STREAM) {
+        return describe_streams(reply, command);
+    }
     let (start, (method, details)) = match spec.find {
         FindKeys::Range { first, last, step } => {
             let last = last as i64 - if last < 0 { 0 } else { first as i64 };
@@ -148,6 +154,21 @@ fn describe_keys(reply: &mut Reply, spec: &KeySpec) {
         reply.field("spec").map(details.len());
         details.into_iter().for_each(|(name, value)| reply.field(name).integer(value));
     }
+}
+
+/// The keys are the first half of what follows `STREAMS`.
+fn describe_streams(reply: &mut Reply, command: &Command) {
+    reply.field("begin_search").map(2);
+    reply.field("type").bulk("keyword");
+    reply.field("spec").map(2);
+    reply.field("keyword").bulk("STREAMS");
+    reply.field("startfrom").integer(if command.has(Flags::WRITE) { 4 } else { 1 });
+    reply.field("find_keys").map(2);
+    reply.field("type").bulk("range");
+    reply.field("spec").map(3);
+    [("lastkey", -1), ("keystep", 1), ("limit", 2)]
+        .into_iter()
+        .for_each(|(name, value)| reply.field(name).integer(value));
 }
 
 pub fn docs(call: &mut SessionCall) -> Outcome {

@@ -66,11 +66,13 @@ fn lastsave(call: &mut SessionCall) -> Outcome {
 
 fn shutdown(call: &mut SessionCall) -> Outcome {
     let aborts = call.args.len() == 1 && &keyword(call.args.at(0))[..] == b"abort";
-    if call.args.clone().any(|word| word.eq_ignore_ascii_case(b"failover")) {
+    if !call.server.config.is_cluster()
+        && call.args.clone().any(|word| word.eq_ignore_ascii_case(b"failover"))
+    {
         return Err(Error::new("SHUTDOWN FAILOVER is only supported in cluster mode."));
     }
-    // Valkey's SAFE acts only in its own cluster mode.
-    let words = call.args.filter(|word| !word.eq_ignore_ascii_case(b"safe"));
+    // These two are Valkey's. A group's primary hands over unasked.
+    let words = call.args.filter(|word| !matches!(&keyword(word)[..], b"safe" | b"failover"));
     let request = if aborts { None } else { Some(StopRequest::parse(words).ok_or(Error::SYNTAX)?) };
     if let Some(kind) =
         call.server.script.busy_with().filter(|_| request.and_then(|request| request.saves) != Some(false))

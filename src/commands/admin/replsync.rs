@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
+use super::role;
 use crate::base::{Id, Offset, Position, ReplicaToken};
+use crate::commands::cluster::peers;
 use crate::commands::row::*;
 use crate::commands::{Error, Next, Outcome, ServerCall, SessionCall};
 use crate::control::{LinkState, RoleEvent};
@@ -16,6 +18,8 @@ use crate::replication::{EffectsVersion, Outdated, Replica, SyncKind};
 const MAX_SIBLINGS: usize = 64;
 const PEER: Flags = ALWAYS.union(flags!(ADMIN NO_MULTI NEVER_PAUSED));
 
+const ON_SLOTS: Flags = flags!(NOSCRIPT ADMIN NO_MULTI ALONE);
+
 #[rustfmt::skip]
 pub const COMMANDS: &[Command] = &[
     family("replsync", &[
@@ -23,6 +27,13 @@ pub const COMMANDS: &[Command] = &[
         session("replsync|join", 4, join, PEER, "Becomes a further link of a sync."),
         server("replsync|ask", -3, ask, PEER, "Tells a server that is about to be a primary what this one holds."),
         session("replsync|group", 2, link_members, PEER.union(Flags::NEVER_BUSY), "Becomes a link between two members of a group."),
+        compound("replsync|slots", -4, peers::serve, ON_SLOTS.union(flags!(WRITE BARRIER)), &[], "Changes which slots the group has, or begins or ends a move."),
+        compound("replsync|write", -4, peers::serve, ON_SLOTS.union(flags!(WRITE)), &[], "Takes or clears the keys of a move."),
+        compound("replsync|read", 4, peers::serve, ON_SLOTS, &[], "Gives the next keys of a move."),
+        session("replsync|confirm", -2, peers::confirm, PEER, "Waits until the group has confirmed this connection's writes."),
+        compound("replsync|relay", 2, peers::relay, PEER.union(flags!(ALONE)), &[], "Gets the messages that are for the rest of the cluster."),
+        compound("replsync|publish", 4, peers::publish, ALWAYS.union(flags!(ADMIN NO_MULTI MAY_REPLICATE)), &[], "Sends another server's message to this group.").any_shard(),
+        server("replsync|failover", -2, role::failover, ON_SLOTS, "The same as FAILOVER, for a replica that has had CLUSTER FAILOVER."),
         help("replsync|help"),
     ], "The handshake between servers."),
 ];

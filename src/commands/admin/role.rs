@@ -57,7 +57,7 @@ fn replicaof(call: &mut ServerCall) -> Outcome {
     Ok(())
 }
 
-fn failover(call: &mut ServerCall) -> Outcome {
+pub(super) fn failover(call: &mut ServerCall) -> Outcome {
     if call.args.len() == 1 && &keyword(call.args.at(0))[..] == b"abort" {
         call.change_role(RoleEvent::AbortFailover)?;
         tracing::warn!("The failover is given up, as asked by {}", call.session.peer.remote);

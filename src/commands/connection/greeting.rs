@@ -4,6 +4,7 @@ use super::client::client_name;
 use crate::access::{DEFAULT_USER, Login, ReplyMode};
 use crate::commands::admin::access::log_in;
 use crate::commands::call::{db_index, keyword};
+use crate::commands::cluster::forbid_in_cluster;
 use crate::commands::{Error, Next, Outcome, SessionCall};
 use crate::control::REDIS_VERSION;
 use crate::protocol::{Protocol, parse_integer};
@@ -34,6 +35,9 @@ pub fn echo(call: &mut SessionCall) -> Outcome {
 }
 
 pub fn select(call: &mut SessionCall) -> Outcome {
+    if call.args.at(0) != b"0" {
+        forbid_in_cluster("SELECT", &call.server.config)?;
+    }
     call.session.db = db_index(call.args.word(), &call.server.config)?;
     call.reply.ok();
     Ok(())
@@ -74,7 +78,11 @@ pub fn hello(call: &mut SessionCall) -> Outcome {
     reply.field("version").bulk(REDIS_VERSION);
     reply.field("proto").integer(protocol as i64);
     reply.field("id").integer(call.session.id.0 as i64);
-    reply.field("mode").bulk(if is_sentinel { "sentinel" } else { "standalone" });
+    reply.field("mode").bulk(match is_sentinel {
+        true => "sentinel",
+        false if call.server.config.is_cluster() => "cluster",
+        false => "standalone",
+    });
     if !is_sentinel {
         reply.field("role").bulk(if call.server.is_replica() { "replica" } else { "master" });
     }

@@ -4,13 +4,14 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use crate::base::time::{Moment, UnixMs};
+use crate::commands::cluster::{Aim, Errand};
 use crate::commands::row::*;
 use crate::commands::{
     ClientState, CompoundCall, Demand, Error, Next, Origin, Outcome, Refusal, SessionCall,
 };
 use crate::control::ServerState;
 use crate::protocol::{Args, Words};
-use crate::store::{Entry, Placement, ShardSet, Watch};
+use crate::store::{Entry, ShardSet, Watch};
 
 /// Reads can repeat a large value without end, where writes reply with little more than they remove.
 const MAX_READ_BYTES: usize = 1 << 30;
@@ -32,6 +33,7 @@ pub struct Transaction {
     commands: Vec<(&'static Command, usize)>,
     args: Words,
     pub demand: Demand,
+    pub aim: Aim,
     needs_fresh_data: bool,
     is_doomed: bool,
 }
@@ -66,6 +68,9 @@ impl WatchedKeys {
 }
 
 fn aborted_by(error: &Error) -> Error {
+    if error.is_about_slots() {
+        return error.clone();
+    }
     let why = error.as_ref().strip_prefix(b"ERR ").unwrap_or(error.as_ref());
     Error::from_bytes([b"EXECABORT Transaction discarded because of: ", why].concat())
 }
@@ -94,7 +99,10 @@ impl ClientState {
         if !transaction.is_doomed {
             transaction.commands.push((command, args.len()));
             args.for_each(|arg| transaction.args.push(arg));
-            transaction.demand.add(command, args, Placement::new(server.config.shards));
+            transaction.demand.add(command, args, server.config.placement());
+            if server.cluster.checks_slots {
+                transaction.aim = transaction.aim.and(Aim::of(command, args));
+            }
             transaction.needs_fresh_data |= !command.has(Flags::STALE);
         }
         Ok(())
@@ -139,7 +147,7 @@ fn watch(call: &mut CompoundCall) -> Outcome {
         return Err(Error::new("WATCH inside MULTI is not allowed"));
     }
     let (watching, placement) =
-        (modes.watching.get_or_insert_default(), Placement::new(call.context.server.config.shards));
+        (modes.watching.get_or_insert_default(), call.context.server.config.placement());
     for key in call.args {
         if watching.keys.insert((keys.db, key.into())) {
             keys.watch(key, &watching.watch);
@@ -158,6 +166,7 @@ fn exec(call: &mut CompoundCall) -> Outcome {
     let watching = modes.watching.take();
     let mut flags = transaction.demand.flags;
     flags.set(Flags::STALE, !transaction.needs_fresh_data);
+    context.check_slot(Errand::new(transaction.aim, flags, &call.client.session, context.server))?;
     if let Some(error) = flags.refusal(context.server, context.batch_context.admission) {
         return Err(aborted_by(&error));
     }

@@ -1,9 +1,10 @@
 //! Commands on keys of any type, and on whole databases.
 
 use crate::commands::call::{db_index, keyword};
+use crate::commands::cluster::forbid_in_cluster;
 use crate::commands::{DataCall, Error, Outcome};
 use crate::protocol::parse_integer;
-use crate::store::{Effect, Entry, EventClass, Table};
+use crate::store::{Effect, Entry, EventClass};
 
 const SAME_OBJECT: Error = Error::coded("ERR source and destination objects are the same");
 
@@ -66,6 +67,7 @@ pub fn copy(call: &mut DataCall) -> Outcome {
             _ => return Err(Error::SYNTAX),
         }
     }
+
     if (to_db, to_key) == (call.keys.db, key) {
         return Err(SAME_OBJECT);
     }
@@ -80,6 +82,7 @@ pub fn copy(call: &mut DataCall) -> Outcome {
 }
 
 pub fn move_to_db(call: &mut DataCall) -> Outcome {
+    forbid_in_cluster("MOVE", call.config)?;
     let (key, to_db) = (call.args.word(), db_index(call.args.word(), call.config)?);
     if to_db == call.keys.db {
         return Err(SAME_OBJECT);
@@ -110,11 +113,12 @@ fn copy_key(call: &mut DataCall, key: &[u8], to_db: usize, to_key: &[u8], replac
 }
 
 pub fn dbsize(call: &mut DataCall) -> Outcome {
-    call.reply.count(call.keys.tables(call.keys.db).map(Table::len).sum());
+    call.reply.count(call.keys.count_shown(call.keys.db));
     Ok(())
 }
 
 pub fn swapdb(call: &mut DataCall) -> Outcome {
+    forbid_in_cluster("SWAPDB", call.config)?;
     for (word, which) in call.args.zip(["first", "second"]) {
         parse_integer(word)
             .and_then(|index| i32::try_from(index).ok())

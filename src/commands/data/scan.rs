@@ -4,7 +4,7 @@ use crate::base::glob::Glob;
 use crate::commands::call::{integer, keyword};
 use crate::commands::{DataCall, Error, Outcome};
 use crate::protocol::{Args, Reply};
-use crate::store::{Entry, Table};
+use crate::store::{Entry, Keyspace, Table};
 
 const UNUSED_BITS: u32 = u64::BITS - Table::CURSOR_BITS;
 
@@ -60,6 +60,11 @@ impl<'a> Scan<'a> {
     }
 }
 
+#[inline]
+fn is_there(entry: &Entry, keys: &Keyspace) -> bool {
+    !entry.is_expired(keys.now) && keys.shows(entry.key())
+}
+
 fn reply_page(reply: &mut Reply, cursor: u64, found: Vec<impl AsRef<[u8]>>) {
     reply.array(2);
     reply.bulk(itoa::Buffer::new().format(cursor));
@@ -81,7 +86,7 @@ pub fn scan(call: &mut DataCall) -> Outcome {
                 count = count.saturating_sub(1);
                 let has_type =
                     scan.type_name.is_none_or(|name| name.eq_ignore_ascii_case(entry.type_name().as_bytes()));
-                if has_type && !entry.is_expired(call.keys.now) && scan.matches(entry.key()) {
+                if has_type && is_there(entry, call.keys) && scan.matches(entry.key()) {
                     found.push(entry.key());
                 }
             }),
@@ -100,7 +105,7 @@ pub fn keys(call: &mut DataCall) -> Outcome {
     let (pattern, mut found) = (Glob::new(call.args.word())?, Vec::new());
     for table in call.keys.tables(call.keys.db) {
         table.walk(0, usize::MAX, |entry| {
-            if !entry.is_expired(call.keys.now) && pattern.matches(entry.key()) {
+            if is_there(entry, call.keys) && pattern.matches(entry.key()) {
                 found.push(entry.key());
             }
         });
@@ -110,7 +115,7 @@ pub fn keys(call: &mut DataCall) -> Outcome {
 }
 
 pub fn randomkey(call: &mut DataCall) -> Outcome {
-    let is_live = |entry: &&Entry| !entry.is_expired(call.keys.now);
+    let is_live = |entry: &&Entry| is_there(entry, call.keys);
     let total: usize = call.keys.tables(call.keys.db).map(Table::len).sum();
     let mut pick = || {
         let mut rank = call.rng.usize(..total.max(1));

@@ -15,6 +15,7 @@ use crate::store::types::list::{End, List, ListEdit};
 use crate::store::types::set::Member;
 use crate::store::types::zset::Zset;
 use crate::store::{Collection, Keyspace, Value, WrongType};
+use crate::store::{slot_of, tag_of};
 
 const SORTING: Flags = flags!(LIST SET SORTEDSET DANGEROUS);
 const SOURCE: KeySpec = key(1, "RO access");
@@ -240,24 +241,29 @@ impl<'a> Options<'a> {
     }
 }
 
-/// The first option that leads to keys which the command does not name, with its pattern.
-pub(in crate::commands) fn pattern(args: Args<'_>) -> Option<(&'static str, &[u8])> {
+/// The options that lead to keys which the command does not name, each with its pattern.
+pub(in crate::commands) fn patterns(args: Args<'_>) -> impl Iterator<Item = (&'static str, &[u8])> {
     let mut rest = args.after(1);
-    while let Some(option) = rest.next() {
-        let name = match &keyword(option)[..] {
-            b"by" => "BY",
-            b"get" => "GET",
-            b"store" => {
-                rest.next();
-                continue;
-            }
-            _ => continue,
-        };
-        if let Some(text) = rest.next().filter(|text| matches!(Pattern::parse(text), Pattern::Key { .. })) {
-            return Some((name, text));
-        }
-    }
-    None
+    let options = std::iter::from_fn(move || {
+        Some(match &keyword(rest.next()?)[..] {
+            b"by" => Some("BY").zip(rest.next()),
+            b"get" => Some("GET").zip(rest.next()),
+            b"store" => rest.next().and(None),
+            _ => None,
+        })
+    });
+    options.flatten().filter(|(_, text)| matches!(Pattern::parse(text), Pattern::Key { .. }))
+}
+
+/// In a cluster, a pattern needs the key's own tag ahead of its star.
+fn require_one_slot(args: Args) -> Outcome {
+    let has_slot = |text: &[u8]| {
+        let fixed = text.split(|&byte| byte == b'*').next().unwrap_or_default();
+        tag_of(fixed).is_some() && slot_of(fixed) == slot_of(args.at(0))
+    };
+    patterns(args).find(|(_, text)| !has_slot(text)).map_or(Ok(()), |(option, _)| {
+Err(Error::new(format_args!("{option} option of SORT denied in Cluster mode when keys formed by the pattern may be in different slots.")))
+})
 }
 
 /// More lenient than other commands, as Redis is here: leading spaces pass, the text ends at a zero byte,
@@ -270,6 +276,9 @@ fn score(text: &[u8]) -> Option<f64> {
 }
 
 fn sort(call: &mut DataCall) -> Outcome {
+    if call.config.is_cluster() {
+        require_one_slot(call.args)?;
+    }
     let (key, mut options) = (call.args.word(), Options::parse(call.args, call.command.has(Flags::WRITE))?);
     run(call, key, &mut options, true)
 }

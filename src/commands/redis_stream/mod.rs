@@ -15,11 +15,11 @@ use crate::access::{Renames, Session};
 use crate::base::RedisPosition;
 use crate::base::time::UnixMs;
 use crate::config::Config;
-use crate::protocol::{Args, Output, Protocol, Reply, Words};
+use crate::protocol::{Args, Output, Parser, Protocol, Reply, Words};
 use crate::rdb::Loaded;
 use crate::replication::redis::{Patch, RedisBatch};
 use crate::store::types::zset::Zset;
-use crate::store::{Collection, Recipient};
+use crate::store::{Collection, MAX_VALUE_LEN, Recipient};
 
 pub use self::file::FileRunner;
 pub use self::footprint::footprint;
@@ -122,6 +122,33 @@ impl Context<'_> {
         self.serve_blocked();
         let bytes = start.bytes + batch.len_of(steps) as u64;
         (RedisPosition { bytes, db: primary.client.session.db, ..start }, stop)
+    }
+
+    /// For a cluster's import, which starts again after a failure. Returns whether any result is a guess.
+    pub(super) fn repeat(&mut self, commands: &[u8], session: Session) -> Result<bool, String> {
+        let (server, mut parser, mut spans, mut start) =
+            (self.server.clone(), Parser::default(), Vec::new(), 0);
+        let (mut primary, mut outcome) =
+            (Primary { guesses: true, ..Primary::new(session, &server.config) }, Ok(()));
+        self.keys.expiry_clock = UnixMs(i64::MIN);
+        while start < commands.len() && outcome.is_ok() {
+            spans.clear();
+            let request =
+                parser.parse(commands, start, MAX_VALUE_LEN, &mut spans, &mut Vec::new()).ok().flatten();
+            let Some(request) = request.filter(|request| !request.inline && !spans.is_empty()) else {
+                outcome = Err("it sent something other than commands".into());
+                break;
+            };
+            let words = Args::new(commands, &spans);
+            // Each of the source's primaries passes on the same changes to functions.
+            let may_fail = words.at(0).eq_ignore_ascii_case(b"function");
+            outcome = self
+                .run_words(words, &mut primary)
+                .or_else(|error| if may_fail { Ok(()) } else { Err(explain(words, &error)) });
+            start = request.end;
+        }
+        self.keys.expiry_clock = self.keys.now;
+        outcome.map(|()| primary.is_unsure)
     }
 
     fn run_step(&mut self, batch: &RedisBatch, step: usize, primary: &mut Primary) -> Result<(), Stop> {

@@ -9,7 +9,7 @@ use super::run::{Call, Purpose, Run, Scratch};
 use super::sandbox::Sandbox;
 use super::shebang::{ScriptFlags, parse_script};
 use super::vm::{Index, Kept, Lua, Vm};
-use crate::commands::{CompoundCall, Context, Error, Flags, Next, Outcome};
+use crate::commands::{Aim, CompoundCall, Context, Error, Flags, Next, Outcome};
 use crate::control::ScriptKind;
 use crate::protocol::{Args, Output};
 use crate::store::{ScriptCache, Sha};
@@ -145,6 +145,13 @@ impl Engine {
         let (admission, db, mut flags) =
             (call.context.batch_context.admission, call.client.session.db, program.flags);
         flags.as_command().refusal(call.context.server, admission).map_or(Ok(()), Err)?;
+        let is_in_cluster = call.context.server.cluster.checks_slots;
+        if is_in_cluster && flags.contains(ScriptFlags::NO_CLUSTER) {
+            return Err(Error::new("Can not run script on cluster, 'no-cluster' flag is set."));
+        }
+        let keeps_to_slot =
+            is_in_cluster && !flags.intersects(ScriptFlags::UNDECLARED | ScriptFlags::ALLOW_CROSS_SLOT_KEYS);
+        let aim = keeps_to_slot.then(|| Aim::of(call.command, call.args));
         if call.command.has(Flags::READONLY) {
             if flags.as_command().contains(Flags::WRITE) {
                 return Err(Error::new("Can not execute a script with write flag using *_ro command."));
@@ -155,7 +162,7 @@ impl Engine {
 
         let Engine { vm, sandbox, scratch, draft, error_handler, .. } = self;
         let (command, kind, reply) = (call.command, invocation.kind, &mut call.reply);
-        let purpose = Purpose::Call(Call { client: call.client, kind, command, args: call.args, flags });
+        let purpose = Purpose::Call(Call { client: call.client, kind, command, args: call.args, flags, aim });
         let checkpoint = (!call.context.keys.is_whole()).then(|| call.context.keys.checkpoint());
         scratch.called.clear();
         let mut run = Run::new(call.context, scratch, purpose);

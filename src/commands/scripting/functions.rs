@@ -59,6 +59,14 @@ pub fn load(call: &mut CompoundCall) -> Outcome {
     Ok(())
 }
 
+/// For one that comes with a cluster's slots. One of that name that is here already stays.
+pub fn add_library(call: &mut CompoundCall, name: &[u8], source: &[u8]) -> Outcome {
+    match call.context.keys.libraries().contains_key(name) {
+        true => Ok(()),
+        false => with_catalog(call, |engine, call| install(engine, call.context, &[source], Policy::Append)),
+    }
+}
+
 pub fn dump(call: &mut CompoundCall) -> Outcome {
     call.reply.bulk(rdb::dump_libraries(call.context.keys.libraries().values()));
     Ok(())

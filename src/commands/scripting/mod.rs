@@ -23,6 +23,7 @@ use super::spec::KeySpec;
 use crate::control::ScriptKind;
 
 pub use engine::Engine;
+pub use functions::add_library;
 pub use habits::ScriptHabits;
 
 /// `None` if the source is not that of a Lua library.

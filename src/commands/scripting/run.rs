@@ -6,7 +6,7 @@ use super::catalog::Function;
 use super::fault::{Fallible, Fault};
 use super::shebang::ScriptFlags;
 use crate::base::time::{Moment, script_clock};
-use crate::commands::{ClientState, Command, Context, Error, Flags, Origin, Outcome, Reach, Refusal};
+use crate::commands::{Aim, ClientState, Command, Context, Error, Flags, Origin, Outcome, Reach, Refusal};
 use crate::control::{RunningScript, ScriptKind};
 use crate::protocol::{Args, Output, Protocol, Reply, Words};
 
@@ -42,6 +42,8 @@ pub struct Call<'a> {
     pub command: &'static Command,
     pub args: Args<'a>,
     pub flags: ScriptFlags,
+    /// That of its keys so far, if it must keep to one slot.
+    pub aim: Option<Aim>,
 }
 
 pub struct Run<'a, 'k> {
@@ -216,6 +218,12 @@ impl<'a, 'k> Run<'a, 'k> {
         self.admit(command).map_err(|error| self.reject(command, error))?;
         let Purpose::Call(call) = &mut self.purpose else { unreachable!("it was admitted") };
         let args = self.scratch.request.args().after(command.name_words);
+        if let Some(aim) = &mut call.aim {
+            let joined = Some(aim.and(Aim::of(command, args))).filter(|&joined| joined != Aim::Several);
+            *aim = joined.ok_or_else(|| {
+                Error::new("Script attempted to access keys that do not hash to the same slot")
+            })?;
+        }
         let mut reply = Reply::new(&mut self.scratch.reply, self.protocol);
         self.context.run_nested(command, args, &mut reply, call.client, Origin::Script).map(|_| ())
     }

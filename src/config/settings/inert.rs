@@ -10,7 +10,7 @@ const MEMORY: &str = "It has no effect: Quorate allocates and frees memory in it
 const HOST: &str = "It has no effect: set this in the service manager or on the host.";
 const MESSAGES: &str = "It has no effect: messages have one form, and go to logfile or standard output.";
 const REPLICATION: &str = "It has no effect: Quorate replicates in its own way.";
-const CLUSTER: &str = "It has no effect: there is no cluster mode.";
+const CLUSTER: &str = "It has no effect: a cluster here has no bus, and its groups fail over by themselves.";
 const UNLOCKING: &str = "It has no effect: what it would unlock stays closed.";
 const ABSENT: &str = "It has no effect: Quorate lacks what it tunes.";
 
@@ -122,11 +122,7 @@ pub const ROWS: &[Setting] = &[
     text("cluster-announce-client-ipv6", "", CLUSTER),
     number("cluster-announce-client-port", "0", CLUSTER),
     number("cluster-announce-client-tls-port", "0", CLUSTER),
-    text("cluster-announce-hostname", "", CLUSTER),
     text("cluster-announce-human-nodename", "", CLUSTER),
-    text("cluster-announce-ip", "", CLUSTER),
-    number("cluster-announce-port", "0", CLUSTER),
-    number("cluster-announce-tls-port", "0", CLUSTER),
     number("cluster-blacklist-ttl", "60", CLUSTER),
     number("cluster-compatibility-sample-ratio", "0", CLUSTER),
     text("cluster-config-file", "nodes.conf", CLUSTER),
@@ -139,7 +135,6 @@ pub const ROWS: &[Setting] = &[
     number("cluster-node-timeout", "15000", CLUSTER),
     number("cluster-ping-interval", "0", CLUSTER),
     number("cluster-port", "0", CLUSTER),
-    text("cluster-preferred-endpoint-type", "ip", CLUSTER),
     switch("cluster-replica-no-failover", "no", CLUSTER).alias("cluster-slave-no-failover"),
     number("cluster-replica-validity-factor", "10", CLUSTER).alias("cluster-slave-validity-factor"),
     switch("cluster-require-full-coverage", "yes", CLUSTER),

@@ -1,6 +1,7 @@
 //! The table of settings. Adding one means a row in its group and a field in `Config`.
 
 mod access;
+pub(super) mod cluster;
 mod encodings;
 pub(super) mod failover;
 mod general;
@@ -34,6 +35,7 @@ const GROUPS: &[&[Setting]] = &[
     replication::ROWS,
     failover::ROWS,
     group::ROWS,
+    cluster::ROWS,
     encodings::ROWS,
     process::ROWS,
     modules::ROWS,

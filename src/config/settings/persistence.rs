@@ -68,7 +68,7 @@ pub struct StopRequest {
     pub saves: Option<bool>,
     pub skips_replicas: bool,
     pub ignores_errors: bool,
-    /// Valkey's `safe` and `failover`, which act only in a cluster.
+    /// Valkey's `safe` and `failover`.
     cluster_flags: [bool; 2],
 }
 
@@ -96,9 +96,9 @@ impl StopRequest {
     }
 
     fn caveat(self) -> Option<String> {
-        self.cluster_flags
-            .contains(&true)
-            .then(|| "safe and failover have no effect outside a cluster".into())
+        self.cluster_flags.contains(&true).then(|| {
+            "safe and failover have no effect; a group's primary always hands over before it stops".into()
+        })
     }
 }
 

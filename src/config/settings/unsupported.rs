@@ -7,7 +7,6 @@ const NO_SENTINEL: &str = "Quorate is not a Sentinel. Run redis-sentinel with th
 #[rustfmt::skip]
 pub const ROWS: &[Setting] = &[
     row("sentinel", "WORD...", "", NO_SENTINEL).verbatim(|_, _| Err(NO_SENTINEL.into())),
-    row("cluster-enabled", "no", "no", "Cluster mode is not supported.").at_start(),
     row("import-mode", "no", "no", "Import mode is not supported. Move in with REPLICAOF."),
     row("client-default-resp", "2", "2", "A connection always starts in RESP2."),
 ];

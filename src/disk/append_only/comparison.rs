@@ -18,7 +18,7 @@ use super::FileHeader;
 use crate::base::time::UnixMs;
 use crate::rdb::{self, FileError, Loaded, Record};
 use crate::store::types::stream::StreamId;
-use crate::store::{Effect, Effects, Entry, Placement, Thresholds, Value, Workspace};
+use crate::store::{Effect, Effects, Entry, Thresholds, Value, Workspace};
 
 /// The bytes that may be looked at: this many, and a multiple of those that have been read.
 const FIRST_ALLOWANCE: usize = 1 << 28;
@@ -137,7 +137,8 @@ fn db_key(db: usize, key: &[u8]) -> Vec<u8> {
 
 fn entry_at<'s>(space: &'s Workspace, db_key: &[u8]) -> Option<&'s Entry> {
     let (db, key) = db_key.split_first_chunk()?;
-    let slice = space.slices[Placement::new(space.slices.len()).shard_of(key)].as_ref()?;
+    let placement = space.slices[0].as_ref()?.table(0).placement(space.slices.len());
+    let slice = space.slices[placement.shard_of(key)].as_ref()?;
     slice.table(usize::from_le_bytes(*db)).get(key)
 }
 

@@ -15,7 +15,7 @@ const MARK_LEN: usize = 40;
 
 /// How the primary says where the file ends.
 #[derive(Clone, Copy)]
-pub(super) enum Framing {
+pub enum Framing {
     Remaining(u64),
     Mark([u8; MARK_LEN]),
 }
@@ -30,7 +30,7 @@ impl Framing {
     }
 
     /// The next piece of the file, and whether it is the last.
-    fn take(&mut self, input: &mut Buffer) -> (Bytes, bool) {
+    pub fn take(&mut self, input: &mut Buffer) -> (Bytes, bool) {
         let window = &input[..input.len().min(PIECE)];
         match self {
             Framing::Remaining(remaining) => {

@@ -7,7 +7,7 @@ use crate::protocol::Input;
 pub(super) const MAX_LINE: usize = 4096;
 
 /// The next line that is not blank, with its end. Redis sends blank ones to show that it is alive.
-pub(super) fn take_line<const KEPT: usize>(input: &mut Input<KEPT>) -> Result<Option<Bytes>, String> {
+pub fn take_line<const KEPT: usize>(input: &mut Input<KEPT>) -> Result<Option<Bytes>, String> {
     while let Some(end) = memchr::memchr(b'\n', input) {
         let line = input.take(end + 1);
         if !line.trim_ascii().is_empty() {

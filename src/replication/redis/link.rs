@@ -34,9 +34,9 @@ const MAX_FAILED_REPAIRS: u32 = 5;
 /// The link is not read while this much waits for its turn.
 const BUFFER: usize = 4 << 20;
 /// Valkey sends the newest RDB version that this one of its releases reads.
-const VALKEY_VERSION: &str = "9.0.0";
+pub const VALKEY_VERSION: &str = "9.0.0";
 
-pub(super) type Buffer = Input<BUFFER>;
+pub type Buffer = Input<BUFFER>;
 
 pub(super) struct Link {
     connection: Connection,

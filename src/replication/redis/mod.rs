@@ -16,8 +16,11 @@ mod translate;
 mod unsynced;
 
 pub use batch::{Cutter, Patch, RedisBatch};
+pub use download::Framing;
 pub use feed::RedisFeed;
 pub use follower::RedisFollower;
+pub use lines::take_line;
+pub use link::{Buffer, VALKEY_VERSION};
 pub use stream::{Import, Imported, RedisStream, ReplicaKind, TOO_OLD};
 pub use taint::{Footprint, Touched};
 pub use task::{RedisChange, RedisTask};

@@ -234,7 +234,7 @@ impl Translator {
             Effect::Library { name, .. } => command!(self, "FUNCTION", "DELETE", name),
             Effect::FlushLibraries => command!(self, "FUNCTION", "FLUSH"),
             // Redis makes its own events.
-            Effect::Notify { .. } | Effect::Bookmark(_) => {}
+            Effect::Notify { .. } | Effect::Bookmark(_) | Effect::Holdings(_) => {}
             Effect::Edit { key, kind, edits, .. } => {
                 match kind {
                     Kind::Hash => decode_edits::<Hash>(edits).flatten().for_each(|edit| self.hash(key, edit)),

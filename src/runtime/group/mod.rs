@@ -13,7 +13,7 @@ use std::{fs, io, thread};
 use arc_swap::ArcSwapOption;
 
 use self::complaints::Complaints;
-use self::etcd::Etcd;
+use self::etcd::RecordKey;
 use self::worker::Worker;
 use super::driver::{Driver, Wiring};
 use super::events::{self, SocketOwner};
@@ -48,7 +48,10 @@ pub struct GroupThread {
 /// What would stop a start.
 pub fn check_settings(config: &Config) -> Result<(), StartError> {
     config.group.check()?;
-    etcd::agent_for(&config.group.etcd).map(drop).map_err(|fault| format!("{}; {}", fault.cause, fault.cure))
+    config.check_cluster()?;
+    super::etcd::agent_for(&config.group.etcd)
+        .map(drop)
+        .map_err(|fault| format!("{}; {}", fault.cause, fault.cure))
 }
 
 impl GroupThread {
@@ -59,8 +62,12 @@ impl GroupThread {
     pub fn show(&self, server: &Arc<ServerState>, is_urgent: bool, wiring: &Wiring) {
         self.server.store(Some(server.clone()));
         self.started.call_once(|| {
+            let wiring_for_cluster = wiring.clone();
             let (wiring, fail) = (wiring.clone(), |error| panic!("cannot start the group's thread: {error}"));
             let run = move || Agent::start(wiring).map_or_else(fail, Agent::run);
+            if server.config.is_cluster() {
+                super::cluster::start(wiring_for_cluster, self.shared.clone()).unwrap_or_else(fail);
+            }
             thread::Builder::new().name("group".into()).spawn(run).map_or_else(fail, drop);
         });
         if is_urgent {
@@ -68,7 +75,8 @@ impl GroupThread {
         }
     }
 
-    fn server(&self) -> Arc<ServerState> {
+    /// As of the last barrier.
+    pub fn server(&self) -> Arc<ServerState> {
         self.server.load_full().expect("the thread starts once it has been shown one")
     }
 
@@ -121,6 +129,7 @@ impl Agent {
             boot: fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().into(),
             host: rustix::system::uname().nodename().to_string_lossy().into(),
             sentinel_port: config.group.sentinel_port,
+            contact: config.contact(),
             evidence: Evidence {
                 was_replica: evidence.was_replica || config.replicaof.is_some(),
                 ..evidence
@@ -133,7 +142,7 @@ impl Agent {
         tracing::info!("Joining group {:?} as {}", config.group.name, view.address);
         let member = Member::new(identity, stored.filter(|_| directory.is_some()), &view, now.moment);
         let (mailboxes, index, mut etcd) =
-            (wiring.mailboxes.clone(), wiring.group_index(), Etcd::new(config.group.key()));
+            (wiring.mailboxes.clone(), wiring.group_index(), RecordKey::new(config.group.key()));
         let wake = move || mailboxes[index].wake();
         let store = move |membership| {
             directory.as_ref().map_or(Ok(()), |directory| write_membership(directory, membership))

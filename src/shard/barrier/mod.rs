@@ -63,11 +63,12 @@ impl<'a, H: Host> Draft<'a, H> {
         self.server.recalls_pops
     }
 
-    /// Reads where in a Redis primary's stream the data stands.
-    fn review_redis(&mut self) {
+    /// Reads what the data says of itself: where in a Redis primary's stream it stands, and which slots it has.
+    fn review_data(&mut self) {
         let first = self.space.slices[0].as_ref().expect("every slice is held");
         self.server.redis.position = RedisPosition::from_bookmark(first.bookmark(), *self.offset);
         self.server.redis.review(self.server.is_replica(), self.env.now.moment);
+        self.server.take_up_holdings(first.slots.holdings(), self.env.now.moment);
     }
 }
 
@@ -85,7 +86,7 @@ pub fn run(
     server.replicas.forget_the_departed(io.env.now.moment);
     let mut draft = Draft::new(&mut server, &mut offset, executor, &mut io.env);
     draft.barrier.reports = reports;
-    draft.review_redis();
+    draft.review_data();
     match work {
         Work::Commands(batch) => server = run_commands(batch, server, batch_stamp, &mut offset, executor, io),
         Work::Rewind => ticket = rewind(batch_stamp, &mut server, &mut offset, executor, io),
@@ -104,6 +105,7 @@ pub fn run(
     if server.dataset_id != io.env.server.dataset_id {
         executor.in_context(io.env.placement.all(), batch_stamp, io, |context| {
             context.notice_libraries();
+            context.keys.drop_foreign_channels();
             context.keys.signal_databases(|_| true);
             context.serve_blocked();
         });
@@ -113,6 +115,12 @@ pub fn run(
     let server = Arc::new(server);
     if server.config.group.is_on() && !server.is_loading() {
         io.env.host.show_group(&server, group::has_news(&io.env.server, &server));
+    }
+    if server.config.is_cluster()
+        && (server.group.assignment != io.env.server.group.assignment
+            || server.cluster.holdings != io.env.server.cluster.holdings)
+    {
+        server.cluster.board.note_change();
     }
     io.env.shared.sequencer.open_gate(ticket, offset);
     Change { server, offset, directives, backfill }
@@ -187,7 +195,7 @@ fn delete_expired(batch_stamp: BatchStamp, executor: &mut Executor, io: &mut Sha
 
 /// What follows every barrier.
 fn conclude(mut draft: Draft<impl Host>) -> Vec<Directive> {
-    draft.review_redis();
+    draft.review_data();
     match draft.server.config.group.is_on() {
         true => group::review(&mut draft),
         false => role::advance_failover(&mut draft),
@@ -208,6 +216,9 @@ fn conclude(mut draft: Draft<impl Host>) -> Vec<Directive> {
     let terms_of = |server: &ServerState| (server.replicas_awaited(), server.link_generation);
     if terms_of(server) != terms_of(&env.server) || server.group.terms() != env.server.group.terms() {
         server.restart_confirmations();
+    }
+    if server.is_replica() || server.history.id != env.server.history.id {
+        space.slices.iter_mut().flatten().for_each(|slice| slice.slots.end_transfers());
     }
     if !matches!(server.role().link(), LinkState::Syncing { .. }) {
         space.slices.iter_mut().flatten().for_each(|slice| slice.discard_incoming());

@@ -16,7 +16,7 @@ use self::meter::ReplyMeter;
 use self::route::Place;
 use crate::access::Session;
 use crate::base::Offset;
-use crate::commands::{Command, Demand, Flags};
+use crate::commands::{Aim, Command, Demand, Flags};
 use crate::net::SocketId;
 use crate::protocol::{Args, Protocol, Span};
 use crate::store::Pop;
@@ -61,6 +61,7 @@ pub struct Op {
     pub writes: bool,
     /// A data command that cannot block, which any shard can run without its connection.
     pub is_plain: bool,
+    pub aim: Aim,
     /// The run whose input holds its words, unless it is an inline command.
     run: Option<u32>,
     /// Its words after the command's name.
@@ -129,7 +130,7 @@ impl Batch {
         demand: Demand,
         session: &mut Session,
     ) {
-        let is_plain = command.is_data() && !may_block && !demand.is_tracked;
+        let is_plain = command.is_data() && !may_block && !demand.is_tracked && !demand.checks_slot_again;
         if !is_plain {
             self.open_demand.join(demand);
         }
@@ -142,6 +143,7 @@ impl Batch {
             touches: !session.no_touch,
             writes: demand.writes(),
             is_plain,
+            aim: demand.aim,
             run: (!source.is_inline).then_some(self.runs.len() as u32),
             spans: (source.first_span + command.name_words) as u32..self.spans.len() as u32,
             homes: 0..0,

@@ -111,6 +111,10 @@ impl Holds {
         }
     }
 
+    pub fn pops(&self) -> impl Iterator<Item = &Pop> {
+        self.queue.iter().filter_map(|hold| hold.pop.as_deref())
+    }
+
     /// For output that will never be sent.
     pub fn into_pops(self) -> impl Iterator<Item = Pop> {
         self.queue.into_iter().filter_map(|hold| Some(*hold.pop?))

@@ -24,7 +24,8 @@ use crate::control::{DiskJob, ServerState, Stopping, UnsentPops};
 use crate::net::SocketId;
 use crate::replication::Need;
 use crate::stats::HeldReport;
-use crate::store::Pop;
+use crate::store::slots::SlotSet;
+use crate::store::{Pop, slot_of};
 
 pub use wait_command::WaitCommands;
 
@@ -248,6 +249,11 @@ impl Confirmations {
     pub fn has_unsent_pops(&self, clients: &Clients, server: &ServerState) -> bool {
         let is_held = |socket| clients[socket].holds.first_pop_since().is_some();
         !server.is_replica() && (!self.gate.unsent_pops().is_empty() || self.gate.sockets().any(is_held))
+    }
+
+    pub fn has_unsent_pops_in(&self, slots: &SlotSet, clients: &Clients) -> bool {
+        let held = self.gate.sockets().flat_map(|socket| clients[socket].holds.pops());
+        held.chain(self.gate.unsent_pops()).any(|pop| slots.has(slot_of(pop.key())))
     }
 
     /// No stall or limit keeps pops from going back. Only a promise that the data will not change does.

@@ -1,4 +1,5 @@
-//! Connections that wait for the disk: for `SAVE`, for a dump to be sent to them, or for a shutdown.
+//! Connections that wait for the disk: for `SAVE`, for a dump to be sent to them, or for a shutdown. A cluster's
+//! orders wait here too, for etcd's.
 
 use std::sync::mpsc::TryRecvError;
 
@@ -44,6 +45,10 @@ fn serve_if_ready(
         Awaited::Save(ended) if save.ended >= *ended => save.last_error.as_ref().map(Error::new),
         Awaited::Stop if has_stop_failed => Some(Error::new("Errors trying to SHUTDOWN. Check logs.")),
         Awaited::Save(_) | Awaited::Stop => return false,
+        Awaited::Verdict(verdict) => match verdict.try_recv() {
+            Err(TryRecvError::Empty) => return false,
+            verdict => verdict.unwrap_or_else(|_| Err("the server is stopping".into())).err().map(Error::new),
+        },
         Awaited::Transfer { bytes, last_moved } => {
             let is_over = loop {
                 if client.sender.queued.len() >= OUTPUT_HIGH_WATER {

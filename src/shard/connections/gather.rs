@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use super::disk_waits::DiskWaits;
 use super::lookups::Lookups;
-use super::paused::{Paused, holds_back, pause_of_input, refusal_to_wait};
+use super::paused::{Paused, cause_to_wait, pause_of_input, refusal_to_wait};
 use crate::base::time::Moment;
 use crate::commands::{
-    Awaited, Command, CommandTrace, Error, Flags, Handler, Next, Refusal, Resolver, run_session,
+    Aim, Awaited, Command, CommandTrace, Error, Flags, Handler, Next, Refusal, Resolver, run_session,
 };
 use crate::control::Pause;
 use crate::net::SocketId;
@@ -187,19 +187,24 @@ impl Gatherer {
                 continue;
             }
             let client_state = client.client_state.as_mut().expect("it is not running");
+            let mut aim = Aim::Nothing;
             let resolved =
                 self.resolver.resolve(words, &env.server.config.access.renames).and_then(|command| {
-                    client_state.screen(command, words, (&env.server, &env.now), busy, !has_ops)
+                    let command =
+                        client_state.screen(command, words, (&env.server, &env.now), busy, !has_ops)?;
+                    if env.server.cluster.checks_slots {
+                        aim = client_state
+                            .route(command, words.after(command.name_words), &env.server, env.now.moment)
+                            .map_err(|error| Refusal { command: Some(command), error })?;
+                    }
+                    Ok(command)
                 });
             let pause = if client.refusal.is_some() { pause.max(Pause::Writes) } else { pause };
             if pause != Pause::Nothing
                 && busy.is_none()
                 && let Ok(command) = resolved
-                && holds_back(
-                    pause,
-                    command,
-                    !client_state.queues(command) && client_state.demand(command).writes(),
-                )
+                && let writes = (!client_state.queues(command) && client_state.demand(command).writes())
+                && let Some(pause) = cause_to_wait(pause, command, writes, aim, env)
             {
                 let refusal =
                     client.refusal.clone().or_else(|| refusal_to_wait(client, from.confirmations, env));
@@ -249,6 +254,7 @@ impl Gatherer {
                 is_script && client_state.modes.scripts.are_heavy() && env.shared.serving_shards() > 1;
             demand.hears_notices |= is_subscribed;
             demand.is_tracked = client_state.modes.tracking.is_some();
+            (demand.aim, demand.checks_slot_again) = (aim, aim != Aim::Nothing && env.server.is_replica());
             let is_alone = demand.barrier
                 || demand.is_heavy
                 || command.has(Flags::ALONE)
@@ -275,6 +281,7 @@ impl Gatherer {
             if may_block && may_divide && command.spans_slots(args) {
                 client.slots_guard = Some(env.shared.blocked_slots.declare(command.keys_in(args)));
             }
+            env.stats.commands_on_slots += u64::from(aim != Aim::Nothing);
             env.stats.commands += 1;
             client_state.session.last_command = command.name;
             client_state.session.commands += 1;

@@ -117,6 +117,11 @@ impl KeyWaits {
                 clients.mark_dirty(socket);
             }
             News::Message(_) => return,
+            News::SlotMoved(channel) => {
+                let Client { client_state: Some(client_state), sender, .. } = client else { return };
+                client_state.lose_shard_channel(&channel, &mut sender.queued);
+                clients.mark_dirty(socket);
+            }
             News::Invalidation(invalidation) => {
                 client.invalidate(invalidation);
                 clients.mark_dirty(socket);

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use crate::base::time::Moment;
-use crate::commands::{Command, Error, Flags};
+use crate::commands::{Aim, Command, Error, Flags};
 use crate::control::{Pause, Stall};
 use crate::net::SocketId;
 use crate::shard::batch::Batch;
@@ -32,15 +32,31 @@ pub struct Paused {
 
 /// `writes` is whether the command, or the transaction that it runs, would take an offset.
 #[inline]
-pub fn holds_back(pause: Pause, command: &Command, writes: bool) -> bool {
+fn holds_back(pause: Pause, command: &Command, writes: bool) -> bool {
     match pause {
-        Pause::Nothing => false,
+        Pause::Nothing | Pause::Slots => false,
         // Sentinel's hellos share a connection with its PING.
         Pause::Writes => writes && !command.has(Flags::PUBSUB),
         Pause::CatchUp => writes && !command.has(Flags::PUBSUB) || command.name.starts_with("wait"),
         Pause::Stream => writes,
         Pause::Everything => !command.has(Flags::NEVER_PAUSED) && command.name != "auth",
     }
+}
+
+/// The pause that the command has to wait out, if there is one. `pause` is what holds, and is not `Nothing`.
+pub fn cause_to_wait(
+    pause: Pause,
+    command: &Command,
+    writes: bool,
+    aim: Aim,
+    env: &Env<impl Host>,
+) -> Option<Pause> {
+    let cluster = &env.server.cluster;
+    let is_frozen = || {
+        cluster.is_waiting(env.now.moment)
+            && cluster.handover().is_some_and(|handover| aim.meets(&handover.slots))
+    };
+    holds_back(pause, command, writes).then_some(pause).or_else(|| is_frozen().then_some(Pause::Slots))
 }
 
 /// What holds for commands that have not been gathered yet.
@@ -103,8 +119,9 @@ impl Paused {
     /// Takes out of a batch that is trying again for its ticket what may not run now, and gives the rest.
     pub fn sift(&mut self, mut batch: Batch, env: &Env<impl Host>) -> Option<Batch> {
         let pause = env.pause().min(Pause::Stream);
-        if pause != Pause::Nothing && batch.writes() {
-            let held = batch.split_off(|op| holds_back(pause, op.command, op.writes));
+        if pause != Pause::Nothing && (batch.writes() || env.server.cluster.waits_until.is_some()) {
+            let held =
+                batch.split_off(|op| cause_to_wait(pause, op.command, op.writes, op.aim, env).is_some());
             self.batches.extend((!held.is_empty()).then_some(held));
             self.by = self.by.max(pause);
         }
@@ -164,6 +181,7 @@ impl Paused {
     pub fn next_deadline(&self, confirmations: &Confirmations, env: &Env<impl Host>) -> Option<Moment> {
         let pause_ends =
             env.server.client_pause.map(|pause| pause.until).filter(|&until| until > env.now.moment);
-        pause_ends.into_iter().chain(self.first_timeout(confirmations, env)).min()
+        let freeze_ends = env.server.cluster.waits_until.filter(|&until| until > env.now.moment);
+        pause_ends.into_iter().chain(freeze_ends).chain(self.first_timeout(confirmations, env)).min()
     }
 }

@@ -59,6 +59,7 @@ impl Keyspace<'_> {
             let entries = table.sample(samples, rules.policy.volatile_only, rng);
             sampled.extend(entries.inspect(|entry| entry.prefetch()).map(|entry| (db, entry)));
         }
+        sampled.retain(|(_, entry)| !self.is_copy(entry.key()));
         // Ties must not follow the hash order, or the keys that stay would crowd one end of each segment.
         let shuffle = rng.u64(..) | 1;
         let chance = |entry: &Entry| (std::ptr::from_ref(entry).addr() as u64).wrapping_mul(shuffle);

@@ -33,8 +33,17 @@ impl Keyspace<'_> {
     }
 
     /// Deletes the key, or up to `most` parts of its value. Returns how many things have gone.
-    fn expire_due(&mut self, db: usize, key: &[u8], most: usize) -> usize {
+    pub(super) fn expire_due(&mut self, db: usize, key: &[u8], most: usize) -> usize {
         (self.db, self.expiry_clock) = (db, self.now);
+        if self.is_copy(key) {
+            // This has the table note its deadline again, for a later sweep.
+            self.slice_of(key)
+                .tables
+                .get_mut(db)
+                .into_iter()
+                .for_each(|table| table.upsert(key, |_| (), || None));
+            return 0;
+        }
         let (now, Some(entry)) = (self.now, self.stored(db, key)) else { return 0 };
         match entry.any_collection() {
             _ if entry.is_expired(now) => {

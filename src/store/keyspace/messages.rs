@@ -1,9 +1,13 @@
 //! Pub/sub messages and keyspace notifications, which reach replicas in the stream like any effect.
 
+use std::sync::Arc;
+
+use bytes::Bytes;
+
 use super::Keyspace;
 use super::dependence::unsealed;
 use crate::store::events::{Event, add_subkey, subkeys_in};
-use crate::store::{Audience, Effect, EventClass, News, Recipient, Topic};
+use crate::store::{Audience, Effect, EventClass, News, Publication, Recipient, Topic};
 
 impl Keyspace<'_> {
     /// Announces an event about a key, once the command is over.
@@ -100,6 +104,26 @@ impl Keyspace<'_> {
         let effect = Effect::Publish { channel, message, sharded };
         self.space.journal.record(&effect);
         self.deliver(&effect)
+    }
+
+    /// The same in a cluster, where the relay takes it to each other primary. A replica hears its own message from its
+    /// primary, like any other.
+    pub fn publish_in_cluster(&mut self, channel: &[u8], message: &[u8], is_replica: bool) -> usize {
+        if let Some(relay) = self.registry().relay {
+            let audience =
+                if is_replica { Publication::FOR_EVERY_GROUP } else { Publication::FOR_OTHER_GROUPS };
+            let [pattern, channel, message] = [audience, channel, message].map(Bytes::copy_from_slice);
+            self.leave_notice(
+                relay,
+                News::Message(Arc::new(Publication { topic: Topic::Pattern, pattern, channel, message })),
+            );
+        }
+        if !is_replica {
+            return self.publish(channel, message, false);
+        }
+        let mut subscribers = 0;
+        self.registry().channels.publish(Topic::Channel, channel, b"", |_, _| subscribers += 1);
+        subscribers
     }
 
     /// The same for one of Sentinel's events, which replicas do not get.

@@ -33,7 +33,7 @@ impl Keyspace<'_> {
         for effect in self.within_view(effects, slots) {
             let shard = match (effect, effect.target()) {
                 (_, Some((_, key))) => self.shard_of(key),
-                (Effect::Library { .. }, _) => 0,
+                (Effect::Library { .. } | Effect::Holdings(_), _) => 0,
                 _ => continue,
             };
             self.slice_mut(shard).incoming().apply(&effect, thresholds, usage);
@@ -47,7 +47,7 @@ impl Keyspace<'_> {
     ) -> impl Iterator<Item = Effect<'e>> + use<'e> {
         let (placement, shards) = (self.placement, self.shards);
         let all_ours = self.is_whole || self.only.is_some() && placement.shards_of(slots) == shards;
-        let has_first_slot = shards.contains(placement.shard_of_slot(slots.first));
+        let has_first_slot = shards.contains(placement.first_shard_of(slots));
         Effects(effects).filter(move |effect| match effect.target() {
             _ if all_ours => true,
             Some((_, key)) => shards.contains(placement.shard_of(key)),

@@ -59,7 +59,9 @@ fn field_deadlines(client: &mut Client, key: &[u8], pairs: &Reply) -> Vec<Reply>
 /// The data must not change meanwhile.
 pub fn dump(server: &Server) -> Dump {
     let (mut client, mut dump) = (server.client(), Dump::new());
-    for db in 0..16 {
+    let is_cluster = client.call("HELLO").to_string().contains("mode, cluster");
+    client.call("READONLY");
+    for db in 0..if is_cluster { 1 } else { 16 } {
         client.check(format!("SELECT {db}"), "OK");
         let listed = client.call("KEYS *");
         let keys = || listed.items().iter().map(Reply::bytes);

@@ -2,6 +2,7 @@
 
 mod certificates;
 mod client;
+mod cluster;
 mod configured;
 mod dump;
 mod etcd;
@@ -24,6 +25,7 @@ use quorate::store::Placement;
 
 pub use certificates::Authority;
 pub use client::{Client, Request};
+pub use cluster::{Cluster, Router};
 pub use configured::Configured;
 pub use dump::{Dump, Stored, assert_holds, assert_same_data, dump};
 pub use etcd::{Etcd, EtcdSetup};

@@ -140,12 +140,12 @@ impl Requirements {
         db: Option<usize>,
     ) -> Result<(), (usize, Denial<'a>)> {
         if !command.has(Flags::NO_AUTH) && !selector.allows_command(&self.subject, args.clone().next()) {
-            return Err((0, Denial::Command(self.name)));
+            return Err((1, Denial::Command(self.name)));
         }
         if !selector.allows_every_database()
             && let Some(denied) = self.denied_database(selector, args, db)
         {
-            return Err((1, Denial::Database(denied)));
+            return Err((0, Denial::Database(denied)));
         }
         for (spec, wanted) in command.keys.iter().zip(&self.keys) {
             let wanted = match (self.special_case, wanted) {
@@ -159,7 +159,7 @@ impl Requirements {
                     && index == 2
                     && command.keys_in(args).nth(1).is_some();
                 if !is_placeholder && !selector.allows_key(args.at(index), wanted) {
-                    return Err((1 + index, Denial::Key(args.at(index))));
+                    return Err((2 + index, Denial::Key(args.at(index))));
                 }
             }
         }
@@ -170,7 +170,7 @@ impl Requirements {
             _ => return Ok(()),
         };
         let denied = channels.enumerate().find(|(_, name)| !selector.allows_channel(name, are_patterns));
-        denied.map_or(Ok(()), |(index, name)| Err((1 + index, Denial::Channel(name))))
+        denied.map_or(Ok(()), |(index, name)| Err((2 + index, Denial::Channel(name))))
     }
 }
 
@@ -191,9 +191,11 @@ pub fn check<'a>(
     db: Option<usize>,
 ) -> Result<(), Denial<'a>> {
     let requirements = &REQUIREMENTS[command.id];
-    let pattern =
-        requirements.special_case.filter(|&kind| kind == SpecialCase::Sort).and_then(|_| sort::pattern(args));
-    let mut closest = (0, Denial::Command(requirements.name));
+    let pattern = requirements
+        .special_case
+        .filter(|&kind| kind == SpecialCase::Sort)
+        .and_then(|_| sort::patterns(args).next());
+    let mut closest: Option<(usize, Denial)> = None;
     for selector in user.selectors() {
         let denied = match (requirements.against(selector, command, args, db), pattern) {
             (Err(denied), _) => denied,
@@ -202,9 +204,7 @@ pub fn check<'a>(
             }
             (Ok(()), _) => return Ok(()),
         };
-        if denied.0 > closest.0 {
-            closest = denied;
-        }
+        closest = closest.filter(|closest| closest.0 >= denied.0).or(Some(denied));
     }
-    Err(closest.1)
+    Err(closest.map_or(Denial::Command(requirements.name), |(_, denial)| denial))
 }

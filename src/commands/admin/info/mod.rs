@@ -1,5 +1,6 @@
 //! `INFO`. Clients parse it by section and field name, so those are Redis's.
 
+mod cluster;
 mod fields;
 pub mod group;
 mod persistence;
@@ -32,7 +33,7 @@ const SECTIONS: &[Section] = &[
     ("Commandstats", command_stats),
     ("Errorstats", error_stats),
     ("Latencystats", latencies),
-    ("Cluster", |fields, _| fields.add("cluster_enabled", 0)),
+    ("Cluster", cluster::fill),
     ("Keyspace", keyspace),
 ];
 
@@ -65,7 +66,7 @@ fn server(fields: &mut Fields, call: &ServerCall) {
     let uptime = call.now.moment.since(call.server.started).as_secs();
     fields.add("redis_version", REDIS_VERSION);
     fields.add("quorate_version", env!("CARGO_PKG_VERSION"));
-    fields.add("redis_mode", "standalone");
+    fields.add("redis_mode", if call.server.config.is_cluster() { "cluster" } else { "standalone" });
     fields.add("os", &*machine::KERNEL);
     fields.add("arch_bits", usize::BITS);
     fields.add("multiplexing_api", "io_uring");
@@ -171,6 +172,7 @@ fn memory(fields: &mut Fields, call: &ServerCall) {
     fields.add("maxmemory", call.server.config.maxmemory);
     fields.add("maxmemory_policy", format_args!("{}", call.server.config.rules.eviction.policy));
     fields.add("mem_not_counted_for_evict", memory::exempt());
+    fields.add("lazyfree_pending_objects", memory::PENDING_FREES.load(std::sync::atomic::Ordering::Relaxed));
     fields.add("mem_allocator", "mimalloc");
 }
 
@@ -309,10 +311,10 @@ fn latencies(fields: &mut Fields, call: &ServerCall) {
 
 fn keyspace(fields: &mut Fields, call: &ServerCall) {
     for db in call.keys.databases() {
-        let (mut keys, mut volatile, mut deadline_sum) = (0, 0, 0);
+        let (keys, mut volatile, mut deadline_sum) = (call.keys.count_shown(db), 0, 0);
         for table in call.keys.tables(db) {
             let (count, sum) = table.deadlines();
-            (keys, volatile, deadline_sum) = (keys + table.len(), volatile + count, deadline_sum + sum);
+            (volatile, deadline_sum) = (volatile + count, deadline_sum + sum);
         }
         if keys > 0 {
             let hashes: u32 = call.keys.tables(db).map(|table| table.novelties().hashes).sum();
