@@ -60,9 +60,10 @@ fn run() -> Result<(), StartError> {
     watch_signals(events.clone(), &is_starting)
         .map_err(|error| format!("cannot watch for signals: {error}"))?;
 
-    if options.is_group_demo() {
+    if let Some(which @ ("group" | "cluster")) = options.which_demo() {
         is_starting.store(false, Ordering::SeqCst);
-        return demo::group::run(&options, &config, &happenings);
+        let play = if which == "group" { demo::group::play } else { demo::cluster::play };
+        return demo::site::run(&options, &config, &happenings, play);
     }
     let (servers, _scratch) = if options.demo() {
         is_starting.store(false, Ordering::SeqCst);

@@ -18,8 +18,8 @@ use self::report::Report;
 use self::servers::Contender;
 use self::setup::Setup;
 use self::suites::{
-    churn, commands, deployed, group, growth, log, memory, memtier, queues, replicated, restart, scripts,
-    shards, sizes, snapshot, standard, stock, waiters,
+    churn, commands, deployed, group, growth, log, memory, memtier, moves, queues, replicated, restart,
+    scripts, shards, sizes, snapshot, standard, stock, waiters,
 };
 
 #[derive(Parser)]
@@ -51,6 +51,8 @@ enum Job {
     Sizes,
     /// A group of three against a plain primary with two replicas.
     Group(group::Options),
+    /// Moving the keys between two shards of a cluster, against Valkey.
+    Moves(moves::Options),
     /// One server under redis-benchmark's default tests and a small EVALSHA.
     Standard(standard::Options),
     /// Bytes per key beyond the key and the value.
@@ -94,7 +96,8 @@ fn main() -> Result<()> {
         Job::Scripts => compare("scripts", &setup, in_memory()?, scripts::Scripts),
         Job::Queues(options) => compare("queues", &setup, by_default()?, options),
         Job::Sizes => compare("sizes", &setup, in_memory()?, sizes::Sizes),
-        Job::Group(options) => compare("group", &setup, group::contenders(&setup)?, options),
+        Job::Group(options) => compare("group", &setup, options.contenders(&setup)?, options),
+        Job::Moves(options) => compare("moves", &setup, moves::Options::contenders(&setup, cpus)?, options),
         Job::Standard(options) => compare("standard", &setup, in_memory()?, options),
         Job::Memory => compare("memory", &setup, in_memory()?, memory::Memory),
         Job::Churn => compare("churn", &setup, setup.contenders(&[1, 2, 4, 8], &[])?, churn::Churn),

@@ -132,6 +132,18 @@ fn a_group_is_measured_against_plain_replication() {
 }
 
 #[test]
+fn a_cluster_is_measured_against_a_group_and_in_a_move() {
+    let etcd = peer("QUORATE_ETCD_DIR", "etcd", "etcd");
+    let run = |suite: &str| Run::of(&format!("{suite} --rounds 1 --etcd {}", etcd.display()));
+    assert_measured(
+        samples(&run("group set:2x4 --cluster").results("group"), "Operations per second", "set 2x4"),
+        2,
+        1,
+    );
+    assert_measured(samples(&run("moves").results("moves"), "Time to move", "idle"), 1, 1);
+}
+
+#[test]
 fn three_servers_are_measured_as_deployed() {
     let results = Run::of("deployed sync:2x4 --rounds 2").results("deployed");
     assert_measured(samples(&results, "Operations per second", "sync 2x4"), 2, 2);

@@ -77,8 +77,8 @@ impl Options {
         self.matches.contains_id(DEMO)
     }
 
-    pub fn is_group_demo(&self) -> bool {
-        self.matches.get_one::<String>(DEMO).is_some_and(|which| which == "group")
+    pub fn which_demo(&self) -> Option<&str> {
+        self.matches.get_one::<String>(DEMO).map(String::as_str)
     }
 
     /// The settings that were given as options, each as one argument for another server.
@@ -118,7 +118,7 @@ impl Options {
 fn command() -> Command {
     let file = "A redis.conf. Options override it. With - as the first or last argument, standard input is read too.";
     let check = "Report what on this host would stop the start or hurt latency, and exit.";
-    let demo = "Start a primary and a replica on loopback, show WAIT at work, and serve until interrupted. With group, start etcd and three members, and kill the primary under writes.";
+    let demo = "Start a primary and a replica on loopback, show WAIT at work, and serve until interrupted. With group, start etcd and three members, and kill the primary under writes. With cluster, start three groups, rebalance them and kill a primary.";
     let option = |setting: &Setting| {
         let default = if setting.default.is_empty() {
             String::new()
@@ -153,7 +153,7 @@ fn command() -> Command {
                 .long(DEMO)
                 .value_name("WHICH")
                 .num_args(0..=1)
-                .value_parser(["pair", "group"])
+                .value_parser(["pair", "group", "cluster"])
                 .conflicts_with(FILE)
                 .help(demo),
         )

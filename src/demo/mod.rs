@@ -1,9 +1,11 @@
 //! `--demo`: servers on loopback with their data in a temporary directory, and a short exchange with them.
 
+pub mod cluster;
 pub mod group;
 pub mod pair;
+pub mod site;
 
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 
 use quorate::config::Config;
@@ -29,13 +31,17 @@ fn make_scratch(options: &Options, config: &Config) -> Result<TempDir, StartErro
         .map_err(|error| format!("cannot write to {}: {error}", parent.display()))
 }
 
-/// Sends a command that has a one-line reply, and shows that as redis-cli does.
+/// Sends a command whose reply is a line, a number or a text, and shows that as redis-cli does.
 fn ask(connection: &mut BufReader<TcpStream>, command: &str) -> io::Result<String> {
     connection.get_mut().write_all(&encode_request(&command.split(' ').collect::<Vec<_>>()))?;
     let mut line = String::new();
     connection.read_line(&mut line)?;
     match line.trim_end().split_at_checked(1) {
         Some(("+", status)) => Ok(status.into()),
+        Some(("$", len)) => {
+            let mut text = vec![0; len.parse::<usize>().map_err(io::Error::other)? + 2];
+            connection.read_exact(&mut text).map(|()| String::from_utf8_lossy(&text).into())
+        }
         Some((":", number)) => Ok(format!("(integer) {number}")),
         _ => Err(io::Error::other(format!("{command} got the reply {line:?}"))),
     }

@@ -1,5 +1,6 @@
 //! The servers under test. Each runs on loopback, with a temporary directory of its own.
 
+mod etcd;
 mod process;
 mod server;
 
@@ -9,6 +10,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use serde::Serialize;
 
+pub use self::etcd::{Etcd, free_port};
 pub use self::process::Process;
 pub use self::server::{Info, Pair, Server};
 

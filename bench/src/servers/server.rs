@@ -69,7 +69,7 @@ impl Server {
         await_until("the data to load", || match redis::cmd("DBSIZE").exec(&mut connection) {
             Err(error) if error.code() == Some("LOADING") => Ok(false),
             // A member of a group that has no lease yet.
-            Err(error) if error.code() == Some("MASTERDOWN") => Ok(false),
+            Err(error) if matches!(error.code(), Some("MASTERDOWN" | "CLUSTERDOWN")) => Ok(false),
             reply => Ok(reply.map(|()| true)?),
         })
     }
@@ -108,7 +108,15 @@ impl Server {
     pub fn await_replicas(&self, count: u32) -> Result<()> {
         let (mut connection, mut probe) = (self.connect()?, probe());
         probe.cmd("WAIT").arg(&[count, 100]);
-        await_until("the replicas to catch up", || Ok(probe.query::<((), u32)>(&mut connection)?.1 == count))
+        await_until("the replicas to catch up", || match probe.query::<((), u32)>(&mut connection) {
+            // A group has yet to have voters, or a cluster to be founded.
+            Err(error)
+                if ["NOREPLICAS", "ClusterDown"].iter().any(|code| format!("{error:?}").contains(code)) =>
+            {
+                Ok(false)
+            }
+            reply => Ok(reply?.1 == count),
+        })
     }
 
     pub fn bytes_on_disk(&self) -> u64 {

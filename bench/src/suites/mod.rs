@@ -8,6 +8,7 @@ pub mod growth;
 pub mod log;
 pub mod memory;
 pub mod memtier;
+pub mod moves;
 pub mod queues;
 pub mod replicated;
 pub mod restart;

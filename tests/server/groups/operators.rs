@@ -103,9 +103,18 @@ fn the_metrics_port_says_who_is_the_primary_and_a_name_stays_text() {
 }
 
 #[test]
-fn the_demo_kills_a_primary_under_writes_and_leaves_nothing_behind() {
+fn the_demo_of_a_group_kills_a_primary_under_writes_and_leaves_nothing_behind() {
+    play_demo("group", "Writes were back after");
+}
+
+#[test]
+fn the_demo_of_a_cluster_rebalances_and_kills_a_primary_under_writes() {
+    play_demo("cluster", "took over its slots");
+}
+
+fn play_demo(which: &str, recovery: &str) {
     let demo = |path: &Path| {
-        let mut command = quorate("--demo group --group-timeout 1000 --shards 2 --dir .");
+        let mut command = quorate(&format!("--demo {which} --group-timeout 1000 --shards 2 --dir ."));
         command.env("PATH", path);
         Process::spawn(command)
     };
@@ -113,10 +122,7 @@ fn the_demo_kills_a_primary_under_writes_and_leaves_nothing_behind() {
     let mut played = demo(Path::new(etcd.get_program()).parent().unwrap());
     assert!(played.await_exit().success());
     let output = played.output();
-    assert!(
-        output.contains("Writes were back after") && output.contains("confirmed writes, 0 were lost"),
-        "{output}"
-    );
+    assert!(output.contains(recovery) && output.contains("confirmed writes, 0 were lost"), "{output}");
     assert_eq!(played.dir.path().read_dir().unwrap().count(), 0);
     let mut lacking = demo(played.dir.path());
     assert!(!lacking.await_exit().success() && lacking.output().contains("needs etcd on PATH"));
