@@ -2,8 +2,10 @@
 
 mod check;
 mod cli;
+mod client;
 mod demo;
 mod process;
+mod restore;
 
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -47,6 +49,16 @@ fn run() -> Result<(), StartError> {
     }
     if let Some(source) = options.source_to_check() {
         return check::source::run(&config, source);
+    }
+    if let Some((point, into)) = options.restoration() {
+        return restore::run(&config, point, into);
+    }
+    if let Some(pattern) = options.search() {
+        return disk::archive::search(
+            &config,
+            pattern,
+            &mut std::io::BufWriter::new(std::io::stdout().lock()),
+        );
     }
     if let Some(inspection) = options.inspection() {
         return inspect(&config, inspection);

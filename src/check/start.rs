@@ -11,8 +11,6 @@ use rustix::process::{Resource, getrlimit};
 
 use super::Finding::{self, Failure, Fine, Warning};
 
-/// glommio refuses to run with less.
-const MIN_LOCKED_KIB: u64 = 512;
 /// Enough for a shard's rings.
 const LOCKED_KIB_PER_SHARD: u64 = 128;
 
@@ -23,10 +21,10 @@ pub fn examine(config: &Config) -> Vec<(&'static str, Finding)> {
     let dir = std::env::set_current_dir(&config.dir)
         .map_err(|error| format!("cannot enter {}: {error}; give dir another", config.dir.display()));
     let mut findings = vec![
-        ("io_uring", tried(preflight::try_io_uring(), "available")),
+        ("io_uring", io_uring(config)),
         ("listening", tried(preflight::try_listening(config), "every address is free")),
         ("users", tried(config.clone().load_users(), "their rules are valid")),
-        ("locked memory", locked_memory(config.shards)),
+        ("locked memory", locked_memory(config)),
         ("open files", open_files(config)),
         (
             "dir",
@@ -68,16 +66,25 @@ fn writable(path: &Path, result: io::Result<()>, fault: fn(String) -> Finding, c
     }
 }
 
-fn locked_memory(shards: usize) -> Finding {
+fn io_uring(config: &Config) -> Finding {
+    match preflight::try_io_backend(config) {
+        Ok((false, _)) => Fine("available".into()),
+        Ok((true, None)) => Fine("not used, as io-backend is epoll".into()),
+        Ok((true, Some(obstacle))) => Warning(format!("the server will run on epoll, as {obstacle}")),
+        Err(fault) => Failure(fault),
+    }
+}
+
+fn locked_memory(config: &Config) -> Finding {
     let Some(kib) = getrlimit(Resource::Memlock).current.map(|bytes| bytes / 1024) else {
         return Fine("no limit".into());
     };
-    let wanted = MIN_LOCKED_KIB.max(LOCKED_KIB_PER_SHARD * shards as u64);
-    let fault = format!("the limit is {kib} KiB; raise it to {wanted} with ulimit -l or LimitMEMLOCK");
-    match kib {
-        ..MIN_LOCKED_KIB => Failure(fault),
-        _ if kib < wanted => Warning(fault),
-        _ => Fine(format!("the limit is {kib} KiB")),
+    let wanted = LOCKED_KIB_PER_SHARD * config.shards as u64;
+    match kib < wanted && matches!(preflight::try_io_backend(config), Ok((false, _))) {
+        true => {
+            Warning(format!("the limit is {kib} KiB; raise it to {wanted} with ulimit -l or LimitMEMLOCK"))
+        }
+        false => Fine(format!("the limit is {kib} KiB")),
     }
 }
 

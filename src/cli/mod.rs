@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use quorate::config::{Config, Loader, SETTINGS, Setting};
+use quorate::disk::archive::Point;
 use quorate::runtime::StartError;
 
 use self::words::{Given, Words};
@@ -17,6 +18,9 @@ const CHECK_SOURCE: &str = "check-source";
 const COMMANDS: &str = "commands";
 const DEMO: &str = "demo";
 const INSPECT: &str = "inspect";
+const INTO: &str = "into";
+const RESTORE: &str = "restore";
+const SEARCH: &str = "search";
 const SALVAGE: &str = "salvage";
 const FILE: &str = "CONFIG_FILE";
 
@@ -89,6 +93,16 @@ impl Options {
     pub fn inspection(&self) -> Option<Inspection> {
         let (file, as_commands) = (self.matches.get_one(INSPECT).cloned(), self.matches.get_flag(COMMANDS));
         self.matches.contains_id(INSPECT).then_some(Inspection { file, as_commands })
+    }
+
+    /// With the server that is to get it.
+    pub fn restoration(&self) -> Option<(&Point, Option<&String>)> {
+        Some((self.matches.get_one(RESTORE)?, self.matches.get_one(INTO)))
+    }
+
+    /// With its pattern.
+    pub fn search(&self) -> Option<Option<&str>> {
+        self.matches.contains_id(SEARCH).then(|| self.matches.get_one::<String>(SEARCH).map(String::as_str))
     }
 
     pub fn salvage_target(&self) -> Option<&PathBuf> {
@@ -179,6 +193,13 @@ fn command() -> Command {
                 .conflicts_with(INSPECT)
                 .help("Write what can be read from --dir as a new RDB file."),
         )
+        .arg(Arg::new(SEARCH).long(SEARCH).value_name("PATTERN").num_args(0..=1).conflicts_with_all([CHECK, CHECK_SOURCE, DEMO, INSPECT, SALVAGE])
+            .help("List what --archive-dir holds, its flushes, and its writes to keys that match."))
+        .arg(Arg::new(RESTORE).long(RESTORE).value_name("TIME|OFFSET|latest").value_parser(value_parser!(Point))
+            .conflicts_with_all([CHECK, CHECK_SOURCE, DEMO, INSPECT, SALVAGE, SEARCH])
+            .help("Bring back the data of that point from --archive-dir, as a dump in an empty --dir."))
+        .arg(Arg::new(INTO).long(INTO).value_name("HOST:PORT").requires(RESTORE)
+            .help("With --restore, replace the data of that running server or its group instead."))
         .arg(
             Arg::new("version")
                 .short('v')

@@ -9,7 +9,8 @@ use std::thread::Thread;
 use arc_swap::{ArcSwap, ArcSwapOption};
 use crossbeam_queue::SegQueue;
 
-use super::{Directory, Wish};
+use super::{Directory, Mirror, News, Wish};
+use crate::net::Endpoint;
 use crate::store::slots::{GroupName, SlotSet};
 
 /// What an operator has asked of this server, and has to wait for.
@@ -41,6 +42,9 @@ pub struct Progress {
 #[derive(Default)]
 pub struct Board {
     pub directory: ArcSwap<Directory>,
+    pub mirror: ArcSwap<Mirror>,
+    /// The server from which this one copies the directory, if not etcd.
+    pub feeder: ArcSwapOption<Endpoint>,
     pub orders: SegQueue<(Order, mpsc::Sender<Result<(), String>>)>,
     pub progress: ArcSwapOption<Progress>,
     /// The moves that this server has given up, by id, each with the cause.
@@ -77,6 +81,14 @@ impl Board {
 
     pub fn changes(&self) -> u64 {
         self.changes.load(SeqCst)
+    }
+
+    /// One thread alone calls this.
+    pub fn take_news(&self, news: &News) {
+        if news.is_whole || !news.changes.is_empty() {
+            self.mirror.store(Arc::new(self.mirror.load().updated(news)));
+            self.show_directory(self.directory.load().after(news));
+        }
     }
 
     pub fn show_directory(&self, directory: Directory) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::Plan;
+use super::{News, Plan, mirror};
 use crate::base::MemberId;
 use crate::group::{MAX_MEMBERS, MemberOutlook, Outlook};
 use crate::net::{Contact, Endpoint};
@@ -123,6 +123,13 @@ impl Directory {
             .map(|stored| stored.content)
     }
 
+    pub fn after(&self, news: &News) -> Directory {
+        self.updated(
+            news.changes.iter().map(|(key, value)| (&key[..], value.as_deref().map(str::as_bytes))),
+            news.is_whole,
+        )
+    }
+
     /// Takes keys with their new values. With `is_whole`, etcd has no others.
     pub fn updated<'a>(
         &self,
@@ -165,6 +172,21 @@ impl Directory {
         });
         maps.retain(|cluster, _| listings.values().any(|(listing, _)| listing.cluster == *cluster));
         next
+    }
+
+    /// The servers from which one of that group copies the directory, best first. `turn` spreads the readers over a group.
+    pub fn feeders(&self, group: &str, turn: usize) -> Vec<Endpoint> {
+        let ahead: Vec<_> = self.listings.iter().take_while(|(name, _)| name[..] < *group).collect();
+        let members = |rank: usize| {
+            let nodes = &ahead[rank].1.0.nodes;
+            nodes
+                .iter()
+                .cycle()
+                .skip(turn % nodes.len().max(1))
+                .take(nodes.len())
+                .map(|node| node.address.clone())
+        };
+        mirror::feeders_of(ahead.len()).flat_map(members).collect()
     }
 
     /// The one that a new group joins.

@@ -10,6 +10,7 @@
 mod board;
 mod desk;
 mod directory;
+mod mirror;
 mod mover;
 mod plan;
 mod request;
@@ -19,6 +20,7 @@ mod surroundings;
 pub use board::{Board, Order, Progress};
 pub use desk::{Facts, serve};
 pub use directory::{Directory, Listing, Node};
+pub use mirror::{Bookmark, Change, FAN_OUT, Mirror, News};
 pub use mover::Mover;
 pub use plan::{ImportOrder, ImportPhase, Move, MoveState, Plan, Wish};
 pub use request::{Answer, Durability, Failure, Request, Standing};

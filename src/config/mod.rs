@@ -3,7 +3,7 @@
 mod access;
 mod file;
 mod load;
-mod process;
+pub mod process;
 mod rewrite;
 mod setting;
 mod settings;

@@ -16,6 +16,9 @@ pub struct ProcessConfig {
     pub daemonize: bool,
     pub shuns_huge_pages: bool,
     pub supervision: Supervision,
+    pub io_backend: IoBackend,
+    /// What the start has made of `io_backend`.
+    pub uses_epoll: bool,
 }
 
 pub fn path(text: &str) -> Parsed<PathBuf> {
@@ -71,6 +74,19 @@ impl Choice for LogLevel {
         ("warning", Self::Warning),
         ("nothing", Self::Nothing),
     ];
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum IoBackend {
+    #[default]
+    Auto,
+    IoUring,
+    Epoll,
+}
+
+impl Choice for IoBackend {
+    const NAMES: &[(&str, Self)] =
+        &[("auto", Self::Auto), ("io_uring", Self::IoUring), ("epoll", Self::Epoll)];
 }
 
 static LEVEL_IN_FORCE: AtomicU8 = AtomicU8::new(LogLevel::Notice as u8);

@@ -3,6 +3,7 @@
 //! Every shard has its own reference to one immutable [`ServerState`]. A change is made to a copy while all
 //! shards stand at the same place in the order, and each takes up the new one before it goes on.
 
+mod archive;
 mod cluster;
 mod directive;
 mod discard;
@@ -18,6 +19,7 @@ mod state;
 mod storage;
 pub mod storage_schedule;
 
+pub use archive::ArchiveStatus;
 pub use cluster::ClusterState;
 pub use directive::Directive;
 pub use discard::{Discard, Extent, Replaced, Tables, UnsentPops};

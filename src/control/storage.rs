@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use crossbeam_queue::SegQueue;
 
-use super::{Discard, Export, ExportReceiver, UnsentPops};
+use super::{ArchiveStatus, Discard, Export, ExportReceiver, UnsentPops};
 use crate::base::time::{Moment, UnixMs};
 use crate::base::{LogId, Offset};
 use crate::log::{Generation, Log, LogProgress, PersistedReplState};
@@ -45,6 +45,7 @@ pub struct Storage {
     /// How many such copies it has made, and the last.
     pub discarded_files: u64,
     pub last_discarded_file: Option<PathBuf>,
+    pub archive: Arc<ArchiveStatus>,
     pub generations: usize,
     /// How many changes all shards have made, as of their last ticks.
     pub changes: Arc<AtomicU64>,

@@ -7,10 +7,12 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::archive::{self, Queue};
 use super::manifest::{self, DumpFingerprint, FileId, Listed, Manifest};
 use super::{Naming, Result};
-use crate::base::LogId;
 use crate::base::fsync::sync_directory;
+use crate::base::time::UnixMs;
+use crate::base::{LogId, Position};
 use crate::config::Config;
 use crate::log::format::{self, Identity};
 use crate::log::{Generation, LogFile, PersistedReplState};
@@ -33,6 +35,7 @@ pub struct Directory {
     pub redis_files: String,
     /// What the start has not been able to write yet.
     pub pending_open: Option<PendingOpen>,
+    pub archive: Option<Queue>,
     is_closed: bool,
 }
 
@@ -105,6 +108,7 @@ impl Directory {
             log_id: None,
             redis_files: String::new(),
             pending_open: None,
+            archive: None,
             is_closed: false,
         }
     }
@@ -248,6 +252,7 @@ impl Directory {
             sync(&directory)?;
             fs::rename(&directory, self.root.join(LOG_DIRECTORY)).cannot("rename", &directory)?;
         }
+        self.archive.iter_mut().for_each(|queue| queue.take_up(&manifest));
         // It is in force from here on, even if a sync fails.
         self.manifest = Some(manifest);
         // The root too, in case the sync after the directory got its name has failed or was cut short by a kill.
@@ -305,8 +310,17 @@ impl Directory {
         Ok(())
     }
 
+    /// Returns whether the archive's queue now has the log up to there.
+    pub fn mark_for_archive(&mut self, generation: u64, time: UnixMs, position: &Position) -> bool {
+        let (Some(queue), Some(manifest), false) = (&mut self.archive, &self.manifest, self.is_closed) else {
+            return false;
+        };
+        queue.mark(manifest, generation, time, position)
+    }
+
     /// Records a clean stop. Nothing changes after it.
     pub fn close(&mut self, repl_state: PersistedReplState) -> Result<()> {
+        self.mark_for_archive(self.last_generation, archive::now(), &repl_state.position);
         let outcome = self.amend(|manifest| {
             manifest
                 .generations

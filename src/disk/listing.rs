@@ -124,24 +124,26 @@ pub fn print_commands(config: &Config, path: &Path, out: &mut impl Write) -> Res
             Item::Popped(_, words) => encode_request(&words),
             Item::Library(code) => encode_request(&[b"FUNCTION", &b"LOAD"[..], b"REPLACE", &code]),
             Item::Deleted(_, key) => encode_request(&[&b"DEL"[..], &key]),
-            Item::Key(_, entry) => {
-                let deadline = entry.deadline().map_or(0, |deadline| deadline.0.max(1)).to_string();
-                match (entry.any_collection(), entry.deadline()) {
-                    (None, None) => encode_request(&[b"SET", entry.key(), entry.value()]),
-                    (None, Some(_)) => {
-                        encode_request(&[b"SET", entry.key(), entry.value(), b"PXAT", deadline.as_bytes()])
-                    }
-                    (Some(_), _) => encode_request(&[
-                        b"RESTORE",
-                        entry.key(),
-                        deadline.as_bytes(),
-                        &rdb::dump(&entry),
-                        b"REPLACE",
-                        b"ABSTTL",
-                    ]),
-                }
-            }
+            Item::Key(_, entry) => command_to_store(&entry),
         })
     })?;
     out.flush().cannot("print", path)
+}
+
+pub fn command_to_store(entry: &Entry) -> bytes::Bytes {
+    let deadline = entry.deadline().map_or(0, |deadline| deadline.0.max(1)).to_string();
+    match (entry.any_collection(), entry.deadline()) {
+        (None, None) => encode_request(&[b"SET", entry.key(), entry.value()]),
+        (None, Some(_)) => {
+            encode_request(&[b"SET", entry.key(), entry.value(), b"PXAT", deadline.as_bytes()])
+        }
+        (Some(_), _) => encode_request(&[
+            b"RESTORE",
+            entry.key(),
+            deadline.as_bytes(),
+            &rdb::dump(entry),
+            b"REPLACE",
+            b"ABSTTL",
+        ]),
+    }
 }

@@ -54,7 +54,7 @@ impl LogReader {
 
     /// The next frame, if it is a part of that batch.
     #[inline]
-    pub fn take_part(&mut self, offset: Offset) -> Result<Option<(Header, Bytes)>> {
+    fn take_part(&mut self, offset: Offset) -> Result<Option<(Header, Bytes)>> {
         while self.frames.is_empty() && !self.is_at_end {
             self.read_block().cannot("read", &self.path)?;
         }
@@ -110,6 +110,22 @@ impl LogReader {
         (self.is_at_end && at < synced)
             .then(|| format!("{path} {what}, although it was synced up to byte {synced}"))
     }
+}
+
+/// Leaves in `parts` what the files of one generation have of that batch. Returns whether that is all of it.
+#[inline]
+pub fn take_batch(
+    readers: &mut [LogReader],
+    offset: Offset,
+    parts: &mut Vec<(Header, Bytes)>,
+) -> Result<bool> {
+    parts.clear();
+    for reader in readers {
+        while let Some(part) = reader.take_part(offset)? {
+            parts.push(part);
+        }
+    }
+    Ok(parts.first().is_some_and(|(first, _)| usize::from(first.parts) == parts.len()))
 }
 
 fn are_whole_frames(mut bytes: &[u8]) -> bool {

@@ -6,7 +6,8 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::time::SystemTime;
 
-use serde::{Deserialize, Serialize};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Naming, Result};
 use crate::base::Offset;
@@ -36,9 +37,10 @@ pub struct Manifest {
     pub redis_files: Option<String>,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Listed {
     pub number: u64,
+    #[serde(deserialize_with = "shard_count")]
     pub shards: usize,
     /// Where its files have been cut. Whatever they hold beyond that is never read.
     pub end: Option<Offset>,
@@ -69,30 +71,43 @@ impl Manifest {
     }
 
     pub fn encode(&self) -> String {
-        let body = serde_json::to_string_pretty(self).expect("it is plain data") + "\n";
-        format!("{MAGIC} {VERSION} {:08x}\n{body}", crc32fast::hash(body.as_bytes()))
+        seal(MAGIC, self)
     }
 
     pub fn read(directory: &Path) -> Result<Manifest> {
         let path = directory.join(NAME);
-        Manifest::decode(&fs::read(&path).cannot("read", &path)?).cannot("read", &path)
+        unseal(MAGIC, &fs::read(&path).cannot("read", &path)?).cannot("read", &path)
     }
+}
 
-    fn decode(bytes: &[u8]) -> Result<Manifest> {
-        let damaged = || String::from("it is damaged");
-        let (first_line, body) = bytes.split_at(memchr::memchr(b'\n', bytes).ok_or_else(damaged)? + 1);
-        let first_line = String::from_utf8_lossy(first_line);
-        let words: Vec<_> = first_line.split_whitespace().collect();
-        let [MAGIC, version, ref rest @ ..] = words[..] else { return Err(damaged()) };
-        match version.parse::<u32>().map_err(|_| damaged())? {
-            VERSION => {}
-            other => return Err(other_version(other)),
-        }
-        let is_sound = |manifest: &Manifest| {
-            rest == [format!("{:08x}", crc32fast::hash(body))]
-                && manifest.generations.iter().all(|listed| (1..=MAX_SHARDS).contains(&listed.shards))
-        };
-        serde_json::from_slice(body).ok().filter(is_sound).ok_or_else(damaged)
+/// A line with the version and a checksum, and then JSON.
+pub fn seal(magic: &str, content: &impl Serialize) -> String {
+    let body = serde_json::to_string_pretty(content).expect("it is plain data") + "\n";
+    format!("{magic} {VERSION} {:08x}\n{body}", crc32fast::hash(body.as_bytes()))
+}
+
+pub fn unseal<T: DeserializeOwned>(magic: &str, bytes: &[u8]) -> Result<T> {
+    let damaged = || String::from("it is damaged");
+    let (first_line, body) = bytes.split_at(memchr::memchr(b'\n', bytes).ok_or_else(damaged)? + 1);
+    let first_line = String::from_utf8_lossy(first_line);
+    let version = first_line.strip_prefix(magic).ok_or_else(damaged)?.split_whitespace().collect::<Vec<_>>();
+    let [version, ref rest @ ..] = version[..] else { return Err(damaged()) };
+    match version.parse::<u32>().map_err(|_| damaged())? {
+        VERSION => {}
+        other => return Err(other_version(other)),
+    }
+    serde_json::from_slice(body)
+        .ok()
+        .filter(|_| rest == [format!("{:08x}", crc32fast::hash(body))])
+        .ok_or_else(damaged)
+}
+
+fn shard_count<'de, D: Deserializer<'de>>(input: D) -> std::result::Result<usize, D::Error> {
+    let count = usize::deserialize(input)?;
+    if (1..=MAX_SHARDS).contains(&count) {
+        Ok(count)
+    } else {
+        Err(serde::de::Error::custom("no count of shards"))
     }
 }
 

@@ -2,6 +2,8 @@
 //! `docs/persistence.md` describes the behaviour, and `docs/formats.md` the files.
 
 mod append_only;
+pub mod archive;
+mod archiver;
 mod directory;
 mod discarded;
 mod dump;
@@ -23,7 +25,7 @@ use std::fmt::Display;
 use std::path::Path;
 
 pub use directory::LOG_DIRECTORY;
-pub use listing::{list_keys, print_commands};
+pub use listing::{command_to_store, list_keys, print_commands};
 pub use loader::Loader;
 pub use membership::{read_membership, write_membership};
 pub use preflight::try_directory;
@@ -32,6 +34,11 @@ pub use worker::{DiskWorker, Shards};
 
 /// An error names the file and the cause.
 type Result<T> = std::result::Result<T, String>;
+
+/// On the file system of that path, for this user.
+pub fn free_bytes(path: &Path) -> Option<u64> {
+    rustix::fs::statvfs(path).ok().map(|space| space.f_bavail * space.f_frsize)
+}
 
 trait Naming<T> {
     /// `verb` is what could not be done to the file.

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 
 use super::loader::Loader;
-use super::log_reader::LogReader;
+use super::log_reader::{LogReader, take_batch};
 use super::manifest::{self, Listed, Manifest};
 use super::{Naming, Result};
 use crate::base::Offset;
@@ -130,12 +130,7 @@ impl<'a> Replay<'a> {
         let (mut parts, mut unreported) = (Vec::new(), 0);
         while end.is_none_or(|end| self.offset < end) {
             let next = self.offset.next();
-            for reader in &mut *readers {
-                while let Some(part) = reader.take_part(next)? {
-                    parts.push(part);
-                }
-            }
-            if parts.first().is_none_or(|(first, _)| usize::from(first.parts) != parts.len()) {
+            if !take_batch(readers, next, &mut parts)? {
                 break;
             }
             for (_, frame) in parts.drain(..) {

@@ -1,12 +1,13 @@
 //! Does the shards' disk jobs, each on a thread of its own, and tells them how it went.
 
 use std::io::{self, BufWriter, Write};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 use std::{fs, thread};
 
 use bytes::Bytes;
 
+use super::archiver::{Archiver, LatestState};
 use super::directory::Directory;
 use super::dump::{self, Label};
 use super::loader::Loader;
@@ -14,7 +15,9 @@ use super::manifest::{self, Listed};
 use super::{Result, discarded, recovery};
 use crate::base::{History, Id, LogId};
 use crate::config::Config;
-use crate::control::{BaseSize, Discard, DiskEvent, DiskJob, ExportReceiver, Loading, Pipe, Recovered};
+use crate::control::{
+    BaseSize, Discard, DiskEvent, DiskJob, ExportReceiver, Loading, Pipe, Recovered, ServerState,
+};
 use crate::log::{Generation, PersistedReplState};
 use crate::rdb::{Audience, Dialect};
 use crate::store::{Novelties, ShardId};
@@ -31,7 +34,8 @@ pub trait Shards: Send + Sync {
 
 pub struct DiskWorker {
     /// No shard ever takes this lock.
-    directory: Mutex<Directory>,
+    directory: Arc<Mutex<Directory>>,
+    archiver: OnceLock<Archiver>,
     shards: Box<dyn Shards>,
     shard_count: usize,
 }
@@ -39,7 +43,8 @@ pub struct DiskWorker {
 impl DiskWorker {
     pub fn new(config: &Config, shards: Box<dyn Shards>) -> Arc<DiskWorker> {
         Arc::new(DiskWorker {
-            directory: Mutex::new(Directory::new(config)),
+            directory: Arc::new(Mutex::new(Directory::new(config))),
+            archiver: OnceLock::new(),
             shards,
             shard_count: config.shards,
         })
@@ -47,6 +52,14 @@ impl DiskWorker {
 
     fn directory(&self) -> MutexGuard<'_, Directory> {
         self.directory.lock().expect("a panic ends the process")
+    }
+
+    /// Call it ahead of `recover`.
+    pub fn start_archive(&self, server: &ServerState, latest: LatestState) -> io::Result<()> {
+        Archiver::start(server, &self.directory, latest)?
+            .into_iter()
+            .for_each(|archiver| _ = self.archiver.set(archiver));
+        Ok(())
     }
 
     /// Blocks until the data has been read and the log is ready for writes.
@@ -125,6 +138,7 @@ impl DiskWorker {
                 if let Err(error) = self.directory().close(*repl_state) {
                     tracing::warn!("The next start will treat this stop as a crash: {error}");
                 }
+                self.archiver.get().inspect(|archiver| archiver.finish());
                 self.shards.finish();
             }
         }

@@ -5,7 +5,7 @@
 #![allow(unsafe_code)]
 
 use std::fmt::Display;
-use std::io::{self, IoSlice};
+use std::io;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::os::fd::AsRawFd;
 use std::sync::{Arc, mpsc};
@@ -13,18 +13,16 @@ use std::time::Duration;
 use std::{mem, thread};
 
 use bytes::Buf;
-use io_uring::opcode;
-use io_uring::types::Fd;
+
 use slab::Slab;
 use socket2::{SockAddr, Socket};
 
-use super::buffers::Buffers;
 use super::events::{self, SocketOwner};
 use super::group::GroupThread;
 use super::limiter::Permit;
 use super::log_io::LogIos;
 use super::mailbox::{Mail, Mailbox};
-use super::ring::{Completion, Operation, Ring};
+use super::ring::{Buffers, Completion, Operation, Ring, SendHeader};
 use super::source::Source;
 use super::storage::{DiskHandle, StartOutcome};
 use super::tls::Session;
@@ -38,8 +36,6 @@ use crate::protocol::Output;
 use crate::replication::Replica;
 use crate::shard::{Host, Message, Parcel, ShardIo};
 use crate::store::{Garbage, ShardId};
-
-const MAX_SLICES: usize = 64;
 
 /// What a completion means to the shard.
 pub enum Event {
@@ -69,6 +65,7 @@ pub struct Driver {
 pub struct Wiring {
     /// By shard, and then that of the group's thread.
     pub mailboxes: Arc<[Mailbox]>,
+    pub uses_epoll: bool,
     pub disk: DiskHandle,
     pub source: Source,
     pub garbage: mpsc::Sender<Garbage>,
@@ -100,7 +97,7 @@ struct Connection {
     tls: Option<Box<Session>>,
     state: SocketState,
     outgoing: Output,
-    vectored: Option<Box<Vectored>>,
+    header: SendHeader,
     dial: Option<Box<Dial>>,
     wants_bytes: bool,
     is_at_end: bool,
@@ -114,11 +111,6 @@ enum SocketState {
     Open,
     Closed,
     HandedOver(ShardId, Option<Arc<Replica>>),
-}
-
-struct Vectored {
-    header: libc::msghdr,
-    slices: [libc::iovec; MAX_SLICES],
 }
 
 /// Present while a name is being looked up or an address tried.
@@ -137,9 +129,9 @@ impl Connection {
 
 impl Driver {
     pub fn new(id: ShardId, wiring: Wiring) -> io::Result<Driver> {
-        let mut ring = Ring::new()?;
+        let (mut ring, buffers) = Ring::new(wiring.uses_epoll)?;
         ring.watch_doorbell(wiring.mailboxes[id].doorbell());
-        let receiver = Some((ring.provide_buffers()?, Vec::new()));
+        let receiver = Some((buffers, Vec::new()));
         Ok(Driver {
             ring,
             receiver,
@@ -313,28 +305,10 @@ impl Driver {
     #[inline]
     fn start_send(&mut self, id: SocketId) {
         let connection = &mut self.sockets[id];
-        let (fd, outgoing) = (Fd(connection.fd()), &connection.outgoing);
-        let entry = if outgoing.chunk().len() == outgoing.len() {
-            opcode::Send::new(fd, outgoing.chunk().as_ptr(), outgoing.len() as u32)
-                .flags(libc::MSG_NOSIGNAL)
-                .build()
-        } else {
-            let mut chunks = [IoSlice::new(&[]); MAX_SLICES];
-            let count = outgoing.chunks_vectored(&mut chunks);
-            let slices = chunks.map(|chunk| libc::iovec {
-                iov_base: chunk.as_ptr().cast_mut().cast(),
-                iov_len: chunk.len(),
-            });
-            // SAFETY: a header of zeros is a valid, empty one.
-            let header = unsafe { mem::zeroed() };
-            let vectored = connection.vectored.insert(Box::new(Vectored { header, slices }));
-            (vectored.header.msg_iov, vectored.header.msg_iovlen) =
-                (vectored.slices.as_mut_ptr(), count as _);
-            opcode::SendMsg::new(fd, &vectored.header).flags(libc::MSG_NOSIGNAL as u32).build()
-        };
+        let socket = connection.socket.as_ref().expect("the socket has been opened");
         connection.is_sending = true;
         // SAFETY: the bytes and the header are on the heap, and untouched while `is_sending` is set.
-        unsafe { self.ring.push(id, Operation::Send, entry) };
+        unsafe { self.ring.send(id, socket, &connection.outgoing, &mut connection.header) };
     }
 
     pub fn handle_resolved(&mut self, id: SocketId, addresses: io::Result<Vec<SocketAddr>>) -> Option<Event> {
@@ -369,11 +343,11 @@ impl Driver {
         while let Some(address) = dial.untried.next() {
             match self.wiring.source.socket_for(address) {
                 Ok(socket) => {
-                    let fd = Fd(connection.socket.insert(socket).as_raw_fd());
+                    let socket = connection.socket.insert(socket);
                     let address = connection.dial.insert(dial).trying.insert(address.into());
-                    let entry = opcode::Connect::new(fd, address.as_ptr().cast(), address.len()).build();
+
                     // SAFETY: the address is on the heap, and stays until this completes.
-                    unsafe { self.ring.push(id, Operation::Connect, entry) };
+                    unsafe { self.ring.connect(id, socket, address) };
                     return None;
                 }
                 Err(error) => failure = error,

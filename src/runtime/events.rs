@@ -6,7 +6,7 @@ use std::io;
 use super::clock;
 use super::driver::{Driver, Event};
 use super::mailbox::Mail;
-use super::ring::{Completion, Operation};
+use super::ring::Operation;
 use super::tls::Session;
 use crate::base::time::Now;
 use crate::config::Config;
@@ -35,13 +35,9 @@ pub fn take_events(owner: &mut impl SocketOwner) {
     let mail = driver.mailbox().wake_up();
     let (mut buffers, mut completions) =
         driver.receiver.take().expect("handing over a completion runs no command");
-    driver.ring.take_completions(&mut completions);
+    driver.ring.take_completions(&mut buffers, &mut completions);
     // After the completions, so that a lease which holds at this time holds for the requests in them.
     owner.set_now(clock::now());
-    let is_starved = |completion: &&Completion| {
-        completion.result.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::ENOBUFS))
-    };
-    buffers.meet_demand(completions.iter().filter(is_starved).count());
     for completion in completions.drain(..) {
         let socket = completion.socket;
         if completion.operation == Operation::Log {

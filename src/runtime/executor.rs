@@ -1,4 +1,4 @@
-//! The one module that names glommio. Each shard is a glommio executor on a thread of its own.
+//! The one module that names glommio. Each shard is an executor on a thread of its own.
 
 use std::io;
 use std::sync::mpsc;
@@ -22,17 +22,23 @@ const PREEMPT_AFTER: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 /// Threads are not pinned: that hurts wherever anything else shares the cores, a replica included.
 pub fn spawn<Task: Future<Output = ()>>(
     name: String,
+    uses_epoll: bool,
     prepare: impl FnOnce() -> io::Result<Task> + Send + 'static,
 ) -> io::Result<JoinHandle<()>> {
     let (report, started) = mpsc::channel();
     let thread = thread::Builder::new().name(name).stack_size(STACK_SIZE).spawn(move || {
+        // glommio cannot start without io_uring.
         let builder =
             LocalExecutorBuilder::new(Placement::Unbound).io_memory(IO_MEMORY).ring_depth(RING_DEPTH);
-        let executor = builder.preempt_timer(PREEMPT_AFTER).make().map_err(io::Error::from);
-        match executor.and_then(|executor| Ok((executor, prepare()?))) {
+        let executor =
+            (!uses_epoll).then(|| builder.preempt_timer(PREEMPT_AFTER).make().map_err(io::Error::from));
+        match executor.transpose().and_then(|executor| Ok((executor, prepare()?))) {
             Ok((executor, task)) => {
                 let _ = report.send(Ok(()));
-                executor.run(task);
+                match executor {
+                    Some(executor) => executor.run(task),
+                    None => futures::executor::block_on(task),
+                }
             }
             Err(error) => drop(report.send(Err(error))),
         }

@@ -1,6 +1,4 @@
-//! The log's writes and syncs on a shard's ring. The kernel's own threads do whatever would block.
-
-use std::os::fd::AsRawFd;
+//! The log's writes and syncs on a shard's ring. Other threads do whatever would block.
 
 use slab::Slab;
 
@@ -12,12 +10,12 @@ pub struct LogIos(Slab<LogIo>);
 
 impl LogIos {
     pub fn start(&mut self, io: LogIo, ring: &mut Ring) {
-        let (number, fd) = (self.0.vacant_key(), io.file.file.as_raw_fd());
+        let number = self.0.vacant_key();
         match &io.action {
             Action::Append { position, bytes } | Action::Mark { position, bytes } => {
-                ring.write_log(number, fd, *position, bytes.clone())
+                ring.write_log(number, &io.file, *position, bytes.clone())
             }
-            Action::Sync => ring.sync_log(number, fd),
+            Action::Sync => ring.sync_log(number, &io.file),
         }
         self.0.insert(io);
     }

@@ -1,7 +1,7 @@
 //! Wires shards to threads, sockets and clocks.
 
 mod blocking_connection;
-mod buffers;
+
 mod busy_poll;
 mod clock;
 mod cluster;
@@ -69,7 +69,11 @@ impl Server {
     pub fn start(mut config: Config, events: &mpsc::Sender<Event>) -> Result<Server, StartError> {
         config.load_users()?;
         group::check_settings(&config)?;
-        ring::probe()?;
+        let (uses_epoll, obstacle) = ring::choose(config.process.io_backend)?;
+        obstacle.inspect(|obstacle| {
+            tracing::info!("Running on epoll, with every feature, as {obstacle} for more speed")
+        });
+        config.process.uses_epoll = uses_epoll;
         let (listeners, source) = (Listeners::open(&mut config)?, Source::find(&config)?);
 
         let shards = config.shards;
@@ -94,6 +98,7 @@ impl Server {
         let group = Arc::new(GroupThread::new(shared.clone()));
         let wiring = Wiring {
             mailboxes: mailboxes.clone(),
+            uses_epoll,
             disk: disk.clone(),
             source,
             garbage,
@@ -103,12 +108,15 @@ impl Server {
         let start_shard = |id| {
             let (shared, server, wiring) = (shared.clone(), server.clone(), wiring.clone());
             let load = LoadReporter::new(loads.clone(), id);
-            executor::spawn(format!("shard-{id}"), move || {
+            executor::spawn(format!("shard-{id}"), uses_epoll, move || {
                 let driver = Driver::new(id, wiring)?;
                 Ok(event_loop::run(Shard::new(id, shared, server, driver, random_seed()), load))
             })
         };
         let threads = (0..shards).map(start_shard).collect::<Result<_, _>>().map_err(cannot_start_shard)?;
+        let sampled = shared.clone();
+        let latest = move || sampled.latest_server();
+        disk.disk_worker.start_archive(&server, Arc::new(latest)).map_err(cannot_start_shard)?;
         disk.start_loading(server.clone(), shared.hasher().clone()).map_err(cannot_start_shard)?;
         let early = outcome.recv_timeout(QUICK_START).ok();
         if matches!(early, None | Some(StartOutcome::Serving)) {

@@ -5,8 +5,9 @@ use super::listener::Listeners;
 use super::{StartError, group, metrics, ring};
 use crate::config::Config;
 
-pub fn try_io_uring() -> Result<(), StartError> {
-    ring::probe()
+/// Whether it would run on epoll, and why if it was not told to.
+pub fn try_io_backend(config: &Config) -> Result<(bool, Option<String>), StartError> {
+    ring::choose(config.process.io_backend)
 }
 
 pub fn try_group_settings(config: &Config) -> Result<(), StartError> {

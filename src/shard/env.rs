@@ -91,6 +91,11 @@ impl Shared {
         self.samples.iter().map(|sample| sample.load_full())
     }
 
+    /// As of the shards' last ticks.
+    pub fn latest_server(&self) -> Option<Arc<ServerState>> {
+        self.samples().flatten().map(|sample| sample.server.clone()).max_by_key(|server| server.serial)
+    }
+
     pub(super) fn new_client_id(&self) -> ClientId {
         ClientId(self.last_client_id.fetch_add(1, Relaxed) + 1)
     }

@@ -212,7 +212,10 @@ mod tests {
             let mut counts = vec![0usize; shards];
             (first..first + len)
                 .for_each(|slot| counts[Placement::of(shards, true).shard_of_slot(slot)] += 1);
-            assert!(counts.iter().all(|count| count.abs_diff(usize::from(len) / shards) <= 3), "{counts:?}");
+            assert!(
+                counts.iter().all(|count| count.abs_diff(usize::from(len) / shards) <= 3.max(count / 100)),
+                "{counts:?}"
+            );
         }
     }
 

@@ -149,7 +149,7 @@ fn rules_for_databases_are_enforced_as_in_valkey() {
     }
     clients[1].send("BLPOP list 0");
     servers[1].await_info("blocked_clients", "1");
-    servers[1].client().pipeline(["ACL SETUSER ann db=1", "SELECT 2", "RPUSH list 1"]);
+    servers[1].client().pipeline(["ACL SETUSER ann db=1 clearselectors", "SELECT 2", "RPUSH list 1"]);
     clients[1].expect("-NOPERM No permissions to access database");
 }
 

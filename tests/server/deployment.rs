@@ -30,14 +30,23 @@ fn failures(report: &str) -> Vec<&str> {
 fn the_check_passes_where_a_start_would_and_leaves_nothing_behind() {
     let site = Site::new("port 0\ndir $DIR\nlogfile log\npidfile pid\ndaemonize yes\n");
     let (passed, report) = run(site.command("--check"));
-    assert!(passed && report.starts_with("ok    io_uring"), "{report}");
+    assert!(
+        passed
+            && report.starts_with(if seccomp::is_io_uring_blocked() {
+                "WARN  io_uring"
+            } else {
+                "ok    io_uring"
+            }),
+        "{report}"
+    );
     assert_eq!(site.0.path().read_dir().unwrap().count(), 1);
 }
 
 #[test]
 fn the_check_names_everything_that_would_stop_the_start() {
     let other = Server::start(1);
-    let mut command = quorate(&format!("--check --port {} --logfile missing/log", other.port));
+    let mut command =
+        quorate(&format!("--check --port {} --logfile missing/log --io-backend io_uring", other.port));
     seccomp::block_io_uring(&mut command);
     let (passed, report) = run(command);
     assert_eq!((passed, failures(&report)), (false, vec!["io_uring", "listening", "logfile"]), "{report}");

@@ -178,7 +178,6 @@ fn maxmemory_clients_counts_unread_messages_and_queued_commands() {
 fn what_would_not_be_honoured_is_refused_by_name() {
     Server::start(1).check("MODULE LOAD /lib/search.so", "-ERR Modules are not supported");
     for (line, expected) in [
-        ("cluster-enabled yes", "cluster-enabled: Cluster mode is not supported"),
         ("loadmodule /lib/search.so MAXDOCS 5", "loadmodule: Modules are not supported"),
         ("databases 0", "databases: argument must be between 1 and 2147483647"),
         ("hz often", "hz: argument couldn't be parsed"),

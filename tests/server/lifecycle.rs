@@ -43,8 +43,25 @@ fn a_bad_option_is_named_with_its_cure() {
 }
 
 #[test]
-fn blocked_io_uring_is_named_with_its_cure() {
-    let mut command = quorate("--port 0");
+fn where_io_uring_is_blocked_the_server_runs_on_epoll_and_says_so_once() {
+    let mut command = quorate("--port 0 --shards 4");
+    seccomp::block_io_uring(&mut command);
+    let primary = Server::run(command);
+    let _replica = primary.replica(2);
+    assert_eq!(
+        Reply::Array(primary.client().pipeline(["SET key 1", "WAITAOF 1 1 0"])).to_string(),
+        "[OK, [1, 1]]"
+    );
+    assert_eq!(
+        (primary.info("multiplexing_api"), primary.process.output().matches("epoll").count()),
+        ("epoll".into(), 1)
+    );
+    assert_eq!(Server::start_with(1, "--io-backend epoll").info("multiplexing_api"), "epoll");
+}
+
+#[test]
+fn blocked_io_uring_that_was_asked_for_is_named_with_its_cure() {
+    let mut command = quorate("--port 0 --io-backend io_uring");
     seccomp::block_io_uring(&mut command);
     assert_fails_in_one_line(command, "io_uring is not available", "seccomp profile");
 }

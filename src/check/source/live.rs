@@ -1,119 +1,40 @@
 //! Reads a running server with ordinary commands, so that it needs no fork there and works on a managed service.
 
-use std::io::{self, ErrorKind, Read, Write};
-use std::time::{Duration, Instant};
-
 use quorate::access::Users;
-use quorate::base::time::Moment;
-use quorate::commands::{BlockingConnection, Command, left_out_feature};
+use quorate::commands::{Command, left_out_feature};
 use quorate::config::{Config, Setting};
-use quorate::net::Endpoint;
-use quorate::protocol::encode_request;
 use quorate::rdb;
-use redis::{FromRedisValue, Parser, Value};
+use redis::FromRedisValue;
 
 use super::{Findings, Topic};
+use crate::client::{Client, Outcome, databases_in};
 
 const KEYS_PER_STEP: &str = "256";
 /// Their values are the host's, or say where the server stands.
 const NOT_PORTABLE: [&str; 5] = ["dir", "replicaof", "slaveof", "tls-", "aclfile"];
 
-type Outcome<T> = Result<T, String>;
-
-/// Waits out the pauses of a connection that gives up after a moment.
-struct Patient {
-    connection: Box<dyn BlockingConnection>,
-    timeout: Duration,
-}
-
-impl Patient {
-    fn retry(
-        &mut self,
-        mut step: impl FnMut(&mut dyn BlockingConnection) -> io::Result<usize>,
-    ) -> io::Result<usize> {
-        let began = Instant::now();
-        loop {
-            match step(&mut *self.connection) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock && began.elapsed() < self.timeout => {}
-                outcome => return outcome,
-            }
-        }
-    }
-}
-
-impl Read for Patient {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.retry(|connection| connection.read(buffer))
-    }
-}
-
-impl Write for Patient {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.retry(|connection| connection.write(bytes))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-struct Source {
-    connection: Patient,
-    parser: Parser,
-}
-
-impl Source {
-    fn send(&mut self, words: &[impl AsRef<[u8]>]) -> Outcome<()> {
-        self.connection.write_all(&encode_request(words)).map_err(|error| error.to_string())
-    }
-
-    /// The outer error is the connection's, and the inner one the server's.
-    fn receive<T: FromRedisValue>(&mut self) -> Outcome<Outcome<T>> {
-        let value = self.parser.parse_value(&mut self.connection).map_err(|error| error.to_string())?;
-        let value = Value::extract_error(value).map_err(|error| error.to_string());
-        Ok(value.and_then(|value| redis::from_redis_value(value).map_err(|error| error.to_string())))
-    }
-
-    fn ask<T: FromRedisValue>(&mut self, words: &[&str]) -> Outcome<Outcome<T>> {
-        self.send(words).and_then(|()| self.receive())
-    }
-
-    /// A refusal is a finding, as managed services keep such commands to themselves.
-    fn ask_if_allowed<T: FromRedisValue + Default>(
-        &mut self,
-        words: &[&str],
-        findings: &mut Findings,
-    ) -> Outcome<T> {
-        let unchecked = |error: &String| {
-            findings.add(Topic::Unchecked, &format!("{}: {error}", words.join(" ")), 1, None)
-        };
-        Ok(self.ask(words)?.inspect_err(unchecked).unwrap_or_default())
-    }
+/// A refusal is a finding, as managed services keep such commands to themselves.
+fn ask_if_allowed<T: FromRedisValue + Default>(
+    source: &mut Client,
+    words: &[&str],
+    findings: &mut Findings,
+) -> Outcome<T> {
+    let unchecked =
+        |error: &String| findings.add(Topic::Unchecked, &format!("{}: {error}", words.join(" ")), 1, None);
+    Ok(source.ask(words)?.inspect_err(unchecked).unwrap_or_default())
 }
 
 pub fn survey(host: &str, port: u16, config: &Config, findings: &mut Findings) -> Outcome<()> {
-    let (began, timeout, mut tls) = (Instant::now(), config.repl_timeout, config.tls.clone());
-    tls.for_migration = tls.for_replication;
-    let clock = &mut || Moment::default() + began.elapsed();
-    let connection = quorate::runtime::dial(&Endpoint::new(host, port)?, &tls, timeout, clock);
-    let connection = connection.map_err(|_| "no connection can be made")?;
-    let mut source = Source { connection: Patient { connection, timeout }, parser: Parser::new() };
-    match (config.failover.user.as_str(), config.failover.password.as_str()) {
-        (_, "") => {}
-        ("", password) => source.ask::<()>(&["AUTH", password])??,
-        (user, password) => source.ask::<()>(&["AUTH", user, password])??,
-    }
+    let mut source = Client::connect(host, port, config)?;
     let keyspace: String = source
         .ask(&["INFO", "keyspace"])?
         .map_err(|error| format!("{error}; give --masterauth if it needs a password"))?;
     // Otherwise reading a key would keep it from being evicted. Redis has this from 7.2 on.
     let _ = source.ask::<()>(&["CLIENT", "NO-TOUCH", "on"])?;
-    check_commands(&source.ask_if_allowed::<String>(&["INFO", "commandstats"], findings)?, findings);
-    check_settings(source.ask_if_allowed(&["CONFIG", "GET", "*"], findings)?, findings);
-    check_users(source.ask_if_allowed(&["ACL", "LIST"], findings)?, findings);
-    let databases =
-        keyspace.lines().filter_map(|line| line.strip_prefix("db")?.split_once(':')?.0.parse().ok());
-    databases.into_iter().try_for_each(|db| check_keys(&mut source, db, config, findings))
+    check_commands(&ask_if_allowed::<String>(&mut source, &["INFO", "commandstats"], findings)?, findings);
+    check_settings(ask_if_allowed(&mut source, &["CONFIG", "GET", "*"], findings)?, findings);
+    check_users(ask_if_allowed(&mut source, &["ACL", "LIST"], findings)?, findings);
+    databases_in(&keyspace).try_for_each(|db| check_keys(&mut source, db, config, findings))
 }
 
 fn check_commands(stats: &str, findings: &mut Findings) {
@@ -166,7 +87,7 @@ fn check_users(lines: Vec<String>, findings: &mut Findings) {
     }
 }
 
-fn check_keys(source: &mut Source, db: usize, config: &Config, findings: &mut Findings) -> Outcome<()> {
+fn check_keys(source: &mut Client, db: usize, config: &Config, findings: &mut Findings) -> Outcome<()> {
     if db > 0 {
         source.ask::<()>(&["SELECT", &db.to_string()])??;
     }

@@ -92,10 +92,8 @@ impl Findings {
 /// `source` is a file if there is one of that name.
 pub fn run(config: &Config, source: &str) -> Result<(), StartError> {
     let mut findings = Findings::default();
-    match source.rsplit_once(':').and_then(|(host, port)| Some((host, port.parse().ok()?))) {
-        Some((host, port)) if !Path::new(source).exists() => {
-            live::survey(host.trim_matches(['[', ']']), port, config, &mut findings)
-        }
+    match crate::client::parse_address(source) {
+        Some((host, port)) if !Path::new(source).exists() => live::survey(host, port, config, &mut findings),
         _ => survey_file(source, config, &mut findings).map_err(|error| error.to_string()),
     }
     .map_err(|error| format!("cannot read {source}: {error}"))?;

@@ -31,6 +31,7 @@ pub const COMMANDS: &[Command] = &[
         compound("replsync|write", -4, peers::serve, ON_SLOTS.union(flags!(WRITE)), &[], "Takes or clears the keys of a move."),
         compound("replsync|read", 4, peers::serve, ON_SLOTS, &[], "Gives the next keys of a move."),
         session("replsync|confirm", -2, peers::confirm, PEER, "Waits until the group has confirmed this connection's writes."),
+        session("replsync|directory", 3, peers::directory, PEER.union(Flags::NEVER_BUSY), "Gives what has changed in the cluster's directory."),
         compound("replsync|relay", 2, peers::relay, PEER.union(flags!(ALONE)), &[], "Gets the messages that are for the rest of the cluster."),
         compound("replsync|publish", 4, peers::publish, ALWAYS.union(flags!(ADMIN NO_MULTI MAY_REPLICATE)), &[], "Sends another server's message to this group.").any_shard(),
         server("replsync|failover", -2, role::failover, ON_SLOTS, "The same as FAILOVER, for a replica that has had CLUSTER FAILOVER."),

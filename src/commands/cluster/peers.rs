@@ -88,6 +88,17 @@ pub fn confirm(call: &mut SessionCall) -> Outcome {
     Ok(())
 }
 
+/// Takes a bookmark, and gives the next with the news, both as JSON.
+pub fn directory(call: &mut SessionCall) -> Outcome {
+    let board = &call.server.cluster.board;
+    if !board.directory.load().is_known || board.etcd_fault.load().is_some() {
+        return Err(Error::new("this server's directory may be out of date"));
+    }
+    let bookmark = serde_json::from_slice(call.args.word()).map_err(|_| Error::SYNTAX)?;
+    call.reply.bulk(&serde_json::to_vec(&board.mirror.load().since(bookmark)).expect("it is plain data"));
+    Ok(())
+}
+
 /// From now on the connection gets what this server's clients publish.
 pub fn relay(call: &mut CompoundCall) -> Outcome {
     require_cluster(call.context.server)?;

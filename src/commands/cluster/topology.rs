@@ -245,6 +245,7 @@ pub fn info(call: &mut SessionCall) -> Outcome {
         let _ = write!(text, "cluster_{name}:{number}\r\n");
     }
     let board = &server.cluster.board;
+    board.feeder.load().iter().for_each(|feeder| _ = write!(text, "cluster_map_from:{feeder}\r\n"));
     for (name, cause) in [("excluded", &board.exclusion), ("etcd_fault", &board.etcd_fault)] {
         cause.load().iter().for_each(|cause| _ = write!(text, "cluster_{name}:{cause}\r\n"));
     }

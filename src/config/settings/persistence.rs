@@ -1,5 +1,6 @@
 //! The log, snapshots and shutdown.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::{MAX_INT, Setting, row};
@@ -25,9 +26,20 @@ pub struct Persistence {
     pub compresses: bool,
     /// Whom `DUMP` and dumps are written for.
     pub audience: Audience,
+    /// Empty if there is no archive.
+    pub archive_dir: PathBuf,
+    pub archive_days: usize,
     pub shutdown_timeout: Duration,
     pub on_sigterm: StopRequest,
     pub on_sigint: StopRequest,
+}
+
+impl Config {
+    pub fn archive(&self) -> Option<PathBuf> {
+        Some(&self.persistence.archive_dir)
+            .filter(|path| !path.as_os_str().is_empty())
+            .map(|path| self.dir.join(path))
+    }
 }
 
 impl Persistence {
@@ -126,6 +138,14 @@ pub const ROWS: &[Setting] = &[
     row("auto-aof-rewrite-min-size", "SIZE", "64mb", "A log smaller than this is not compacted for its size.").field(
         |config| config.persistence.rewrite_min_size.to_string(),
         |config, text| values::size(text, 0..=isize::MAX as usize).map(|size| config.persistence.rewrite_min_size = size),
+    ),
+    row("archive-dir", "PATH", "", "A directory that gets a copy of the log, from which --restore brings back any point in time.").at_start().field(
+        |config| config.persistence.archive_dir.display().to_string(),
+        |config, text| { config.persistence.archive_dir = text.into(); Ok(()) },
+    ),
+    row("archive-days", "DAYS", "7", "How far back the archive reaches. With 0 nothing is ever removed from it.").field(
+        |config| config.persistence.archive_days.to_string(),
+        |config, text| values::integer(text, 0..=36500).map(|days| config.persistence.archive_days = days),
     ),
     row("save", "SECONDS CHANGES...", "3600 1 300 100 60 10000", "Save a dump after so many seconds with so many changes. \"\" is never.")
         .accumulates(2)
@@ -232,7 +252,9 @@ fn set_save_rules(config: &mut Config, text: &str) -> Parsed<()> {
 }
 
 fn file_name(text: &str) -> Parsed<String> {
-    let is_taken = text.starts_with("quorate-log") || text.starts_with("quorate-dump");
+    let is_taken = text.starts_with("quorate-log")
+        || text.starts_with("quorate-dump")
+        || text.starts_with("quorate-archiving");
     match text {
         "" | "." | ".." => Err("give the name of a file".into()),
         _ if text.contains('/') || text.contains(char::is_control) => {

@@ -1,7 +1,7 @@
 //! The process: its messages, and how it runs under a supervisor.
 
 use super::{Setting, row};
-use crate::config::process::{Choice, LogLevel, Supervision, path};
+use crate::config::process::{Choice, IoBackend, LogLevel, Supervision, path};
 use crate::config::values;
 
 #[rustfmt::skip]
@@ -25,6 +25,10 @@ pub const ROWS: &[Setting] = &[
     row("disable-thp", "yes|no", "yes", "Whether the process does without transparent huge pages, each of which can take milliseconds to get.").at_start().field(
         |config| values::show_switch(config.process.shuns_huge_pages),
         |config, text| values::switch(text).map(|on| config.process.shuns_huge_pages = on),
+    ),
+    row("io-backend", "auto|io_uring|epoll", "auto", "How the server waits for sockets and the log. With auto it is io_uring, unless the host blocks that.").at_start().field(
+        |config| config.process.io_backend.name().into(),
+        |config, text| IoBackend::parse(text).map(|backend| config.process.io_backend = backend),
     ),
     row("supervised", "no|systemd|auto", "no", "Whether systemd is told when the server is ready and when it stops.").at_start().field(
         |config| config.process.supervision.name().into(),

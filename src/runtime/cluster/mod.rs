@@ -1,6 +1,7 @@
 //! A cluster's plain threads. They block on etcd and on other servers, and reach their own server as its clients.
 
 mod connection;
+mod feeders;
 mod import;
 mod orders;
 mod relay;

@@ -44,7 +44,7 @@ fn carry_out(order: Order, holdings: &Holdings, stored: &mut StoredDirectory, ba
             stored.remove(&holdings.group, base)
         }
         Order::Forget(group) => {
-            let (directory, _) = stored.read(base)?;
+            let directory = stored.read(base)?;
             if directory.listing(&group).is_none() {
                 return Err(format!(
                     "the cluster has no group {group:?}; GROUP FORGET removes a single server"
@@ -70,7 +70,7 @@ fn await_directory(base: &Base, patience: Duration, shows: impl Fn(&Directory) -
 
 fn change_plan(wish: &Wish, holdings: &Holdings, stored: &mut StoredDirectory, base: &Base) -> Verdict {
     for _ in 0..TRIES {
-        let (directory, _) = stored.read(base)?;
+        let directory = stored.read(base)?;
         let plan =
             Plan::granting(wish, holdings.cluster, &directory.map_with(holdings), &directory, base.now().1)?;
         if !stored.swap_plan(&directory, &plan, base)? {
@@ -106,7 +106,7 @@ fn seize(slots: &SlotSet, holdings: &Holdings, stored: &mut StoredDirectory, bas
     if !base.leads() {
         return Err("send this to the group's primary".into());
     }
-    let (directory, _) = stored.read(base)?;
+    let directory = stored.read(base)?;
     // One more than the next, which a hand-over in doubt may have used.
     let version = directory.map_with(holdings).within(slots).newest_version() + 2;
     let map = SlotMap::of(&(slots - &holdings.served()), &holdings.group, version);

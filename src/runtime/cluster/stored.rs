@@ -9,8 +9,9 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
+use super::feeders;
 use super::surroundings::Base;
-use crate::cluster::{Directory, Plan, Publication, Surroundings};
+use crate::cluster::{Change, Directory, FAN_OUT, News, Plan, Publication, Surroundings};
 use crate::runtime::etcd::Etcd;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -23,19 +24,12 @@ pub struct StoredDirectory {
     prefix: String,
 }
 
-/// A key after the prefix, and its value unless it has been deleted.
-type Change = (String, Option<Vec<u8>>);
-
 fn number(value: &Value) -> u64 {
     value.as_str().and_then(|text| text.parse().ok()).unwrap_or(0)
 }
 
 fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
-}
-
-fn updated(directory: &Directory, changes: &[Change], is_whole: bool) -> Directory {
-    directory.updated(changes.iter().map(|(key, value)| (key.as_str(), value.as_deref())), is_whole)
 }
 
 impl StoredDirectory {
@@ -60,31 +54,47 @@ impl StoredDirectory {
     }
 
     fn change(&self, pair: &Value, is_deleted: bool) -> Option<Change> {
-        let decoded = |field: &str| BASE64_STANDARD.decode(pair[field].as_str().unwrap_or_default()).ok();
-        let key = String::from_utf8(decoded("key")?).ok()?.strip_prefix(&self.prefix)?.into();
+        let decoded = |field: &str| {
+            String::from_utf8(BASE64_STANDARD.decode(pair[field].as_str().unwrap_or_default()).ok()?).ok()
+        };
+        let key = decoded("key")?.strip_prefix(&self.prefix)?.into();
         Some((key, decoded("value").filter(|_| !is_deleted)))
     }
 
-    /// The server's copy as it is with all that etcd has now, and etcd's revision.
-    pub fn read(&mut self, base: &Base) -> Result<(Directory, u64), String> {
-        let answer = self.post("kv/range", &self.range(""), base)?;
-        let changes: Vec<_> =
-            items(&answer["kvs"]).iter().filter_map(|pair| self.change(pair, false)).collect();
-        Ok((updated(&base.board.directory.load(), &changes, true), number(&answer["header"]["revision"])))
+    /// With etcd's revision.
+    fn fetch(&mut self, range: &Value, base: &Base) -> Result<(News, u64), String> {
+        let answer = self.post("kv/range", range, base)?;
+        let changes = items(&answer["kvs"]).iter().filter_map(|pair| self.change(pair, false)).collect();
+        Ok((News { changes, is_whole: true }, number(&answer["header"]["revision"])))
     }
 
-    /// Keeps the server's copy up to date. It reads all of it only when it may have missed something.
+    /// The server's copy as it is with all that etcd has now.
+    pub fn read(&mut self, base: &Base) -> Result<Directory, String> {
+        self.fetch(&self.range(""), base).map(|(news, _)| base.board.directory.load().after(&news))
+    }
+
+    /// Keeps the server's copy up to date.
     pub fn follow(mut self, base: &Base) {
         loop {
-            let outcome = self.read(base);
-            base.board.etcd_fault.store(outcome.as_ref().err().cloned().map(Arc::new));
-            if let Ok((directory, mut revision)) = outcome {
-                base.board.show_directory(directory);
-
-                while self.watch(&mut revision, base).is_some() {}
+            if let Err(fault) = self.follow_while_it_lasts(base) {
+                base.board.etcd_fault.store(Some(Arc::new(fault)));
             }
             thread::sleep(RETRY);
         }
+    }
+
+    fn follow_while_it_lasts(&mut self, base: &Base) -> Result<(), String> {
+        let mut first_groups = self.range(&Directory::key_of(""));
+        first_groups["limit"] = FAN_OUT.to_string().into();
+        feeders::follow(&Directory::default().after(&self.fetch(&first_groups, base)?.0), base);
+
+        let (news, mut revision) = self.fetch(&self.range(""), base)?;
+        base.board.etcd_fault.store(None);
+        base.board.take_news(&news);
+        while self.watch(&mut revision, base).is_some()
+            && base.board.directory.load().feeders(base.group(), 0).is_empty()
+        {}
+        Ok(())
     }
 
     /// `None` unless it has lasted its time.
@@ -112,7 +122,7 @@ impl StoredDirectory {
                     .iter()
                     .filter_map(|event| self.change(&event["kv"], event["type"] == "DELETE"))
                     .collect();
-                base.board.show_directory(updated(&base.board.directory.load(), &changes, false));
+                base.board.take_news(&News { changes, is_whole: false });
                 *revision = number(&last["kv"]["mod_revision"]);
             }
         }

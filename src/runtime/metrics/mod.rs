@@ -99,8 +99,7 @@ fn answer(mut stream: TcpStream, shared: &Shared) -> io::Result<()> {
         Request::Refused(status) => (status, "GET /metrics, /primary, /replica or /health.\n".into()),
         Request::Metrics => ("200 OK", page::render(shared, clock::moment())),
         Request::Probe(probe, has_body) => {
-            let latest = shared.samples().flatten().max_by_key(|sample| sample.server.serial);
-            let holds = latest.is_some_and(|sample| probe(&sample.server, clock::moment()));
+            let holds = shared.latest_server().is_some_and(|server| probe(&server, clock::moment()));
             let (status, body) =
                 if holds { ("200 OK", "yes\n") } else { ("503 Service Unavailable", "no\n") };
             (status, if has_body { body.into() } else { String::new() })

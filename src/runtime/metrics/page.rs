@@ -2,6 +2,7 @@
 
 use std::fmt::{Display, Write};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::base::time::Moment;
 use crate::base::{ClientId, Offset, memory};
@@ -83,6 +84,10 @@ pub fn render(shared: &Shared, now: Moment) -> String {
     let Some((_, latest)) = shards.iter().max_by_key(|(_, sample)| sample.taken) else { return page.0 };
     server(&mut page, &latest.server, shared.offset(), now);
     waits(&mut page, &latest.server, &shards, now);
+    storage(&mut page, &latest.server);
+    if latest.server.config.is_cluster() {
+        cluster(&mut page, &latest.server);
+    }
     if latest.server.config.group.is_on() {
         group(&mut page, &latest.server.config.group.name, &latest.server.group.board.outlook());
     }
@@ -141,6 +146,68 @@ fn server(page: &mut Page, server: &ServerState, offset: Offset, now: Moment) {
     of_replicas("replica_silence_seconds", "Time since any link heard from the replica.", &|known| {
         now.since(known.last_heard).as_secs_f64()
     });
+}
+
+fn storage(page: &mut Page, server: &ServerState) {
+    let (storage, archive) = (&server.storage, &server.storage.archive);
+    page.single(
+        "disk_failing",
+        "Whether the log or the dump cannot be written.",
+        u8::from(server.storage_fault().is_some()),
+    );
+    let free = crate::disk::free_bytes(&server.config.dir).map(|bytes| (Labels::new(), bytes));
+    page.family("disk_free_bytes", "Room on the file system of dir.", free);
+    page.single("log_bytes", "Size of the log with its base.", storage.size());
+    page.single(
+        "last_save_timestamp_seconds",
+        "When the last dump was saved, or the server started.",
+        storage.last_saved.0 / 1000,
+    );
+    if server.config.archive().is_some() {
+        let lag = archive.lag(crate::runtime::clock::now().unix_ms());
+        page.single(
+            "archive_lag_seconds",
+            "Time since the archive last had all of the log.",
+            lag.as_secs_f64(),
+        );
+        page.single(
+            "archive_failing",
+            "Whether the last try to add to the archive has failed.",
+            u8::from(archive.fault().is_some()),
+        );
+        page.single(
+            "archive_backlog_bytes",
+            "What dir keeps only for the archive.",
+            archive.backlog_bytes.load(Relaxed),
+        );
+        page.single(
+            "archive_dropped_volumes_total",
+            "Volumes that the archive will never get.",
+            archive.dropped_volumes.load(Relaxed),
+        );
+    }
+}
+
+fn cluster(page: &mut Page, server: &ServerState) {
+    let board = &server.cluster.board;
+    page.single(
+        "cluster_slots_owned",
+        "Slots of this server's group.",
+        server.own_holdings().map_or(0, |holdings| holdings.owned.len()),
+    );
+    let frozen = server.cluster.handover().map_or(0, |handover| handover.slots.len());
+    page.single("cluster_slots_frozen", "Slots that are not served while they are handed over.", frozen);
+    page.single(
+        "cluster_moves_pending",
+        "Moves in the whole cluster that have not ended.",
+        server.pending_moves(),
+    );
+    page.single("cluster_moves_total", "Moves that this server has made.", board.moves_made.load(Relaxed));
+    page.single(
+        "cluster_move_keys",
+        "Keys that its present move has copied.",
+        board.progress.load().as_ref().map_or(0, |shown| shown.keys),
+    );
 }
 
 fn group(page: &mut Page, name: &str, outlook: &Outlook) {

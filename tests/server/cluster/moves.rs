@@ -248,3 +248,19 @@ fn the_slots_of_a_lost_group_are_taken_by_force_and_it_gives_way_if_it_returns()
         (1, "8192".into())
     );
 }
+
+#[test]
+fn a_late_group_of_a_large_cluster_has_the_map_from_another_and_from_etcd_if_need_be() {
+    let mut cluster = Cluster::start(&[1; 10], "--shards 1");
+    let feeder = |server: &Server| {
+        let info = server.client().call("CLUSTER INFO").to_string();
+        info.split_whitespace()
+            .find_map(|line| line.strip_prefix("cluster_map_from:127.0.0.1:")?.parse::<u16>().ok())
+    };
+    let feeders: Vec<_> = cluster.servers().map(feeder).collect();
+    assert_eq!(feeders, [vec![None; 8], vec![Some(cluster[(0, 0)].port); 2]].concat());
+    cluster.order("CLUSTER DRAIN g0");
+    cluster[(0, 0)].process.kill();
+    cluster.primary(1).check("CLUSTER MIGRATESLOTS SLOTSRANGE 16383 16383 NODE g8", "OK");
+    cluster[(9, 0)].await_info("cluster_slots_owned", "1819");
+}

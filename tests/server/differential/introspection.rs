@@ -10,12 +10,26 @@ fn command_info_has_the_arity_flags_keys_and_categories_of_redis() {
     assert!(names.items().len() > 80);
     let mut differences = String::new();
     let is_our_own = |name: &str| ["replsync", "group", "sentinel"].iter().any(|own| name.starts_with(own));
-    let is_valkeys = |name: &str| {
-        ["script|show", "delifeq", "clusterscan", "commandlog", "client|capa", "client|import"]
-            .iter()
-            .any(|own| name.starts_with(own))
+    let is_newer = |name: &str| {
+        [
+            "cluster|rebalance",
+            "cluster|drain",
+            "cluster|import",
+            "cluster|takeslots",
+            "cluster|migrateslots",
+            "cluster|getslotmigrations",
+            "cluster|cancelslotmigrations",
+            "script|show",
+            "delifeq",
+            "clusterscan",
+            "commandlog",
+            "client|capa",
+            "client|import",
+        ]
+        .iter()
+        .any(|own| name.starts_with(own))
     };
-    let is_in_redis = |name: &String| !is_our_own(name) && !is_valkeys(name);
+    let is_in_redis = |name: &String| !is_our_own(name) && !is_newer(name);
     for name in names.items().iter().map(Reply::to_string).filter(is_in_redis) {
         let [theirs, ours] = [&mut theirs, &mut ours].map(|client| {
             let info = client.call(["COMMAND", "INFO", &name]);

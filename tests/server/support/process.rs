@@ -9,9 +9,10 @@ use tempfile::{NamedTempFile, TempDir};
 
 use super::poll;
 
-/// `options` has spaces between its words.
+/// `options` has spaces between its words. Long runs name a release build in `QUORATE_PROGRAM`.
 pub fn quorate(options: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_quorate"));
+    let mut command =
+        Command::new(std::env::var("QUORATE_PROGRAM").unwrap_or(env!("CARGO_BIN_EXE_quorate").into()));
     command.args(options.split_whitespace());
     command
 }

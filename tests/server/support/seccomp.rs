@@ -12,6 +12,11 @@ pub fn block_io_uring(command: &mut Command) {
     filter(command, [(Sysno::io_uring_setup, SECCOMP_RET_ERRNO | EPERM as u32)], SECCOMP_RET_ALLOW);
 }
 
+/// As it is under tests/without-io-uring.
+pub fn is_io_uring_blocked() -> bool {
+    io_uring::IoUring::new(1).is_err()
+}
+
 pub fn filter(command: &mut Command, verdicts: impl IntoIterator<Item = (Sysno, u32)>, otherwise: u32) {
     let step = |code: u32, jf, k| sock_filter { code: code as u16, jt: 0, jf, k };
     let mut steps = vec![step(BPF_LD | BPF_W | BPF_ABS, 0, 0)];

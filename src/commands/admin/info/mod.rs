@@ -69,7 +69,7 @@ fn server(fields: &mut Fields, call: &ServerCall) {
     fields.add("redis_mode", if call.server.config.is_cluster() { "cluster" } else { "standalone" });
     fields.add("os", &*machine::KERNEL);
     fields.add("arch_bits", usize::BITS);
-    fields.add("multiplexing_api", "io_uring");
+    fields.add("multiplexing_api", if call.server.config.process.uses_epoll { "epoll" } else { "io_uring" });
     fields.add("process_id", *machine::PROCESS_ID);
     fields.add("run_id", call.server.run_id);
     fields.add("tcp_port", call.server.config.plain_port().or(call.server.config.tls.port).unwrap_or(0));

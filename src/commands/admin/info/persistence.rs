@@ -46,6 +46,13 @@ pub(super) fn fill(fields: &mut Fields, call: &ServerCall) {
         fields.add("aof_written_offset", offsets.map_or(-1, |[written, _]| written));
         fields.add("aof_synced_offset", offsets.map_or(-1, |[_, synced]| synced));
     }
+    if server.config.archive().is_some() {
+        let archive = &storage.archive;
+        fields.add("archive_lag_ms", archive.lag(call.now.unix_ms()).as_millis());
+        fields.add("archive_backlog_bytes", archive.backlog_bytes.load(Relaxed));
+        fields.add("archive_dropped_volumes", archive.dropped_volumes.load(Relaxed));
+        archive.fault().inspect(|fault| fields.add("archive_fault", fault.as_str()));
+    }
     if let Some(loading) = &storage.loading {
         let (loaded, took) = (loading.loaded_bytes.load(Relaxed), now.since(server.started));
         let total = loading.total_bytes.load(Relaxed).max(loaded);

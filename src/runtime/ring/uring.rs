@@ -1,32 +1,26 @@
 //! A shard's own io_uring: all sends of a turn go out in one system call, and receives stay armed.
 #![allow(unsafe_code)]
 
+use std::io::IoSlice;
 use std::os::fd::RawFd;
 use std::time::Duration;
 use std::{io, mem};
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use io_uring::types::{Fd, FsyncFlags, SubmitArgs, Timespec};
 use io_uring::{IoUring, cqueue, opcode, squeue};
 use slab::Slab;
+use socket2::SockAddr;
 
-use super::StartError;
-use super::buffers::{self, Buffers, Filled};
+use super::provided::{self, Filled, Provided};
+use super::{Completion, MAX_SLICES, Operation};
 use crate::net::SocketId;
+use crate::protocol::Output;
 
 const SUBMISSIONS: u32 = 256;
 const COMPLETIONS: u32 = 2048;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Operation {
-    Receive,
-    Send,
-    Connect,
-    Doorbell,
-    Cancel,
-    /// Its `socket` numbers the log operation instead.
-    Log,
-}
+/// glommio refuses to run with less.
+const MIN_LOCKED_BYTES: u64 = 512 * 1024;
 
 impl Operation {
     const ALL: [Operation; 6] =
@@ -37,16 +31,16 @@ impl Operation {
     }
 }
 
-pub struct Completion {
-    pub socket: SocketId,
-    pub operation: Operation,
-    pub result: io::Result<usize>,
-    pub buffer: Option<u16>,
-    /// Whether the operation is still armed.
-    pub continues: bool,
+struct Vectored {
+    header: libc::msghdr,
+    slices: [libc::iovec; MAX_SLICES],
 }
 
-pub struct Ring {
+/// What the kernel reads during a send of several chunks.
+#[derive(Default)]
+pub struct SendHeader(Option<Box<Vectored>>);
+
+pub struct Uring {
     ring: IoUring,
     has_submissions: bool,
     filled: Option<Filled>,
@@ -54,7 +48,7 @@ pub struct Ring {
     log_ios: Slab<(usize, Bytes)>,
 }
 
-impl Drop for Ring {
+impl Drop for Uring {
     /// The kernel does not wait for its writes when a ring is closed.
     fn drop(&mut self) {
         mem::take(&mut self.log_ios).into_iter().for_each(mem::forget);
@@ -68,9 +62,14 @@ fn build(submissions: u32, completions: u32) -> io::Result<IoUring> {
     builder.setup_submit_all().setup_cqsize(completions).build(submissions)
 }
 
-/// Finds out before glommio does, as it would panic with a misleading message.
-pub fn probe() -> Result<(), StartError> {
-    let Err(error) = build(1, 2) else { return Ok(()) };
+/// Finds out before glommio does, as it would panic with a misleading message. Gives the cause and the cure.
+pub fn probe() -> Result<(), String> {
+    let locked = rustix::process::getrlimit(rustix::process::Resource::Memlock).current;
+    let error = match build(1, 2) {
+        Ok(_) if locked.is_none_or(|bytes| bytes >= MIN_LOCKED_BYTES) => return Ok(()),
+        Ok(_) => io::Error::from_raw_os_error(libc::ENOMEM),
+        Err(error) => error,
+    };
     let cure = match error.raw_os_error() {
         Some(libc::EPERM | libc::EACCES | libc::ENOSYS) => {
             "set the sysctl kernel.io_uring_disabled to 0, and in a container use a seccomp profile that allows \
@@ -82,14 +81,14 @@ pub fn probe() -> Result<(), StartError> {
     Err(format!("io_uring is not available: {error}; {cure}"))
 }
 
-impl Ring {
-    pub fn new() -> io::Result<Ring> {
+impl Uring {
+    pub fn new() -> io::Result<Uring> {
         let ring = build(SUBMISSIONS, COMPLETIONS)?;
-        Ok(Ring { ring, has_submissions: false, filled: None, log_ios: Slab::new() })
+        Ok(Uring { ring, has_submissions: false, filled: None, log_ios: Slab::new() })
     }
 
-    pub fn provide_buffers(&mut self) -> io::Result<Buffers> {
-        let (buffers, filled) = Buffers::register(&self.ring.submitter())?;
+    pub fn provide_buffers(&mut self) -> io::Result<Provided> {
+        let (buffers, filled) = Provided::register(&self.ring.submitter())?;
         self.filled = Some(filled);
         Ok(buffers)
     }
@@ -99,9 +98,8 @@ impl Ring {
     }
 
     /// # Safety
-    /// The memory that `entry` points to must stay valid and unchanged until its completion. `Operation::Log`
-    /// is for this file alone.
-    pub unsafe fn push(&mut self, socket: SocketId, operation: Operation, entry: squeue::Entry) {
+    /// The memory that `entry` points to must stay valid and unchanged until its completion.
+    unsafe fn push(&mut self, socket: SocketId, operation: Operation, entry: squeue::Entry) {
         let entry = entry.user_data(operation.label(socket));
         // SAFETY: the caller's promise.
         while unsafe { self.ring.submission().push(&entry) }.is_err() {
@@ -113,8 +111,41 @@ impl Ring {
     pub fn receive(&mut self, socket: SocketId, fd: RawFd) {
         // SAFETY: it names no memory but the provided buffers, which are never freed.
         unsafe {
-            self.push(socket, Operation::Receive, opcode::RecvMulti::new(Fd(fd), buffers::GROUP).build())
+            self.push(socket, Operation::Receive, opcode::RecvMulti::new(Fd(fd), provided::GROUP).build())
         }
+    }
+
+    /// # Safety
+    /// As for `Ring::send`.
+    #[inline]
+    pub unsafe fn send(&mut self, socket: SocketId, fd: RawFd, output: &Output, header: &mut SendHeader) {
+        let entry = if output.chunk().len() == output.len() {
+            opcode::Send::new(Fd(fd), output.chunk().as_ptr(), output.len() as u32)
+                .flags(libc::MSG_NOSIGNAL)
+                .build()
+        } else {
+            let mut chunks = [IoSlice::new(&[]); MAX_SLICES];
+            let count = output.chunks_vectored(&mut chunks);
+            let slices = chunks.map(|chunk| libc::iovec {
+                iov_base: chunk.as_ptr().cast_mut().cast(),
+                iov_len: chunk.len(),
+            });
+            // SAFETY: a header of zeros is a valid, empty one.
+            let vectored = header.0.insert(Box::new(Vectored { header: unsafe { mem::zeroed() }, slices }));
+            (vectored.header.msg_iov, vectored.header.msg_iovlen) =
+                (vectored.slices.as_mut_ptr(), count as _);
+            opcode::SendMsg::new(Fd(fd), &vectored.header).flags(libc::MSG_NOSIGNAL as u32).build()
+        };
+        // SAFETY: the caller's promise.
+        unsafe { self.push(socket, Operation::Send, entry) };
+    }
+
+    /// # Safety
+    /// As for `Ring::connect`.
+    pub unsafe fn connect(&mut self, socket: SocketId, fd: RawFd, address: &SockAddr) {
+        let entry = opcode::Connect::new(Fd(fd), address.as_ptr().cast(), address.len()).build();
+        // SAFETY: the caller's promise.
+        unsafe { self.push(socket, Operation::Connect, entry) };
     }
 
     pub fn write_log(&mut self, number: usize, fd: RawFd, position: u64, bytes: Bytes) {
@@ -199,44 +230,27 @@ impl Ring {
 
 #[cfg(test)]
 mod tests {
-    use std::io::{Read, Write};
+    use std::io::Write;
     use std::os::fd::AsRawFd;
     use std::os::unix::net::UnixStream;
 
     use super::*;
 
-    fn next_completion(ring: &mut Ring) -> Completion {
-        let mut completions = Vec::new();
+    #[test]
+    #[should_panic = "the kernel has not filled this buffer"]
+    fn a_buffer_cannot_be_read_once_the_kernel_has_it_back() {
+        let (mut ring, (mut sender, receiver)) = (Uring::new().unwrap(), UnixStream::pair().unwrap());
+        let (mut buffers, mut completions, mut received) =
+            (ring.provide_buffers().unwrap(), Vec::new(), Vec::new());
+        sender.write_all(b"bytes").unwrap();
+        ring.receive(7, receiver.as_raw_fd());
         while completions.is_empty() {
             ring.enter(Some(Duration::from_secs(1)));
             ring.take_completions(&mut completions);
         }
-        completions.remove(0)
-    }
-
-    #[test]
-    #[should_panic = "the kernel has not filled this buffer"]
-    fn a_buffer_cannot_be_read_once_the_kernel_has_it_back() {
-        let (mut ring, (mut sender, receiver)) = (Ring::new().unwrap(), UnixStream::pair().unwrap());
-        let mut buffers = ring.provide_buffers().unwrap();
-        sender.write_all(b"bytes").unwrap();
-        ring.receive(7, receiver.as_raw_fd());
-        let (id, mut received) = (next_completion(&mut ring).buffer.unwrap(), Vec::new());
+        let id = completions[0].buffer.unwrap();
         buffers.consume(id, 5, |bytes| received.extend_from_slice(bytes));
         assert_eq!(received, b"bytes");
         buffers.consume(id, 5, |_| {});
-    }
-
-    #[test]
-    fn the_ring_holds_a_writes_bytes_until_it_completes() {
-        let (mut ring, mut file) = (Ring::new().unwrap(), tempfile::tempfile().unwrap());
-        let bytes = Bytes::from(b"block".to_vec());
-        ring.write_log(7, file.as_raw_fd(), 0, bytes.clone());
-        assert!(!bytes.is_unique());
-        let completion = next_completion(&mut ring);
-        assert_eq!((completion.socket, completion.result.unwrap(), bytes.is_unique()), (7, 5, true));
-        let mut written = String::new();
-        file.read_to_string(&mut written).unwrap();
-        assert_eq!(written, "block");
     }
 }

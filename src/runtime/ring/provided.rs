@@ -20,7 +20,7 @@ const FIRST_COUNT: u16 = 64;
 const STARVED_TO_GROW: usize = 8;
 
 /// Its memory is never freed, as the kernel may write to it for as long as the ring exists.
-pub struct Buffers {
+pub struct Provided {
     entries: NonNull<BufRingEntry>,
     memory: NonNull<u8>,
     tail: u16,
@@ -48,12 +48,12 @@ fn map(len: usize) -> io::Result<NonNull<u8>> {
     NonNull::new(memory.cast()).filter(|_| memory != libc::MAP_FAILED).ok_or_else(io::Error::last_os_error)
 }
 
-impl Buffers {
-    pub fn register(submitter: &Submitter) -> io::Result<(Buffers, Filled)> {
+impl Provided {
+    pub fn register(submitter: &Submitter) -> io::Result<(Provided, Filled)> {
         let entries = map(usize::from(COUNT) * size_of::<BufRingEntry>())?.cast();
         let memory = map(usize::from(COUNT) * SIZE)?;
         let filled = Filled(Rc::new([const { Cell::new(false) }; COUNT as usize]));
-        let mut buffers = Buffers { entries, memory, tail: 0, in_use: 0, filled: filled.clone() };
+        let mut buffers = Provided { entries, memory, tail: 0, in_use: 0, filled: filled.clone() };
         // SAFETY: the mapping is page-aligned, has room for `COUNT` entries, and is never unmapped.
         unsafe { submitter.register_buf_ring_with_flags(entries.as_ptr() as u64, COUNT, GROUP, 0)? };
         buffers.grow_to(FIRST_COUNT);
