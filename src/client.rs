@@ -76,7 +76,11 @@ impl Client {
 
     pub fn connect(host: &str, port: u16, config: &Config) -> Outcome<Client> {
         let (began, timeout, mut tls) = (Instant::now(), config.repl_timeout, config.tls.clone());
-        tls.for_migration = tls.for_replication;
+        // It does not listen, so it needs the files only to dial.
+        (tls.for_migration, tls.port) = (tls.for_replication, None);
+        std::env::set_current_dir(&config.dir)
+            .map_err(|error| format!("cannot enter {}: {error}", config.dir.display()))?;
+        tls.load()?;
         let clock = &mut || Moment::default() + began.elapsed();
         let connection = quorate::runtime::dial(&Endpoint::new(host, port)?, &tls, timeout, clock);
         let connection = connection.map_err(|_| "no connection can be made")?;

@@ -49,8 +49,11 @@ impl Archiver {
         let copy_forever = move || loop {
             let waiter = hurried.recv_timeout(COPY_EVERY).ok();
             // Until it has loaded, the directory may be another server's.
-            if let Some(server) = latest().filter(|server| !server.is_loading()) {
-                copier.catch_up(UnixMs(marked_at.load(SeqCst)), server.config.persistence.archive_days);
+            let kept_days = latest()
+                .filter(|server| !server.is_loading())
+                .map(|server| server.config.persistence.archive_days);
+            if kept_days.is_some() || waiter.is_some() {
+                copier.catch_up(UnixMs(marked_at.load(SeqCst)), kept_days.unwrap_or(0));
             }
             drop(waiter);
         };

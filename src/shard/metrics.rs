@@ -76,7 +76,9 @@ impl Metrics {
             ];
             self.rate_sample = (now, *stats);
         }
-        if env.server.config.monitoring.metrics_port == 0 {
+        // The archive reads the server's state from these, and a move the load.
+        let config = &env.server.config;
+        if config.monitoring.metrics_port == 0 && !config.is_cluster() && config.archive().is_none() {
             return;
         }
         let link = |feed: &Feed| LinkSample {

@@ -80,9 +80,9 @@ fn quiet_moment() -> String {
 fn a_flush_is_found_and_undone_although_a_compaction_and_a_crash_follow_at_once() {
     let archive = Archive::new();
     let mut server = Server::start_with(4, &archive.option());
-    populate(&server, 1);
+    populate(&server, 200);
     server.compact();
-    populate(&server, 2);
+    while_writing(&server, || server.compact());
     let before = dump(&server);
     server.check("FLUSHALL", "OK");
     server.compact();
@@ -90,7 +90,7 @@ fn a_flush_is_found_and_undone_although_a_compaction_and_a_crash_follow_at_once(
     server.restart(2, &archive.option());
     await_archived(&server);
     assert_holds(&archive.restore(&archive.point_before_last("")), &before);
-    assert_same_data(&archive.restore("LATEST"), &server);
+    assert_holds(&archive.restore("LATEST"), &dump(&server));
     assert!(archive.print("--search l*r").contains(r#"db0 "later" set"#));
     assert_eq!(server.path("quorate-archiving").read_dir().unwrap().count(), 1);
 }
@@ -127,12 +127,12 @@ fn every_offset_gives_a_whole_prefix() {
 fn a_restore_follows_failovers_and_no_member_undoes_it() {
     let archive = Archive::new();
     let mut group = Group::start(3, &archive.option());
-    populate(&group[0], 1);
+    populate(&group[0], 200);
     let (early, early_data) = (quiet_moment(), dump(&group[0]));
     await_archived(&group[0]);
     group[0].process.kill();
     let primary = group.await_primary(&[1, 2]);
-    populate(&group[primary], 2);
+    while_writing(&group[primary], || ());
     let (late, late_data) = (quiet_moment(), dump(&group[primary]));
     group[primary].client().pipeline(["FLUSHALL", "SELECT 9", "SET stray 1"]);
     await_archived(&group[primary]);
@@ -207,7 +207,8 @@ fn an_archive_that_is_away_stops_no_write_and_then_gets_them_all() {
     await_archived(&server);
     fs::rename(archive.0.path(), aside.path()).unwrap();
     eventually("it is logged", || server.process.output().contains("The archive is falling behind"));
-    server.client().pipeline(["SET second 1", "DEL first"]);
+    server.check("SET second 1", "OK");
+    server.check("DEL first", "1");
     server.compact();
     eventually("it shows", || {
         server.number("archive_backlog_bytes") > 0 && server.number("archive_lag_ms") > 1000

@@ -94,3 +94,14 @@ fn command_describes_every_command() {
     assert_eq!(c.call("COMMAND DOCS").items().len(), 2 * count);
     assert!(c.call("CLIENT HELP").items().contains(&Reply::Status("UNBLOCK".into())));
 }
+
+#[test]
+fn a_repeated_filter_of_clients_replaces_itself_and_ids_add_up() {
+    let server = Server::start(2);
+    let (mut admin, mut others) = (server.client(), [server.client(), server.client(), server.client()]);
+    let [first, second, _] = others.each_mut().map(|client| client.call("CLIENT ID"));
+    others[2].check("CLIENT SETNAME last", "OK");
+    admin.check("CLIENT KILL NAME nobody NAME last", "1");
+    admin.check(format!("CLIENT KILL NOT-ID {first} NOT-ID {second}"), "0");
+    admin.check(format!("CLIENT KILL ID {first} ID {second}"), "2");
+}

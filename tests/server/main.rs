@@ -43,6 +43,7 @@ mod migration;
 mod monitoring;
 mod network;
 mod newer_commands;
+mod operations;
 mod order;
 mod persistence;
 mod process;

@@ -219,6 +219,15 @@ fn a_released_replica_stops_at_a_write_that_it_cannot_take_until_it_is_upgraded(
 }
 
 #[test]
+fn a_released_replica_is_never_sent_a_field_without_its_deadline() {
+    let primary = Server::start(2);
+    let replica = released_replica(&primary, 1);
+    primary.check("HSETEX session EX 1000 FIELDS 1 token secret", "1");
+    assert_refused(&primary, &replica);
+    replica.check("EXISTS session", "0");
+}
+
+#[test]
 fn a_released_replica_gets_no_sync_of_data_that_it_cannot_take() {
     let primary = Server::start_with(2, MANY);
     let proxy = Proxy::to(&primary);

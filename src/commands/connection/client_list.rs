@@ -1,5 +1,6 @@
 //! The subcommands of `CLIENT` that describe connections, and pick some to end or to release.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use crate::base::ClientId;
@@ -111,13 +112,16 @@ const KNOWN_FLAGS: &[u8] = b"OSMPxbhtRBdcuAUreTIiEN";
 
 /// Keeps the rows that meet the filters in the arguments. Returns what `SKIPME` says, if anything.
 fn filter(rows: &mut Vec<ClientRow>, call: &mut ServerCall) -> Outcome<Option<bool>> {
-    let (now, mut skips_caller) = (call.now.moment, None);
+    let (now, mut skips_caller, mut verdicts) = (call.now.moment, None, HashMap::<Vec<u8>, Vec<bool>>::new());
     while let Some(name) = call.args.next() {
         let (name, value) = (keyword(name), call.args.next().ok_or(Error::SYNTAX)?);
         let negated =
             name.strip_prefix(b"not-").filter(|name| !matches!(*name, b"maxage" | b"idle" | b"skipme"));
-        let mut keep =
-            |meets: &dyn Fn(&ClientRow) -> bool| rows.retain(|row| meets(row) != negated.is_some());
+        // A filter that is given again replaces itself, but ids add up.
+        let mut keep = |meets: &dyn Fn(&ClientRow) -> bool| {
+            let met = verdicts.entry(name.to_vec()).or_insert_with(|| vec![false; rows.len()]);
+            rows.iter().zip(met).for_each(|(row, met)| *met = meets(row) || *met && name.ends_with(b"id"));
+        };
         let seconds = |what| match parse_integer(value) {
             None => Err(Error::new(format_args!("{what} is not an integer or out of range"))),
             Some(..=0) => Err(Error::new(format_args!("{what} should be greater than 0"))),
@@ -172,6 +176,9 @@ fn filter(rows: &mut Vec<ClientRow>, call: &mut ServerCall) -> Outcome<Option<bo
             _ => return Err(Error::SYNTAX),
         }
     }
+    let mut passes =
+        (0..).map(|row| verdicts.iter().all(|(name, met)| met[row] != name.starts_with(b"not-")));
+    rows.retain(|_| passes.next() == Some(true));
     Ok(skips_caller)
 }
 

@@ -96,7 +96,7 @@ fn read_request(stream: &mut TcpStream, deadline: Instant) -> io::Result<Request
 fn answer(mut stream: TcpStream, shared: &Shared) -> io::Result<()> {
     let deadline = Instant::now() + TIME_LIMIT;
     let (status, body) = match read_request(&mut stream, deadline)? {
-        Request::Refused(status) => (status, "GET /metrics, /primary, /replica or /health.\n".into()),
+        Request::Refused(status) => (status, "GET /metrics, /primary, /replica, /ready or /health.\n".into()),
         Request::Metrics => ("200 OK", page::render(shared, clock::moment())),
         Request::Probe(probe, has_body) => {
             let holds = shared.latest_server().is_some_and(|server| probe(&server, clock::moment()));

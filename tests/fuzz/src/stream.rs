@@ -7,8 +7,9 @@ use quorate::base::{ClientId, Offset};
 use quorate::config::Config;
 use quorate::control::ServerState;
 use quorate::net::{Address, Endpoint, Network, Peer, SocketId};
-use quorate::protocol::Output;
+use quorate::protocol::{Input, Output};
 use quorate::replication::handshake::{Answer, Grant};
+use quorate::replication::redis::{Buffer, Cutter, Framing, take_line};
 use quorate::replication::wire::Ack;
 use quorate::replication::{Follower, FollowerTask, LogMarks};
 
@@ -17,7 +18,7 @@ use crate::values::Store;
 const NOW: Moment = Moment(1);
 
 #[derive(Default)]
-struct Void {
+pub(crate) struct Void {
     sockets: usize,
 }
 
@@ -71,4 +72,44 @@ pub fn replication(input: &[u8]) {
         follower.flush(&mut void, NOW);
     }
     store.check();
+}
+
+/// What follows a Redis primary's answer to `PSYNC`: its steps, each as its commands, and the file before them.
+fn read_in_pieces(stream: &[u8], piece: usize) -> (Vec<u8>, Vec<Vec<Vec<Vec<u8>>>>) {
+    let (mut input, mut cutter): (Buffer, _) = (Input::default(), Cutter::default());
+    let (mut framing, mut has_file, mut file, mut steps) = (None, false, Vec::new(), Vec::new());
+    for bytes in stream.chunks(piece) {
+        input.put(bytes);
+        if framing.is_none() {
+            match take_line(&mut input) {
+                Ok(None) => continue,
+                Ok(Some(line)) if let Some(parsed) = Framing::parse(&line) => framing = Some(parsed),
+                _ => break,
+            }
+        }
+        if let Some(framing) = framing.as_mut().filter(|_| !has_file) {
+            let (bytes, is_last) = framing.take(&mut input);
+            file.extend(bytes);
+            has_file = is_last;
+        }
+        while has_file {
+            let batch = match cutter.cut(&mut input) {
+                Ok(Some(batch)) => batch,
+                Ok(None) => break,
+                Err(_) => return (file, steps),
+            };
+            steps.extend(
+                (0..batch.steps()).map(|step| {
+                    batch.commands_of(step).map(|words| words.map(Vec::from).collect()).collect()
+                }),
+            );
+        }
+    }
+    (file, steps)
+}
+
+/// It reads the same however it arrives. The first byte is the size of the pieces.
+pub fn redis_stream(input: &[u8]) {
+    let Some((&piece, stream)) = input.split_first() else { return };
+    assert_eq!(read_in_pieces(stream, usize::from(piece) + 1), read_in_pieces(stream, input.len()));
 }

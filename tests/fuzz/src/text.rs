@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use quorate::access::Users;
+use quorate::base::glob::Glob;
 use quorate::config::{ConfigFile, Loader, SETTINGS};
 use quorate::protocol::{Args, Parser, ProtocolError, check_small, split_inline};
 use quorate::replication::handshake::{Ask, Join, Open};
@@ -52,4 +54,13 @@ pub fn config_file(text: &[u8]) {
         let config = loader.finish();
         SETTINGS.iter().for_each(|setting| drop(setting.get(&config)));
     }
+}
+
+/// The first line is a pattern, and the words of the rest are a user's rules.
+pub fn access_rules(input: &[u8]) {
+    let mut words = input.split(|byte| b" \n".contains(byte));
+    let glob = words.next().and_then(|pattern| Glob::new(pattern).ok());
+    let rules: Vec<_> = words.collect();
+    rules.iter().for_each(|text| _ = glob.as_ref().map(|glob| glob.matches(text)));
+    let _ = Users::default().edit(b"user", &rules);
 }

@@ -38,6 +38,8 @@ fn command_info_has_the_arity_flags_keys_and_categories_of_redis() {
             let is_moot = |flag: &str| {
                 ["no_async_loading", "skip_slowlog", "skip_monitor"].contains(&flag)
                     || (&name[..], flag) == ("watch", "allow_busy")
+                    // They wait for etcd.
+                    || ["cluster|failover", "cluster|forget"].contains(&&name[..]) && ["no_multi", "noscript"].contains(&flag)
                     // It follows the rules of WAIT.
                     || (&name[..], flag) == ("waitaof", "noscript")
                     // No released rule or limit comes to refuse them.
