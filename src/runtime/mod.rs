@@ -70,12 +70,12 @@ impl Server {
         config.load_users()?;
         group::check_settings(&config)?;
         let (uses_epoll, obstacle) = ring::choose(config.process.io_backend)?;
-        obstacle.inspect(|obstacle| {
-            tracing::info!("Running on epoll, with every feature, as {obstacle} for more speed")
-        });
         config.process.uses_epoll = uses_epoll;
         let (listeners, source) = (Listeners::open(&mut config)?, Source::find(&config)?);
 
+        obstacle.inspect(|obstacle| {
+            tracing::info!("Running on epoll, with every feature. For more speed: {obstacle}")
+        });
         let shards = config.shards;
         let shared = Arc::new(Shared::new(config.placement(), std::array::from_fn(|_| random_seed())));
         metrics::serve(&config, &shared)?;

@@ -31,12 +31,17 @@ async function main() {
     await sleep(50);
   }
   const completed = new Set(await queue.getRanges(["completed"], 0, -1));
+  const ran = new Set(worked);
   for (const [number, id] of accepted) {
-    assert.ok(completed.has(id) && worked.includes(number), `job ${number}`);
+    const job = completed.has(id) ? null : await queue.getJob(id);
+    const state = completed.has(id) ? "completed" : await job?.getState();
+    assert.ok(ran.has(number) && ["completed", "failed"].includes(state), `job ${number} is ${state}, ran ${ran.has(number)}: ${job?.failedReason}`);
+    // BullMQ takes an error reply to its note of success for a failure of the job.
+    if (job) noteError("ran, and is marked failed", job.failedReason);
   }
   await Promise.all([worker.close(), queue.close()]);
   connection.disconnect?.();
-  finish(`BullMQ added ${accepted.size} jobs, lost none, and repeated ${worked.length - new Set(worked).size}`);
+  finish(`BullMQ added ${accepted.size} jobs, lost none, and repeated ${worked.length - ran.size}`);
 }
 
 main();

@@ -61,7 +61,9 @@ impl Cluster {
             let (port, settings) = (free_port()?, contender.clone());
             let server = Server::start(&match contender.is_peer {
                 // Otherwise a primary that has given away its last slot becomes a replica.
-true => settings.with("cluster-port", &port.to_string()).with("cluster-allow-replica-migration", "no"),
+                true => settings
+                    .with("cluster-port", &port.to_string())
+                    .with("cluster-allow-replica-migration", "no"),
                 false => settings
                     .with("etcd", &etcd.endpoint)
                     .with("etcd-prefix", &prefix)

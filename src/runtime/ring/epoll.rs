@@ -5,8 +5,8 @@ use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::time::Duration;
 
 use bytes::Buf;
-use rustix::buffer::spare_capacity;
-use rustix::event::epoll::{self, CreateFlags, Event, EventData, EventFlags};
+
+use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, recv, sockopt};
@@ -71,7 +71,7 @@ pub struct Epoll {
     pub files: FileThreads,
     /// By socket.
     watches: Vec<Watch>,
-    events: Vec<Event>,
+    events: Vec<libc::epoll_event>,
     done: Vec<Completion>,
 }
 
@@ -178,19 +178,22 @@ impl Epoll {
         if !self.events.is_empty() {
             return;
         }
-        let timespec =
-            |span: Duration| Timespec::try_from(span.min(Duration::from_secs(60))).expect("a minute fits");
         let mut sleep = sleep.filter(|_| self.done.is_empty()).unwrap_or_default();
         if !sleep.is_zero() && sleep < SHORT_SLEEP {
+            let span = Timespec { tv_sec: 0, tv_nsec: std::mem::take(&mut sleep).subsec_nanos().into() };
             // An interruption only ends the sleep early.
-            let _ = poll(
-                &mut [PollFd::new(&self.epoll, PollFlags::IN)],
-                Some(&timespec(std::mem::take(&mut sleep))),
-            );
+            let _ = poll(&mut [PollFd::new(&self.epoll, PollFlags::IN)], Some(&span));
         }
-        match epoll::wait(&self.epoll, spare_capacity(&mut self.events), Some(&timespec(sleep))) {
-            Ok(_) | Err(Errno::INTR) => {}
-            Err(error) => panic!("epoll failed: {error}"),
+        // rustix may call `epoll_pwait2`, which older kernels and containers' profiles lack.
+        let millis = sleep.as_millis().try_into().unwrap_or(i32::MAX);
+        // SAFETY: the vector has room for that many.
+        let count = unsafe {
+            libc::epoll_wait(self.epoll.as_raw_fd(), self.events.as_mut_ptr(), MAX_EVENTS as i32, millis)
+        };
+        match usize::try_from(count).map_err(|_| io::Error::last_os_error()) {
+            // SAFETY: the kernel has filled them in.
+            Ok(count) => unsafe { self.events.set_len(count) },
+            Err(error) => assert!(error.kind() == ErrorKind::Interrupted, "epoll failed: {error}"),
         }
     }
 
@@ -204,7 +207,8 @@ impl Epoll {
         let (share, mut filled) = (MAX_READ.min(INBOX_SIZE / self.events.len().max(1)), 0);
         inbox.starts.clear();
         for index in 0..self.events.len() {
-            let (flags, socket) = (self.events[index].flags, { self.events[index].data }.u64() as SocketId);
+            let (flags, socket) =
+                (EventFlags::from_bits_retain(self.events[index].events), self.events[index].u64 as SocketId);
             let Some(&watch) = self.watches.get(socket) else { continue };
             let has = |ready| flags.intersects(ready | EventFlags::ERR | EventFlags::HUP);
             match watch.awaits_room.filter(|_| has(EventFlags::OUT)) {

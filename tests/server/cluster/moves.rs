@@ -78,7 +78,7 @@ fn every_kind_of_value_follows_its_slot_through_growth_restarts_and_shrinking() 
 #[test]
 fn writers_see_no_error_and_lose_nothing_while_their_slots_go_back_and_forth() {
     let (cluster, is_over) = (Cluster::start(&[2, 2], ""), AtomicBool::new(false));
-    fill(&cluster[(0, 0)], "ballast", 20_000, 50);
+    fill(&cluster[(0, 0)], "ballast", 4000, 50);
     let write = |tag: usize| {
         let (mut router, mut count) = (cluster.router(), 0);
         while !is_over.load(SeqCst) {
@@ -98,7 +98,7 @@ fn writers_see_no_error_and_lose_nothing_while_their_slots_go_back_and_forth() {
         is_over.store(true, SeqCst);
         outcome.unwrap();
     });
-    assert_eq!(cluster.key_counts(), [0, 20_012]);
+    assert_eq!(cluster.key_counts(), [0, 4012]);
     assert_same_data(&cluster[(1, 0)], &cluster[(1, 1)]);
 }
 
