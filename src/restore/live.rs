@@ -56,7 +56,7 @@ impl Target {
     /// Fills spare databases, and swaps them in with one transaction.
     fn swap_in(&mut self, slice: &Slice) -> Outcome<()> {
         let used: BTreeSet<_> =
-            slice.tables().filter(|(_, table)| table.len() > 0).map(|(db, _)| db).collect();
+            slice.tables().filter(|(_, table)| !table.is_empty()).map(|(db, _)| db).collect();
         let (_, count): (String, usize) = self.client.ask(&["CONFIG", "GET", "databases"])??;
         let (taken, evictions) = self.survey()?;
         let free = (0..count).rev().filter(|db| !used.contains(db) && !taken.contains(db));

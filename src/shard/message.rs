@@ -18,6 +18,10 @@ use crate::store::{Notice, ShardId, Slice};
 
 pub struct Message(Body);
 
+#[expect(
+    clippy::large_enum_variant,
+    reason = "the large one is the common one, and a box would cost it an allocation"
+)]
 enum Body {
     /// From outside the shards.
     ControlEvent(ControlEvent),
@@ -48,6 +52,10 @@ pub enum JobMessage {
 }
 
 /// What a shard does when a ticket comes up in its line.
+#[expect(
+    clippy::large_enum_variant,
+    reason = "the large one is the common one, and a box would cost it an allocation"
+)]
 pub enum Step {
     /// `frames` is how many shards send a frame for the batch.
     Run { origin: ShardId, work: Arc<Work>, part: Part, frames: usize, batch_stamp: BatchStamp },

@@ -77,6 +77,7 @@ pub struct Worker {
     pub has_script: bool,
 }
 
+#[expect(clippy::large_enum_variant, reason = "the shards' messages are as they are")]
 pub enum Input {
     Message(Message),
     Accepted(EndId),

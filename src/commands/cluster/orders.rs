@@ -95,7 +95,7 @@ pub fn migrate(call: &mut ServerCall) -> Outcome {
 
 pub fn take_slots(call: &mut ServerCall) -> Outcome {
     require_cluster(call.server)?;
-    if !call.args.clone().last().is_some_and(|word| word.eq_ignore_ascii_case(b"force")) {
+    if !call.args.last().is_some_and(|word| word.eq_ignore_ascii_case(b"force")) {
         return Err(Error::new(
             "this takes the slots without their keys, and is for those of a group that is lost for good. Add FORCE to do so",
         ));

@@ -95,7 +95,7 @@ pub fn directory(call: &mut SessionCall) -> Outcome {
         return Err(Error::new("this server's directory may be out of date"));
     }
     let bookmark = serde_json::from_slice(call.args.word()).map_err(|_| Error::SYNTAX)?;
-    call.reply.bulk(&serde_json::to_vec(&board.mirror.load().since(bookmark)).expect("it is plain data"));
+    call.reply.bulk(serde_json::to_vec(&board.mirror.load().since(bookmark)).expect("it is plain data"));
     Ok(())
 }
 

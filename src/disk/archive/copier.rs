@@ -115,7 +115,10 @@ impl Copier {
         }
         match final_lengths {
             Some(_) => fs::remove_dir_all(from).cannot("remove", from),
-            None => Ok(drop(self.volumes.insert(from.into(), copy))),
+            None => {
+                self.volumes.insert(from.into(), copy);
+                Ok(())
+            }
         }
     }
 

@@ -11,6 +11,7 @@ use crate::control::ServerState;
 use crate::net::Endpoint;
 use crate::protocol::encode_request;
 use crate::runtime::driver::Wiring;
+use crate::runtime::group::GroupThread;
 use crate::runtime::mailbox::Mail;
 use crate::runtime::{clock, random_seed};
 use crate::shard::ControlEvent;
@@ -87,13 +88,12 @@ impl Base {
     }
 
     fn link(&self, group: &str, connection: Result<Connection, String>) -> Result<PrimaryLink, Failure> {
-        let (connection, long_patience) =
-            (connection.map_err(Failure::Passing)?, self.server().config.repl_timeout);
+        let connection = connection.map_err(Failure::Passing)?;
         Ok(PrimaryLink {
             patience: connection.stream.patience,
             connection: Some(connection),
             group: group.into(),
-            long_patience,
+            own_server: self.wiring.group.clone(),
         })
     }
 
@@ -146,13 +146,14 @@ impl Surroundings for Base {
     }
 }
 
+const COPY_PATIENCE: u32 = 10;
+
 pub struct PrimaryLink {
     /// `None` once it has failed.
     connection: Option<Connection>,
     group: String,
     patience: Duration,
-    /// For a sync, which may have much to write.
-    long_patience: Duration,
+    own_server: Arc<GroupThread>,
 }
 
 impl PrimaryLink {
@@ -161,8 +162,16 @@ impl PrimaryLink {
             Failure::Passing(format!("the primary of group {:?}: {}", self.group, printable(why)))
         };
         let mut connection = self.connection.take().ok_or_else(|| passing("the connection has failed"))?;
-        connection.stream.patience =
-            if matches!(request, Request::Sync) { self.long_patience } else { self.patience };
+        let own = self.own_server.server();
+        connection.stream.patience = match request {
+            // It may have much to write.
+            Request::Sync => own.config.repl_timeout,
+            // No client waits for these, and giving up would waste all that has been copied.
+            Request::Put { .. } | Request::Read { .. } if own.cluster.handover().is_none() => {
+                self.patience * COPY_PATIENCE
+            }
+            _ => self.patience,
+        };
         let command = match (request.needs_barrier(), request.writes()) {
             (true, _) => "SLOTS",
             (_, true) => "WRITE",

@@ -91,7 +91,8 @@ impl Batch {
             shards |= linked;
         }
         // The messages of one connection keep their order on a replica only within one frame.
-        let divides = is_plain && !joins_keys && !wakes_linked && !(writes && router.records_events);
+        let has_events = writes && router.records_events;
+        let divides = is_plain && !joins_keys && !wakes_linked && !has_events;
         let shards = if shards.is_empty() { ShardSet::of(router.own) } else { shards };
         let way = match shards.len() {
             _ if demand.hears_notices => Way::Joint,

@@ -13,6 +13,7 @@ use quorate::replication::redis::{Buffer, Cutter, Framing, take_line};
 use quorate::replication::wire::Ack;
 use quorate::replication::{Follower, FollowerTask, LogMarks};
 
+use crate::text::Requests;
 use crate::values::Store;
 
 const NOW: Moment = Moment(1);
@@ -75,7 +76,7 @@ pub fn replication(input: &[u8]) {
 }
 
 /// What follows a Redis primary's answer to `PSYNC`: its steps, each as its commands, and the file before them.
-fn read_in_pieces(stream: &[u8], piece: usize) -> (Vec<u8>, Vec<Vec<Vec<Vec<u8>>>>) {
+fn read_in_pieces(stream: &[u8], piece: usize) -> (Vec<u8>, Vec<Requests>) {
     let (mut input, mut cutter): (Buffer, _) = (Input::default(), Cutter::default());
     let (mut framing, mut has_file, mut file, mut steps) = (None, false, Vec::new(), Vec::new());
     for bytes in stream.chunks(piece) {
@@ -92,7 +93,10 @@ fn read_in_pieces(stream: &[u8], piece: usize) -> (Vec<u8>, Vec<Vec<Vec<Vec<u8>>
             file.extend(bytes);
             has_file = is_last;
         }
-        while has_file {
+        if !has_file {
+            continue;
+        }
+        loop {
             let batch = match cutter.cut(&mut input) {
                 Ok(Some(batch)) => batch,
                 Ok(None) => break,

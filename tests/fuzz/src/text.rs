@@ -8,7 +8,7 @@ use quorate::config::{ConfigFile, Loader, SETTINGS};
 use quorate::protocol::{Args, Parser, ProtocolError, check_small, split_inline};
 use quorate::replication::handshake::{Ask, Join, Open};
 
-type Requests = Vec<Vec<Vec<u8>>>;
+pub(crate) type Requests = Vec<Vec<Vec<u8>>>;
 
 fn parse_in_pieces(input: &[u8], piece: usize) -> (Requests, Option<ProtocolError>) {
     let (mut parser, mut requests, mut start, mut arrived) = (Parser::default(), Vec::new(), 0, 0);

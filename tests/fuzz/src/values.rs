@@ -73,7 +73,9 @@ pub fn restore(body: &[u8]) {
     let effects = &primary.space.journal.effects;
     assert!(Effects(effects).validate().is_ok());
     replica.apply(effects, false);
-    let [original, copy] = [primary, replica].map(|mut store| rdb::dump(store.keys().peek(b"key").unwrap()));
-    assert_eq!(original.len(), copy.len());
+    // A hash whose fields have all expired is hidden.
+    let [original, copy] = [primary, replica].map(|mut store| store.keys().peek(b"key").map(rdb::dump));
+    assert_eq!(original.as_ref().map(Vec::len), copy.as_ref().map(Vec::len));
+    let Some(original) = original else { return };
     assert!(load(rdb::unseal(&original).unwrap(), &thresholds).is_ok());
 }

@@ -117,8 +117,10 @@ fn disturb(
 #[test]
 fn a_move_survives_a_fault_at_any_step() {
     let moves = std::env::var("CLUSTER_MOVES").map_or(9, |count| count.parse().expect("a number"));
-    let (mut cluster, wires) =
-        (Cluster::empty(&format!("--group-timeout {}", TIMEOUT.as_millis())), Wires::default());
+    let (mut cluster, wires) = (
+        Cluster::empty(&format!("--group-timeout {} --cluster-move-share 60", TIMEOUT.as_millis())),
+        Wires::default(),
+    );
     (0..2).for_each(|_| cluster.add_group(3, |port| wires.lay(port)));
     fill(cluster.primary(0), "ballast", BALLAST, 50);
     let ports: Vec<_> = cluster.servers().map(|server| server.port).collect();

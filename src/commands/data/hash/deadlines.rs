@@ -154,7 +154,7 @@ impl<'a> Options<'a> {
             let form = TimeForm::from_option(&name);
             match &name[..] {
                 b"fields" if fields.is_some() => return Err(FIELDS_TWICE),
-                b"fields" if args.len() < 1 => return Err(Error::arity(call.command.name)),
+                b"fields" if args.is_empty() => return Err(Error::arity(call.command.name)),
                 b"fields" => {
                     fields = Some(counted_fields(
                         &mut args,
