@@ -196,6 +196,8 @@ fn damage_is_named_and_nothing_is_written_or_replaced() {
     );
     let small = Server::start_with(1, "--maxmemory 1");
     assert!(archive.refusal(&format!("--restore latest --into 127.0.0.1:{}", small.port)).contains("OOM"));
+    // As a full disk leaves one.
+    fs::create_dir(archive.0.path().join("0000000000001-00000000")).unwrap();
     archive.restore("latest").check("DBSIZE", "200");
 }
 

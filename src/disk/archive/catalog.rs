@@ -105,21 +105,27 @@ pub struct Catalog {
     pub lines: Vec<Line>,
     /// Why volumes have been left out.
     pub faults: Vec<String>,
+    /// The same for those whose copy was never completed, and that later ones have followed.
+    pub remnants: Vec<String>,
 }
 
 impl Catalog {
     pub fn read(config: &Config) -> Result<Catalog> {
         let directory = config.archive().ok_or("name the archive with --archive-dir")?;
-        let (mut volumes, mut faults) = (Vec::new(), Vec::new());
-        for (_, path) in index::volumes_in(&directory)? {
-            Volume::open(&path).map_or_else(|fault| faults.push(fault), |volume| volumes.push(volume));
+        let (mut volumes, mut faults, mut remnants) = (Vec::new(), Vec::new(), Vec::new());
+        for (_, path) in index::volumes_in(&directory)?.into_iter().rev() {
+            match Volume::open(&path) {
+                Ok(volume) => volumes.push(volume),
+                Err(fault) if !volumes.is_empty() && !index::exists(&path) => remnants.push(fault),
+                Err(fault) => faults.push(fault),
+            }
         }
         volumes.retain(|Volume { index, marks, .. }| {
             let (group, wanted) = (&index.contents.group, &config.group.name);
             let is_blank = index.contents.base.is_none() && marks.iter().all(|mark| mark.offset == Offset(0));
             !is_blank && (wanted.is_empty() || group.is_empty() || group == wanted)
         });
-        Ok(Catalog { directory, lines: lines_of(volumes), faults })
+        Ok(Catalog { directory, lines: lines_of(volumes), faults, remnants })
     }
 
     /// The offset, and the volumes that have it.

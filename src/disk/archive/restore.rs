@@ -24,7 +24,8 @@ pub fn restore(config: &Config, point: &Point) -> Result<Restored> {
     let (mut faults, fail) = (catalog.faults.clone(), |faults: Vec<String>| {
         format!("{}. Nothing has been changed", faults.join("; "))
     });
-    let (offset, holders) = catalog.find(point).map_err(|fault| fail([&faults[..], &[fault]].concat()))?;
+    let (offset, holders) =
+        catalog.find(point).map_err(|fault| fail([&faults[..], &catalog.remnants, &[fault]].concat()))?;
     for volume in holders {
         match load(volume, offset, config) {
             Ok(slices) => {
