@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{Answer, Failure, Request, Standing};
 use crate::base::time::{Moment, UnixMs};
 use crate::store::slots::{
-    Arrival, Attempt, ClusterId, GroupName, Handover, Holdings, Import, SlotMap, SlotSet,
+    Arrival, Attempt, ClusterId, GroupName, Handover, Holdings, Import, SEIZURE, SlotMap, SlotSet,
 };
 use crate::store::{Effect, Keyspace};
 
@@ -100,7 +100,7 @@ impl Desk<'_, '_> {
             Request::Read { attempt, len, is_last } => return self.read(attempt, len, is_last),
             Request::Freeze { attempt, target } => return self.freeze(attempt, target),
             Request::Settle { cluster, handover } => return self.settle(cluster, &handover),
-            Request::Learn { map } => self.learn(&map),
+            Request::Learn { map } => self.learn(&map)?,
             Request::Leave => self.leave()?,
             Request::Close { attempt, is_given } => self.close(attempt, is_given),
             Request::Begin { cluster, attempt, source, slots, bytes } => {
@@ -118,14 +118,28 @@ impl Desk<'_, '_> {
         Ok(Answer::default())
     }
 
-    fn learn(&mut self, map: &SlotMap) {
-        let mut holdings = self.holdings.with(&self.holdings.news_in(map));
-        if holdings != *self.holdings {
-            holdings.stranded = &holdings.stranded | &(&self.holdings.owned - &holdings.owned);
-            self.keys.set_arrival(None);
-            self.keys.close_outflow();
-            self.keys.set_holdings(&holdings);
+    fn learn(&mut self, map: &SlotMap) -> Outcome<()> {
+        let news = self.holdings.news_in(map);
+        let mut holdings = self.holdings.with(&news);
+        if holdings == *self.holdings {
+            return Ok(());
         }
+        self.keys.set_arrival(None);
+        // What a move has left of them is only a part, and may be out of date.
+        if news.newest_version() >= SEIZURE
+            && self.keys.count_in(&(&holdings.owned & &litter(self.keys, self.holdings))) > 0
+        {
+            return passing("it is clearing what a move has left of those slots; try again");
+        }
+        holdings.stranded = &holdings.stranded | &(&self.holdings.owned - &holdings.owned);
+        holdings.outgoing = holdings
+            .outgoing
+            .take()
+            .map(|handover| Handover { slots: &handover.slots - &handover.seized_in(&news), ..handover })
+            .filter(|rest| !rest.slots.is_empty());
+        self.keys.close_outflow();
+        self.keys.set_holdings(&holdings);
+        Ok(())
     }
 
     fn leave(&mut self) -> Outcome<()> {
@@ -292,10 +306,14 @@ impl Desk<'_, '_> {
         Ok(())
     }
 
-    fn settle(&mut self, cluster: ClusterId, Handover { attempt, slots, version, .. }: &Handover) -> Outcome {
+    fn settle(&mut self, cluster: ClusterId, handover: &Handover) -> Outcome {
+        let Handover { attempt, slots, version, .. } = handover;
         self.require_cluster(cluster)?;
         if self.arrival(*attempt).is_ok() {
             self.keys.set_arrival(None);
+        }
+        if !handover.seized_in(&self.holdings.map).is_empty() {
+            return passing("some of the slots have been taken by force, which the map will show");
         }
         let is_taken = (slots - &self.holdings.map.slots_where(|span| span.version >= *version)).is_empty();
         Ok(Answer { is_taken, ..Answer::default() })

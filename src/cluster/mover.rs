@@ -154,8 +154,11 @@ async fn connect<W: Surroundings>(world: &mut W, group: &str) -> Outcome<W::Link
 }
 
 async fn settle(world: &mut impl Surroundings, cluster: ClusterId, handover: &Handover) -> Outcome {
-    let listed =
-        world.board().directory.load().map(cluster).slots_where(|span| span.version >= handover.version);
+    let map = world.board().directory.load().map(cluster);
+    if !handover.seized_in(&map).is_empty() {
+        return world.ask(Request::Learn { map: map.within(&handover.slots) }).await.map(drop);
+    }
+    let listed = map.slots_where(|span| span.version >= handover.version);
     // The map has only what a target has confirmed.
     let is_given = (&handover.slots - &listed).is_empty() || {
         let mut target = connect(world, &handover.target).await?;

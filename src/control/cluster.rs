@@ -45,7 +45,8 @@ impl ServerState {
                 let directory = self.cluster.board.directory.load();
                 !directory.is_known
                     || holdings.is_some_and(|holdings| {
-                        !holdings.news_in(&directory.map(holdings.cluster)).is_empty()
+                        *holdings.group != self.config.group.name
+                            || !holdings.news_in(&directory.map(holdings.cluster)).is_empty()
                     })
             });
         let (before, config) = (self.cluster.handover().map(|handover| handover.attempt), &self.config);

@@ -101,6 +101,8 @@ impl Errand {
         let Errand { aim, flags, is_tls, reads_from_replica } = self;
         let is_for_replica = !flags.intersects(Flags::WRITE | Flags::MAY_REPLICATE)
             && (flags.contains(Flags::PUBSUB) || reads_from_replica);
+        // The files may be a copy of another group's.
+        let holdings = holdings.filter(|holdings| *holdings.group == server.config.group.name);
         let is_owned = |slot| holdings.is_some_and(|holdings| holdings.owned.has(slot));
         match aim {
             Aim::Several => return Err(CROSSED),

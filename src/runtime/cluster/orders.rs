@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::stored::StoredDirectory;
 use super::surroundings::Base;
 use crate::cluster::{Directory, ImportPhase, Order, Plan, Request, Surroundings, Wish};
-use crate::store::slots::{Holdings, SlotMap, SlotSet};
+use crate::store::slots::{Holdings, SEIZURE, SlotMap, SlotSet};
 
 const TRIES: usize = 5;
 /// How long a reply waits for this server's own copy of the directory to show the order.
@@ -107,8 +107,8 @@ fn seize(slots: &SlotSet, holdings: &Holdings, stored: &mut StoredDirectory, bas
         return Err("send this to the group's primary".into());
     }
     let directory = stored.read(base)?;
-    // One more than the next, which a hand-over in doubt may have used.
-    let version = directory.map_with(holdings).within(slots).newest_version() + 2;
+
+    let version = directory.map_with(holdings).within(slots).newest_version() + SEIZURE;
     let map = SlotMap::of(&(slots - &holdings.served()), &holdings.group, version);
     tracing::warn!("Taking slots {slots} by force");
     base.call(Request::Learn { map }, &[]).map(drop).map_err(|failure| failure.to_string())

@@ -64,7 +64,9 @@ impl Base {
 
     /// A barrier is all that a new primary needs once the directory has been read.
     pub fn review_if_unvetted(&self) {
-        if self.leads() && self.server().cluster.is_unvetted {
+        let server = self.server();
+        let is_foreign = server.cluster.holdings.is_some() && server.own_holdings().is_none();
+        if self.leads() && server.cluster.is_unvetted && !is_foreign {
             self.wiring.mailboxes[0].post(Mail::Shard(ControlEvent::Review.into()));
         }
     }

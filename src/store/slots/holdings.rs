@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Attempt, GroupName, SlotMap, SlotSet};
 
+/// A move adds one to a slot's version, and taking it by force adds this, so that nobody takes the second for the first.
+pub const SEIZURE: u64 = 1 << 32;
+
 /// When it was founded, in Unix milliseconds, and a random number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ClusterId(pub i64, pub u32);
@@ -31,6 +34,13 @@ pub struct Handover {
     pub slots: SlotSet,
     pub target: GroupName,
     pub version: u64,
+}
+
+impl Handover {
+    /// Those of its slots that an operator has given to some group by force since.
+    pub fn seized_in(&self, map: &SlotMap) -> SlotSet {
+        &self.slots & &map.slots_where(|span| span.version.saturating_sub(self.version) >= SEIZURE / 2)
+    }
 }
 
 /// The keys are a copy of those in a Redis Cluster, which decides when they expire.
@@ -83,7 +93,8 @@ impl Holdings {
 
     /// What the cluster's map says of this group's slots that the group has forgotten, as after a restore.
     pub fn news_in(&self, map: &SlotMap) -> SlotMap {
-        let concerned = &map.slots_of(&self.group) | &self.served();
+        let seized = self.outgoing.as_ref().map(|handover| handover.seized_in(map)).unwrap_or_default();
+        let concerned = &(&map.slots_of(&self.group) | &self.served()) | &seized;
         map.within(&(&concerned & &map.ahead_of(&self.map)))
     }
 }

@@ -7,7 +7,7 @@ mod set;
 
 use std::sync::Arc;
 
-pub use holdings::{ClusterId, Handover, Holdings, Import};
+pub use holdings::{ClusterId, Handover, Holdings, Import, SEIZURE};
 pub use map::{GroupName, SlotMap, Span};
 pub use outflow::{Chunk, Outflow};
 pub use set::SlotSet;

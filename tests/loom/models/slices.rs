@@ -65,7 +65,7 @@ fn check(others: [Other; 2], has_own_batches: bool) {
         let mut slice = loop {
             at_home = at_home.or_else(|| sequencer.reclaim(OWNER));
             if let Some(slice) = &mut at_home {
-                while let Some((stamp, ())) = queue.pop_ready(|()| true) {
+                while let Some((stamp, ())) = queue.pop_ready(|_, _| true) {
                     slice.run(stamp.ticket);
                 }
             }

@@ -167,3 +167,26 @@ fn a_move_survives_a_fault_at_any_step() {
         load.confirmed, load.reads
     );
 }
+
+#[test]
+fn slots_that_are_taken_by_force_in_a_hand_over_start_empty_and_their_keys_are_kept() {
+    let (mut cluster, wires) = (Cluster::empty(""), Wires::default());
+    (0..2).for_each(|_| cluster.add_group(1, |port| wires.lay(port)));
+    fill(cluster.primary(0), "ballast", BALLAST, 50);
+    wires.arm(Step::BeforeCommit);
+    cluster.primary(1).check("CLUSTER DRAIN g0", "OK");
+    wires.await_trip();
+    (0..2).for_each(|group| cluster[(group, 0)].process.kill());
+    wires.release();
+    cluster.restart(1, 0, 2);
+    cluster.primary(1).client().check_eventually("CLUSTER TAKESLOTS 0 8191 FORCE", "OK");
+    cluster[(1, 0)].check("DBSIZE", "0");
+    eventually("it is listed", || cluster.etcd.get("/quorate/cluster/groups/g1").unwrap().contains("8191"));
+    cluster.restart(0, 0, 2);
+    let source = &cluster[(0, 0)];
+    [("cluster_slots_owned", "8192"), ("cluster_slots_frozen", "0")]
+        .iter()
+        .for_each(|(name, count)| source.await_info(name, count));
+    assert!(source.client().call("CLUSTER INFO").to_string().contains("cluster_slots_stranded:8192"));
+    assert_eq!(source.number("cluster_hidden_keys") + cluster.key_counts()[0], BALLAST as i64);
+}

@@ -264,3 +264,23 @@ fn a_late_group_of_a_large_cluster_has_the_map_from_another_and_from_etcd_if_nee
     cluster.primary(1).check("CLUSTER MIGRATESLOTS SLOTSRANGE 16383 16383 NODE g8", "OK");
     cluster[(9, 0)].await_info("cluster_slots_owned", "1819");
 }
+
+#[test]
+fn a_group_that_starts_from_the_dump_of_another_serves_none_of_its_slots() {
+    let cluster = Cluster::start(&[1], "");
+    cluster.router().check(&format!("SET {HIGH} 1"), "OK");
+    cluster[(0, 0)].check("SAVE", "OK");
+    let dir = tempfile::TempDir::new().unwrap();
+    std::fs::copy(cluster[(0, 0)].path("dump.rdb"), dir.path().join("dump.rdb")).unwrap();
+    let options = format!(
+        "{} --group copy --sync-replicas 0 --cluster-enabled yes --dir {}",
+        cluster.etcd.options(),
+        dir.path().display()
+    );
+    let copy = Server::start_with(1, &options);
+    copy.await_info("group_writable", "1");
+    eventually("it is left out", || {
+        copy.client().call("CLUSTER INFO").to_string().contains("cluster_excluded")
+    });
+    copy.client().check_prefix(format!("SET {HIGH} 2"), "-CLUSTERDOWN");
+}
