@@ -8,8 +8,8 @@ use crc::{CRC_16_XMODEM, Crc, Table};
 pub const SLOTS: usize = 16384;
 static CRC16: Crc<u16, Table<16>> = Crc::<u16, Table<16>>::new(&CRC_16_XMODEM);
 
-/// Odd, so that no two slots get one place, and near `SLOTS` over the golden ratio, so that any run is spread evenly.
-const SCATTERING: u16 = 10125;
+/// Odd, so that no two slots get one place. No term of its continued fraction over `SLOTS` exceeds 2, so any run is spread evenly.
+const SCATTERING: u16 = 6229;
 pub const MAX_SHARDS: usize = u128::BITS as usize;
 
 pub type ShardId = usize;
@@ -212,10 +212,7 @@ mod tests {
             let mut counts = vec![0usize; shards];
             (first..first + len)
                 .for_each(|slot| counts[Placement::of(shards, true).shard_of_slot(slot)] += 1);
-            assert!(
-                counts.iter().all(|count| count.abs_diff(usize::from(len) / shards) <= 3.max(count / 100)),
-                "{counts:?}"
-            );
+            assert!(counts.iter().all(|count| count.abs_diff(usize::from(len) / shards) <= 3), "{counts:?}");
         }
     }
 
