@@ -1,7 +1,7 @@
 //! Takes the keys of some slots out of one group's store and into another's. All of it needs every slice, but for
 //! `Workspace::feed_outflows`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
@@ -29,14 +29,29 @@ impl Workspace {
         let Workspace { journal, slices, .. } = self;
         let start = std::mem::replace(&mut journal.fed, journal.effects.len());
         let (mut effects, mut whole_keys) = (Effects(&journal.effects[start..]), BTreeSet::new());
+        let mut unsent_originals = BTreeMap::new();
         while let (before, Some(effect)) = (effects.0, effects.next()) {
             let Some((_, key)) = effect.target() else { continue };
             let (slot, bytes) = (slot_of(key), &before[..before.len() - effects.0.len()]);
             let slice = slices[placement.shard_of_slot(slot)].as_deref_mut().filter(|_| slots.has(slot));
-            Slice::pass_on(slice, key, |outflow, _| match effect {
-                Effect::Copy { .. } => _ = whole_keys.insert(key),
+            Slice::pass_on(slice, key, |outflow, table| match effect {
+                // The target makes the copy if it has the original as it was then.
+                Effect::Copy { key: original, .. }
+                    if slot_of(original) != slot || whole_keys.contains(original) =>
+                {
+                    _ = whole_keys.insert(key)
+                }
+                Effect::Copy { key: original, .. } if !outflow.has_sent(original, table) => {
+                    whole_keys.insert(key);
+                    unsent_originals.insert(original, key);
+                }
                 _ if bytes.len() > LARGEST_CHANGE || whole_keys.contains(key) => _ = whole_keys.insert(key),
                 _ => outflow.add_change(bytes),
+            });
+        }
+        for (original, key) in unsent_originals {
+            Slice::pass_on(slices[placement.shard_of(key)].as_deref_mut(), key, |outflow, table| {
+                outflow.send_early(original, table)
             });
         }
         for key in whole_keys {
@@ -132,7 +147,7 @@ impl Keyspace<'_> {
     pub fn take_in(&mut self, effects: &[u8], slots: &SlotSet) -> bool {
         let belongs = |effect: Effect| match (effect, effect.target()) {
             (Effect::Library { .. }, _) => true,
-            (Effect::Copy { .. }, _) => false,
+            (Effect::Copy { db, key, to_key, .. }, _) if db != 0 || slot_of(key) != slot_of(to_key) => false,
             (_, target) => target.is_some_and(|(db, key)| db == 0 && slots.has(slot_of(key))),
         };
         if Effects(effects).validate().is_err() || !Effects(effects).all(belongs) {

@@ -3,7 +3,7 @@
 //! A cursor walks the table and sends each key as it is. The changes to a key follow once the cursor is past it, and
 //! mean nothing before. So no old value is set aside, and only what the target has yet to take is kept.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use super::{Attempt, SlotSet};
@@ -14,6 +14,7 @@ use crate::store::{Effect, Entry, Libraries, Table, slot_of};
 /// With more changes than this waiting in one slice, the attempt fails.
 const MAX_BACKLOG: usize = 64 << 20;
 const MOST_CHANGES: usize = 512 * 1024;
+const MOST_EARLY_KEYS: usize = 1024;
 const STRIDE: usize = 64;
 const BLOCK: usize = 16 * 1024;
 
@@ -24,6 +25,8 @@ pub struct Outflow {
     pub(in crate::store) libraries: Libraries,
     /// `None` at the end.
     cursor: Option<u64>,
+    /// Keys that have been sent ahead of the cursor.
+    early: BTreeSet<Box<[u8]>>,
     queue: VecDeque<Item>,
     /// How much of the first item has gone out, if that is an entry.
     pieces: Pieces,
@@ -54,6 +57,7 @@ impl Outflow {
             slots,
             libraries: Libraries::default(),
             cursor: Some(0),
+            early: BTreeSet::new(),
             queue: VecDeque::new(),
             pieces: Pieces::default(),
             backlog: 0,
@@ -62,7 +66,7 @@ impl Outflow {
     }
 
     pub(in crate::store) fn has_sent(&self, key: &[u8], table: &Table) -> bool {
-        self.cursor.is_none_or(|cursor| table.is_behind(key, cursor))
+        self.cursor.is_none_or(|cursor| table.is_behind(key, cursor) || self.early.contains(key))
     }
 
     pub(in crate::store) fn has_overflowed(&self) -> bool {
@@ -80,7 +84,14 @@ impl Outflow {
         }
     }
 
-    /// For a change that is too large for one piece, or that reads another key.
+    /// For a key that has been copied or renamed, so that doing so again costs little.
+    pub(in crate::store) fn send_early(&mut self, key: &[u8], table: &Table) {
+        if self.early.len() < MOST_EARLY_KEYS && self.early.insert(key.into()) {
+            self.send_again(key, table);
+        }
+    }
+
+    /// For a change that is too large for one piece, or that reads a key which the target lacks.
     pub(in crate::store) fn send_again(&mut self, key: &[u8], table: &Table) {
         let mut deletion = Vec::new();
         Effect::Delete { db: 0, key }.encode(&mut deletion);
@@ -116,7 +127,7 @@ impl Outflow {
                     self.cursor = table.walk(cursor, STRIDE, |entry| {
                         if self.slots.has(slot_of(entry.key())) {
                             chunk.keys += 1;
-                            if !Pieces::write_if_small(0, entry, out) {
+                            if !self.early.contains(entry.key()) && !Pieces::write_if_small(0, entry, out) {
                                 self.queue.push_back(Item::Entry(entry.clone(), 0));
                             }
                         }

@@ -245,7 +245,18 @@ impl Server {
     #[track_caller]
     pub fn await_info(&self, name: &str, expected: &str) {
         let mut client = self.client();
-        poll(|| match field(&client.call("INFO").to_string(), name) {
+        // A change of role closes connections.
+        let mut info = || {
+            let replies = client.try_pipeline(["INFO"]);
+            replies.map_or_else(
+                || {
+                    client = self.client();
+                    String::new()
+                },
+                |replies| replies[0].to_string(),
+            )
+        };
+        poll(|| match field(&info(), name) {
             Some(value) if value == expected => Ok(()),
             value => Err(format!("{name} is {value:?}, not {expected}")),
         });
