@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 use std::{io, thread};
 
-use super::archive::{self, Copier, Queue};
+use super::archive::{self, Copier, Queue, Witness};
 use super::directory::Directory;
 use crate::base::time::UnixMs;
-use crate::control::ServerState;
+use crate::control::{LinkState, Role, ServerState};
 
 /// A restore to a time is exact to this.
 const MARK_EVERY: Duration = Duration::from_millis(100);
@@ -73,6 +73,10 @@ fn mark_forever(directory: &Mutex<Directory>, latest: &LatestState, marked_at: &
     for round in 0_usize.. {
         thread::sleep(MARK_EVERY);
         let Some(server) = latest() else { continue };
+        // Until it has loaded, the directory may be another server's.
+        if round % MARKS_PER_TRIM == 0 && server.storage.loading.is_none() {
+            directory.lock().expect("a panic ends the process").archive.iter().for_each(Queue::trim);
+        }
         let Some(log) = server.storage.log.as_ref().filter(|log| log.has_base) else {
             if !server.config.persistence.is_log_on {
                 archive::report(&server.storage.archive.queue_fault, Err("appendonly is off".into()));
@@ -82,11 +86,16 @@ fn mark_forever(directory: &Mutex<Directory>, latest: &LatestState, marked_at: &
         // The time comes second, so that no write up to the offset is later.
         let (position, time) = (server.position(log.progress.written()), archive::now());
         let mut directory = directory.lock().expect("a panic ends the process");
-        if directory.mark_for_archive(log.generation.number, time, &position) {
+        if directory.mark_for_archive(log.generation.number, time, &position, witness(&server)) {
             marked_at.store(time.0, SeqCst);
         }
-        if round % MARKS_PER_TRIM == 0 {
-            directory.archive.iter().for_each(Queue::trim);
-        }
+    }
+}
+
+fn witness(server: &ServerState) -> Witness {
+    match server.role() {
+        Role::Primary(_) | Role::FailingOver { .. } if !server.group.is_unpublished() => Witness::Primary,
+        role if role.link() == LinkState::Up => Witness::Replica,
+        _ => Witness::CutOff,
     }
 }

@@ -7,7 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::archive::{self, Queue};
+use super::archive::{self, Queue, Witness};
 use super::manifest::{self, DumpFingerprint, FileId, Listed, Manifest};
 use super::{Naming, Result};
 use crate::base::fsync::sync_directory;
@@ -311,16 +311,22 @@ impl Directory {
     }
 
     /// Returns whether the archive's queue now has the log up to there.
-    pub fn mark_for_archive(&mut self, generation: u64, time: UnixMs, position: &Position) -> bool {
+    pub(super) fn mark_for_archive(
+        &mut self,
+        generation: u64,
+        time: UnixMs,
+        position: &Position,
+        witness: Witness,
+    ) -> bool {
         let (Some(queue), Some(manifest), false) = (&mut self.archive, &self.manifest, self.is_closed) else {
             return false;
         };
-        queue.mark(manifest, generation, time, position)
+        queue.mark(manifest, generation, time, position, witness)
     }
 
     /// Records a clean stop. Nothing changes after it.
     pub fn close(&mut self, repl_state: PersistedReplState) -> Result<()> {
-        self.mark_for_archive(self.last_generation, archive::now(), &repl_state.position);
+        self.mark_for_archive(self.last_generation, archive::now(), &repl_state.position, Witness::Replica);
         let outcome = self.amend(|manifest| {
             manifest
                 .generations

@@ -34,7 +34,7 @@ pub use member::{Identity, Member, Outside};
 pub use membership::{Evidence, Membership, Pledge};
 pub use obstacle::Obstacle;
 pub use outlook::{Heard, MemberOutlook, Outlook};
-pub use record::{Claim, Entry, Epoch, GroupId, Rank, Record, Reign, Seat, Terms};
+pub use record::{Claim, Entry, Epoch, GroupId, Rank, Record, Reign, Seat, Terms, is_later_epoch};
 pub use register::{EtcdAnswer, EtcdRequest};
 pub use status::{Gist, Stance, Status};
 

@@ -30,6 +30,12 @@ pub struct Rank {
     pub offset: Offset,
 }
 
+/// Whether both are histories of one group, and the first is that of a later epoch.
+pub fn is_later_epoch(history: Id, other: Id) -> bool {
+    let group = GroupId(*other.to_bytes().first_chunk().expect("an id is longer"));
+    group.epoch_of(history) > group.epoch_of(other)
+}
+
 impl GroupId {
     /// An epoch's history is named after it, so the data itself says who wrote it.
     pub fn history_of(self, epoch: Epoch) -> Id {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use quorate::config::Config;
 use quorate::disk::command_to_store;
 use quorate::protocol::encode_request;
-use quorate::store::{Entry, Slice, slot_of};
+use quorate::store::{Entry, Slice, Table, slot_of};
 use redis::Value;
 
 use crate::client::{Client, Outcome, databases_in, parse_address};
@@ -13,7 +13,39 @@ use crate::client::{Client, Outcome, databases_in, parse_address};
 /// No more than this is sent before the replies are read.
 const PIPELINE_BYTES: usize = 256 * 1024;
 
-pub struct Target {
+/// Keeps a spare database known as one, and shows if it is flushed.
+const SPARE_MARK: &str = "quorate:spare-for-restore";
+
+struct Survey {
+    /// The databases that have keys.
+    taken: BTreeSet<usize>,
+    evicted_keys: usize,
+    used_memory: usize,
+    evicts_at: Option<usize>,
+}
+
+impl Survey {
+    /// With a margin, as the size is an estimate and the writes take memory on their way.
+    fn require_room(&self, slice: &Slice, staying: usize) -> Outcome<()> {
+        let needed = staying + slice.tables().map(|(_, table)| table.estimated_size()).sum::<usize>() * 3 / 2;
+        match self.evicts_at.is_some_and(|limit| limit < needed) {
+            true => Err(format!(
+                "it would evict keys; raise maxmemory to {needed}, or set maxmemory-policy to noeviction"
+            )),
+            false => Ok(()),
+        }
+    }
+
+    fn require_no_evictions_since(&self, before: &Survey) -> Outcome<()> {
+        match self.evicted_keys == before.evicted_keys {
+            true => Ok(()),
+            false => Err("it has evicted keys meanwhile; raise maxmemory, and run this again".into()),
+        }
+    }
+}
+
+pub struct Target<'c> {
+    config: &'c Config,
     client: Client,
     address: String,
     is_cluster: bool,
@@ -25,9 +57,9 @@ fn field<'a>(info: &'a str, name: &str) -> Option<&'a str> {
     info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
 }
 
-impl Target {
+impl<'c> Target<'c> {
     /// To the primary, which any of its replicas names.
-    pub fn connect(address: &str, config: &Config) -> Outcome<Target> {
+    pub fn connect(address: &str, config: &'c Config) -> Outcome<Target<'c>> {
         let open = |address: &str| {
             let (host, port) = parse_address(address).ok_or("give it as HOST:PORT")?;
             let mut client = Client::connect(host, port, config)?;
@@ -44,7 +76,7 @@ impl Target {
             (client, info) = open(&address)?;
         }
         let is_cluster = field(&info, "cluster_enabled") == Some("1");
-        Ok(Target { client, address, is_cluster, unsent: Vec::new(), unanswered: 0 })
+        Ok(Target { config, client, address, is_cluster, unsent: Vec::new(), unanswered: 0 })
     }
 
     pub fn replace_data(mut self, slices: &[Option<Box<Slice>>]) -> Outcome<()> {
@@ -55,11 +87,13 @@ impl Target {
 
     /// Fills spare databases, and swaps them in with one transaction.
     fn swap_in(&mut self, slice: &Slice) -> Outcome<()> {
+        let has_data = |table: &Table| !table.is_empty() && table.get(SPARE_MARK.as_bytes()).is_none();
         let used: BTreeSet<_> =
-            slice.tables().filter(|(_, table)| !table.is_empty()).map(|(db, _)| db).collect();
+            slice.tables().filter(|(_, table)| has_data(table)).map(|(db, _)| db).collect();
         let (_, count): (String, usize) = self.client.ask(&["CONFIG", "GET", "databases"])??;
-        let (taken, evictions) = self.survey()?;
-        let free = (0..count).rev().filter(|db| !used.contains(db) && !taken.contains(db));
+        self.empty_spares()?;
+        let before = self.survey()?;
+        let free = (0..count).rev().filter(|db| !used.contains(db) && !before.taken.contains(db));
         let spares: BTreeMap<_, _> = used.iter().copied().zip(free).collect();
         if spares.len() < used.len() || used.last().is_some_and(|&db| db >= count) {
             return Err(format!(
@@ -67,41 +101,80 @@ impl Target {
                 used.len()
             ));
         }
-        if let Err(error) = self.fill(slice, &spares, &evictions) {
-            (self.unsent, self.unanswered) = (Vec::new(), 0);
-            for spare in spares.values() {
-                let _ = self
-                    .select(*spare)
-                    .and_then(|()| self.queue(&["FLUSHDB", "ASYNC"]))
-                    .and_then(|()| self.flush());
+        before.require_room(slice, before.used_memory)?;
+        let outcome = self.fill(slice, &spares, &before).and_then(|taken| self.swap(slice, &spares, taken));
+        // That connection may have failed, or be in a transaction.
+        outcome.map_err(|error| {
+            match Target::connect(&self.address, self.config).and_then(|mut again| again.empty_spares()) {
+                Ok(()) => error,
+                Err(_) => format!(
+                    "{error}. The next restore empties databases {:?}, which it has used",
+                    spares.values()
+                ),
             }
-            return Err(format!("{error}. Its data is as it was"));
-        }
-
-        let stale: BTreeSet<_> = self.survey()?.0.into_iter().chain(spares.values().copied()).collect();
-        self.queue(&["MULTI"])?;
-        for (db, spare) in &spares {
-            self.queue(&["SWAPDB", &db.to_string(), &spare.to_string()])?;
-        }
-        for &db in stale.difference(&used) {
-            self.select(db).and_then(|()| self.queue(&["FLUSHDB", "ASYNC"]))?;
-        }
-        let ending =
-            self.load_functions(slice).and_then(|()| self.queue(&["EXEC"])).and_then(|()| self.flush());
-        ending.map_err(|error| {
-            format!("{error}. It has either all of its old data or all of the new; run this again")
         })
     }
 
-    fn fill(&mut self, slice: &Slice, spares: &BTreeMap<usize, usize>, evictions: &str) -> Outcome<()> {
-        for (&db, &spare) in spares {
-            self.select(spare).and_then(|()| self.store(slice, db, |_| true))?;
+    /// Gives the databases that have keys then.
+    fn fill(
+        &mut self,
+        slice: &Slice,
+        spares: &BTreeMap<usize, usize>,
+        before: &Survey,
+    ) -> Outcome<BTreeSet<usize>> {
+        let filled = spares.iter().try_for_each(|(&db, &spare)| {
+            self.select(spare)?;
+            self.client.ask::<()>(&["SET", SPARE_MARK, ""])??;
+            self.client.ask::<()>(&["WATCH", SPARE_MARK])??;
+            self.store(slice, db, |_| true)
+        });
+        let after = filled
+            .and_then(|()| self.survey())
+            .map_err(|error| format!("{error}. Its data has not been replaced"))?;
+        after.require_no_evictions_since(before).map(|()| after.taken)
+    }
+
+    fn swap(
+        &mut self,
+        slice: &Slice,
+        spares: &BTreeMap<usize, usize>,
+        taken: BTreeSet<usize>,
+    ) -> Outcome<()> {
+        let mut transaction = || {
+            self.client.ask::<()>(&["MULTI"])??;
+            for (db, spare) in spares {
+                let [db, spare] = [db, spare].map(usize::to_string);
+                for words in [&["SELECT", &spare][..], &["DEL", SPARE_MARK], &["SWAPDB", &db, &spare]] {
+                    self.queue(words)?;
+                }
+            }
+            for stale in taken.iter().filter(|db| !spares.contains_key(db)) {
+                self.queue(&["SELECT", &stale.to_string()])
+                    .and_then(|()| self.queue(&["FLUSHDB", "ASYNC"]))?;
+            }
+            self.load_functions(slice).and_then(|()| self.flush())?;
+            self.client.ask::<Value>(&["EXEC"])?
+        };
+        match transaction() {
+            Ok(Value::Nil) => {
+                Err("a client has flushed the spare databases; stop it, and run this again".into())
+            }
+            Ok(_) => Ok(()),
+            Err(error) => {
+                Err(format!("{error}. It has either all of its old data or all of the new; run this again"))
+            }
         }
-        if self.survey()?.1 == evictions {
-            Ok(())
-        } else {
-            Err("it has evicted keys meanwhile; raise maxmemory".into())
+    }
+
+    /// Those of a restore that has failed.
+    fn empty_spares(&mut self) -> Outcome<()> {
+        for db in self.survey()?.taken {
+            self.select(db)?;
+            if self.client.ask(&["EXISTS", SPARE_MARK])?? {
+                self.client.ask::<()>(&["FLUSHDB", "SYNC"])??;
+            }
         }
+        Ok(())
     }
 
     /// A cluster has no spare database.
@@ -121,17 +194,26 @@ impl Target {
                 holdings.owned
             ));
         }
-        self.queue(&["FLUSHALL", "ASYNC"])?;
+        let before = self.survey()?;
+        before.require_room(slice, 0)?;
+        self.client.ask::<()>(&["FLUSHALL", "SYNC"])??;
         let filled = self
             .load_functions(slice)
             .and_then(|()| self.store(slice, 0, |entry| holdings.owned.has(slot_of(entry.key()))));
-        filled.map_err(|error| format!("{error}. It may have a part of the data; run this again"))
+        filled.map_err(|error| format!("{error}. It may have a part of the data; run this again"))?;
+        self.survey()?.require_no_evictions_since(&before)
     }
 
-    /// The databases that have keys, and the count of evictions.
-    fn survey(&mut self) -> Outcome<(BTreeSet<usize>, String)> {
-        let info: String = self.client.ask(&["INFO", "keyspace", "stats"])??;
-        Ok((databases_in(&info).collect(), field(&info, "evicted_keys").unwrap_or_default().into()))
+    fn survey(&mut self) -> Outcome<Survey> {
+        let info: String = self.client.ask(&["INFO", "keyspace", "stats", "memory"])??;
+        let number = |name: &str| field(&info, name).and_then(|text| text.parse().ok()).unwrap_or(0);
+        let evicts = field(&info, "maxmemory_policy") != Some("noeviction");
+        Ok(Survey {
+            taken: databases_in(&info).collect(),
+            evicted_keys: number("evicted_keys"),
+            used_memory: number("used_memory"),
+            evicts_at: Some(number("maxmemory")).filter(|&limit| evicts && limit > 0),
+        })
     }
 
     fn store(&mut self, slice: &Slice, db: usize, is_wanted: impl Fn(&Entry) -> bool) -> Outcome<()> {
@@ -151,8 +233,9 @@ impl Target {
         slice.libraries().values().try_for_each(|code| self.queue(&[&b"FUNCTION"[..], b"LOAD", code]))
     }
 
+    /// Never in a pipeline, whose rest would run in another database if this were refused.
     fn select(&mut self, db: usize) -> Outcome<()> {
-        self.queue(&["SELECT", &db.to_string()])
+        self.client.ask(&["SELECT", &db.to_string()])?
     }
 
     fn queue(&mut self, words: &[impl AsRef<[u8]>]) -> Outcome<()> {

@@ -156,9 +156,9 @@ fn writes_that_a_failover_has_dropped_are_left_out_unless_their_volume_is_named(
     new.promote();
     (0..3).for_each(|_| drop(old.client().call("INCR dropped")));
     let dropped = old.number("master_repl_offset");
-    old.terminate();
     new.check("SET later 1", "OK");
     await_archived(&new);
+    old.terminate();
     archive.restore("latest").check("MGET kept dropped later", "[1, (nil), 1]");
     archive.refusal(&format!("--restore {dropped}"));
     let volume = archive.files("*")[0].file_name().unwrap().to_str().unwrap().to_owned();
@@ -196,9 +196,63 @@ fn damage_is_named_and_nothing_is_written_or_replaced() {
     );
     let small = Server::start_with(1, "--maxmemory 1");
     assert!(archive.refusal(&format!("--restore latest --into 127.0.0.1:{}", small.port)).contains("OOM"));
+    small.check("CONFIG SET maxmemory 10mb maxmemory-policy allkeys-lru", "OK");
+    small.check("SET own 1", "OK");
+    small.check(&format!("CONFIG SET maxmemory {}", small.number("used_memory") + 1000), "OK");
+    let refusal = archive.refusal(&format!("--restore latest --into 127.0.0.1:{}", small.port));
+    assert!(refusal.contains("it would evict keys"), "{refusal}");
+    target.check("ACL SETUSER narrow on >secret ~* +@all db=0", "OK");
+    let login = format!("--masteruser narrow --masterauth secret --into 127.0.0.1:{}", target.port);
+    assert!(archive.refusal(&format!("--restore latest {login}")).contains("No permissions"));
+    target.check("KEYS *", "[own]");
     // As a full disk leaves one.
     fs::create_dir(archive.0.path().join("0000000000001-00000000")).unwrap();
     archive.restore("latest").check("DBSIZE", "200");
+}
+
+#[test]
+fn a_restore_that_fails_half_way_leaves_nothing_behind() {
+    let archive = Archive::new();
+    let mut server = Server::start_with(1, &archive.option());
+    fill(&server, "key", 100, 50);
+    server.check("SETRANGE large 3000000 x", "3000001");
+    server.terminate();
+    let target = Server::start_with(2, "--proto-max-bulk-len 1mb");
+    let restore = format!("--restore latest --into 127.0.0.1:{}", target.port);
+    target.check("SET own 1", "OK");
+    let before = dump(&target);
+    // As one that was killed leaves it.
+    target.client().pipeline(["SELECT 15", "MSET quorate:spare-for-restore 1 key 1"]);
+    assert!(archive.refusal(&restore).contains("has not been replaced"));
+    assert_holds(&target, &before);
+    target.check("CONFIG SET proto-max-bulk-len 512mb", "OK");
+    archive.print(&restore);
+    assert_holds(&target, &dump(&archive.restore("latest")));
+}
+
+#[test]
+fn latest_does_not_choose_between_unrelated_data_but_follows_a_copy_of_a_redis() {
+    let (archive, redis) = (Archive::new(), Server::redis());
+    let mut server = Server::start_with(1, &archive.option());
+    server.check("SET own 1", "OK");
+    let before = quiet_moment();
+    redis.check("SET theirs 1", "OK");
+    sleep(Duration::from_millis(200));
+    server.check("SET own 2", "OK");
+    server.follow(redis.port);
+    server.client().check_eventually("KEYS *", "[theirs]");
+    server.await_info("master_link_status", "up");
+    await_archived(&server);
+    archive.restore(&before).check("MGET own theirs", "[1, (nil)]");
+    archive.restore("latest").check("KEYS *", "[theirs]");
+
+    server.restart_empty(1, &archive.option());
+    server.check("SET anew 1", "OK");
+    await_archived(&server);
+    let refusal = archive.refusal("--restore latest");
+    let older = refusal.rsplit_once("), ").expect(&refusal).1.split(' ').next().unwrap();
+    archive.restore(older).check("KEYS *", "[theirs]");
+    assert!(archive.refusal("--restore latest --group absent").contains("has no volume"));
 }
 
 #[test]
@@ -243,8 +297,11 @@ fn an_archive_that_hangs_stops_neither_writes_nor_a_shutdown() {
 }
 
 #[test]
-fn old_volumes_go_and_other_files_stay() {
+fn old_volumes_go_but_the_last_of_any_data_and_other_files_stay() {
     let archive = Archive::new();
+    let mut other = Server::start_with(1, &archive.option());
+    other.check("SET its last", "OK");
+    other.terminate();
     let mut server = Server::start_with(1, &archive.option());
     for round in 0..2 {
         server.check(&format!("SET key {round}"), "OK");
@@ -252,7 +309,7 @@ fn old_volumes_go_and_other_files_stay() {
     }
     server.terminate();
     let indexes = archive.files("*/index");
-    for (path, days) in indexes.iter().zip([8, 6]) {
+    for (path, days) in indexes.iter().zip([9, 8, 6]) {
         let mut index: serde_json::Value =
             serde_json::from_str(fs::read_to_string(path).unwrap().split_once('\n').unwrap().1).unwrap();
         index["written_at"] = (index["written_at"].as_i64().unwrap() - days * 86_400_000).into();
@@ -265,7 +322,10 @@ fn old_volumes_go_and_other_files_stay() {
     fs::create_dir(archive.0.path().join("notes")).unwrap();
     server.restart(1, &archive.option());
     await_archived(&server);
-    assert_eq!((archive.files("*/index"), archive.files("notes").len()), (indexes[1..].to_vec(), 1));
+    assert_eq!(
+        (archive.files("*/index"), archive.files("notes").len()),
+        ([&indexes[..1], &indexes[2..]].concat(), 1)
+    );
 }
 
 #[test]

@@ -1,18 +1,18 @@
-//! Which volumes of an archive continue one another, and which of them hold a point in time.
+//! What an archive has, and which of its volumes hold a point in time.
 
-use std::cmp::Reverse;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use super::line::Line;
 use super::volume::Volume;
 use super::{index, show_time};
+use crate::base::Offset;
 use crate::base::time::UnixMs;
-use crate::base::{History, Offset};
 use crate::config::Config;
 use crate::disk::Result;
 
-/// Two lines that both reach so near to the newest mark are those of unrelated servers.
-const ALONGSIDE_MS: i64 = 10_000;
+/// A server's volume ends within this long of the beginning of its next.
+const OVERLAP_MS: i64 = 10_000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Point {
@@ -38,70 +38,9 @@ impl FromStr for Point {
     }
 }
 
-/// A volume, as far as no failover has dropped its writes.
-pub struct Stretch {
-    pub volume: Volume,
-    pub end: Offset,
-}
-
-impl Stretch {
-    fn holds(&self, offset: Offset) -> bool {
-        (self.volume.start()..=self.end).contains(&offset)
-    }
-}
-
-/// The volumes, from any servers, of data that has one origin. Within it an offset names one state.
-pub struct Line(pub Vec<Stretch>);
-
-impl Line {
-    pub fn begins(&self) -> UnixMs {
-        self.0.iter().map(|stretch| stretch.volume.marks[0].time).min().unwrap_or_default()
-    }
-
-    pub fn ends(&self) -> UnixMs {
-        self.0[0].volume.last().time
-    }
-
-    fn last_offset(&self) -> Offset {
-        self.offset_at(self.ends())
-    }
-
-    fn offset_at(&self, time: UnixMs) -> Offset {
-        let reached = |Stretch { volume, end }: &Stretch| {
-            let marks = &volume.marks[..volume.marks.partition_point(|mark| mark.time <= time)];
-            Some(marks.last()?.offset.min(*end)).filter(|offset| *offset >= volume.start())
-        };
-        self.0.iter().filter_map(reached).max().unwrap_or_default()
-    }
-
-    /// Whether writes before that time may be missing.
-    fn has_gap_at(&self, time: UnixMs) -> bool {
-        let offset = self.offset_at(time);
-        let spans = |volume: &Volume| (volume.marks[0].time..=volume.last().time).contains(&time);
-        let goes_on =
-            |stretch: &Stretch| stretch.holds(offset) && (stretch.end > offset || spans(&stretch.volume));
-        offset < self.last_offset() && !self.0.iter().any(goes_on)
-    }
-
-    pub fn in_order(&self) -> Vec<&Stretch> {
-        let mut stretches: Vec<_> =
-            self.0.iter().filter(|stretch| stretch.volume.start() <= stretch.end).collect();
-        stretches.sort_by_key(|stretch| stretch.volume.start());
-        stretches
-    }
-
-    /// Those with the least to replay come first.
-    fn holders_of(&self, offset: Offset) -> Vec<&Volume> {
-        let mut holders: Vec<_> =
-            self.0.iter().filter(|stretch| stretch.holds(offset)).map(|stretch| &stretch.volume).collect();
-        holders.sort_by_key(|volume| Reverse(volume.start()));
-        holders
-    }
-}
-
 pub struct Catalog {
     pub directory: PathBuf,
-    /// Newest first, as are the volumes of each.
+    /// Newest first.
     pub lines: Vec<Line>,
     /// Why volumes have been left out.
     pub faults: Vec<String>,
@@ -112,20 +51,29 @@ pub struct Catalog {
 impl Catalog {
     pub fn read(config: &Config) -> Result<Catalog> {
         let directory = config.archive().ok_or("name the archive with --archive-dir")?;
-        let (mut volumes, mut faults, mut remnants) = (Vec::new(), Vec::new(), Vec::new());
-        for (_, path) in index::volumes_in(&directory)?.into_iter().rev() {
+        let (mut volumes, mut unread) = (Vec::new(), Vec::new());
+        for (begun, path) in index::volumes_in(&directory)?.into_iter().rev() {
             match Volume::open(&path) {
                 Ok(volume) => volumes.push(volume),
-                Err(fault) if !volumes.is_empty() && !index::exists(&path) => remnants.push(fault),
-                Err(fault) => faults.push(fault),
+                Err(fault) => unread.push((begun, index::exists(&path), fault)),
             }
         }
-        volumes.retain(|Volume { index, marks, .. }| {
-            let (group, wanted) = (&index.contents.group, &config.group.name);
-            let is_blank = index.contents.base.is_none() && marks.iter().all(|mark| mark.offset == Offset(0));
-            !is_blank && (wanted.is_empty() || group.is_empty() || group == wanted)
-        });
-        Ok(Catalog { directory, lines: lines_of(volumes), faults, remnants })
+        // A group's data may have begun on servers that were in none.
+        let wanted = &config.group.name;
+        let is_of = |volume: &Volume, group: &str| wanted.is_empty() || volume.index.contents.group == group;
+        volumes.retain(|volume| !volume.is_blank() && (is_of(volume, wanted) || is_of(volume, "")));
+        let mut lines = Line::all_of(volumes);
+        lines.retain(|line| line.0.iter().any(|stretch| is_of(&stretch.volume, wanted)));
+
+        let (mut faults, mut remnants) = (Vec::new(), Vec::new());
+        for (begun, has_index, fault) in unread {
+            let goes_on =
+                |volume: &Volume| volume.marks[0].time > begun || volume.last().time.0 > begun.0 + OVERLAP_MS;
+            let is_remnant =
+                !has_index && lines.iter().flat_map(|line| &line.0).any(|stretch| goes_on(&stretch.volume));
+            if is_remnant { &mut remnants } else { &mut faults }.push(fault);
+        }
+        Ok(Catalog { directory, lines, faults, remnants })
     }
 
     /// The offset, and the volumes that have it.
@@ -151,26 +99,27 @@ impl Catalog {
                 ));
             }
             Point::Latest => {
-                let alongside = lines.filter(|line| {
-                    line.ends().0 >= newest.ends().0.saturating_sub(ALONGSIDE_MS).max(newest.begins().0)
+                let current = lines.filter(|line| {
+                    !self.lines.iter().any(|other| line.is_replaced_by(other) && !std::ptr::eq(*line, other))
                 });
-                alongside.map(|line| (line, line.last_offset())).collect()
+                current.map(|line| (line, line.last_offset())).collect()
             }
-            Point::Time(time) => {
-                let covering = lines
-                    .filter(|line| (line.begins()..=line.ends()).contains(&time) && !line.has_gap_at(time));
-                covering.map(|line| (line, line.offset_at(time))).collect()
-            }
+            Point::Time(time) => lines.filter_map(|line| Some((line, line.offset_at(time)?))).collect(),
         };
         let mut found: Vec<_> =
             found.into_iter().map(|(line, offset)| (offset, line.holders_of(offset))).collect();
         found.retain(|(_, holders)| !holders.is_empty());
         if found.len() > 1 {
-            let choices: Vec<_> =
-                found.iter().map(|(offset, holders)| format!("{offset}@{}", holders[0].name())).collect();
+            let choice = |(offset, holders): &(Offset, Vec<&Volume>)| {
+                format!(
+                    "{offset}@{} (written by {})",
+                    holders[0].name(),
+                    show_time(holders[0].time_of(*offset))
+                )
+            };
             return Err(format!(
-                "the archive has that for unrelated data; give --group, or one of {}",
-                choices.join(", ")
+                "the archive has that for unrelated data; give --group if it is of several groups, or else one of {}",
+                found.iter().map(choice).collect::<Vec<_>>().join(", ")
             ));
         }
         found.pop().ok_or_else(|| {
@@ -183,13 +132,13 @@ impl Catalog {
         let mut extents = Vec::new();
         for line in self.lines.iter().rev() {
             let mut runs = Vec::<(Offset, Offset, UnixMs, UnixMs)>::new();
-            for Stretch { volume, end } in line.in_order() {
+            for (volume, end) in line.in_order().into_iter().map(|stretch| (&stretch.volume, stretch.end())) {
                 let (first, last) = (volume.marks[0].time, volume.last().time);
                 match runs.last_mut() {
                     Some(run) if volume.start() <= run.1 => {
-                        *run = (run.0, run.1.max(*end), run.2.min(first), run.3.max(last))
+                        *run = (run.0, run.1.max(end), run.2.min(first), run.3.max(last))
                     }
-                    _ => runs.push((volume.start(), *end, first, last)),
+                    _ => runs.push((volume.start(), end, first, last)),
                 }
             }
             extents.extend(runs.into_iter().map(|(start, end, first, last)| {
@@ -198,29 +147,4 @@ impl Catalog {
         }
         extents
     }
-}
-
-/// The data that was written to last is what has counted. Each older volume counts as far as it agrees with a newer one.
-fn lines_of(mut volumes: Vec<Volume>) -> Vec<Line> {
-    volumes.sort_by_key(|volume| Reverse(volume.last().time));
-    let mut lines = Vec::<(Line, Vec<(History, Offset)>)>::new();
-    for volume in volumes {
-        let agreed = |known: &[(History, Offset)]| {
-            known
-                .iter()
-                .filter_map(|(history, limit)| Some(history.kinship(&volume.history)?.shared.min(*limit)))
-                .max()
-        };
-        let found = lines.iter().enumerate().find_map(|(place, (_, known))| Some((place, agreed(known)?)));
-        let (place, limit) = found.unwrap_or_else(|| {
-            lines.push((Line(Vec::new()), Vec::new()));
-            (lines.len() - 1, Offset::MAX)
-        });
-        let (line, known) = &mut lines[place];
-        if known.iter().all(|(history, _)| *history != volume.history) {
-            known.push((volume.history.clone(), limit));
-        }
-        line.0.push(Stretch { end: volume.last().offset.min(limit), volume });
-    }
-    lines.into_iter().map(|(line, _)| line).collect()
 }

@@ -1,4 +1,4 @@
-//! Copies the queue to the archive, and removes from there what has grown old. It is the only one to wait for the archive.
+//! Copies the queue to the archive. It is the only one to wait for the archive.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, DirBuilder, File};
@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::index::{self, Index};
 use super::queue::{self, Queued};
+use super::retention::Retention;
 use super::{now, report, times};
 use crate::base::fsync::sync_directory;
 use crate::base::time::UnixMs;
@@ -19,8 +20,6 @@ use crate::disk::replay::size_of_file;
 use crate::disk::{Naming, Result, directory, manifest};
 
 const STEP: u64 = 1 << 20;
-const DAY_MS: i64 = 24 * 60 * 60 * 1000;
-const PRUNE_EVERY_MS: i64 = 60 * 1000;
 
 /// What this run has copied of a file. After a start or a fault it trusts none of it, and copies all again.
 #[derive(Default)]
@@ -40,7 +39,7 @@ pub struct Copier {
     archive: PathBuf,
     status: Arc<ArchiveStatus>,
     volumes: HashMap<PathBuf, VolumeCopy>,
-    pruned_at: UnixMs,
+    retention: Retention,
 }
 
 impl Copier {
@@ -50,17 +49,14 @@ impl Copier {
             archive,
             status,
             volumes: HashMap::new(),
-            pruned_at: UnixMs(0),
+            retention: Retention::default(),
         }
     }
 
     /// `marked_at` is when the queue was last known to have all of the log.
     pub fn catch_up(&mut self, marked_at: UnixMs, kept_days: usize) {
         // First, as that may be what makes room.
-        if kept_days > 0 && (now().0 - self.pruned_at.0).abs() >= PRUNE_EVERY_MS {
-            self.pruned_at = now();
-            self.prune(UnixMs(now().0 - kept_days as i64 * DAY_MS));
-        }
+        self.retention.prune(&self.archive, &self.queue, kept_days);
         let queued = index::volumes_in(&self.queue).unwrap_or_default();
         self.volumes.retain(|path, _| queued.iter().any(|(_, known)| known == path));
         // One that cannot be read holds up no later one.
@@ -118,37 +114,6 @@ impl Copier {
             None => {
                 self.volumes.insert(from.into(), copy);
                 Ok(())
-            }
-        }
-    }
-
-    /// Other servers' volumes go too, as those servers may have gone. The last of each group stays, however old.
-    fn prune(&self, cutoff: UnixMs) {
-        let mut newest = HashMap::<String, (i64, PathBuf)>::new();
-        let mut volumes = Vec::new();
-        for (begun, path) in index::volumes_in(&self.archive).unwrap_or_default() {
-            let index = index::read::<Index>(&path).ok();
-            if let Some(Index { contents, written_at, .. }) = &index {
-                let latest = newest.entry(contents.group.clone()).or_default();
-                *latest = latest.clone().max((*written_at, path.clone()));
-            }
-            // One whose index is damaged is left for a person to look at.
-            if index
-                .as_ref()
-                .map_or(begun < cutoff && !index::exists(&path), |index| index.written_at < cutoff.0)
-            {
-                volumes.push(path);
-            }
-        }
-        let is_queued = |path: &Path| path.file_name().is_some_and(|name| self.queue.join(name).exists());
-        for path in
-            volumes.iter().filter(|path| !is_queued(path) && newest.values().all(|(_, kept)| kept != *path))
-        {
-            match fs::remove_dir_all(path) {
-                Err(error) if error.kind() != ErrorKind::NotFound => {
-                    tracing::warn!("Cannot remove {}: {error}", path.display())
-                }
-                _ => {}
             }
         }
     }

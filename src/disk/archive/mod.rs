@@ -6,8 +6,10 @@
 mod catalog;
 mod copier;
 mod index;
+mod line;
 mod queue;
 mod restore;
+mod retention;
 mod search;
 mod times;
 mod volume;
@@ -22,6 +24,7 @@ pub(super) use self::copier::Copier;
 pub(super) use self::queue::Queue;
 pub use self::restore::{Restored, check_restore_directory, restore};
 pub use self::search::search;
+pub(super) use self::times::Witness;
 use super::Result;
 use crate::base::time::UnixMs;
 

@@ -8,11 +8,12 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::index::{self, Contents};
-use super::times::TimesWriter;
+use super::times::{TimesWriter, Witness};
 use super::{now, report};
 use crate::base::Position;
 use crate::base::time::UnixMs;
@@ -23,6 +24,8 @@ use crate::disk::replay::size_of_file;
 use crate::disk::{LOG_DIRECTORY, Naming, Result};
 
 pub(super) const DIRECTORY: &str = "quorate-archiving";
+/// An archive that is no further behind is about to have what waits.
+const HEALTHY_LAG: Duration = Duration::from_secs(10);
 
 /// The index of a volume in the queue.
 #[derive(Clone, Serialize, Deserialize)]
@@ -63,11 +66,18 @@ impl Queue {
     }
 
     /// Notes that the log, while it wrote that generation, had come so far at that time. Returns whether it has.
-    pub fn mark(&mut self, manifest: &Manifest, generation: u64, time: UnixMs, position: &Position) -> bool {
+    pub fn mark(
+        &mut self,
+        manifest: &Manifest,
+        generation: u64,
+        time: UnixMs,
+        position: &Position,
+        witness: Witness,
+    ) -> bool {
         let is_logged = manifest.generations.iter().any(|listed| listed.number == generation);
         let outcome = self
             .link(manifest)
-            .and_then(|open| if is_logged { open.times.mark(time, position) } else { Ok(()) });
+            .and_then(|open| if is_logged { open.times.mark(time, position, witness) } else { Ok(()) });
         let is_marked = is_logged && outcome.is_ok();
         report(&self.status.queue_fault, outcome);
         is_marked
@@ -126,7 +136,7 @@ impl Queue {
         }
         let mut times = TimesWriter::open(&path)?;
         if is_new {
-            times.mark(now(), &manifest.repl_state.position)?;
+            times.mark(now(), &manifest.repl_state.position, Witness::Replica)?;
         }
         let index = Queued { contents, final_lengths: None, home: id_of(&path)?, log_home: manifest.home };
         index::write(&path, &index)?;
@@ -135,7 +145,9 @@ impl Queue {
 
     /// Drops the oldest volumes while they take more of the data disk than is free.
     pub fn trim(&self) {
-        let (Some(open), Ok(volumes)) = (&self.open, index::volumes_in(&self.directory)) else { return };
+        let volumes = index::volumes_in(&self.directory).unwrap_or_default();
+        // A full disk can keep it from being opened.
+        let current = self.open.as_ref().map(|open| &open.path).or(volumes.last().map(|(_, path)| path));
         let size_of = |path: &Path| {
             fs::read_dir(path)
                 .into_iter()
@@ -146,12 +158,13 @@ impl Queue {
         };
         let waiting: Vec<_> = volumes
             .iter()
-            .filter(|(_, path)| *path != open.path)
+            .filter(|(_, path)| Some(path) != current)
             .map(|(_, path)| (path, size_of(path)))
             .collect();
         let mut backlog: u64 = waiting.iter().map(|(_, size)| size).sum();
         for (path, size) in waiting {
-            if crate::disk::free_bytes(&self.directory).is_none_or(|free| backlog <= free)
+            if self.status.lag(now()) < HEALTHY_LAG
+                || crate::disk::free_bytes(&self.directory).is_none_or(|free| backlog <= free)
                 || fs::remove_dir_all(path).is_err()
             {
                 break;
@@ -180,7 +193,11 @@ fn finish(path: &Path, mut queued: Queued, next: &Manifest) -> Result<()> {
         let marks =
             fs::read(path.join(super::times::NAME)).ok().and_then(|bytes| super::times::parse(&bytes));
         if marks.is_none_or(|(_, marks)| marks.last().is_none_or(|last| last.offset < next.start)) {
-            times.mark(now(), &Position { offset: next.start, ..next.repl_state.position.clone() })?;
+            times.mark(
+                now(),
+                &Position { offset: next.start, ..next.repl_state.position.clone() },
+                Witness::Replica,
+            )?;
         }
     }
     let lengths = queued.contents.log_names().map(|name| (size_of_file(&path.join(&name)), name));

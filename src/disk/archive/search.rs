@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use super::catalog::{Catalog, Stretch};
+use super::catalog::Catalog;
 use super::show_time;
 use crate::base::Offset;
 use crate::base::glob::Glob;
@@ -22,7 +22,7 @@ pub fn search(config: &Config, pattern: Option<&str>, out: &mut impl Write) -> R
     let mut faults = catalog.faults.clone();
     for line in catalog.lines.iter().rev() {
         let mut listed = Offset(0);
-        for &Stretch { ref volume, end } in line.in_order() {
+        for (volume, end) in line.in_order().into_iter().map(|stretch| (&stretch.volume, stretch.end())) {
             let (known, suffix) =
                 (listed, if catalog.lines.len() > 1 { format!("@{}", volume.name()) } else { String::new() });
             let mut last = None;

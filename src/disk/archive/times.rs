@@ -11,19 +11,30 @@ use crate::disk::{Naming, Result};
 
 pub const NAME: &str = "times";
 /// An idle server repeats its last mark this often, to show that it was idle.
-const REPEAT_AFTER_MS: i64 = 5000;
+pub const REPEAT_AFTER_MS: i64 = 5000;
 
 /// No write up to the offset was made after the time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mark {
     pub time: UnixMs,
     pub offset: Offset,
+    /// Only a primary knows that no other write had been made.
+    pub is_primarys: bool,
+}
+
+/// What a server knows of the writes so far.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Witness {
+    Primary,
+    Replica,
+    /// There may be writes that it has not heard of.
+    CutOff,
 }
 
 pub struct TimesWriter {
     file: File,
     path: PathBuf,
-    last: Option<(UnixMs, Position)>,
+    last: Option<(UnixMs, Position, Witness)>,
 }
 
 impl TimesWriter {
@@ -33,20 +44,24 @@ impl TimesWriter {
         Ok(TimesWriter { file, path, last: None })
     }
 
-    pub fn mark(&mut self, time: UnixMs, position: &Position) -> Result<()> {
+    pub fn mark(&mut self, time: UnixMs, position: &Position, witness: Witness) -> Result<()> {
         let heading = match &self.last {
-            Some((at, last)) if last == position && (0..REPEAT_AFTER_MS).contains(&(time.0 - at.0)) => {
+            Some((_, last, _)) if last == position && witness == Witness::CutOff => return Ok(()),
+            Some((at, last, was))
+                if (last, *was) == (position, witness) && (0..REPEAT_AFTER_MS).contains(&(time.0 - at.0)) =>
+            {
                 return Ok(());
             }
-            Some((_, last)) if last.history == position.history => String::new(),
+            Some((_, last, _)) if last.history == position.history => String::new(),
             // The line before may be torn.
             _ => format!("\nhistory {};\n", position.history),
         };
+        let role = if witness == Witness::Primary { " p" } else { "" };
         self.last = None;
         self.file
-            .write_all(format!("{heading}{} {};\n", time.0, position.offset).as_bytes())
+            .write_all(format!("{heading}{} {}{role};\n", time.0, position.offset).as_bytes())
             .cannot("write", &self.path)?;
-        self.last = Some((time, position.clone()));
+        self.last = Some((time, position.clone(), witness));
         Ok(())
     }
 }
@@ -61,6 +76,7 @@ pub fn parse(bytes: &[u8]) -> Option<(History, Vec<Mark>)> {
         bytes.split(|&byte| byte == b'\n').filter_map(|line| str::from_utf8(line).ok()?.strip_suffix(';'))
     {
         let Some((first, rest)) = line.split_once(' ') else { continue };
+        let (rest, is_primarys) = rest.strip_suffix(" p").map_or((rest, false), |rest| (rest, true));
         if first == "history" {
             let next = History::parse(rest.split(' ').map(str::as_bytes))?;
             if let Some(kinship) = history.and_then(|before| next.kinship(&before)) {
@@ -72,6 +88,7 @@ pub fn parse(bytes: &[u8]) -> Option<(History, Vec<Mark>)> {
             marks.push(Mark {
                 time: marks.last().map_or(UnixMs(time), |last| last.time.max(UnixMs(time))),
                 offset,
+                is_primarys,
             });
         }
     }
@@ -87,9 +104,12 @@ mod tests {
     fn a_time_never_names_writes_that_were_made_after_a_later_crash() {
         let (first, second) = (History::new(Id::NONE), Id::parse(&[b'1'; 40]).unwrap());
         let second = first.fork(second, Offset(15), Fork::Restart);
-        let text = format!("history {first};\n1 10;\n2 20;\n3 3\nhistory {second};\n4 30;\n");
-        let marks = [(1, 10), (2, 15), (4, 30)]
-            .map(|(time, offset)| Mark { time: UnixMs(time), offset: Offset(offset) });
+        let text = format!("history {first};\n1 10;\n2 20;\n3 3\nhistory {second};\n4 30 p;\n");
+        let marks = [(1, 10), (2, 15), (4, 30)].map(|(time, offset)| Mark {
+            time: UnixMs(time),
+            offset: Offset(offset),
+            is_primarys: time == 4,
+        });
         assert_eq!(parse(text.as_bytes()), Some((second, marks.into())));
     }
 }

@@ -41,6 +41,11 @@ impl Volume {
         self.index.contents.start
     }
 
+    /// Whether it has neither data nor a write.
+    pub fn is_blank(&self) -> bool {
+        self.index.contents.base.is_none() && self.last().offset == Offset(0)
+    }
+
     pub fn last(&self) -> Mark {
         self.marks[self.marks.len() - 1]
     }
@@ -48,6 +53,11 @@ impl Volume {
     /// The first time at which the log is known to have had that write.
     pub fn time_of(&self, offset: Offset) -> UnixMs {
         self.marks.get(self.marks.partition_point(|mark| mark.offset < offset)).unwrap_or(&self.last()).time
+    }
+
+    /// When it got its last write.
+    pub fn written_at(&self) -> UnixMs {
+        self.time_of(self.last().offset)
     }
 
     /// Shows the effects of each batch after the base, up to `end`. It fails unless it gets there.
