@@ -332,19 +332,28 @@ impl Desk<'_, '_> {
         if import.id <= self.holdings.last_import || self.holdings.outgoing.is_some() {
             return passing("that import has ended, or a move is under way");
         }
-        if !is_again && self.keys.tables(0).any(|table| !table.is_empty()) {
-            return Err(Failure::Lasting("it has keys, and an import needs an empty cluster".into()));
+        if !is_again
+            && (self.keys.tables(0).any(|table| !table.is_empty()) || !self.keys.libraries().is_empty())
+        {
+            return Err(Failure::Lasting(
+                "it has keys or functions, and an import needs an empty cluster".into(),
+            ));
         }
-        self.keys.write(Effect::Flush { db: 0 });
+        self.drop_imported();
         self.keys.set_holdings(&Holdings { import: Some(import), ..self.holdings.clone() });
         Ok(())
     }
 
     fn abandon(&mut self, id: u64) {
         if self.holdings.import.as_ref().is_some_and(|import| import.id == id) {
-            self.keys.write(Effect::Flush { db: 0 });
+            self.drop_imported();
             self.end_import(id);
         }
+    }
+
+    fn drop_imported(&mut self) {
+        self.keys.write(Effect::Flush { db: 0 });
+        self.keys.write(Effect::FlushLibraries);
     }
 
     fn end_import(&mut self, id: u64) {

@@ -22,7 +22,7 @@ pub use desk::{Facts, serve};
 pub use directory::{Directory, Listing, Node};
 pub use mirror::{Bookmark, Change, FAN_OUT, Mirror, News};
 pub use mover::Mover;
-pub use plan::{ImportOrder, ImportPhase, Move, MoveState, Plan, Wish};
+pub use plan::{FOLLOWING, ImportOrder, ImportPhase, Move, MoveState, Plan, Wish};
 pub use request::{Answer, Durability, Failure, Request, Standing};
 pub use steward::{Publication, Steward};
 pub use surroundings::{Link, Surroundings};

@@ -12,6 +12,8 @@ use crate::store::slots::{ClusterId, GroupName, SlotMap, SlotSet};
 
 /// How many moves that have ended are kept, to be shown.
 const KEPT_MOVES: usize = 64;
+/// What a group lists once it has the keys of an import, and takes the writes as they come.
+pub const FOLLOWING: &str = "following";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Plan {
@@ -156,6 +158,15 @@ impl Plan {
                     followed.clone().map(|(id, source)| ImportOrder { id, source, groups, phase: *phase });
                 let import =
                     plan.import.filter(|_| is_importing).or(followed).ok_or("no import is under way")?;
+                // One that pauses the source for the others would keep it paused.
+                let is_behind = |group: &&GroupName| {
+                    directory.listing(group).is_some_and(|listing| listing.import != FOLLOWING)
+                };
+                if (import.phase, *phase) == (ImportPhase::Following, ImportPhase::Finishing)
+                    && let Some(group) = import.awaited(directory).find(is_behind)
+                {
+                    return Err(format!("group {group:?} is not following yet; see CLUSTER IMPORT STATUS"));
+                }
                 return Ok(Plan { import: Some(ImportOrder { phase: *phase, ..import }), ..plan });
             }
             _ if is_importing => return Err("an import is under way; see CLUSTER IMPORT STATUS".into()),

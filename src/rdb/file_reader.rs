@@ -30,6 +30,8 @@ pub enum FileError {
     WrongChecksum,
     /// It holds the thing described, which Quorate cannot.
     Unsupported(String),
+    /// A server of a Valkey Cluster has written it while slots were moving in.
+    MidMove,
 }
 
 impl fmt::Display for FileError {
@@ -41,6 +43,9 @@ impl fmt::Display for FileError {
                 write!(f, "it has RDB version {version}, which is newer than this program")
             }
             FileError::Truncated => f.write_str("it is cut short"),
+            FileError::MidMove => {
+                f.write_str("it was written while slots were moving; try again after the move")
+            }
             FileError::Malformed(at) => write!(f, "it is damaged at byte {at}"),
             FileError::WrongChecksum => f.write_str("it is damaged: its checksum is wrong"),
             FileError::Unsupported(what) => write!(f, "it holds {what}, which Quorate does not support"),
@@ -66,6 +71,7 @@ enum Step<'a> {
         key: Option<Cow<'a, [u8]>>,
         is_skipped: bool,
     },
+    MidMove,
     End,
 }
 
@@ -103,6 +109,7 @@ pub fn survey_file(
             Ok(Step::Record(record)) => visit(record)?,
             Ok(Step::Nothing) => {}
             Ok(Step::End) => break,
+            Ok(Step::MidMove) => return Err(FileError::MidMove),
             Ok(Step::Unsupported { what, key, is_skipped }) => {
                 match (refused.as_mut().filter(|_| is_skipped), key) {
                     (Some(refused), key) => refused(&what, context.db as usize, key.as_deref()),
@@ -179,9 +186,10 @@ impl Context {
                 let is_skipped = self.skips && skip_module_data(input).map(|()| true)?;
                 return Ok(Step::Unsupported { what, key: None, is_skipped });
             }
+            opcodes::EXTENSION if self.version == VALKEY_9 => return Ok(Step::MidMove),
             opcode @ (opcodes::EXTENSION | opcodes::PRERELEASE_LIBRARY) => {
                 let what = match opcode {
-                    opcodes::EXTENSION => "a module's data about a key, or a slot that was being imported",
+                    opcodes::EXTENSION => "a module's data about a key",
                     _ => "a function from a release candidate of Redis 7.0",
                 };
                 return Ok(Step::Unsupported { what: what.into(), key: None, is_skipped: false });

@@ -64,7 +64,11 @@ fn carry_out(request: Request, effects: &[u8], call: &mut CompoundCall) -> Resul
             })?;
         }
     }
+    let drops_libraries = matches!(request, Request::Follow(_) | Request::Abandon { .. });
     let mut answer = cluster::serve(&mut call.context.keys, request, effects, &facts)?;
+    if drops_libraries {
+        call.context.notice_libraries();
+    }
     if is_repeat {
         answer.has_guessed =
             call.context.repeat(effects, call.client.session.clone()).map_err(Failure::Lasting)?;

@@ -141,10 +141,13 @@ impl Context<'_> {
             };
             let words = Args::new(commands, &spans);
             // Each of the source's primaries passes on the same changes to functions.
-            let may_fail = words.at(0).eq_ignore_ascii_case(b"function");
+            let is_repeated = |error: &Error| {
+                words.at(0).eq_ignore_ascii_case(b"function")
+                    && [&b"already exists"[..], b"not found"].iter().any(|end| error.as_ref().ends_with(end))
+            };
             outcome = self
                 .run_words(words, &mut primary)
-                .or_else(|error| if may_fail { Ok(()) } else { Err(explain(words, &error)) });
+                .or_else(|error| if is_repeated(&error) { Ok(()) } else { Err(explain(words, &error)) });
             start = request.end;
         }
         self.keys.expiry_clock = self.keys.now;

@@ -1,6 +1,7 @@
 //! A primary's part in the import of a Redis Cluster: it follows each of that cluster's primaries that has any of its
 //! slots. Whenever either cluster changes, the group starts its copy again.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -10,13 +11,15 @@ use std::time::{Duration, Instant};
 use super::connection::Connection;
 use super::source::{Reach, SourceNode, Tap};
 use super::surroundings::Base;
-use crate::cluster::{Failure, ImportOrder, ImportPhase, Request, Surroundings};
+use crate::cluster::{FOLLOWING, Failure, ImportOrder, ImportPhase, Request, Surroundings};
 use crate::net::Endpoint;
-use crate::store::slots::{Attempt, Holdings, Import};
+use crate::store::slots::{Attempt, Holdings, Import, SlotSet};
 
 const LOOK_EVERY: Duration = Duration::from_millis(5);
 const SURVEY_EVERY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
+/// How long the cut-over waits for a replica of the source to have all that its primary has.
+const REPLICA_PATIENCE: Duration = Duration::from_secs(1);
 /// Thirty days, in which the source is to be shut down.
 const PAUSE_MS: &str = "2592000000";
 
@@ -32,22 +35,29 @@ pub fn run(mut base: Base) {
             thread::park();
             continue;
         };
+        let tried_at = Instant::now();
         let outcome = match order.phase {
             ImportPhase::Cancelled => base.call(Request::Abandon { id: order.id }, &[]).map(drop),
-            _ if given_up == Some(order.id) => {
+            ImportPhase::Following if given_up == Some(order.id) => {
                 thread::park();
                 continue;
             }
             _ => copy(&mut base, &order, &holdings, &mut seeds),
         };
+        if **base.board.import.load() == FOLLOWING && tried_at.elapsed() > LONGEST_RETRY {
+            setbacks = 0;
+        }
         match outcome {
             Ok(()) => {}
-            Err(Failure::Lasting(why)) => {
+            // Once others may have finished, it is tried until the cause has been mended.
+            Err(Failure::Lasting(why))
+                if due(&base).is_none_or(|(now, _)| now.phase != ImportPhase::Finishing) =>
+            {
                 tracing::error!("The import from {} has failed: {why}", order.source);
                 show(&base, &format!("failed: {why}"));
                 given_up = Some(order.id);
             }
-            Err(Failure::Passing(why)) => {
+            Err(Failure::Passing(why) | Failure::Lasting(why)) => {
                 tracing::warn!("The import from {} starts again: {why}", order.source);
                 show(&base, &format!("retrying: {why}"));
                 // Each try has the source fork.
@@ -102,6 +112,43 @@ fn nodes_of(connection: &mut Connection, host: &str) -> Result<Vec<SourceNode>, 
     Ok(SourceNode::all_in(&connection.ask::<String>(&["CLUSTER", "NODES"])?, host))
 }
 
+fn offset_of(connection: &mut Connection) -> Result<u64, String> {
+    let info = connection.ask::<String>(&["INFO", "replication"])?;
+    let offset = info.lines().find_map(|line| line.strip_prefix("master_repl_offset:")?.parse().ok());
+    offset.ok_or_else(|| "it gives no offset".into())
+}
+
+/// A server of the source that has answered, with what it says of its cluster.
+struct Informant {
+    connection: Connection,
+    nodes: Vec<SourceNode>,
+}
+
+impl Informant {
+    fn at(address: &Endpoint, base: &Base) -> Result<Informant, String> {
+        let mut connection = base.dial(address)?;
+        let nodes = nodes_of(&mut connection, &address.host).map_err(|why| format!("{address}: {why}"))?;
+        Ok(Informant { connection, nodes })
+    }
+
+    fn owners_of<'a>(&'a self, slots: &'a SlotSet) -> impl Iterator<Item = &'a SourceNode> {
+        self.nodes.iter().filter(|node| node.is_primary && !(&node.slots & slots).is_empty())
+    }
+
+    /// A replica that the source promotes later must take no writes. A paused one takes none from its primary either.
+    fn pause_if_replica_of(&mut self, primary: &SourceNode, end: u64) {
+        if self.nodes.iter().any(|node| node.is_myself && node.follows == primary.id) {
+            let began = Instant::now();
+            while began.elapsed() < REPLICA_PATIENCE
+                && offset_of(&mut self.connection).is_ok_and(|offset| offset < end)
+            {
+                thread::sleep(LOOK_EVERY);
+            }
+            let _ = self.connection.ask::<()>(&["CLIENT", "PAUSE", PAUSE_MS, "WRITE"]);
+        }
+    }
+}
+
 /// One of the source's primaries.
 struct Origin {
     address: Endpoint,
@@ -126,15 +173,24 @@ impl Origin {
         }
     }
 
+    /// One that is cut off from its cluster still passes for a primary.
+    fn check_standing(&mut self, informants: &[Informant]) -> Outcome {
+        let is_successor = |node: &SourceNode| node.id != self.node.id && node.epoch > self.node.epoch;
+        let is_replaced =
+            informants.iter().any(|informant| informant.owners_of(&self.node.slots).any(is_successor));
+        let info = self.control.ask::<String>(&["CLUSTER", "INFO"]).map_err(Failure::Passing)?;
+        match is_replaced || !info.contains("cluster_state:ok") {
+            true => {
+                Err(Failure::Passing(format!("{} has been replaced, or its cluster is down", self.address)))
+            }
+            false => Ok(()),
+        }
+    }
+
     /// Stops its writes, and gives the offset at which they end.
     fn pause(&mut self) -> Outcome<u64> {
         let paused = self.control.ask::<()>(&["CLIENT", "PAUSE", PAUSE_MS, "WRITE"]);
-        let info = paused.and_then(|()| self.control.ask::<String>(&["INFO", "replication"]));
-        let offset = info.and_then(|info| {
-            info.lines()
-                .find_map(|line| line.strip_prefix("master_repl_offset:")?.parse().ok())
-                .ok_or_else(|| "it gives no offset".into())
-        });
+        let offset = paused.and_then(|()| offset_of(&mut self.control));
         offset.map_err(|why| Failure::Passing(format!("{} cannot be paused: {why}", self.address)))
     }
 }
@@ -146,11 +202,24 @@ fn survey(
     holdings: &Holdings,
     seeds: &mut Vec<Endpoint>,
 ) -> Outcome<Vec<Origin>> {
-    let ask =
-        |seed: &Endpoint| nodes_of(&mut base.dial(seed)?, &seed.host).map_err(|why| format!("{seed}: {why}"));
-    let nodes = ask(&order.source)
-        .or_else(|why| seeds.iter().find_map(|seed| ask(seed).ok()).ok_or(why))
-        .map_err(Failure::Passing)?;
+    // One that has left its cluster, or is cut off from it, answers too.
+    let ask = |seed: &Endpoint| {
+        let informant = Informant::at(seed, base)?;
+        let unowned = informant
+            .owners_of(&holdings.owned)
+            .fold(holdings.owned.clone(), |rest, node| &rest - &node.slots);
+        if unowned.is_empty() {
+            Ok(informant)
+        } else {
+            Err(format!("{seed} knows no primary for slots {unowned}"))
+        }
+    };
+    let answers =
+        [&order.source].into_iter().chain(seeds.iter().filter(|seed| **seed != order.source)).map(ask);
+    let recency = |informant: &Informant| informant.owners_of(&holdings.owned).map(|node| node.epoch).max();
+    let newest =
+        answers.min_by_key(|answer| Reverse(answer.as_ref().ok().map(recency))).expect("one is named");
+    let nodes = newest.map_err(Failure::Passing)?.nodes;
     *seeds = nodes.iter().map(|node| node.address.clone()).collect();
     let origin = |listed: SourceNode| {
         let mut control = base.dial(&listed.address).map_err(Failure::Passing)?;
@@ -207,7 +276,7 @@ fn copy(base: &mut Base, order: &ImportOrder, holdings: &Holdings, seeds: &mut V
                     .expect("a panic ends the process"),
             )
         };
-        let outcome = oversee(base, order.id, attempt, &mut origins, seeds, failure);
+        let outcome = oversee(base, order.id, &holdings.owned, attempt, &mut origins, seeds, failure);
         is_over.store(true, SeqCst);
         outcome
     })
@@ -216,6 +285,7 @@ fn copy(base: &mut Base, order: &ImportOrder, holdings: &Holdings, seeds: &mut V
 fn oversee(
     base: &mut Base,
     id: u64,
+    slots: &SlotSet,
     attempt: Attempt,
     origins: &mut [Origin],
     servers: &[Endpoint],
@@ -224,11 +294,14 @@ fn oversee(
     let (mut surveyed, mut ends) = (Instant::now(), None::<Vec<u64>>);
     loop {
         failure().map_or(Ok(()), Err)?;
-        let Some((order, _)) =
+        let Some((order, holdings)) =
             due(base).filter(|(order, _)| order.id == id && order.phase != ImportPhase::Cancelled)
         else {
             return Ok(());
         };
+        if holdings.owned != *slots {
+            return Err(Failure::Passing("this group's slots have changed".into()));
+        }
         if surveyed.elapsed() >= SURVEY_EVERY {
             origins.iter_mut().try_for_each(Origin::check)?;
             surveyed = Instant::now();
@@ -237,36 +310,38 @@ fn oversee(
         if has_snapshots && order.phase == ImportPhase::Finishing && ends.is_none() {
             ends = Some(origins.iter_mut().map(Origin::pause).collect::<Outcome<_>>()?);
         }
-        if ends.as_ref().is_some_and(|ends| {
-            origins.iter().zip(ends).all(|(origin, &end)| origin.reach.offset.load(SeqCst) > end)
-        }) {
-            return finish(base, attempt, origins, servers);
+        if let Some(ends) = &ends
+            && origins.iter().zip(ends).all(|(origin, &end)| origin.reach.offset.load(SeqCst) > end)
+        {
+            return finish(base, attempt, origins, ends, servers);
         }
-        show(base, if has_snapshots { "following" } else { "copying" });
+        show(base, if has_snapshots { FOLLOWING } else { "copying" });
         thread::sleep(LOOK_EVERY);
     }
 }
 
-fn finish(base: &mut Base, attempt: Attempt, origins: &mut [Origin], servers: &[Endpoint]) -> Outcome {
-    origins.iter_mut().try_for_each(Origin::check)?;
+fn finish(
+    base: &mut Base,
+    attempt: Attempt,
+    origins: &mut [Origin],
+    ends: &[u64],
+    servers: &[Endpoint],
+) -> Outcome {
+    // One that is down can neither be asked nor paused.
+    let mut informants: Vec<_> =
+        servers.iter().filter_map(|server| Informant::at(server, base).ok()).collect();
+    origins
+        .iter_mut()
+        .try_for_each(|origin| origin.check().and_then(|()| origin.check_standing(&informants)))?;
     if origins.iter().any(|origin| origin.reach.has_guessed.load(SeqCst)) {
         return Err(Failure::Passing(
             "it has stored results that only it knows, so it is copied once more while it is paused".into(),
         ));
     }
+    for (origin, &end) in origins.iter().zip(ends) {
+        informants.iter_mut().for_each(|informant| informant.pause_if_replica_of(&origin.node, end));
+    }
     base.call(Request::Finish { attempt }, &[])?;
     tracing::info!("The import has finished, and this group takes writes");
-    // A replica that the source promotes later must take none. One that is down cannot be told.
-    for server in servers {
-        let is_replica = |connection: &mut Connection| {
-            nodes_of(connection, &server.host)
-                .is_ok_and(|nodes| nodes.iter().any(|node| node.is_myself && !node.is_primary))
-        };
-        if let Ok(mut connection) = base.dial(server)
-            && is_replica(&mut connection)
-        {
-            let _ = connection.ask::<()>(&["CLIENT", "PAUSE", PAUSE_MS, "WRITE"]);
-        }
-    }
     Ok(())
 }

@@ -79,15 +79,24 @@ fn change_plan(wish: &Wish, holdings: &Holdings, stored: &mut StoredDirectory, b
         await_directory(base, ECHO, |shown| {
             shown.plan(holdings.cluster).is_some_and(|shown| **shown == plan)
         });
-        let finishing = plan.import.filter(|_| matches!(wish, Wish::EndImport(ImportPhase::Finishing, _)));
+        let is_finishing = matches!(wish, Wish::EndImport(ImportPhase::Finishing, _));
+        let finishing = plan.import.filter(|_| is_finishing);
         return match finishing.is_none_or(|import| {
             await_directory(base, CUTOVER, |shown| import.awaited(shown).next().is_none())
         }) {
+            true if is_finishing && is_import_cancelled(&stored.read(base)?, holdings) => {
+                Err("the import has been cancelled".into())
+            }
             true => Ok(()),
             false => Err("the cut-over has not ended yet, and goes on; see CLUSTER IMPORT STATUS".into()),
         };
     }
     Err("others keep changing the plan; try again".into())
+}
+
+fn is_import_cancelled(directory: &Directory, holdings: &Holdings) -> bool {
+    let import = directory.plan(holdings.cluster).and_then(|plan| plan.import.as_ref());
+    import.is_some_and(|import| import.phase == ImportPhase::Cancelled)
 }
 
 fn take_over(base: &Base) -> Verdict {

@@ -13,7 +13,7 @@ use crate::access::Renames;
 use crate::cluster::{Failure, Request};
 use crate::commands::{Flags, Resolver, library_name};
 use crate::net::Endpoint;
-use crate::protocol::{Args, Parser, encode_request};
+use crate::protocol::{Args, Parser, Words, encode_request};
 use crate::rdb::{self, FileError, Loaded, Record};
 use crate::replication::redis::{Buffer, Framing, VALKEY_VERSION, take_line};
 use crate::store::slots::{Attempt, SlotSet};
@@ -25,10 +25,13 @@ const ACKNOWLEDGE_EVERY: Duration = Duration::from_millis(500);
 /// A line of `CLUSTER NODES`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SourceNode {
+    pub id: String,
+    /// That of its primary.
+    pub follows: String,
     pub address: Endpoint,
     pub is_myself: bool,
     pub is_primary: bool,
-    epoch: String,
+    pub epoch: u64,
     pub slots: SlotSet,
     pub is_resharding: bool,
 }
@@ -41,7 +44,7 @@ impl SourceNode {
 
     fn parse(line: &str, asked: &str) -> Option<SourceNode> {
         let words: Vec<_> = line.split_whitespace().collect();
-        let ([_, address, flags, _, _, _, epoch, _], ranges) = words.split_first_chunk()?;
+        let ([id, address, flags, follows, _, _, epoch, _], ranges) = words.split_first_chunk()?;
         let (host, port) = address.split('@').next()?.rsplit_once(':')?;
         let has = |flag: &str| flags.split(',').any(|own| own == flag);
         let range = |word: &&str| {
@@ -49,10 +52,12 @@ impl SourceNode {
             Some(first.parse().ok()?..=last.parse().ok().filter(|&last: &u16| usize::from(last) < SLOTS)?)
         };
         Some(SourceNode {
+            id: id.to_string(),
+            follows: follows.to_string(),
             address: Endpoint::new(if host.is_empty() { asked } else { host }, port.parse().ok()?).ok()?,
             is_myself: has("myself"),
             is_primary: has("master"),
-            epoch: epoch.to_string(),
+            epoch: epoch.parse().ok()?,
             slots: ranges.iter().filter_map(range).flatten().collect(),
             is_resharding: ranges.iter().any(|word| word.starts_with('[')),
         })
@@ -173,9 +178,9 @@ impl Tap<'_> {
         })?;
         inflow.next_acknowledgement = Some(Instant::now());
         self.reach.offset.store(offset + 1, SeqCst);
-        let mut parser = Parser::default();
+        let (mut parser, mut transaction) = (Parser::default(), None);
         loop {
-            let (commands, len) = self.sift(&inflow.input, &mut parser)?;
+            let (commands, len) = self.sift(&inflow.input, &mut parser, &mut transaction)?;
             if !commands.is_empty()
                 && self.base.call(Request::Repeat { attempt: self.attempt }, &commands)?.has_guessed
             {
@@ -238,17 +243,29 @@ impl Tap<'_> {
     }
 
     /// Gives the whole commands of the input that concern this group, and the length of all that are whole.
-    fn sift(&self, input: &[u8], parser: &mut Parser) -> Result<(Vec<u8>, usize), Failure> {
+    /// Those of an open `transaction` wait there for its end.
+    fn sift(
+        &self,
+        input: &[u8],
+        parser: &mut Parser,
+        transaction: &mut Option<Vec<u8>>,
+    ) -> Result<(Vec<u8>, usize), Failure> {
         let (mut kept, mut start, mut spans, mut resolver) = (Vec::new(), 0, Vec::new(), Resolver::default());
         let renames = self.base.server().config.access.renames.clone();
         while let Some(request) =
             parser.parse(input, start, MAX_VALUE_LEN, &mut spans, &mut Vec::new()).map_err(passing)?
         {
-            if !request.inline
-                && !spans.is_empty()
-                && self.concerns(Args::new(input, &spans), &mut resolver, &renames)?
-            {
-                kept.extend_from_slice(&input[start..request.end]);
+            if !request.inline && !spans.is_empty() {
+                let words = Args::new(input, &spans);
+                let original = renames.original(words.at(0)).map_or(words.at(0), str::as_bytes);
+                let renamed: Words = [original].into_iter().chain(words.after(1)).collect();
+                if original.eq_ignore_ascii_case(b"multi") {
+                    *transaction = Some(Vec::new());
+                } else if original.eq_ignore_ascii_case(b"exec") {
+                    kept.extend(transaction.take().unwrap_or_default());
+                } else if self.concerns(renamed.args(), &mut resolver)? {
+                    transaction.as_mut().unwrap_or(&mut kept).extend_from_slice(&input[start..request.end]);
+                }
             }
             start = request.end;
             spans.clear();
@@ -256,9 +273,9 @@ impl Tap<'_> {
         Ok((kept, start))
     }
 
-    fn concerns(&self, words: Args, resolver: &mut Resolver, renames: &Renames) -> Result<bool, Failure> {
+    fn concerns(&self, words: Args, resolver: &mut Resolver) -> Result<bool, Failure> {
         let name = String::from_utf8_lossy(words.at(0)).to_ascii_lowercase();
-        let command = match (name.as_str(), resolver.resolve(words, renames)) {
+        let command = match (name.as_str(), resolver.resolve(words, &Renames::default())) {
             ("flushall" | "flushdb" | "cluster" | "trimslots" | "sflush", _) => {
                 return Err(passing(format!("it has run {name}")));
             }

@@ -169,7 +169,9 @@ impl PrimaryLink {
             // It may have much to write.
             Request::Sync => own.config.repl_timeout,
             // No client waits for these, and giving up would waste all that has been copied.
-            Request::Put { .. } | Request::Read { .. } if own.cluster.handover().is_none() => {
+            Request::Put { .. } | Request::Read { .. } | Request::Repeat { .. }
+                if own.cluster.handover().is_none() =>
+            {
                 self.patience * COPY_PATIENCE
             }
             _ => self.patience,

@@ -8,22 +8,22 @@ use std::time::Duration;
 use super::{HIGH, cluster_info, contents};
 use crate::support::*;
 
+/// With the port of its bus.
+fn valkey_node() -> (Server, String) {
+    let bus = fixed_port().to_string();
+    let server = Server::peer(|| {
+        let mut command = server::peer_program("QUORATE_VALKEY_DIR", "valkey", "valkey-server");
+        command.args(["--cluster-enabled", "yes", "--cluster-port", &bus, "--repl-diskless-sync-delay", "0"]);
+        command.args(["--enable-debug-command", "local"]);
+        command
+    });
+    (server, bus)
+}
+
 /// Three primaries with uneven and interleaved slots.
 fn valkey_cluster() -> Vec<Server> {
     let start = |ranges: &str| {
-        let bus = fixed_port().to_string();
-        let server = Server::peer(|| {
-            let mut command = server::peer_program("QUORATE_VALKEY_DIR", "valkey", "valkey-server");
-            command.args([
-                "--cluster-enabled",
-                "yes",
-                "--cluster-port",
-                &bus,
-                "--repl-diskless-sync-delay",
-                "0",
-            ]);
-            command
-        });
+        let (server, bus) = valkey_node();
         server.check(&format!("CLUSTER ADDSLOTSRANGE {ranges}"), "OK");
         (server, bus)
     };
@@ -89,7 +89,7 @@ fn a_valkey_cluster_of_another_size_is_followed_under_writes_and_cut_over_with_n
         cluster[(0, 0)].process.kill();
         let before = rounds.load(SeqCst);
         eventually("the source goes on", || rounds.load(SeqCst) > before + 100);
-        cluster.primary(0).check("CLUSTER IMPORT FINISH", "OK");
+        cluster.primary(0).client().check_eventually("CLUSTER IMPORT FINISH", "OK");
         source.iter().for_each(|server| expected.append(&mut dump(server)));
     });
     await_status(&cluster, "finished");
@@ -108,8 +108,9 @@ fn an_import_needs_an_empty_cluster_and_leaves_one_if_it_is_cancelled() {
     client.check(start.as_str(), "OK");
     client.check_eventually(
         "CLUSTER IMPORT STATUS",
-        "[g0, following, g1, failed: it has keys, and an import needs an empty cluster]",
+        "[g0, following, g1, failed: it has keys or functions, and an import needs an empty cluster]",
     );
+    client.check_prefix("CLUSTER IMPORT FINISH", "-ERR group \"g1\" is not following yet");
     client.check("CLUSTER IMPORT CANCEL", "OK");
     await_status(&cluster, "cancelled");
     client.check("KEYS *", &format!("[{HIGH}ours]"));
@@ -117,9 +118,66 @@ fn an_import_needs_an_empty_cluster_and_leaves_one_if_it_is_cancelled() {
     client.check("FLUSHALL", "OK");
     client.check(start.as_str(), "OK");
     client.check_eventually("KEYS *", &format!("[{HIGH}theirs]"));
-    source[2].client().pipeline(["FLUSHALL".into(), format!("SET {HIGH}later 1")]);
+    let library = "#!lua name=lib\nredis.register_function('seven', function() return 7 end)";
+    source[2].client().check(["FUNCTION", "LOAD", library], "lib");
+    client.check_eventually(
+        "FCALL_RO seven 0",
+        "-ERR Can not execute a script with write flag using *_ro command.",
+    );
+    source[2].client().pipeline([
+        "FLUSHALL".into(),
+        "FUNCTION DELETE lib".into(),
+        format!("SET {HIGH}later 1"),
+    ]);
     client.check_eventually("KEYS *", &format!("[{HIGH}later]"));
+    client.check("FUNCTION LIST", "[]");
     client.check("CLUSTER IMPORT CANCEL", "OK");
     client.check_eventually(format!("SET {HIGH} 1"), "OK");
     client.check("DBSIZE", "1");
+}
+
+#[test]
+fn an_import_needs_a_source_with_all_slots_and_outlasts_its_moves() {
+    let (source, cluster, (stranger, _)) = (valkey_cluster(), Cluster::balanced(&[1, 1], ""), valkey_node());
+    let mut client = cluster[(1, 0)].client();
+    client.check(format!("CLUSTER IMPORT FROM 127.0.0.1 {}", stranger.port), "OK");
+    eventually("it says why it waits", || {
+        client.call("CLUSTER IMPORT STATUS").to_string().contains("knows no primary for slots 8192-16383")
+    });
+    client.check_prefix("CLUSTER IMPORT FINISH", "-ERR group");
+    client.check("CLUSTER IMPORT CANCEL", "OK");
+
+    fill(&source[2], HIGH, 20, 20_000);
+    client.check(format!("CLUSTER IMPORT FROM 127.0.0.1 {}", source[0].port), "OK");
+    await_status(&cluster, "following");
+    // The move then takes two seconds.
+    source[2].check("CONFIG SET rdb-key-save-delay 100000", "OK");
+    let target = source[0].client().call("CLUSTER MYID");
+    source[2].check(&format!("CLUSTER MIGRATESLOTS SLOTSRANGE 15000 16383 NODE {target}"), "OK");
+    eventually("the slots have moved", || {
+        source[0].client().call(format!("SET {HIGH} 1")).to_string() == "OK"
+    });
+    client.check_eventually("DBSIZE", "21");
+    client.check_eventually("CLUSTER IMPORT FINISH", "OK");
+    client.check("DBSIZE", "21");
+}
+
+#[test]
+fn a_cut_over_takes_the_writes_of_a_primary_that_has_replaced_the_one_it_follows() {
+    let (source, cluster, (heir, bus)) = (valkey_cluster(), Cluster::balanced(&[1, 1], ""), valkey_node());
+    source
+        .iter()
+        .for_each(|server| server.check(&format!("CLUSTER MEET 127.0.0.1 {} {bus}", heir.port), "OK"));
+    heir.client()
+        .check_eventually(format!("CLUSTER REPLICATE {}", source[2].client().call("CLUSTER MYID")), "OK");
+    heir.await_info("master_link_status", "up");
+    let mut client = cluster[(1, 0)].client();
+    client.check(format!("CLUSTER IMPORT FROM 127.0.0.1 {}", source[2].port), "OK");
+    await_status(&cluster, "following");
+    // It hears nothing of its cluster any more.
+    source[2].check("DEBUG DROP-CLUSTER-PACKET-FILTER -2", "OK");
+    heir.check("CLUSTER FAILOVER TAKEOVER", "OK");
+    heir.client().check_eventually(format!("SET {HIGH} later"), "OK");
+    client.check("CLUSTER IMPORT FINISH", "OK");
+    client.check(format!("GET {HIGH}"), "later");
 }
