@@ -130,6 +130,14 @@ impl History {
         History { id, ancestors: std::iter::once(parent).chain(older).take(MAX_ANCESTORS).collect() }
     }
 
+    /// Takes those that are too far back for it from an earlier history. It is then no longer fit to be sent or stored.
+    pub fn recall_ancestors(&mut self, earlier: History) {
+        let Some(&oldest) = self.ancestors.last() else { return };
+        let older = earlier.ancestors.into_iter().skip_while(|ancestor| ancestor.id != oldest.id).skip(1);
+        self.ancestors
+            .extend(older.map(|ancestor| Ancestor { end: ancestor.end.min(oldest.end), ..ancestor }));
+    }
+
     /// Itself and then each ancestor, with how it stands to that one.
     fn lineage(&self) -> impl Iterator<Item = (Id, Kinship)> {
         let own = Kinship { shared: Offset::MAX, is_same_primary: true };

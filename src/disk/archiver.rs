@@ -94,7 +94,7 @@ fn mark_forever(directory: &Mutex<Directory>, latest: &LatestState, marked_at: &
 
 fn witness(server: &ServerState) -> Witness {
     match server.role() {
-        Role::Primary(_) | Role::FailingOver { .. } if !server.group.is_unpublished() => Witness::Primary,
+        Role::Primary(_) | Role::FailingOver { .. } => Witness::Primary,
         role if role.link() == LinkState::Up => Witness::Replica,
         _ => Witness::CutOff,
     }

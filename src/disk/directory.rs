@@ -326,7 +326,9 @@ impl Directory {
 
     /// Records a clean stop. Nothing changes after it.
     pub fn close(&mut self, repl_state: PersistedReplState) -> Result<()> {
-        self.mark_for_archive(self.last_generation, archive::now(), &repl_state.position, Witness::Replica);
+        if let Some(witness) = self.archive.as_ref().map(|queue| queue.witness) {
+            self.mark_for_archive(self.last_generation, archive::now(), &repl_state.position, witness);
+        }
         let outcome = self.amend(|manifest| {
             manifest
                 .generations

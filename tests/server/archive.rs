@@ -96,6 +96,20 @@ fn a_flush_is_found_and_undone_although_a_compaction_and_a_crash_follow_at_once(
 }
 
 #[test]
+fn a_time_after_a_crash_has_the_last_writes_before_it() {
+    let archive = Archive::new();
+    let mut server = Server::start_with(2, &archive.option());
+    await_archived(&server);
+    server.check("SET last 1", "OK");
+    server.process.kill();
+    let down = quiet_moment();
+    server.restart(2, &archive.option());
+    server.check("SET later 1", "OK");
+    await_archived(&server);
+    archive.restore(&down).check("KEYS *", "[last]");
+}
+
+#[test]
 fn every_offset_gives_a_whole_prefix() {
     let archive = Archive::new();
     let mut server = Server::start_with(4, &archive.option());

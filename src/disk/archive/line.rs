@@ -45,8 +45,16 @@ impl Stretch {
     fn bears_out(&self, offset: Offset, time: UnixMs) -> bool {
         let (before, Some(after)) = self.around(time) else { return false };
         let was_in_step =
-            before.is_some_and(|before| after.time.0.saturating_sub(before.time.0) <= LONGEST_SILENCE_MS);
-        self.holds(offset) && (after.is_primarys || after.offset <= offset || was_in_step)
+            after.time.0.saturating_sub(before.map_or(time, |before| before.time).0) <= LONGEST_SILENCE_MS;
+        // A replica that is back has its old offset until it has caught up.
+        let is_telling = |mark: &&Mark| {
+            mark.is_primarys
+                || mark.offset > offset
+                || mark.time.0.saturating_sub(after.time.0) >= REPEAT_AFTER_MS
+        };
+        let telling = self.volume.marks.iter().skip_while(|mark| mark.time < after.time).find(is_telling);
+        self.holds(offset)
+            && (was_in_step || telling.is_some_and(|mark| mark.is_primarys || mark.offset <= offset))
     }
 }
 
@@ -219,9 +227,9 @@ mod tests {
         let primary = || volume(&history, "1 0 p, 40 10 p, 45 20 p, 900 30 p");
         assert_eq!(at(vec![primary(), volume(&history, "1 0, 10 10, 15 20")], 42), Some(10));
         assert_eq!(at(vec![primary()], 500), Some(20));
-        let replica = || vec![volume(&history, "1 0, 40 10, 45 20, 900 30, 2000 30")];
+        let replica = || vec![volume(&history, "1 0, 40 10, 45 20, 900 20, 901 30, 2000 30, 2005 30")];
         assert_eq!(
-            [42, 500, 1000, 2001].map(|second| at(replica(), second)),
+            [42, 500, 1000, 2006].map(|second| at(replica(), second)),
             [Some(10), None, Some(30), None]
         );
     }

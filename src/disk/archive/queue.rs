@@ -8,15 +8,15 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
 use super::index::{self, Contents};
-use super::times::{TimesWriter, Witness};
+use super::times::{self, Mark, TimesWriter, Witness};
 use super::{now, report};
-use crate::base::Position;
 use crate::base::time::UnixMs;
+use crate::base::{History, Position};
 use crate::config::Config;
 use crate::control::ArchiveStatus;
 use crate::disk::manifest::{FileId, Manifest};
@@ -26,6 +26,7 @@ use crate::disk::{LOG_DIRECTORY, Naming, Result};
 pub(super) const DIRECTORY: &str = "quorate-archiving";
 /// An archive that is no further behind is about to have what waits.
 const HEALTHY_LAG: Duration = Duration::from_secs(10);
+const FILE_CLOCK_TICK: Duration = Duration::from_millis(10);
 
 /// The index of a volume in the queue.
 #[derive(Clone, Serialize, Deserialize)]
@@ -50,12 +51,24 @@ pub struct Queue {
     group: String,
     status: Arc<ArchiveStatus>,
     open: Option<OpenVolume>,
+    /// By the log's files, before this run has touched them.
+    last_run_ended: Option<UnixMs>,
+    /// As of the last mark.
+    pub witness: Witness,
 }
 
 impl Queue {
     pub fn new(config: &Config, status: Arc<ArchiveStatus>) -> Queue {
         let (directory, log) = (config.dir.join(DIRECTORY), config.dir.join(LOG_DIRECTORY));
-        Queue { directory, log, group: config.group.name.clone(), status, open: None }
+        Queue {
+            last_run_ended: last_change_in(&log),
+            directory,
+            log,
+            group: config.group.name.clone(),
+            status,
+            open: None,
+            witness: Witness::CutOff,
+        }
     }
 
     /// Comes after each change of the manifest, and before any file is removed.
@@ -74,6 +87,7 @@ impl Queue {
         position: &Position,
         witness: Witness,
     ) -> bool {
+        self.witness = witness;
         let is_logged = manifest.generations.iter().any(|listed| listed.number == generation);
         let outcome = self
             .link(manifest)
@@ -137,6 +151,8 @@ impl Queue {
         let mut times = TimesWriter::open(&path)?;
         if is_new {
             times.mark(now(), &manifest.repl_state.position, Witness::Replica)?;
+        } else if let Some((time, position)) = self.last_run_ended.zip(unmarked_end(&path, &contents)) {
+            times.mark(time, &position, Witness::Replica)?;
         }
         let index = Queued { contents, final_lengths: None, home: id_of(&path)?, log_home: manifest.home };
         index::write(&path, &index)?;
@@ -184,14 +200,29 @@ fn id_of(path: &Path) -> Result<FileId> {
     Ok(FileId::of(&fs::metadata(path).cannot("read", path)?))
 }
 
+fn read_times(volume: &Path) -> Option<(History, Vec<Mark>)> {
+    times::parse(&fs::read(volume.join(times::NAME)).ok()?)
+}
+
+/// The last writes before a crash have no mark.
+fn unmarked_end(volume: &Path, contents: &Contents) -> Option<Position> {
+    let offset = contents.generations.iter().rev().find_map(|listed| listed.end)?;
+    let (history, marks) = read_times(volume)?;
+    (marks.last()?.offset < offset).then_some(Position { history, offset })
+}
+
+fn last_change_in(directory: &Path) -> Option<UnixMs> {
+    let times = fs::read_dir(directory).ok()?.filter_map(|file| file.ok()?.metadata().ok()?.modified().ok());
+    Some(UnixMs((times.max()?.duration_since(UNIX_EPOCH).ok()? + FILE_CLOCK_TICK).as_millis() as i64))
+}
+
 fn finish(path: &Path, mut queued: Queued, next: &Manifest) -> Result<()> {
     // After a compaction it has every write up to the new base, whatever its last mark says.
     let is_compacted =
         next.base.is_some_and(|base| queued.contents.has_generation(base)) && queued.log_home == next.home;
     let mut times = TimesWriter::open(path)?;
     if is_compacted {
-        let marks =
-            fs::read(path.join(super::times::NAME)).ok().and_then(|bytes| super::times::parse(&bytes));
+        let marks = read_times(path);
         if marks.is_none_or(|(_, marks)| marks.last().is_none_or(|last| last.offset < next.start)) {
             times.mark(
                 now(),

@@ -54,6 +54,10 @@ impl Retention {
 
 fn is_last<'a>(path: &Path, later: impl Iterator<Item = &'a PathBuf>) -> bool {
     let Ok(volume) = Volume::open(path) else { return index::exists(path) };
-    let continues = |other: Volume| !other.is_blank() && other.history.kinship(&volume.history).is_some();
+    let continues = |other: Volume| {
+        !other.is_blank()
+            && other.last().offset >= volume.last().offset
+            && other.history.kinship(&volume.history).is_some()
+    };
     !volume.is_blank() && !later.filter_map(|path| Volume::open(path).ok()).any(continues)
 }

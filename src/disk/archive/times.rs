@@ -78,9 +78,15 @@ pub fn parse(bytes: &[u8]) -> Option<(History, Vec<Mark>)> {
         let Some((first, rest)) = line.split_once(' ') else { continue };
         let (rest, is_primarys) = rest.strip_suffix(" p").map_or((rest, false), |rest| (rest, true));
         if first == "history" {
-            let next = History::parse(rest.split(' ').map(str::as_bytes))?;
-            if let Some(kinship) = history.and_then(|before| next.kinship(&before)) {
+            let mut next = History::parse(rest.split(' ').map(str::as_bytes))?;
+            if let Some((kinship, before)) = history.and_then(|before| Some((next.kinship(&before)?, before)))
+            {
+                if !kinship.is_same_primary {
+                    // It may have gone on marking after it had been replaced.
+                    marks.truncate(marks.partition_point(|mark| mark.offset < kinship.shared) + 1);
+                }
                 cut_back(&mut marks, kinship.shared);
+                next.recall_ancestors(before);
             }
             history = Some(next);
         } else if let (Ok(time), Some(offset)) = (first.parse(), Offset::parse(rest.as_bytes())) {
@@ -111,5 +117,21 @@ mod tests {
             is_primarys: time == 4,
         });
         assert_eq!(parse(text.as_bytes()), Some((second, marks.into())));
+    }
+
+    #[test]
+    fn the_marks_of_a_primary_that_had_been_replaced_go_and_no_ancestor_is_forgotten() {
+        let first = History::new(Id::NONE);
+        let (mut text, mut history) = (format!("history {first};\n1 10 p;\n6 10 p;\n"), first.clone());
+        for number in 1..40 {
+            history = history.fork(
+                Id::parse(format!("{number:040}").as_bytes()).unwrap(),
+                Offset(9 + number),
+                Fork::Promotion,
+            );
+            text += &format!("history {history};\n9 {};\n", 10 + number);
+        }
+        let (last, marks) = parse(text.as_bytes()).unwrap();
+        assert_eq!((marks[1].offset, last.kinship(&first).unwrap().shared), (Offset(11), Offset(10)));
     }
 }
