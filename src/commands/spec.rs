@@ -55,7 +55,7 @@ bitflags::bitflags! {
         const NO_MULTI = 1 << 12;
         const MOVABLEKEYS = 1 << 13;
         const NO_MANDATORY_KEYS = 1 << 14;
-const ASKING = 1 << 15;
+        const ASKING = 1 << 15;
 
         // ACL categories that do not follow from the flags above.
         const KEYSPACE = 1 << 16;
@@ -91,10 +91,10 @@ const ASKING = 1 << 15;
         /// Changes how its connection's other commands are read, so it shares no batch with them.
         const ALONE = 1 << 37;
         /// The same as `ALLOW_BUSY`, where `COMMAND` is to say what Redis does.
-const NEVER_BUSY = 1 << 45;
-/// Runs even under `CLIENT PAUSE ALL`.
+        const NEVER_BUSY = 1 << 45;
+        /// Runs even under `CLIENT PAUSE ALL`.
         const NEVER_PAUSED = 1 << 44;
-/// Runs at a barrier, though it has the keys to write.
+        /// Runs at a barrier, though it has the keys to write.
         const BARRIER = 1 << 46;
     }
 }

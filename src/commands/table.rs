@@ -1,8 +1,8 @@
 //! The command table: the rows for strings, keys and the server, and the list of each other family's rows.
 
 use super::admin::{
-    access, config, group, info, introspection, monitoring, persistence, psync, replsync, role, sentinel,
-    server,
+    access, config, getkeys, group, info, introspection, monitoring, persistence, psync, replsync, role,
+    sentinel, server,
 };
 use super::connection::{client, client_list, greeting, tracking, transaction, wait};
 use super::data::{
@@ -161,7 +161,7 @@ const COMMAND: &[Command] = &[
     session("command|list", -2, introspection::list, ABOUT_COMMANDS, "Names the commands, with an optional FILTERBY."),
     session("command|info", -2, introspection::info, ABOUT_COMMANDS, "Gives commands' arity, flags and keys."),
     session("command|docs", -2, introspection::docs, ABOUT_COMMANDS, "Gives commands' summaries."),
-    session("command|getkeys", -3, introspection::getkeys, ABOUT_COMMANDS, "Picks the keys out of a command line."),
-    session("command|getkeysandflags", -3, introspection::getkeysandflags, ABOUT_COMMANDS, "Picks out the keys and says how each is used."),
+    session("command|getkeys", -3, getkeys::getkeys, ABOUT_COMMANDS, "Picks the keys out of a command line."),
+    session("command|getkeysandflags", -3, getkeys::getkeysandflags, ABOUT_COMMANDS, "Picks out the keys and says how each is used."),
     Command { flags: ABOUT_COMMANDS, ..help("command|help") },
 ];

@@ -104,7 +104,7 @@ pub(in crate::commands) fn categories(command: &Command) -> impl Iterator<Item =
     .filter_map(|(name, applies)| applies.then_some(name))
 }
 
-fn status_set(reply: &mut Reply, names: impl Iterator<Item = impl AsRef<[u8]>>) {
+pub(super) fn status_set(reply: &mut Reply, names: impl Iterator<Item = impl AsRef<[u8]>>) {
     let names: Vec<_> = names.collect();
     reply.set(names.len());
     names.into_iter().for_each(|name| reply.status(name));
@@ -196,46 +196,4 @@ fn document(reply: &mut Reply, commands: Vec<&Command>) {
             document(reply.field("subcommands"), command.subcommands.iter().collect());
         }
     }
-}
-
-/// Each key of a command line, with how it is used.
-fn keys_of<'a>(call: &SessionCall<'a>) -> Outcome<Vec<(&'a [u8], &'static str)>> {
-    let (words, renames) = (call.args, &call.server.config.access.renames);
-    let command = Command::called(words.at(0), renames).and_then(|command| match command.subcommands {
-        [_, ..] if words.len() > 1 => command.subcommand(words.at(1)),
-        _ => Some(command),
-    });
-    let command = command.ok_or_else(|| Error::new("Invalid command specified"))?;
-    if command.keys.is_empty() {
-        return Err(Error::new("The command has no key arguments"));
-    }
-    if !command.takes(words.len()) {
-        return Err(Error::new("Invalid number of arguments specified for command"));
-    }
-    let args = words.after(command.name_words);
-    let keys = |spec: &'static KeySpec| {
-        spec.indexes(args, command.name_words).map(move |at| (args.at(at), spec.access))
-    };
-    let keys: Vec<_> = command.keys.iter().flat_map(keys).collect();
-    if keys.is_empty() && !command.has(Flags::NO_MANDATORY_KEYS) {
-        return Err(Error::new("Invalid arguments specified for command"));
-    }
-    Ok(keys)
-}
-
-pub fn getkeys(call: &mut SessionCall) -> Outcome {
-    let keys = keys_of(call)?;
-    call.reply.bulks(keys.into_iter().map(|(key, _)| key));
-    Ok(())
-}
-
-pub fn getkeysandflags(call: &mut SessionCall) -> Outcome {
-    let keys = keys_of(call)?;
-    call.reply.array(keys.len());
-    for (key, access) in keys {
-        call.reply.array(2);
-        call.reply.bulk(key);
-        status_set(&mut call.reply, access.split(' '));
-    }
-    Ok(())
 }

@@ -2,6 +2,7 @@
 
 pub(super) mod access;
 pub(super) mod config;
+pub(super) mod getkeys;
 pub(super) mod group;
 pub(super) mod info;
 pub(super) mod introspection;
