@@ -29,6 +29,19 @@ static EXEMPT: AtomicIsize = AtomicIsize::new(0);
 
 thread_local! {
     static UNREPORTED: Cell<isize> = const { Cell::new(0) };
+    /// How much may stay unreported: nothing, unless `LAST_REPORT` is still to come.
+    static ALLOWANCE: Cell<usize> = const { Cell::new(0) };
+    static LAST_REPORT: LastReport = const { LastReport };
+}
+
+/// Without it the total would drift with each thread that ends, and there is one for every request to etcd.
+struct LastReport;
+
+impl Drop for LastReport {
+    fn drop(&mut self) {
+        ALLOWANCE.set(0);
+        settle();
+    }
 }
 
 pub struct CountingAllocator;
@@ -55,10 +68,16 @@ fn add_to_total(change: isize) {
 #[inline]
 fn count(change: isize) {
     let mut unreported = UNREPORTED.get().wrapping_add(change);
-    if unreported.unsigned_abs() >= REPORT_FROM {
-        add_to_total(std::mem::take(&mut unreported));
+    if unreported.unsigned_abs() >= ALLOWANCE.get() {
+        report(std::mem::take(&mut unreported));
     }
     UNREPORTED.set(unreported);
+}
+
+#[cold]
+fn report(change: isize) {
+    add_to_total(change);
+    ALLOWANCE.set(LAST_REPORT.try_with(|_| REPORT_FROM).unwrap_or(0));
 }
 
 // SAFETY: every call goes to mimalloc unchanged, under the caller's own guarantees.
@@ -210,6 +229,24 @@ impl Drop for Exempt {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_thread_that_ends_leaves_nothing_unreported() {
+        struct FreedLast;
+        impl Drop for FreedLast {
+            fn drop(&mut self) {
+                count(-1);
+            }
+        }
+        thread_local!(static FREED_LAST: FreedLast = const { FreedLast });
+
+        let before = allocated();
+        count(111);
+        settle();
+        let free = || FREED_LAST.with(|_| [-10, -100].into_iter().for_each(count));
+        std::thread::spawn(free).join().unwrap();
+        assert_eq!(allocated(), before);
+    }
 
     #[test]
     fn a_request_counts_as_the_block_that_it_gets() {
