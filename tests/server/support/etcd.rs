@@ -209,10 +209,13 @@ impl Etcd {
     pub fn control(&self, words: &[&str]) -> String {
         let mut options = self.client_files(["cacert", "cert", "key"]);
         options.extend(self.setup.password.map(|password| format!(" --user root:{password}")));
+        // A login takes etcd long on purpose, and on a busy machine would never end within a short wait.
+        let (dial, command) = if self.setup.password.is_some() { (20, 20) } else { (1, 2) };
+        options += &format!(" --dial-timeout {dial}s --command-timeout {command}s");
         let mut members = (0..self.setup.members).cycle();
         poll(|| {
             let endpoint = self.endpoint(members.next().unwrap());
-            let options = format!("--endpoints {endpoint} --dial-timeout 1s --command-timeout 2s {options}");
+            let options = format!("--endpoints {endpoint} {options}");
             stdout_of(program("etcdctl", &options).args(words))
         })
     }
