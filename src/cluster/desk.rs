@@ -165,11 +165,12 @@ impl Desk<'_, '_> {
     }
 
     fn open(&mut self, attempt: Attempt, slots: SlotSet) -> Outcome {
-        if self.holdings.outgoing.is_some()
-            || self.holdings.import.is_some()
-            || !(&slots - &self.holdings.owned).is_empty()
-        {
+        if self.holdings.outgoing.is_some() || self.holdings.import.is_some() {
             return passing("the source is not ready to give those slots");
+        }
+        // The move was ordered by an old map, as a restored etcd has.
+        if !(&slots - &self.holdings.owned).is_empty() {
+            return Err(Failure::Lasting("its slots have gone elsewhere".into()));
         }
         let (keys, bytes) = (self.keys.count_in(&slots), self.keys.size_of_slots(&slots));
         self.keys.close_outflow();

@@ -31,6 +31,11 @@ fn slots_keep_one_owner_and_keys_their_history_through_moves_and_faults() {
 }
 
 #[test]
+fn a_move_ends_if_it_was_ordered_for_slots_that_had_already_gone() {
+    assert_eq!(scenario::play(258, None).err(), None);
+}
+
+#[test]
 fn each_planted_fault_is_found() {
     for planted in Planted::ALL {
         let found = (0..400).find_map(|seed| Some((seed, scenario::play(seed, Some(planted)).err()?)));
