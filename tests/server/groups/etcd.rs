@@ -123,6 +123,7 @@ fn a_restored_etcd_does_not_let_a_stale_voter_take_over() {
     group.await_voters(0, 2);
     group[1].process.kill();
     group.await_voters(0, 1);
+    group.await_stored_voters(2, 1);
     count_up(&group[0], 9);
     [0, 2].into_iter().for_each(|member| group[member].process.pause());
     group.etcd.restore(&only_voter_is_the_second);

@@ -129,6 +129,7 @@ fn with_no_witness_the_group_stops_and_says_why_until_one_is_back() {
     let mut group = Group::start(3, "");
     group[2].process.kill();
     group.await_voters(0, 1);
+    group.await_stored_voters(1, 1);
     count_up(&group[0], 20);
     group[1].process.pause();
     group[0].process.kill();
@@ -153,6 +154,7 @@ fn a_wiped_voter_is_no_witness() {
     let mut group = Group::start(3, "");
     group[2].process.pause();
     group.await_voters(0, 1);
+    group.await_stored_voters(1, 1);
     count_up(&group[0], 20);
     group[0].process.pause();
     group.restart_empty(1);

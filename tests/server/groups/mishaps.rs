@@ -35,6 +35,7 @@ fn a_server_of_another_group_at_the_primary_s_address_does_not_replace_it() {
     group.await_voters(0, 2);
     group[2].process.kill();
     group.await_voters(0, 1);
+    group.await_stored_voters(1, 1);
     count_up(&group[0], 2);
     group[0].process.kill();
     group.restart_empty(1);

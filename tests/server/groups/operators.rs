@@ -57,6 +57,7 @@ fn force_is_the_way_out_and_first_names_what_may_be_lost() {
     group.await_voters(0, 2);
     group[2].process.kill();
     group.await_voters(0, 1);
+    group.await_stored_voters(1, 1);
     count_up(&group[0], 2);
     [0, 1].into_iter().for_each(|member| group[member].process.kill());
     group.restart(2);

@@ -43,6 +43,7 @@ fn dead_voters_are_dropped_so_that_the_group_outlives_one_failure_after_another(
     let mut group = Group::start(4, "");
     group[3].process.kill();
     group.await_voters(0, 2);
+    (0..3).for_each(|member| group.await_stored_voters(member, 2));
     count_up(&group[0], 5);
     group[0].process.kill();
     let primary = group.await_primary(&[1, 2]);

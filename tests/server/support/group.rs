@@ -32,7 +32,7 @@ impl Group {
         group
     }
 
-    /// The primary is the first to know of a voter. Until others do, they would rightly wait for it if it died.
+    /// The primary is the first to know of a change of voters. Until others do, they would rightly wait for it if it died.
     #[track_caller]
     pub fn await_stored_voters(&self, member: usize, count: usize) {
         self[member].await_info("group_voters", &count.to_string());
