@@ -107,8 +107,8 @@ impl Server {
 
     /// Runs BGREWRITEAOF to its end.
     pub fn compact(&self) {
-        self.await_info("aof_rewrite_in_progress", "0");
-        self.check("BGREWRITEAOF", "Background append only file rewriting started");
+        // It is refused during an automatic compaction, which may begin at any moment.
+        self.client().check_eventually("BGREWRITEAOF", "Background append only file rewriting started");
         self.await_info("aof_rewrite_in_progress", "0");
         assert_eq!(self.info("aof_last_bgrewrite_status"), "ok");
     }
