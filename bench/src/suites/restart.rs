@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::Suite;
 use crate::load::{Load, Mode, Workload};
+use crate::progress::await_until;
 use crate::report::{Metric, Report, rounded};
 use crate::servers::{Contender, Server};
 use crate::setup::{Setup, turns};
@@ -33,7 +34,11 @@ impl Suite for Restart {
 
 fn rewrite(server: &Server) -> Result<()> {
     server.await_log()?;
-    server.call::<()>(&["BGREWRITEAOF"])?;
+    // An automatic rewrite may begin at any moment.
+    await_until("BGREWRITEAOF to be accepted", || match server.call::<()>(&["BGREWRITEAOF"]) {
+        Err(error) if format!("{error:#}").contains("already in progress") => Ok(false),
+        reply => reply.map(|()| true),
+    })?;
     server.await_info("aof_rewrite_in_progress", 0)?;
     let status: String = server.info()?.get("aof_last_bgrewrite_status")?;
     ensure!(status == "ok", "BGREWRITEAOF failed on {}", server.contender.name);
