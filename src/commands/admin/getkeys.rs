@@ -1,6 +1,7 @@
 //! `COMMAND GETKEYS` and `GETKEYSANDFLAGS`, by which cluster clients route the commands that they do not know.
 
 use super::introspection::status_set;
+use super::key_options::{bitfield_writes, is_placeholder, set_returns_old_value};
 use crate::commands::call::keyword;
 use crate::commands::spec::{FindKeys, KeySpec};
 use crate::commands::{Command, Error, Flags, Outcome, SessionCall};
@@ -8,13 +9,12 @@ use crate::protocol::{Args, parse_integer};
 
 /// How this call uses the keys, which may be less than the most that its command can.
 fn access(command: &Command, spec: &KeySpec, args: Args) -> &'static str {
-    let has =
-        |skipped, options: &[&[u8]]| args.after(skipped).any(|word| options.contains(&&keyword(word)[..]));
+    let is_comparison = |word| matches!(&keyword(word)[..], b"ifeq" | b"ifne" | b"ifdeq" | b"ifdne");
     match command.name {
-        "set" if has(2, &[b"get"]) => "RW access update",
-        "set" if has(2, &[b"ifeq", b"ifne", b"ifdeq", b"ifdne"]) => "RW update",
+        "set" if set_returns_old_value(args) => "RW access update",
+        "set" if args.after(2).any(is_comparison) => "RW update",
         "set" => "OW update",
-        "bitfield" if has(1, &[b"set", b"incrby"]) => "RW access update",
+        "bitfield" if bitfield_writes(args) => "RW access update",
         "bitfield" => "RO access",
         "delex" if args.len() == 1 => "RM delete",
         _ => spec.access.trim_end_matches(" incomplete"),
@@ -45,15 +45,12 @@ fn keys_of<'a>(call: &SessionCall<'a>) -> Outcome<Vec<(&'a [u8], &'static str)>>
     let args = words.after(command.name_words);
     let keys = |spec: &'static KeySpec| {
         let access = access(command, spec, args);
-        spec.indexes(args, command.name_words).map(move |at| (args.at(at), access))
+        let indexes = spec.indexes(args, command.name_words);
+        indexes.filter(move |&at| !is_placeholder(command, args, at)).map(move |at| (args.at(at), access))
     };
     let mut keys: Vec<_> = command.keys.iter().flat_map(keys).collect();
     if command.keys.iter().any(|spec| is_cut_short(command, spec, args)) {
         keys.clear();
-    }
-    // Before a list of keys, the single one is only a placeholder.
-    if command.name == "migrate" && keys.len() > 1 {
-        keys.remove(0);
     }
     if keys.is_empty() && !command.has(Flags::NO_MANDATORY_KEYS) {
         return Err(Error::new("Invalid arguments specified for command"));

@@ -6,6 +6,7 @@ pub(super) mod getkeys;
 pub(super) mod group;
 pub(super) mod info;
 pub(super) mod introspection;
+mod key_options;
 pub(super) mod memory;
 pub(super) mod monitoring;
 pub(super) mod persistence;

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use crate::access::{self, KeyUse, Selector, Subject, User};
 use crate::commands::admin::introspection;
-use crate::commands::call::keyword;
+use crate::commands::admin::key_options::{bitfield_writes, is_placeholder, set_returns_old_value};
 use crate::commands::data::sort;
 use crate::commands::{Command, Flags};
 use crate::protocol::{Args, parse_integer};
@@ -49,7 +49,6 @@ enum Databases {
 enum SpecialCase {
     Set,
     Bitfield,
-    Migrate,
     Sort,
     Publish,
     Subscribe,
@@ -99,7 +98,6 @@ impl Requirements {
             special_case: match command.name {
                 "set" => Some(SpecialCase::Set),
                 "bitfield" => Some(SpecialCase::Bitfield),
-                "migrate" => Some(SpecialCase::Migrate),
                 "sort" | "sort_ro" => Some(SpecialCase::Sort),
                 "publish" | "spublish" => Some(SpecialCase::Publish),
                 "subscribe" | "ssubscribe" => Some(SpecialCase::Subscribe),
@@ -150,15 +148,12 @@ impl Requirements {
         for (spec, wanted) in command.keys.iter().zip(&self.keys) {
             let wanted = match (self.special_case, wanted) {
                 (_, None) => continue,
-                (Some(SpecialCase::Set), _) if !args.after(2).any(is_get) => KeyUse::WRITE,
-                (Some(SpecialCase::Bitfield), _) if !args.after(1).any(is_field_write) => KeyUse::READ,
+                (Some(SpecialCase::Set), _) if !set_returns_old_value(args) => KeyUse::WRITE,
+                (Some(SpecialCase::Bitfield), _) if !bitfield_writes(args) => KeyUse::READ,
                 (_, Some(wanted)) => *wanted,
             };
             for index in spec.indexes(args, command.name_words) {
-                let is_placeholder = self.special_case == Some(SpecialCase::Migrate)
-                    && index == 2
-                    && command.keys_in(args).nth(1).is_some();
-                if !is_placeholder && !selector.allows_key(args.at(index), wanted) {
+                if !selector.allows_key(args.at(index), wanted) && !is_placeholder(command, args, index) {
                     return Err((2 + index, Denial::Key(args.at(index))));
                 }
             }
@@ -172,14 +167,6 @@ impl Requirements {
         let denied = channels.enumerate().find(|(_, name)| !selector.allows_channel(name, are_patterns));
         denied.map_or(Ok(()), |(index, name)| Err((2 + index, Denial::Channel(name))))
     }
-}
-
-fn is_get(word: &[u8]) -> bool {
-    word.eq_ignore_ascii_case(b"get")
-}
-
-fn is_field_write(word: &[u8]) -> bool {
-    matches!(&keyword(word)[..], b"set" | b"incrby")
 }
 
 /// `args` suits the command's arity. The denial is that of the selector that came closest.
