@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::plan::SLOTS_GONE;
 use super::{Answer, Failure, Request, Standing};
 use crate::base::time::{Moment, UnixMs};
 use crate::store::slots::{
@@ -170,7 +171,7 @@ impl Desk<'_, '_> {
         }
         // The move was ordered by an old map, as a restored etcd has.
         if !(&slots - &self.holdings.owned).is_empty() {
-            return Err(Failure::Lasting("its slots have gone elsewhere".into()));
+            return Err(Failure::Lasting(SLOTS_GONE.into()));
         }
         let (keys, bytes) = (self.keys.count_in(&slots), self.keys.size_of_slots(&slots));
         self.keys.close_outflow();
@@ -359,5 +360,27 @@ impl Desk<'_, '_> {
 
     fn end_import(&mut self, id: u64) {
         self.keys.set_holdings(&Holdings { import: None, last_import: id, ..self.holdings.clone() });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::{KeyHasher, Rules, ShardSet, Slice, Workspace};
+
+    #[test]
+    fn a_move_of_slots_that_have_gone_fails_for_good() {
+        let mut space = Workspace::new(vec![Some(Box::new(Slice::new(KeyHasher::new([7; 4]))))]);
+        let rules = Rules::default();
+        let mut keys = Keyspace::new(&mut space, ShardSet::of(0), UnixMs(0), &rules);
+        let facts =
+            Facts { group: "a", now: Moment(0), room: 0, is_out_of_memory: false, has_unsent_pops: false };
+        let mut failure_of = |request| serve(&mut keys, request, &[], &facts).err();
+        let open = |slots| Request::Open { attempt: Attempt(1), slots };
+
+        let map = SlotMap::of(&(0..100).collect(), &"a".into(), 1);
+        assert_eq!(failure_of(Request::Join { cluster: ClusterId(1, 1), map }), None);
+        assert_eq!(failure_of(open((50..101).collect())), Some(Failure::Lasting(SLOTS_GONE.into())));
+        assert_eq!(failure_of(open((50..100).collect())), None);
     }
 }

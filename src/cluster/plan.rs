@@ -12,6 +12,8 @@ use crate::store::slots::{ClusterId, GroupName, SlotMap, SlotSet};
 
 /// How many moves that have ended are kept, to be shown.
 const KEPT_MOVES: usize = 64;
+/// Why a move fails that was ordered by an old map.
+pub(super) const SLOTS_GONE: &str = "its slots have gone elsewhere";
 /// What a group lists once it has the keys of an import, and takes the writes as they come.
 pub const FOLLOWING: &str = "following";
 
@@ -85,9 +87,7 @@ impl Move {
             }
             Some(end) => end.clone(),
             None if is_done => MoveState::Done,
-            None if present.newest_version() > self.version => {
-                MoveState::Failed("its slots have gone elsewhere".into())
-            }
+            None if present.newest_version() > self.version => MoveState::Failed(SLOTS_GONE.into()),
             None if directory.listing(&self.target).is_none()
                 && directory.listing(&self.source).is_none() =>
             {
