@@ -8,11 +8,15 @@ use super::{Handover, Instruction, Status};
 use crate::base::time::Moment;
 use crate::base::{Id, MemberId};
 
+struct PlannedSwitch {
+    first_seen: Moment,
+    deadline: Option<Moment>,
+    is_called_off: bool,
+}
+
 #[derive(Default)]
 pub struct Succession {
-    /// When the planned switch was first seen, and whether it has been called off.
-    switch: Option<(Moment, bool)>,
-    switch_deadline: Option<Moment>,
+    switch: Option<PlannedSwitch>,
     next_request: Moment,
     disk_failing_since: Option<Moment>,
     has_dropped_clients: bool,
@@ -20,7 +24,7 @@ pub struct Succession {
 
 impl Succession {
     pub fn awaits_etcd_since(&self) -> Option<Moment> {
-        self.switch.map(|(since, _)| since)
+        self.switch.as_ref().map(|switch| switch.first_seen)
     }
 
     /// Gives the member and the run that are to have the next epoch, once that is due. `is_asked` is for its own clients.
@@ -39,15 +43,19 @@ impl Succession {
             instructions.push(Instruction::HandOver);
         }
         self.disk_failing_since = view.is_disk_failing.then(|| self.disk_failing_since.unwrap_or(now));
-        // The next may follow so soon that this member never sees the shards without one.
-        let deadline = view.handover.as_ref().and_then(|handover| handover.deadline);
-        let known = self.switch.filter(|_| self.switch_deadline == deadline);
-        (self.switch, self.switch_deadline) =
-            (view.handover.as_ref().map(|_| known.unwrap_or((now, false))), deadline);
+        self.switch = view.handover.as_ref().map(|handover| {
+            // The next may follow so soon that this member never sees the shards without one.
+            let known = self.switch.take().filter(|switch| switch.deadline == handover.deadline);
+            known.unwrap_or(PlannedSwitch {
+                first_seen: now,
+                deadline: handover.deadline,
+                is_called_off: false,
+            })
+        });
         let heir = match (&view.handover, &mut self.switch) {
-            (Some(handover), Some((since, is_called_off @ false))) => {
-                choose_heir(handover, *since, leadership, scene).unwrap_or_else(|why| {
-                    *is_called_off = true;
+            (Some(handover), Some(switch)) if !switch.is_called_off => {
+                choose_heir(handover, switch.first_seen, leadership, scene).unwrap_or_else(|why| {
+                    switch.is_called_off = true;
                     instructions.push(Instruction::KeepLeading(why));
                     None
                 })

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{await_status, count_up};
+use super::{await_status, count_up, with_a_member_left_behind};
 use crate::support::{Client, Group, Server, eventually, files_in, fill, fixed_port};
 
 const STORES_NOTHING: &str = "--appendonly no --save \"\"";
@@ -30,13 +30,7 @@ fn a_member_that_is_writing_its_last_dump_cannot_be_kept_running() {
 
 #[test]
 fn a_server_of_another_group_at_the_primary_s_address_does_not_replace_it() {
-    let mut group = Group::start(3, "");
-    count_up(&group[0], 3);
-    group.await_voters(0, 2);
-    group[2].process.kill();
-    group.await_voters(0, 1);
-    group.await_stored_voters(1, 1);
-    count_up(&group[0], 2);
+    let mut group = with_a_member_left_behind();
     group[0].process.kill();
     group.restart_empty(1);
     let options = format!("--port {} --shards 1 {} --group other", group[0].port, group.options);

@@ -16,6 +16,18 @@ fn count_up(primary: &Server, count: usize) -> i64 {
     primary.client().pipeline(vec!["INCR counter"; count]).last().unwrap().integer()
 }
 
+/// Three members. The last is dead and no longer a voter, and has three of the five writes.
+fn with_a_member_left_behind() -> Group {
+    let mut group = Group::start(3, "");
+    count_up(&group[0], 3);
+    group.await_voters(0, 2);
+    group[2].process.kill();
+    group.await_voters(0, 1);
+    group.await_stored_voters(1, 1);
+    count_up(&group[0], 2);
+    group
+}
+
 #[track_caller]
 fn await_counter(group: &Group, members: &[usize], expected: i64) {
     members

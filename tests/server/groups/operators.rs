@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{await_counter, await_status, count_up};
+use super::{await_counter, await_status, count_up, with_a_member_left_behind};
 use crate::monitoring::http;
 use crate::support::server::peer_program;
 use crate::support::{Etcd, Group, Process, Server, eventually, fixed_port, quorate};
@@ -52,13 +52,7 @@ fn a_forgotten_member_stays_out_until_it_is_told_to_join() {
 
 #[test]
 fn force_is_the_way_out_and_first_names_what_may_be_lost() {
-    let mut group = Group::start(3, "");
-    count_up(&group[0], 3);
-    group.await_voters(0, 2);
-    group[2].process.kill();
-    group.await_voters(0, 1);
-    group.await_stored_voters(1, 1);
-    count_up(&group[0], 2);
+    let mut group = with_a_member_left_behind();
     [0, 1].into_iter().for_each(|member| group[member].process.kill());
     group.restart(2);
     group[2].await_info("group_stopped", "no-witness");
