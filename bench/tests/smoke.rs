@@ -132,6 +132,12 @@ fn a_group_is_measured_against_plain_replication() {
 }
 
 #[test]
+fn an_etcd_that_ends_at_once_fails_the_run() {
+    let run = Run::of("group set:2x4 --etcd false");
+    assert!(!run.output.status.success() && run.errors().contains("etcd did not start"), "{}", run.errors());
+}
+
+#[test]
 fn a_cluster_is_measured_against_a_group_and_in_a_move() {
     let etcd = peer("QUORATE_ETCD_DIR", "etcd", "etcd");
     let run = |suite: &str| Run::of(&format!("{suite} --rounds 1 --etcd {}", etcd.display()));

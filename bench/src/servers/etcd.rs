@@ -1,13 +1,13 @@
 //! An etcd of one member, for groups and clusters.
 
-use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
 use super::Process;
+use super::launch::{free_port, until_ready};
 
 pub struct Etcd {
     pub endpoint: String,
@@ -15,26 +15,20 @@ pub struct Etcd {
     _dir: TempDir,
 }
 
-pub fn free_port() -> Result<u16> {
-    Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port())
-}
-
 impl Etcd {
     pub fn start(program: &Path) -> Result<Etcd> {
         let dir = tempfile::Builder::new().prefix("quorate-bench-").tempdir()?;
-        let [clients, peers] = [free_port()?, free_port()?].map(|port| format!("http://127.0.0.1:{port}"));
         let missing = || format!("cannot run {}: name etcd with --etcd", program.display());
         // It runs in another directory.
-        let mut command = Command::new(std::path::absolute(which::which(program).with_context(missing)?)?);
-        command.args([
-            "--listen-client-urls",
-            &clients,
-            "--advertise-client-urls",
-            &clients,
-            "--listen-peer-urls",
-            &peers,
-        ]);
-        let child = command.current_dir(&dir).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
-        Ok(Etcd { endpoint: clients, _process: Process(child.with_context(missing)?), _dir: dir })
+        let program = std::path::absolute(which::which(program).with_context(missing)?)?;
+        let url = |port: u16| format!("http://127.0.0.1:{port}");
+        let (process, port) =
+            until_ready("etcd", &dir.path().join("output"), "ready to serve client requests", || {
+                let (mut command, port) = (Command::new(&program), free_port()?);
+                command.args(["--listen-client-urls", &url(port), "--advertise-client-urls", &url(port)]);
+                command.args(["--listen-peer-urls", &url(free_port()?)]).current_dir(&dir);
+                Ok((command, port))
+            })?;
+        Ok(Etcd { endpoint: url(port), _process: process, _dir: dir })
     }
 }

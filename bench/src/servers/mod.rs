@@ -1,6 +1,7 @@
 //! The servers under test. Each runs on loopback, with a temporary directory of its own.
 
 mod etcd;
+mod launch;
 mod process;
 mod server;
 
@@ -10,7 +11,8 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-pub use self::etcd::{Etcd, free_port};
+pub use self::etcd::Etcd;
+pub use self::launch::free_port;
 pub use self::process::Process;
 pub use self::server::{Info, Pair, Server};
 

@@ -1,21 +1,24 @@
 //! Starts a server, asks it things, and stops it.
 
-use std::fs::{self, File};
-use std::net::{Ipv4Addr, TcpListener};
+use std::fs;
+use std::net::Ipv4Addr;
 use std::ops::Range;
 use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use redis::{FromRedisValue, InfoDict};
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
 use super::Contender;
+use super::launch::{free_port, until_ready};
 use super::process::Process;
 use crate::load::{self, Mode, Target, VALUE_SIZE, Workload};
 use crate::progress::{await_until, say};
+
+const OUTPUT: &str = "output";
 
 pub struct Server {
     pub contender: Contender,
@@ -71,6 +74,10 @@ impl Server {
             // A member of a group that has no lease yet.
             Err(error) if matches!(error.code(), Some("MASTERDOWN" | "CLUSTERDOWN")) => Ok(false),
             reply => Ok(reply.map(|()| true)?),
+        })
+        .with_context(|| {
+            let output = fs::read_to_string(self.dir.path().join(OUTPUT)).unwrap_or_default();
+            format!("{} does not serve:\n{output}", self.contender.name)
         })
     }
 
@@ -138,31 +145,16 @@ fn probe() -> redis::Pipeline {
 
 /// Nothing connects until the process says that the port is its own.
 fn launch(contender: &Contender, dir: &Path) -> Result<(Process, Target)> {
-    let (output_path, mut output) = (dir.join("output"), String::new());
-    // A free port may be taken before the server binds it.
-    for _ in 0..3 {
-        let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
-        let (mut command, file) = (Command::new(&contender.program), File::create(&output_path)?);
-        command
-            .args(["--bind", "127.0.0.1", "--port", &address.port().to_string(), "--dir"])
-            .arg(dir.join("data"));
-        for (name, value) in &contender.settings {
-            command.arg(format!("--{name}")).args(value.split(' '));
-        }
-        let child = command.stdout(file.try_clone()?).stderr(file).spawn();
-        let mut process =
-            Process(child.with_context(|| format!("cannot run {}", contender.program.display()))?);
-        let mut has_ended = false;
-        await_until(&format!("{} to start", contender.name), || {
-            has_ended = process.0.try_wait()?.is_some();
-            output = String::from_utf8_lossy(&fs::read(&output_path)?).into();
-            Ok(has_ended || output.contains("Ready to accept connections"))
+    let (process, port) =
+        until_ready(&contender.name, &dir.join(OUTPUT), "Ready to accept connections", || {
+            let (mut command, port) = (Command::new(&contender.program), free_port()?);
+            command.args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--dir"]).arg(dir.join("data"));
+            for (name, value) in &contender.settings {
+                command.arg(format!("--{name}")).args(value.split(' '));
+            }
+            Ok((command, port))
         })?;
-        if !has_ended {
-            return Ok((process, Target { address, login: Vec::new() }));
-        }
-    }
-    bail!("{} did not start:\n{output}", contender.name)
+    Ok((process, Target { address: (Ipv4Addr::LOCALHOST, port).into(), login: Vec::new() }))
 }
 
 pub struct Pair {
